@@ -1,0 +1,56 @@
+"""Rutile: GPU kernels in real Rust, launched from Python.
+
+kernels = rutile.load("kernels.rs")
+kernels.axpy(2.0, x, y)
+
+Only the names in `__all__` are public. Importing the package starts neither CUDA nor a compiler.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from rutile.errors import CheckError, CompileError, Error, KernelPanic, LaunchError, RaceError, SetupError
+from rutile.version import __version__
+
+if TYPE_CHECKING:
+    from rutile.loading import compile, load
+    from rutile.runtime.device_array import to_device, zeros
+    from rutile.runtime.devices import synchronize
+
+__all__ = [
+    "CheckError",
+    "CompileError",
+    "Error",
+    "KernelPanic",
+    "LaunchError",
+    "RaceError",
+    "SetupError",
+    "__version__",
+    "compile",
+    "load",
+    "synchronize",
+    "to_device",
+    "zeros",
+]
+
+# The compiler's child process imports this package too, and must not pay for NumPy.
+_HOMES = {
+    "compile": "loading",
+    "load": "loading",
+    "synchronize": "runtime.devices",
+    "to_device": "runtime.device_array",
+    "zeros": "runtime.device_array",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rutile' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"rutile.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,5 @@
+"""`python -m rutile` is the `rutile` command."""
+
+from rutile.cli.main import main
+
+main()

@@ -1,0 +1,99 @@
+"""The cache: bundles by the hash of what made them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rutile import settings
+from rutile.bundle import archive
+from rutile.bundle.model import Bundle, Inputs
+from rutile.errors import SetupError
+from rutile.version import __version__
+
+PACKAGE = Path(__file__).parent.parent
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def file_hash(path: Path) -> str:
+    """Empty for a file that cannot be read. A folder is hashed by all that is in it."""
+    try:
+        if path.is_dir():
+            return digest({child.name: file_hash(child) for child in sorted(path.iterdir())})
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def fingerprint(*folders: str) -> str:
+    """Our version, and the contents of some of our own folders, so that work on the compiler leaves no stale entry."""
+    total = hashlib.sha256(__version__.encode())
+    for folder in folders:
+        for parent, children, files in os.walk(PACKAGE / folder):
+            children[:] = sorted(child for child in children if child not in ("__pycache__", "target"))
+            for name in sorted(name for name in files if name.endswith((".py", ".rs"))):
+                total.update(Path(parent, name).read_bytes())
+    return total.hexdigest()
+
+
+def changed_input(inputs: Inputs, root: Path) -> str | None:
+    """The first file or variable that differs from what a compile read."""
+    files = (name for name, known in inputs.files.items() if file_hash(root / name) != known)
+    variables = (f"${name}" for name, known in inputs.environment.items() if os.environ.get(name) != known)
+    return next(files, None) or next(variables, None)
+
+
+def writable(name: str) -> Path:
+    """A folder of the cache, made if need be."""
+    folder = settings.cache_folder() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(error) from error
+    return folder
+
+
+@contextlib.contextmanager
+def locked(key: str) -> Iterator[None]:
+    """Lets one thread of one process at a time work on `key`, so that many that start together compile once."""
+    try:
+        lock = (writable("locks") / key).open("w")
+    except OSError as error:
+        raise _unwritable(error) from error
+    with lock:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks. Writes are atomic all the same.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Closing would not do: a child forked meanwhile shares the lock.
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def read(key: str) -> Bundle | None:
+    """None if the entry is missing or damaged."""
+    try:
+        return archive.from_bytes((settings.cache_folder() / "bundles" / f"{key}.rutile").read_bytes(), key)
+    except (OSError, SetupError):
+        return None
+
+
+def write(key: str, bundle: Bundle) -> None:
+    try:
+        archive.write_atomically(writable("bundles") / f"{key}.rutile", archive.to_bytes(bundle))
+    except OSError as error:
+        raise _unwritable(error) from error
+
+
+def _unwritable(error: OSError) -> SetupError:
+    return SetupError(f"cannot write the cache in {settings.cache_folder()} ({error.strerror}); set RUTILE_CACHE to another folder")

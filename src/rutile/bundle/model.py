@@ -1,0 +1,118 @@
+"""The contents of a bundle."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field
+
+from rutile.bundle.messages import Location, Site
+from rutile.bundle.rules import LaunchRules
+from rutile.bundle.signature import Parameter, end_of
+from rutile.bundle.targets import Variant
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that can change a kernel's results."""
+
+    fuse: bool = True
+    fast_math: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A plain kernel, or one instance of a generic one."""
+
+    name: str
+    """Its path within the crate, with any generic arguments: `blas::scale<f32, 4>`."""
+    symbol: str
+    location: Location
+    parameters: tuple[Parameter, ...]
+    launch: LaunchRules
+    sites: tuple[Site, ...]
+
+    def limit_slots(self) -> list[int]:
+        """The buffer offsets of the hidden extents, if the kernel takes them."""
+        start = end_of(self.parameters)
+        return [start, start + 8, start + 16] if self.launch.inference and self.launch.inference.limited else []
+
+    def slots(self) -> list[int]:
+        """The buffer offset of each PTX parameter."""
+        return [slot for parameter in self.parameters for slot in parameter.slots()] + self.limit_slots()
+
+
+@dataclass(frozen=True)
+class GenericKernel:
+    name: str
+    identity: str
+    """How `#[kernel]` knows that an instance is asked of it."""
+    generics: dict[str, str | None]
+    """The name of each generic parameter, with its type if it is a constant."""
+    spellings: dict[str, str]
+    """The name of each parameter, with its type as written."""
+
+
+@dataclass(frozen=True)
+class Code:
+    """What the runtime must know of one compiled kernel. The code itself is the blob of the same name."""
+
+    shared_bytes: int = 0
+    statics: tuple[str, ...] = ()
+    """The mutable statics. The n-th is stored at `rutile_static_<n>`, and reached through `rutile_slot_<n>`."""
+    stack_bytes: int = 0
+    """The stack that one thread needs on the CPU, recursion aside."""
+    recursive: bool = False
+    fibers: bool = False
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a compile read, besides what the cache key covers."""
+
+    toolchain: str = ""
+    files: dict[str, str] = field(default_factory=dict)
+    """Hashes, by path relative to the source's folder. A file that must not exist has an empty hash."""
+    environment: dict[str, str | None] = field(default_factory=dict)
+
+
+@dataclass
+class Bundle:
+    source: str = ""
+    options: Options = Options()
+    inputs: Inputs = field(default_factory=Inputs)
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+    generics: dict[str, GenericKernel] = field(default_factory=dict)
+    code: dict[str, Code] = field(default_factory=dict)
+    blobs: MutableMapping[str, bytes] = field(default_factory=dict, metadata={"stored_apart": True})
+
+    def merge(self, other: Bundle) -> None:
+        self.kernels.update(other.kernels)
+        self.generics.update(other.generics)
+        self.code.update(other.code)
+        self.blobs.update(other.blobs)
+
+
+def code_name(kernel: Kernel, target: str, variant: Variant) -> str:
+    return f"{target}/{variant}/{kernel.symbol}"
+
+
+def ir_name(kernel: Kernel) -> str:
+    """The blob that targets are compiled from. Only the cache keeps it."""
+    return f"ir/{kernel.symbol}"
+
+
+def scheduler_name() -> str:
+    """The blob with the CPU device's scheduler for this machine."""
+    return f"scheduler/{os.uname().machine}"
+
+
+def instance_name(kernel: str, arguments: str) -> str:
+    return f"{kernel}<{arguments}>" if arguments else kernel
+
+
+def normalise_arguments(text: str) -> str:
+    """One spelling for generic arguments, however they were spaced."""
+    tight = re.sub(r"\s*([][<>(),;:])\s*", r"\1", " ".join(text.split()))
+    return re.sub(r"([,;])", r"\1 ", tight)

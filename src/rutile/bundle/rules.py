@@ -1,0 +1,106 @@
+"""Launch rules as data, so that every host decides alike.
+
+An expression is an integer, or a list of an operator and its operands, in unbounded integers. For a kernel guarded by
+`i < x.len()`, whose length is at byte 8 of the argument buffer, the extent along x is `["read", 8, 8]`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+Expression: TypeAlias = int | list[Any]
+Triple: TypeAlias = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Condition:
+    test: Expression
+    message: str
+    """Completes "kernel `k` ..." when the test gives 0."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How many threads to launch when the caller does not say."""
+
+    extents: tuple[Expression, ...]
+    conditions: tuple[Condition, ...] = ()
+    limited: bool = False
+    """Whether the kernel takes the three extents as hidden parameters, to stop the surplus threads."""
+
+
+@dataclass(frozen=True)
+class LaunchRules:
+    block: tuple[int, ...] | None = None
+    max_threads: int = 1024
+    min_blocks: int = 0
+    shared_bytes: int = 0
+    """The dynamic shared memory of a launch that does not give any."""
+    min_arch: int = 0
+    conditions: tuple[Condition, ...] = ()
+    inference: Inference | None = None
+    why_not_inferred: str = ""
+    flat: bool = False
+    """Whether the aligned variant also assumes a 1-D launch."""
+
+
+class Shape(NamedTuple):
+    grid: Triple
+    block: Triple
+    shared_bytes: int
+
+
+def _checked(value: int) -> int:
+    if not 0 <= value < 1 << 64:
+        raise OverflowError
+    return value
+
+
+_OPERATORS: dict[str, Callable[..., int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda a, b: a // b if b else 0,
+    "%": lambda a, b: a % b if b else 0,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": lambda a, b: a << (b & 127),
+    ">>": operator.rshift,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "min": min,
+    "max": max,
+    "if": lambda test, a, b: a if test else b,
+    "wrap": lambda bits, a: a % (1 << bits),
+    "signed": lambda bits, a: (a + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1),
+    "checked": _checked,
+}
+
+
+def evaluate(expression: Expression, arguments: bytes, shape: Shape | None = None) -> int:
+    """The value for one launch. Raises OverflowError where a `checked` value leaves 64 bits."""
+    match expression:
+        case int():
+            return expression
+        case ["read", offset, size]:
+            return int.from_bytes(arguments[offset : offset + size], "little")
+        case ["threads", int(axis)] if shape:
+            return shape.grid[axis] * shape.block[axis]
+        case ["shared"] if shape:
+            return shape.shared_bytes
+    return _OPERATORS[expression[0]](*(evaluate(operand, arguments, shape) for operand in expression[1:]))
+
+
+def reads(expression: Expression) -> Iterator[int]:
+    """The buffer offsets that an expression depends on."""
+    if isinstance(expression, list):
+        if expression[0] == "read":
+            yield expression[1]
+        for operand in expression[1:]:
+            yield from reads(operand)

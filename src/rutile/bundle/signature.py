@@ -1,0 +1,87 @@
+"""What a kernel takes: Rust's layouts, and how the arguments are packed into one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    offset: int
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    tag: int | None
+    """The tag's bits. None in the variant whose own data fills the tag's place."""
+    fields: tuple[Field, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A Rust type, as rustc laid it out."""
+
+    kind: Literal["scalar", "array", "struct", "union", "enum"]
+    name: str
+    size: int
+    align: int
+    scalar: str = ""
+    """The primitive that a scalar is stored as: `u8`, `f32`, `bf16`, `bool`, `char`, `ptr` and so on."""
+    fields: tuple[Field, ...] = ()
+    """In declaration order. An array has one, its element. An enum has its tag, if it needs one."""
+    count: int = 0
+    variants: tuple[Variant, ...] = ()
+    nonzero: bool = False
+    atomic: bool = False
+    """Whether it holds an atomic, so that a shared reference can write it."""
+
+    def parts(self) -> Iterator[Layout]:
+        """This type, and every type inside it."""
+        yield self
+        for field in (*self.fields, *(field for variant in self.variants for field in variant.fields)):
+            yield from field.layout.parts()
+
+
+ParameterKind = Literal["value", "pointer", "slice", "rows", "view"]
+
+WORDS: dict[ParameterKind, int] = {"pointer": 1, "slice": 2, "rows": 3, "view": 5}
+"""The 64-bit words of each kind of array: the address, then the length; the length and the row width; or the rows,
+the columns, and the two strides in elements."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    spelling: str
+    kind: ParameterKind
+    layout: Layout
+    """Of the value, or of the array's element."""
+    offset: int
+    """Its place in the argument buffer."""
+    writes: bool = False
+    row_width: int = 0
+    """The width that an `Index2D` slice fixes."""
+
+    @property
+    def size(self) -> int:
+        return self.layout.size if self.kind == "value" else 8 * WORDS[self.kind]
+
+    def slots(self) -> list[int]:
+        """The buffer offset of each PTX parameter that this one becomes."""
+        if self.kind == "value":
+            return [self.offset] if self.size else []
+        return list(range(self.offset, self.offset + self.size, 8))
+
+
+def align_up(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+def end_of(parameters: tuple[Parameter, ...]) -> int:
+    """Where the hidden parameters start in the argument buffer."""
+    return align_up(max((p.offset + p.size for p in parameters), default=0), 8)

@@ -1,0 +1,58 @@
+"""The names of what code is compiled for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Literal
+
+from rutile.errors import SetupError
+
+Variant = Literal["general", "aligned"]
+"""`aligned` code assumes that every array starts at a multiple of ALIGNMENT bytes. `general` code is always right."""
+
+ALIGNMENT = 16
+
+PTX_VERSIONS = {75: 78, 80: 78, 86: 78, 87: 78, 89: 78, 90: 78, 100: 86, 103: 88, 110: 90, 120: 87, 121: 88}
+"""The GPU architectures, each with the lowest PTX version that we can use for it, so that older drivers work."""
+
+_X86_LEVELS = {
+    "x86-64-v3": {"avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"},
+    "x86-64-v2": {"sse4_2", "popcnt", "cx16"},
+    "x86-64": set(),
+}
+
+
+def gpu_number(target: str) -> int | None:
+    """90 for `sm_90`, and None for a CPU target."""
+    return int(target.removeprefix("sm_")) if target.startswith("sm_") else None
+
+
+def gpu_targets(capability: int) -> list[str]:
+    """The targets that run on a GPU, best first."""
+    return [f"sm_{number}" for number in sorted(PTX_VERSIONS, reverse=True) if number <= capability]
+
+
+@functools.cache
+def cpu_targets() -> list[str]:
+    """The targets that run on this machine's CPU, best first."""
+    if os.uname().machine != "x86_64":
+        return [f"cpu-{os.uname().machine}"]
+    with Path("/proc/cpuinfo").open() as lines:
+        flags = next((set(line.split()) for line in lines if line.startswith("flags")), set())
+    return [f"cpu-{level}" for level, needed in _X86_LEVELS.items() if needed <= flags]
+
+
+def parse_target(name: str) -> str:
+    """Checks a target that a user named. `cpu` is this machine's."""
+    if name == "cpu":
+        return cpu_targets()[0]
+    gpus = [f"sm_{number}" for number in PTX_VERSIONS]
+    if name in gpus or name in cpu_targets():
+        return name
+    raise SetupError(f"unknown architecture {name!r}; the choices are {', '.join([*gpus, 'cpu', *cpu_targets()])}")
+
+
+def variants(target: str) -> tuple[Variant, ...]:
+    return ("general", "aligned") if gpu_number(target) else ("general",)

@@ -1,0 +1,1 @@
+"""Facts about LLVM IR. Nothing here changes it."""

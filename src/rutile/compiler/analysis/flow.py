@@ -1,0 +1,135 @@
+"""Control flow within a function: dominators, loops, and the comparisons that hold on reaching a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from rutile.compiler.llvm.values import Block, Compare, Op, Value
+
+_NEGATED = {Compare.EQ: Compare.NE, Compare.ULT: Compare.UGE, Compare.ULE: Compare.UGT, Compare.SLT: Compare.SGE, Compare.SLE: Compare.SGT}
+_NEGATED |= {negated: plain for plain, negated in _NEGATED.items()}
+_SWAPPED = {Compare.UGT: Compare.ULT, Compare.UGE: Compare.ULE, Compare.SGT: Compare.SLT, Compare.SGE: Compare.SLE}
+
+
+class Guard(NamedTuple):
+    """A comparison that holds. It is never one of the "greater" kinds."""
+
+    predicate: Compare
+    left: Value
+    right: Value
+    is_check: bool
+    """Whether a thread panics if it does not hold, as with a bounds check."""
+
+
+class Flow:
+    def __init__(self, function: Value) -> None:
+        self.entry = function.blocks[0]
+        self.successors: dict[Block, list[Block]] = {}
+        self.order: list[Block] = []
+        """The reachable blocks, in reverse post-order."""
+        self._visit(self.entry)
+        self.order.reverse()
+        self._number = {block: number for number, block in enumerate(self.order)}
+        self.predecessors: dict[Block, list[Block]] = {block: [] for block in self.order}
+        for block in self.order:
+            for successor in self.successors[block]:
+                self.predecessors[successor].append(block)
+        self.dominator = self._dominators()
+        self.returning = self.reaching(block for block in self.order if block.terminator.op == Op.RET)
+        """The blocks from which the function can still return. The others lead only to panics or endless loops."""
+        self._guards: dict[Block, list[Guard]] = {self.entry: []}
+
+    def _visit(self, block: Block) -> None:
+        self.successors[block] = block.successors
+        for successor in self.successors[block]:
+            if successor not in self.successors:
+                self._visit(successor)
+        self.order.append(block)
+
+    def _dominators(self) -> dict[Block, Block]:
+        """By the iteration of Cooper, Harvey and Kennedy."""
+        dominator, changed = {self.entry: self.entry}, True
+        while changed:
+            changed = False
+            for block in self.order[1:]:
+                common, *others = (p for p in self.predecessors[block] if p in dominator)
+                for other in others:
+                    while common != other:
+                        if self._number[common] > self._number[other]:
+                            common = dominator[common]
+                        else:
+                            other = dominator[other]
+                changed |= dominator.get(block) != common
+                dominator[block] = common
+        return dominator
+
+    def dominates(self, above: Block, block: Block) -> bool:
+        while self._number[block] > self._number[above]:
+            block = self.dominator[block]
+        return block == above
+
+    def reaching(self, ends: Iterable[Block], stop: Block | None = None) -> set[Block]:
+        """The blocks with a path to one of `ends`. Paths may start at `stop`, but not pass through it."""
+        pending = list(ends)
+        found = set(pending)
+        while pending:
+            if (block := pending.pop()) != stop:
+                pending += [p for p in self.predecessors[block] if p not in found]
+                found.update(self.predecessors[block])
+        return found
+
+    def latches(self, block: Block) -> list[Block]:
+        """The blocks that jump back to this one. It heads a loop if there are any."""
+        return [p for p in self.predecessors[block] if self._number[p] >= self._number[block]]
+
+    def is_check(self, block: Block) -> bool:
+        """Whether all ways out of the block but one end in a panic."""
+        return sum(not self._only_panics(successor) for successor in self.successors[block]) <= 1
+
+    def _only_panics(self, block: Block) -> bool:
+        if block in self.returning:
+            return False
+        pending, seen = [block], {block}
+        while pending:
+            if self.latches(current := pending.pop()):
+                return False
+            pending += [s for s in self.successors[current] if s not in seen]
+            seen.update(self.successors[current])
+        return True
+
+    def guards(self, block: Block) -> list[Guard]:
+        if block not in self.dominator:
+            return []
+        if block not in self._guards:
+            above = self.dominator[block]
+            entries = [p for p in self.predecessors[block] if not self.dominates(block, p)]
+            own = list(self._edge_guards(above, block)) if entries == [above] else []
+            self._guards[block] = self.guards(above) + own
+        return self._guards[block]
+
+    def _edge_guards(self, source: Block, target: Block) -> Iterator[Guard]:
+        branch, taken = source.terminator, self.successors[source].index(target)
+        is_check = self.is_check(source) and not self._only_panics(target)
+        if branch.op == Op.BR and len(self.successors[source]) == 2:
+            yield from _implied(branch.operand(0), taken == 0, is_check)
+        elif branch.op == Op.SWITCH and taken:
+            yield Guard(Compare.EQ, branch.operand(0), branch.case_value(taken), is_check)
+
+
+def _implied(test: Value, holds: bool, is_check: bool) -> Iterator[Guard]:
+    op, operands = test.op, test.operands if test.op else []
+    if op == Op.ICMP:
+        predicate = test.predicate if holds else _NEGATED[test.predicate]
+        left, right = reversed(operands) if predicate in _SWAPPED else operands
+        yield Guard(_SWAPPED.get(predicate, predicate), left, right, is_check)
+        return
+    parts: list[Value] = []
+    if op == (Op.AND if holds else Op.OR) or op == Op.FREEZE:
+        parts = operands
+    elif op == Op.SELECT and operands[2 if holds else 1].constant == (not holds):
+        parts = [operands[0], operands[1 if holds else 2]]
+    elif op == Op.XOR and operands[1].constant == 1:
+        parts, holds = operands[:1], not holds
+    for part in parts:
+        yield from _implied(part, holds, is_check)

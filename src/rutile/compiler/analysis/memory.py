@@ -1,0 +1,110 @@
+"""A function's memory accesses, and what their addresses are derived from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rutile.compiler import intrinsics
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Kind, Op, Value
+
+SHARED_SECTION = ".rutile.shared"
+CONSTANT_SECTION = ".rutile.constant"
+
+_PASSING = (Op.GEP, Op.BITCAST, Op.ADDRSPACECAST, Op.FREEZE)
+
+
+class Access(NamedTuple):
+    instruction: Value
+    address: Value
+    size: int | None
+    """None if it is not a constant."""
+    writes: bool
+    atomic: bool = False
+
+
+def accesses(module: Module, function: Value) -> Iterator[Access]:
+    for instruction in function.instructions():
+        op = instruction.op
+        if op == Op.LOAD:
+            yield Access(instruction, instruction.operand(0), module.stored_size(instruction.type), False, instruction.is_atomic)
+        elif op == Op.STORE:
+            value, address = instruction.operands
+            yield Access(instruction, address, module.stored_size(value.type), True, instruction.is_atomic)
+        elif op in (Op.ATOMICRMW, Op.CMPXCHG):
+            yield Access(instruction, instruction.operand(0), module.stored_size(instruction.operand(1).type), True, True)
+        elif op == Op.CALL:
+            name, arguments = instruction.callee_name, instruction.arguments
+            if name.startswith(("llvm.memcpy", "llvm.memmove", "llvm.memset")):
+                yield Access(instruction, arguments[0], arguments[2].constant, True)
+                if not name.startswith("llvm.memset"):
+                    yield Access(instruction, arguments[1], arguments[2].constant, False)
+            elif _only_reads(name):
+                size = arguments[2].constant if name in ("memcmp", "bcmp") else None
+                yield from (Access(instruction, a, size, False) for a in arguments if a.type.is_pointer)
+
+
+def _only_reads(name: str) -> bool:
+    return name in ("memcmp", "bcmp", "strlen", intrinsics.PREFIX + "panic", intrinsics.PREFIX + "print")
+
+
+def roots(address: Value) -> set[Value]:
+    """Where an address may come from: parameters, allocas, globals, and whatever cannot be traced, such as loads."""
+    found, seen, pending = set(), {address}, [address]
+    while pending:
+        value = pending.pop()
+        op = value.op
+        sources = [value.operand(0)] if op in _PASSING else value.operands[op == Op.SELECT :] if op in (Op.PHI, Op.SELECT) else []
+        if not sources and value.kind not in (Kind.UNDEF, Kind.POISON, Kind.NULL):
+            found.add(value)
+        pending += [source for source in sources if source not in seen]
+        seen.update(sources)
+    return found
+
+
+def is_shared(root: Value) -> bool:
+    return root.section == SHARED_SECTION if root.kind == Kind.GLOBAL else intrinsics.name_of(root) == "dynamic_shared"
+
+
+def is_traced(root: Value) -> bool:
+    return root.kind in (Kind.ARGUMENT, Kind.GLOBAL) or root.op == Op.ALLOCA or is_shared(root)
+
+
+def escapes(pointer: Value) -> list[Value]:
+    """The instructions that take an address derived from `pointer` out of sight: into memory, a call or an integer."""
+    found, seen, pending = [], {pointer}, [pointer]
+    while pending:
+        value = pending.pop()
+        for user in value.users:
+            op = user.op
+            if op in (*_PASSING, Op.PHI, Op.SELECT):
+                pending += [] if user in seen else [user]
+                seen.add(user)
+            elif op == Op.CALL:
+                name = user.callee_name
+                found += [] if name.startswith(("llvm.mem", "llvm.assume", "llvm.lifetime")) or _only_reads(name) else [user]
+            elif op in (Op.STORE, Op.ATOMICRMW, Op.CMPXCHG):
+                found += [user] if value in (user.operands[:1] if op == Op.STORE else user.operands[1:]) else []
+            elif op not in (Op.LOAD, Op.ICMP):
+                found.append(user)
+    return found
+
+
+def is_opaque_call(instruction: Value) -> bool:
+    """A call of kernel code that was not inlined."""
+    if instruction.op != Op.CALL:
+        return False
+    callee = instruction.callee
+    return callee.kind != Kind.FUNCTION or not callee.is_declaration
+
+
+def synchronises(instruction: Value) -> bool:
+    """Whether an instruction may see what another thread did, or show it what this one did."""
+    op = instruction.op
+    if op in (Op.LOAD, Op.STORE):
+        return instruction.is_atomic or instruction.is_volatile
+    if op == Op.CALL:
+        entry = intrinsics.TABLE.get(intrinsics.name_of(instruction))
+        return entry is not None and entry.effect in (intrinsics.Effect.COLLECTIVE, intrinsics.Effect.ATOMIC)
+    return op in (Op.ATOMICRMW, Op.CMPXCHG, Op.FENCE)

@@ -1,0 +1,45 @@
+"""Where in the user's source an instruction comes from."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from rutile.bundle.messages import Location
+from rutile.compiler.diagnostics import FOREIGN
+from rutile.compiler.intrinsics import KERNEL
+from rutile.compiler.llvm import debug
+from rutile.compiler.llvm.constants import holders
+from rutile.compiler.llvm.values import Kind, Value
+
+
+def stack(instruction: Value) -> list[debug.Frame]:
+    """One way that the kernel gets to an instruction, innermost frame first."""
+    frames = list(debug.frames(instruction))
+    for call in _way_up(instruction.function):
+        frames += debug.frames(call)
+    return [frame for frame in frames if "__rutile_" not in frame.function]
+
+
+def location(instruction: Value) -> Location | None:
+    """The innermost frame that is the user's."""
+    mine = (frame for frame in stack(instruction) if frame.line and not frame.file.startswith(FOREIGN))
+    return next((Location(frame.file, frame.line, frame.column) for frame in mine), None)
+
+
+def first_instruction_using(value: Value) -> Value | None:
+    return next((holder for holder in [*holders(value), *_way_up(value)] if holder.kind == Kind.INSTRUCTION), None)
+
+
+def _way_up(start: Value) -> list[Value]:
+    """The instructions on a shortest path of calls and references from the kernel to `start`, innermost first."""
+    queue, seen = deque([(start, list[Value]())]), {start}
+    while queue:
+        value, path = queue.popleft()
+        if value.name == KERNEL:
+            return path
+        for holder in holders(value):
+            is_code = holder.kind == Kind.INSTRUCTION
+            if (owner := holder.function if is_code else holder) not in seen:
+                seen.add(owner)
+                queue.append((owner, [*path, holder] if is_code else path))
+    return []

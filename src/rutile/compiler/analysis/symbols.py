@@ -1,0 +1,228 @@
+"""Integer values as polynomials in the thread's position and the kernel's parameters.
+
+`blockIdx_x() * blockDim_x() + threadIdx_x()` and `index_1d()` both come out as the single atom `GLOBAL[0]`, because the
+thread's place in its block is written as `GLOBAL - BLOCK * BLOCK_DIM`. A polynomial equals its value modulo the value's
+width. Widening is only sound if nothing wrapped, so it adds a `Fit`, which becomes a condition on the launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rutile.bundle.rules import Condition, Expression
+from rutile.compiler import intrinsics
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.constants import gep_terms, split_address
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Compare, Kind, Op, Value
+
+GLOBAL, BLOCK, BLOCK_DIM = (-1, -2, -3), (-4, -5, -6), (-7, -8, -9)
+"""Atoms for each axis. Any other atom is the handle of an LLVM value, and stands for its unsigned value."""
+
+Monomial = tuple[int, ...]
+
+
+class Polynomial(dict[Monomial, int]):
+    @classmethod
+    def of(cls, *atoms: int, times: int = 1) -> Polynomial:
+        return cls({tuple(sorted(atoms)): times} if times else {})
+
+    def __add__(self, other: Polynomial) -> Polynomial:
+        sums = ((m, self.get(m, 0) + other.get(m, 0)) for m in {**self, **other})
+        return Polynomial((monomial, total) for monomial, total in sums if total)
+
+    def __sub__(self, other: Polynomial) -> Polynomial:
+        return self + other * Polynomial.of(times=-1)
+
+    def __mul__(self, other: Polynomial) -> Polynomial:
+        products = (Polynomial.of(*a, *b, times=x * y) for a, x in self.items() for b, y in other.items())
+        return sum(products, Polynomial())
+
+    def wrapped(self, bits: int) -> Polynomial:
+        """With each coefficient as the signed number nearest to zero."""
+        half = 1 << bits - 1
+        return Polynomial((m, c) for m, raw in self.items() if (c := (raw + half) % (2 * half) - half))
+
+    def split(self, atom: int) -> tuple[Polynomial, Polynomial]:
+        """`(a, b)` where this is `a * atom + b`."""
+        factor = ((m[: m.index(atom)] + m[m.index(atom) + 1 :], c) for m, c in self.items() if atom in m)
+        return Polynomial(factor), Polynomial((m, c) for m, c in self.items() if atom not in m)
+
+    @property
+    def atoms(self) -> set[int]:
+        return {atom for monomial in self for atom in monomial}
+
+    @property
+    def constant(self) -> int | None:
+        return None if self.atoms else self.get((), 0)
+
+
+class Fit(NamedTuple):
+    """An assumption: in every thread of the launch, the polynomial is below `2 ** bits`."""
+
+    polynomial: Polynomial
+    bits: int
+
+
+class Term(NamedTuple):
+    polynomial: Polynomial
+    fits: tuple[Fit, ...] = ()
+    exact: bool = False
+    """Whether the polynomial is the unsigned value itself, and not only equal to it modulo the width."""
+
+
+_ARITHMETIC = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.UDIV: "/", Op.UREM: "%", Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.SHL: "<<", Op.LSHR: ">>"}
+_COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": "<="}
+
+
+class Symbols:
+    def __init__(self, module: Module, slots: Mapping[Value, int], block: tuple[int, ...] | None) -> None:
+        """`slots` has the offset in the argument buffer of each of the kernel function's parameters."""
+        self.module, self.slots, self.block = module, slots, block
+        self._terms: dict[Value, Term] = {}
+        self._uniform: dict[Value, Expression | None] = {}
+
+    def uniform(self, value: Value) -> Expression | None:
+        """How the host can compute a value from the arguments alone, if it can."""
+        if value not in self._uniform:
+            self._uniform[value] = None  # Unreachable code can be cyclic.
+            self._uniform[value] = self._compute_uniform(value) if value.type.bits else None
+        return self._uniform[value]
+
+    def _compute_uniform(self, value: Value) -> Expression | None:
+        op, bits = value.op, value.type.bits
+        if value.kind == Kind.INTEGER:
+            return value.constant
+        if value in self.slots:
+            return ["read", self.slots[value], -(-bits // 8)]
+        if op == Op.LOAD:
+            base, offset = split_address(self.module, value.operand(0))
+            by_value = base in self.slots and value.function.has_attribute("byval", list(self.slots).index(base) + 1)
+            return ["wrap", bits, ["read", self.slots[base] + offset, -(-bits // 8)]] if by_value else None
+        name = value.callee_name.removeprefix("llvm.").rpartition(".")[0]
+        if op == Op.CALL and name not in ("umin", "umax", "smin", "smax", "usub.sat", "uadd.sat"):
+            return None
+        if op not in (*_ARITHMETIC, Op.CALL, Op.ZEXT, Op.SEXT, Op.TRUNC, Op.FREEZE, Op.ASHR, Op.ICMP, Op.SELECT):
+            return None
+        operands = value.arguments if op == Op.CALL else value.operands
+        parts = [self.uniform(operand) for operand in operands]
+        if any(part is None for part in parts):
+            return None
+        signed = [["signed", operand.type.bits, part] for operand, part in zip(operands, parts, strict=True)]
+        if op == Op.ICMP:
+            sides = signed if value.predicate >= Compare.SGT else parts
+            return [_COMPARISONS[value.predicate.name[-2:]], *(sides[::-1] if "G" in value.predicate.name else sides)]
+        if op in _ARITHMETIC:
+            return ["wrap", bits, [_ARITHMETIC[Op(op)], *parts]]
+        if name.endswith(".sat"):
+            return ["max", 0, ["min", (1 << bits) - 1, ["-" if name == "usub.sat" else "+", *parts]]]
+        if op == Op.CALL:
+            return ["wrap", bits, [name[1:], *(signed if name[0] == "s" else parts)]]
+        if op == Op.SELECT:
+            return ["if", *parts]
+        return ["wrap", bits, [">>", signed[0], parts[1]] if op == Op.ASHR else signed[0] if op == Op.SEXT else parts[0]]
+
+    def expression(self, polynomial: Polynomial) -> Expression | None:
+        """The polynomial in the launch's last thread. None unless it is made of parameters and global indices."""
+        total: Expression = 0
+        for monomial, coefficient in polynomial.items():
+            product: Expression = coefficient
+            for atom in monomial:
+                factor = ["-", ["threads", GLOBAL.index(atom)], 1] if atom in GLOBAL else None
+                if atom > 0:
+                    factor = self.uniform(Value(atom))  # type: ignore[assignment]
+                if factor is None:
+                    return None
+                product = factor if product == 1 else ["*", product, factor]
+            total = product if total == 0 else ["+", total, product]
+        return total
+
+    def conditions(self, fits: tuple[Fit, ...] | list[Fit]) -> list[Condition]:
+        found = []
+        for polynomial, bits in fits:
+            message = f"computes an index that would wrap at 2^{bits} in this launch: use `usize` for it, or fewer threads"
+            found.append(Condition(["<", self.expression(polynomial), 1 << bits], message))
+        return found
+
+    def term(self, value: Value) -> Term:
+        if value not in self._terms:
+            self._terms[value] = Term(Polynomial.of(value), exact=True)
+            if (term := self._compute_term(value)) is not None and len(term.polynomial) <= 32:
+                self._terms[value] = term
+        return self._terms[value]
+
+    def _compute_term(self, value: Value) -> Term | None:
+        op, bits = value.op, value.type.bits
+        if (number := value.constant) is not None:
+            return Term(Polynomial.of(times=number), exact=True)
+        if op == Op.CALL:
+            return self._position(intrinsics.name_of(value))
+        if op == Op.FREEZE or (op == Op.ZEXT and self.term(value.operand(0)).exact):
+            return self.term(value.operand(0))
+        if not op or not bits or self.uniform(value) is not None:
+            return None
+        operands = value.operands
+        if op in (Op.ZEXT, Op.SEXT):
+            return self.widened(operands[0], operands[0].type.bits - (op == Op.SEXT))
+        if op == Op.TRUNC:
+            inner = self.term(operands[0])
+            return Term(inner.polynomial.wrapped(bits), inner.fits)
+        if op in (Op.ADD, Op.SUB, Op.MUL) or (op == Op.OR and llvm.GetIsDisjoint(value)):
+            a, b = map(self.term, operands)
+            result = {Op.SUB: Polynomial.__sub__, Op.MUL: Polynomial.__mul__}.get(Op(op), Polynomial.__add__)(a.polynomial, b.polynomial)
+            exact = a.exact and b.exact and (op == Op.OR or bool(llvm.GetNUW(value)))
+            return Term(result if exact else result.wrapped(bits), a.fits + b.fits, exact)
+        number = operands[1].constant if op in (Op.SHL, Op.AND, Op.ASHR) else None
+        if op == Op.SHL and number is not None and number < bits:
+            inner = self.term(operands[0])
+            exact = inner.exact and bool(llvm.GetNUW(value))
+            result = inner.polynomial * Polynomial.of(times=1 << number)
+            return Term(result if exact else result.wrapped(bits), inner.fits, exact)
+        if op == Op.AND and number and number & (number + 1) == 0:
+            return self.widened(operands[0], number.bit_length())
+        if op == Op.ASHR and number and operands[0].op == Op.SHL and (left := operands[0].operand(1).constant or 0) >= number:
+            if narrow := self.widened(operands[0].operand(0), bits - left - 1):
+                return narrow._replace(polynomial=narrow.polynomial * Polynomial.of(times=1 << left - number))
+        return None
+
+    def widened(self, value: Value, bits: int) -> Term | None:
+        """The value as an exact term, given that it is below `2 ** bits`. Fewer than 31 bits are meant to wrap."""
+        polynomial, fits, _ = self.term(value)
+        if bits < 31 or any(c < 0 for c in polynomial.values()) or self.expression(polynomial) is None:
+            return None
+        return Term(polynomial, (*fits, Fit(polynomial, bits)), exact=True)
+
+    def _position(self, name: str) -> Term | None:
+        if name == "index_1d":
+            return Term(Polynomial.of(GLOBAL[0]), exact=True)
+        family, _, letter = name.rpartition("_")
+        if family not in ("global", "thread", "block", "block_dim"):
+            return None
+        axis = intrinsics.AXES.index(letter)
+        own, block = Polynomial.of(GLOBAL[axis]), Polynomial.of(BLOCK[axis])
+        size = Polynomial.of(times=self.block[axis]) if self.block else Polynomial.of(BLOCK_DIM[axis])
+        return Term({"global": own, "thread": own - block * size, "block": block, "block_dim": size}[family], exact=True)
+
+    def offsets(self, address: Value, base: Value, seen: frozenset[Value] = frozenset()) -> list[Term] | None:
+        """The byte offsets from `base` that an address may have. None if it moves in a loop, or cannot be followed."""
+        op = address.op
+        if address == base:
+            return [Term(Polynomial())]
+        if op in (Op.PHI, Op.SELECT, Op.FREEZE):
+            if address in seen or len(seen) > 8:
+                return None
+            choices = [self.offsets(a, base, seen | {address}) for a in address.operands[op == Op.SELECT :]]
+            return None if None in choices else [term for choice in choices for term in choice or ()]
+        if op != Op.GEP:
+            return []
+        if (inner := self.offsets(address.operand(0), base, seen)) is None:
+            return None
+        total, fits = Polynomial(), list[Fit]()
+        for index, stride in gep_terms(self.module, address):
+            if index is not None and index.type.bits != 64:
+                return None
+            term = self.term(index) if index is not None else Term(Polynomial.of())
+            total += term.polynomial * Polynomial.of(times=stride)
+            fits += term.fits
+        return [Term((term.polynomial + total).wrapped(64), (*term.fits, *fits)) for term in inner]

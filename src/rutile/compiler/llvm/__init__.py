@@ -1,0 +1,1 @@
+"""A small typed binding to the C API of the libLLVM that comes with rustc."""

@@ -1,0 +1,97 @@
+"""Reads debug information: source lines, and the nodes that describe types."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import posixpath
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rutile.compiler.llvm.api import counted_bytes, demangle, llvm
+from rutile.compiler.llvm.values import Kind, Value
+
+
+class Tag(enum.IntEnum):
+    ARRAY = 0x01
+    ENUMERATION = 0x04
+    MEMBER = 0x0D
+    POINTER = 0x0F
+    STRUCT = 0x13
+    UNION = 0x17
+    BASE = 0x24
+    SUBPROGRAM = 0x2E
+    VARIANT_PART = 0x33
+
+
+class Node(int):
+    """A metadata node. The C API reaches most of its fields only as numbered operands."""
+
+    __slots__ = ()
+
+    @property
+    def tag(self) -> int:
+        return int(llvm.GetDINodeTag(self))
+
+    def _operands(self) -> list[int | None]:
+        value = llvm.MetadataAsValue(llvm.context, self)
+        operands = (ctypes.c_void_p * llvm.GetMDNodeNumOperands(value))()
+        llvm.GetMDNodeOperands(value, operands)
+        return list(operands)
+
+    def child(self, index: int) -> Node | None:
+        operands = self._operands()
+        operand = operands[index] if index < len(operands) else None
+        return Node(llvm.ValueAsMetadata(operand)) if operand else None
+
+    def children(self, index: int) -> list[Node]:
+        """The nodes in the list that is operand `index`."""
+        listed = self.child(index)
+        return [Node(llvm.ValueAsMetadata(item)) for item in listed._operands() if item] if listed else []
+
+    def text(self, index: int) -> str:
+        operand = self._operands()[index]
+        return counted_bytes(llvm.GetMDString, operand).decode(errors="replace") if operand else ""
+
+    def number(self, index: int) -> int | None:
+        operand = self._operands()[index]
+        return Value(operand).constant if operand and Value(operand).kind == Kind.INTEGER else None
+
+
+SCOPE, NAME = 1, 2
+"""Operands that scopes and types have in common."""
+
+
+class Frame(NamedTuple):
+    """One level of inlining at an instruction."""
+
+    function: str
+    file: str
+    line: int
+    column: int
+
+
+def frames(instruction: Value) -> Iterator[Frame]:
+    """Innermost first."""
+    location = llvm.InstructionGetDebugLoc(instruction)
+    while location:
+        function, file = _describe_scope(llvm.DILocationGetScope(location))
+        yield Frame(function, file, llvm.DILocationGetLine(location), llvm.DILocationGetColumn(location))
+        location = llvm.DILocationGetInlinedAt(location)
+
+
+@functools.cache
+def _describe_scope(scope: int) -> tuple[str, str]:
+    file = llvm.DIScopeGetFile(scope)
+    parts = (counted_bytes(getter, file) for getter in (llvm.DIFileGetDirectory, llvm.DIFileGetFilename))
+    path = posixpath.normpath(posixpath.join(*(part.decode(errors="replace") for part in parts))) if file else ""
+    node = Node(scope)
+    while node.tag != Tag.SUBPROGRAM and (parent := node.child(SCOPE)):
+        node = parent
+    return demangle(node.text(3)) or node.text(NAME), path
+
+
+def subprogram(function: Value) -> Node | None:
+    found = llvm.GetSubprogram(function)
+    return Node(found) if found else None

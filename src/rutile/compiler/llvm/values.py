@@ -1,0 +1,382 @@
+"""LLVM values and basic blocks."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rutile.compiler.llvm.api import counted_bytes, demangle, llvm, take_message
+from rutile.compiler.llvm.types import Type, integer
+
+
+class Kind(enum.IntEnum):
+    ARGUMENT = 0
+    FUNCTION = 5
+    ALIAS = 6
+    GLOBAL = 8
+    EXPRESSION = 10
+    ARRAY = 11
+    STRUCT = 12
+    VECTOR = 13
+    UNDEF = 14
+    ZEROS = 15
+    DATA_ARRAY = 16
+    INTEGER = 18
+    NULL = 20
+    INLINE_ASM = 23
+    INSTRUCTION = 24
+    POISON = 25
+
+
+class Op(enum.IntEnum):
+    NONE = 0
+    RET = 1
+    BR = 2
+    SWITCH = 3
+    INVOKE = 5
+    UNREACHABLE = 7
+    ADD = 8
+    FADD = 9
+    SUB = 10
+    FSUB = 11
+    MUL = 12
+    FMUL = 13
+    UDIV = 14
+    SDIV = 15
+    FDIV = 16
+    UREM = 17
+    SREM = 18
+    FREM = 19
+    SHL = 20
+    LSHR = 21
+    ASHR = 22
+    AND = 23
+    OR = 24
+    XOR = 25
+    ALLOCA = 26
+    LOAD = 27
+    STORE = 28
+    GEP = 29
+    TRUNC = 30
+    ZEXT = 31
+    SEXT = 32
+    FPTRUNC = 37
+    FPEXT = 38
+    PTRTOINT = 39
+    INTTOPTR = 40
+    BITCAST = 41
+    ICMP = 42
+    PHI = 44
+    CALL = 45
+    SELECT = 46
+    EXTRACTVALUE = 53
+    INSERTVALUE = 54
+    FENCE = 55
+    CMPXCHG = 56
+    ATOMICRMW = 57
+    ADDRSPACECAST = 60
+    FNEG = 66
+    FREEZE = 68
+
+
+class Compare(enum.IntEnum):
+    EQ = 32
+    NE = 33
+    UGT = 34
+    UGE = 35
+    ULT = 36
+    ULE = 37
+    SGT = 38
+    SGE = 39
+    SLT = 40
+    SLE = 41
+
+
+class Ordering(enum.IntEnum):
+    NONE = 0
+    RELAXED = 2
+    ACQUIRE = 4
+    RELEASE = 5
+    ACQ_REL = 6
+    SEQ_CST = 7
+
+
+class Update(enum.IntEnum):
+    """The operations of `atomicrmw`."""
+
+    EXCH = 0
+    ADD = 1
+    SUB = 2
+    AND = 3
+    OR = 5
+    XOR = 6
+    MAX = 7
+    MIN = 8
+    UMAX = 9
+    UMIN = 10
+    FADD = 11
+
+
+class Linkage(enum.IntEnum):
+    EXTERNAL = 0
+    LINK_ONCE = 3
+    WEAK = 6
+    INTERNAL = 8
+    PRIVATE = 9
+
+
+FUNCTION = 0xFFFF_FFFF
+"""The attribute index of a function itself. Its result is 0, and its parameters count from 1."""
+
+
+def chain(first: int | None, following: Callable[..., Any]) -> Iterator[int]:
+    """Walks one of LLVM's lists. The current item may be erased meanwhile."""
+    while first:
+        current, first = first, following(first)
+        yield current
+
+
+class Value(int):
+    __slots__ = ()
+
+    @property
+    def kind(self) -> int:
+        return int(llvm.GetValueKind(self))
+
+    @property
+    def type(self) -> Type:
+        return Type(llvm.TypeOf(self))
+
+    @property
+    def name(self) -> str:
+        return counted_bytes(llvm.GetValueName2, self).decode(errors="replace")
+
+    @property
+    def path(self) -> str:
+        """The demangled name."""
+        return demangle(self.name)
+
+    def rename(self, name: str) -> None:
+        llvm.SetValueName2(self, name.encode(), len(name.encode()))
+
+    @property
+    def op(self) -> int:
+        """The opcode of an instruction or a constant expression, and `Op.NONE` for anything else."""
+        return int(llvm.GetInstructionOpcode(self) or (self.kind == Kind.EXPRESSION and llvm.GetConstOpcode(self)))
+
+    @property
+    def constant(self) -> int | None:
+        """The bits of an integer constant."""
+        if self.kind != Kind.INTEGER:
+            return None
+        bits = self.type.bits
+        if bits > 64:  # The C API has no way to read the upper words but as text.
+            return int(str(self).split()[-1]) % (1 << bits)
+        return int(llvm.ConstIntGetZExtValue(self)) if bits else None
+
+    def operand(self, index: int) -> Value:
+        return Value(llvm.GetOperand(self, index))
+
+    @property
+    def operands(self) -> list[Value]:
+        return [Value(llvm.GetOperand(self, i)) for i in range(llvm.GetNumOperands(self))]
+
+    def set_operand(self, index: int, value: Value) -> None:
+        llvm.SetOperand(self, index, value)
+
+    @property
+    def users(self) -> list[Value]:
+        return list(dict.fromkeys(Value(llvm.GetUser(use)) for use in chain(llvm.GetFirstUse(self), llvm.GetNextUse)))
+
+    @property
+    def is_used(self) -> bool:
+        return bool(llvm.GetFirstUse(self))
+
+    def replace_uses(self, other: Value) -> None:
+        llvm.ReplaceAllUsesWith(self, other)
+
+    @property
+    def alignment(self) -> int:
+        return int(llvm.GetAlignment(self))
+
+    def __str__(self) -> str:
+        return take_message(llvm.PrintValueToString(self)).strip()
+
+    # Instructions
+
+    @property
+    def block(self) -> Block:
+        return Block(llvm.GetInstructionParent(self))
+
+    @property
+    def function(self) -> Value:
+        return Value(llvm.GetBasicBlockParent(llvm.GetInstructionParent(self)))
+
+    @property
+    def following(self) -> Value:
+        return Value(llvm.GetNextInstruction(self))
+
+    def erase(self, replacement: Value | None = None) -> None:
+        if replacement is not None and self.is_used:
+            self.replace_uses(replacement)
+        llvm.InstructionEraseFromParent(self)
+
+    @property
+    def callee(self) -> Value:
+        return Value(llvm.GetCalledValue(self))
+
+    @property
+    def callee_name(self) -> str:
+        """The name of the function that this calls directly, and otherwise empty."""
+        if self.op != Op.CALL or (callee := self.callee).kind != Kind.FUNCTION:
+            return ""
+        return callee.name
+
+    @property
+    def arguments(self) -> list[Value]:
+        return [Value(llvm.GetOperand(self, i)) for i in range(llvm.GetNumArgOperands(self))]
+
+    @property
+    def incoming(self) -> list[tuple[Value, Block]]:
+        pairs = range(llvm.CountIncoming(self))
+        return [(Value(llvm.GetIncomingValue(self, i)), Block(llvm.GetIncomingBlock(self, i))) for i in pairs]
+
+    def case_value(self, successor: int) -> Value:
+        """What takes a switch to one of its successors. LLVM 22 moved these out of the operands."""
+        if hasattr(llvm.library, "LLVMGetSwitchCaseValue"):
+            return Value(llvm.GetSwitchCaseValue(self, successor))
+        return self.operand(2 * successor)
+
+    @property
+    def predicate(self) -> Compare:
+        return Compare(llvm.GetICmpPredicate(self))
+
+    @property
+    def is_atomic(self) -> bool:
+        return bool(llvm.IsAtomic(self))
+
+    @property
+    def is_volatile(self) -> bool:
+        return bool(llvm.GetVolatile(self))
+
+    # Functions and globals
+
+    @property
+    def is_declaration(self) -> bool:
+        return bool(llvm.IsDeclaration(self))
+
+    @property
+    def value_type(self) -> Type:
+        return Type(llvm.GlobalGetValueType(self))
+
+    @property
+    def initializer(self) -> Value:
+        return Value(llvm.GetInitializer(self))
+
+    @property
+    def is_read_only(self) -> bool:
+        return bool(llvm.IsGlobalConstant(self))
+
+    @property
+    def section(self) -> str:
+        return str((llvm.GetSection(self) or b"").decode())
+
+    @property
+    def is_local(self) -> bool:
+        return llvm.GetLinkage(self) in (Linkage.INTERNAL, Linkage.PRIVATE)
+
+    def set_linkage(self, linkage: Linkage) -> None:
+        llvm.SetLinkage(self, linkage)
+        llvm.SetVisibility(self, 0)
+        llvm.SetComdat(self, None)
+
+    @property
+    def parameters(self) -> list[Value]:
+        return [Value(parameter) for parameter in chain(llvm.GetFirstParam(self), llvm.GetNextParam)]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block(block) for block in chain(llvm.GetFirstBasicBlock(self), llvm.GetNextBasicBlock)]
+
+    def instructions(self) -> Iterator[Value]:
+        for block in self.blocks:
+            yield from block.instructions()
+
+    @property
+    def calls(self) -> list[Value]:
+        """The direct calls of this function."""
+        return [user for user in self.users if user.op in (Op.CALL, Op.INVOKE) and user.callee == self]
+
+    def has_attribute(self, name: str, index: int = FUNCTION) -> bool:
+        return bool(llvm.GetEnumAttributeAtIndex(self, index, _attribute_kind(name)))
+
+    def add_attribute(self, name: str, value: int | str | Type = 0, index: int = FUNCTION) -> None:
+        """To a function or a call."""
+        if isinstance(value, str):
+            attribute = llvm.CreateStringAttribute(llvm.context, name.encode(), len(name), value.encode(), len(value))
+        elif isinstance(value, Type):
+            attribute = llvm.CreateTypeAttribute(llvm.context, _attribute_kind(name), value)
+        else:
+            attribute = llvm.CreateEnumAttribute(llvm.context, _attribute_kind(name), value)
+        (llvm.AddAttributeAtIndex if self.kind == Kind.FUNCTION else llvm.AddCallSiteAttribute)(self, index, attribute)
+
+    def set_result_range(self, end: int) -> None:
+        """Promises that a function's integer result is below `end`."""
+        bits = self.value_type.result.bits
+        bounds = (number.to_bytes(8, "little") for number in (0, end))
+        attribute = llvm.CreateConstantRangeAttribute(llvm.context, _attribute_kind("range"), bits, *bounds)
+        llvm.AddAttributeAtIndex(self, 0, attribute)
+
+    def remove_attributes(self, *names: str, index: int = FUNCTION) -> None:
+        """From a function or a call."""
+        remove = llvm.RemoveEnumAttributeAtIndex if self.kind == Kind.FUNCTION else llvm.RemoveCallSiteEnumAttribute
+        for name in names:
+            if kind := _attribute_kind(name):
+                remove(self, index, kind)
+            else:
+                llvm.RemoveStringAttributeAtIndex(self, index, name.encode(), len(name))
+
+    def set_flag_metadata(self, name: str, present: bool = True) -> None:
+        kind = llvm.GetMDKindIDInContext(llvm.context, name.encode(), len(name))
+        empty = llvm.MetadataAsValue(llvm.context, llvm.MDNodeInContext2(llvm.context, None, 0))
+        llvm.SetMetadata(self, kind, empty if present else None)
+
+
+class Block(int):
+    __slots__ = ()
+
+    def instructions(self) -> Iterator[Value]:
+        return map(Value, chain(llvm.GetFirstInstruction(self), llvm.GetNextInstruction))
+
+    @property
+    def first_non_phi(self) -> Value:
+        return next(instruction for instruction in self.instructions() if instruction.op != Op.PHI)
+
+    @property
+    def terminator(self) -> Value:
+        return Value(llvm.GetBasicBlockTerminator(self))
+
+    @property
+    def successors(self) -> list[Block]:
+        last = self.terminator
+        return [Block(llvm.GetSuccessor(last, i)) for i in range(llvm.GetNumSuccessors(last))]
+
+
+@functools.cache
+def _attribute_kind(name: str) -> int:
+    return int(llvm.GetEnumAttributeKindForName(name.encode(), len(name)))
+
+
+def constant(bits: int, value: int) -> Value:
+    words = -(-bits // 64)
+    return Value(llvm.ConstIntOfArbitraryPrecision(integer(bits), words, (value % (1 << bits)).to_bytes(8 * words, "little")))
+
+
+def zeros(kind: Type) -> Value:
+    return Value(llvm.ConstNull(kind))
+
+
+def undefined(kind: Type) -> Value:
+    return Value(llvm.GetUndef(kind))

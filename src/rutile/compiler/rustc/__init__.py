@@ -1,0 +1,1 @@
+"""rustc is the front end: this package finds it, builds our crates with it, and gets IR from it."""

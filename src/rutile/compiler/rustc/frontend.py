@@ -1,0 +1,91 @@
+"""Gets a crate's IR from rustc.
+
+Two runs go side by side. One gives the code, with source lines only. The other has full debug information, which is
+read for the layouts of parameters.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rutile import settings
+from rutile.bundle import cache
+from rutile.bundle.model import Inputs
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.rustc import invoke, standard_library
+from rutile.compiler.rustc.crate import Crate, lone_file
+from rutile.compiler.rustc.support import Support
+from rutile.errors import CompileError
+
+
+@dataclass(frozen=True)
+class Emitted:
+    code: Module
+    layouts: Module
+    dependencies: list[Module]
+    folder: Path
+    """What the source paths in the IR are relative to."""
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class Running:
+    crate: Crate
+    home: Path
+    support: Support
+    outputs: Path
+    started: int
+    runs: list[subprocess.Popen[str]]
+
+    def finish(self) -> Emitted:
+        self.support.load_llvm()
+        for run in self.runs:
+            if diagnostics := invoke.failure(run):
+                raise CompileError(diagnostics)
+        code, layouts = (Module.read(next((self.outputs / name).glob("*.bc")).read_bytes()) for name in ("code", "layouts"))
+        dependencies = [Module.read(path.read_bytes()) for path in self.crate.dependencies]
+        for module in (code, *dependencies):
+            standard_library.retarget(module)
+        return Emitted(code, layouts, dependencies, self.crate.folder, self._inputs())
+
+    def _inputs(self) -> Inputs:
+        files, variables = invoke.read_dependencies(next((self.outputs / "code").glob("*.d")), self.crate.folder)
+        hashes = {}
+        for path in (*files, *self.crate.files):
+            if not path.is_relative_to(settings.cache_folder() / "cargo"):
+                known = cache.file_hash(path)
+                # rustc may have read what was there before, so such an entry must never be a hit.
+                is_racy = path in files and known and self.started < path.stat().st_mtime_ns <= time.time_ns()
+                hashes[os.path.relpath(path, self.home)] = "changed while compiling" if is_racy else known
+        environment = {name: os.environ.get(name) for name in (*variables, *self.crate.variables)}
+        return Inputs(self.support.toolchain.version, hashes, environment)
+
+
+@contextlib.contextmanager
+def start(source: Path, instances: Sequence[tuple[str, str]], support: Support) -> Iterator[Running]:
+    with contextlib.ExitStack() as stack:
+        if source.is_dir():
+            from rutile.compiler.rustc import cargo
+
+            target = cargo.target_folder(source, support)
+            stack.enter_context(cache.locked(target.name))
+            crate, home = cargo.build_dependencies(source, support, target), source
+        else:
+            crate, home = lone_file(source, support), source.parent
+        outputs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rutile-")))
+        environment = {**crate.environment, "RUTILE_INSTANCES": "\n".join(map("\t".join, instances))}
+        command = [*crate.command, *invoke.DEVICE_FLAGS, "--color=never"]
+        (outputs / "code").mkdir()
+        started = time.time_ns()
+        runs = [
+            stack.enter_context(invoke.start([*command, flag, f"--out-dir={outputs / name}"], crate.folder, environment))
+            for name, flag in (("code", "--emit=dep-info"), ("layouts", "-Cdebuginfo=full"))
+        ]
+        yield Running(crate, home, support, outputs, started, runs)

@@ -1,0 +1,126 @@
+"""What is built once for each toolchain: our crates, and the standard library's code as bitcode."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from rutile import settings
+from rutile.bundle import cache
+from rutile.compiler.llvm import api
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Op
+from rutile.compiler.rustc import invoke, standard_library
+from rutile.compiler.rustc.toolchain import Toolchain
+from rutile.errors import SetupError
+
+CRATES = cache.PACKAGE / "crates"
+
+LLVM_OPTIONS = (
+    "-expand-fp-convert-bits=64",  # Or converting an i128 to a float aborts the back end.
+    "-nvptx-fma-level=0",  # Multiplies and adds are fused in the shared IR, or not at all.
+    "-nvptx-short-ptr",
+)
+
+
+@dataclass(frozen=True)
+class Support:
+    toolchain: Toolchain
+    folder: Path
+
+    @classmethod
+    def of(cls, toolchain: Toolchain) -> Support:
+        key = cache.digest(toolchain.version, toolchain.host, cache.fingerprint("crates", "compiler/rustc", "compiler/llvm"))
+        support = cls(toolchain, settings.cache_folder() / "support" / key)
+        if not support._is_whole():
+            with cache.locked(key):
+                if not support._is_whole():
+                    shutil.rmtree(support.folder, ignore_errors=True)
+                    cache.writable(f"support/{key}")
+                    support._build()
+        return support
+
+    def load_llvm(self) -> None:
+        api.load(self.toolchain.llvm(), LLVM_OPTIONS)
+
+    def bitcode(self, name: str) -> Module:
+        """For linking: only what the other module uses is taken."""
+        return Module.read((self.folder / f"{name}.bc").read_bytes(), lazily=True)
+
+    def externs(self, *names: str) -> list[str]:
+        files = {"cuda_macros": "libcuda_macros.so", "std": "std/libstd.rlib", "core": "core/libcore.rlib"}
+        return [f"-Ldependency={self.folder}", *(f"--extern={n}={self.folder / files.get(n, f'lib{n}.rlib')}" for n in names)]
+
+    def build_scheduler(self) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            flags = ("--crate-type=cdylib", "-Copt-level=3", "-Cpanic=abort", "-Cstrip=symbols", f"--out-dir={folder}")
+            _wait(self._start("cpu", "rutile_cpu", *flags))
+            return Path(folder, "librutile_cpu.so").read_bytes()
+
+    def _sizes(self) -> dict[str, int]:
+        files = (path for path in self.folder.rglob("*") if path.is_file() and path.name != "sizes.json")
+        return {str(path.relative_to(self.folder)): path.stat().st_size for path in files}
+
+    def _is_whole(self) -> bool:
+        """The list of sizes is written last."""
+        try:
+            return bool(json.loads((self.folder / "sizes.json").read_text()) == self._sizes())
+        except (OSError, ValueError):
+            return False
+
+    def _start(self, crate: str, name: str, *flags: str) -> subprocess.Popen[str]:
+        common = ("--edition=2024", f"--crate-name={name}", f"--remap-path-prefix={CRATES}=/rutile", "-Cmetadata=rutile")
+        return invoke.start([self.toolchain.rustc, str(CRATES / crate / "src" / "lib.rs"), *common, *flags], CRATES)
+
+    def _start_library(self, crate: str, name: str, *flags: str, subfolder: str = "") -> subprocess.Popen[str]:
+        output = ("--crate-type=rlib", "--emit=link", "-Clinker-plugin-lto", f"--out-dir={self.folder / subfolder}")
+        return self._start(crate, name, *invoke.DEVICE_FLAGS, *output, *flags)
+
+    def _build(self) -> None:
+        if not shutil.which("cc"):
+            raise SetupError("rustc needs a C linker, and there is no `cc`: install gcc and the C library's development files")
+        out = f"--out-dir={self.folder}"
+        macros = self._start("macros", "cuda_macros", "--crate-type=proc-macro", "--extern=proc_macro", "-Cstrip=symbols", out)
+        flags = ("--crate-type=rlib", "--emit=llvm-bc", "-Copt-level=2", "-Cpanic=abort", "-Zmerge-functions=disabled")
+        _wait(self._start("routines", "routines", *flags, "-Cno-vectorize-loops", "-Cno-vectorize-slp", out))
+        self.load_llvm()
+        self._check_barriers_survive()
+        _wait(macros)
+        device = self._start_library("device", "cuda_device", *self.externs("cuda_macros"))
+        libraries = standard_library.extract(self.toolchain)
+        libraries["routines"] = Module.read((self.folder / "routines.bc").read_bytes())
+        _wait(device)
+        externs = self.externs("cuda_macros", "cuda_device")
+        rest = [
+            self._start_library("core", "cuda_core", *externs),
+            self._start_library("prelude", "std", *externs, subfolder="std"),
+            self._start_library("prelude", "core", *externs, "--cfg=rutile_no_std", subfolder="core"),
+        ]
+        for name, module in libraries.items():
+            standard_library.make_linkable(module)
+            (self.folder / f"{name}.bc").write_bytes(module.bitcode())
+        for process in rest:
+            _wait(process)
+        (self.folder / "sizes.json").write_text(json.dumps(self._sizes()))
+
+    def _check_barriers_survive(self) -> None:
+        source = Path(__file__).with_name("probe.rs")
+        command = [self.toolchain.rustc, str(source), "--edition=2024", "--crate-type=rlib", *invoke.DEVICE_FLAGS]
+        _wait(invoke.start(command, self.folder))
+        probe = Module.read((self.folder / "probe.bc").read_bytes())
+        barriers = [i for i in probe.get("guarded_twice").instructions() if i.callee_name == "barrier"]
+        reference = probe.get("loaded_twice").parameters[0]
+        if len(barriers) != 1 or sum(user.op == Op.LOAD for user in reference.users) != 2:
+            raise SetupError(
+                f"{self.toolchain.version} moves code across barriers in a way that Rutile cannot switch off; "
+                "upgrade Rutile, or set RUTILE_RUSTC to Rust 1.95"
+            )
+
+
+def _wait(process: subprocess.Popen[str]) -> None:
+    if message := invoke.failure(process):
+        raise SetupError(f"rustc could not build Rutile's own crates:\n{message}")

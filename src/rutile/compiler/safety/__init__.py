@@ -1,0 +1,1 @@
+"""Proves kernels free of data races."""

@@ -1,0 +1,120 @@
+"""Decides whether an access stays inside the one element of an array that belongs to the thread.
+
+For `y[i].b`, with 8-byte elements and `b` at offset 4, the address is `y + 8 * GLOBAL[0] + 4`. The first part names an
+element that no other thread has, if the launch is 1-D; the rest keeps a 4-byte access inside it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rutile.bundle.signature import Parameter
+from rutile.compiler.analysis.flow import Guard
+from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.analysis.memory import Access
+from rutile.compiler.analysis.symbols import GLOBAL, Fit, Polynomial, Symbols
+from rutile.compiler.llvm.values import Compare, Op, Value
+
+
+class Own(NamedTuple):
+    """A way of numbering elements by thread. Threads that differ along `axes` get different elements."""
+
+    indices: tuple[Polynomial | None, ...]
+    """A slice's one index, or a view's row and column. A thread may own a whole row or column of a view."""
+    axes: frozenset[int]
+
+
+def own_element(facts: KernelFacts, parameter: Parameter, access: Access) -> tuple[Own, list[Fit]] | None:
+    """The numbering that the access follows, and what must not wrap for that to be so."""
+    offsets = facts.symbols.offsets(access.address, facts.word(parameter))
+    if not offsets or access.size is None:
+        return None
+    guards = facts.flow.guards(access.instruction.block)
+    room = parameter.layout.size - access.size
+    found, fits = [], list[Fit]()
+    for offset in offsets:
+        if parameter.kind == "view":
+            readings = _view_readings(facts, parameter, offset.polynomial)
+        else:
+            readings = _slice_readings(facts.symbols, parameter.layout.size, offset.polynomial, guards)
+        reading = next((r for r in readings if _within(facts.symbols, r.rest, room, guards)), None)
+        if reading is None:
+            return None
+        found.append(reading.own)
+        fits += [*offset.fits, *reading.fits]
+    return (found[0], fits) if all(own == found[0] for own in found) else None
+
+
+class _Reading(NamedTuple):
+    own: Own
+    rest: Polynomial
+    """The offset within the element."""
+    fits: tuple[Fit, ...] = ()
+
+
+def _slice_readings(symbols: Symbols, size: int, offset: Polynomial, guards: list[Guard]) -> Iterator[_Reading]:
+    scale = Polynomial.of(times=size)
+    for axis, atom in enumerate(GLOBAL):
+        index = Polynomial.of(atom)
+        own = Own((index,), frozenset([axis]))
+        yield _Reading(own, offset - index * scale)
+        for guard in guards:  # Under `i == 0`, LLVM has replaced `i` by 0.
+            left, right = symbols.term(guard.left), symbols.term(guard.right)
+            if guard.predicate == Compare.EQ and left.polynomial == index and right.polynomial.constant is not None:
+                if exact := left if left.exact else symbols.widened(guard.left, guard.left.type.bits):
+                    yield _Reading(own, offset - right.polynomial * scale, exact.fits)
+    for (row_axis, row), (column_axis, column) in itertools.permutations(enumerate(GLOBAL), 2):
+        for width, fits in _bounds(symbols, Polynomial.of(column), guards):
+            if not width.atoms & set(GLOBAL) and symbols.expression(width) is not None:
+                index = Polynomial.of(row) * width + Polynomial.of(column)
+                own = Own((index,), frozenset([row_axis, column_axis]))
+                yield _Reading(own, offset - index * scale, (*fits, Fit(index * scale, 64)))
+
+
+def _view_readings(facts: KernelFacts, parameter: Parameter, offset: Polynomial) -> Iterator[_Reading]:
+    """A view checks both indices itself, and the launcher checks that its elements are distinct."""
+    row, offset = offset.split(facts.word(parameter, 3))
+    column, rest = offset.split(facts.word(parameter, 4))
+    size = parameter.layout.size
+    axes = [next((a for a in range(3) if part == Polynomial.of(GLOBAL[a], times=size)), None) for part in (row, column)]
+    if axes != [None, None]:
+        indices = tuple(None if axis is None else Polynomial.of(GLOBAL[axis]) for axis in axes)
+        yield _Reading(Own(indices, frozenset(axis for axis in axes if axis is not None)), rest)
+
+
+def _bounds(symbols: Symbols, value: Polynomial, guards: list[Guard]) -> Iterator[tuple[Polynomial, tuple[Fit, ...]]]:
+    """What the guards show `value` to be below."""
+    for guard in guards:
+        left, right = symbols.term(guard.left), symbols.term(guard.right)
+        if left.polynomial != value or not right.exact or guard.predicate in (Compare.NE, Compare.EQ):
+            continue
+        is_signed = guard.predicate in (Compare.SLT, Compare.SLE)
+        exact = left if left.exact and not is_signed else symbols.widened(guard.left, guard.left.type.bits - is_signed)
+        if exact is not None:
+            inclusive = guard.predicate in (Compare.ULE, Compare.SLE)
+            yield right.polynomial + Polynomial.of(times=inclusive), exact.fits + right.fits
+
+
+def _within(symbols: Symbols, offset: Polynomial, room: int, guards: list[Guard]) -> bool:
+    """Whether the offset is always from 0 to `room`."""
+    least = most = 0
+    for monomial, coefficient in offset.items():
+        if len(monomial) > 1 or (monomial and monomial[0] < 0):
+            return False
+        largest = _largest(symbols, Value(monomial[0]), guards) if monomial else 1
+        ends = (coefficient * largest, 0 if monomial else coefficient)
+        least, most = least + min(ends), most + max(ends)
+    return least >= 0 and most <= room
+
+
+def _largest(symbols: Symbols, value: Value, guards: list[Guard]) -> int:
+    bounds = _bounds(symbols, Polynomial.of(value), guards)
+    ends = [1 << value.type.bits, *(bound.constant for bound, fits in bounds if bound.constant is not None and not fits)]
+    op = value.op
+    if op in (Op.AND, Op.UREM) and (number := value.operand(1).constant):
+        ends.append(number + (op == Op.AND))
+    elif op == Op.ZEXT:
+        ends.append(_largest(symbols, value.operand(0), guards) + 1)
+    return min(ends) - 1

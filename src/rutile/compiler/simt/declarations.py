@@ -1,0 +1,76 @@
+"""Finds kernels by the statics that `#[kernel]` leaves beside them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+
+from rutile.bundle import cache
+from rutile.bundle.messages import Location
+from rutile.bundle.model import GenericKernel, instance_name
+from rutile.compiler.llvm.constants import constant_bytes, read_data
+from rutile.compiler.llvm.module import Module
+
+
+@dataclass(frozen=True)
+class Declaration:
+    path: str
+    """Within the crate, without generic arguments."""
+    identity: str
+    instance: str
+    location: Location
+    is_unsafe: bool
+    generics: dict[str, str | None]
+    parameters: list[tuple[str, str]]
+    contract: str | None
+    max_threads: int | None
+    min_blocks: int
+    entry: str
+    """The function that reads the arguments and calls the kernel. A generic kernel has none."""
+
+    @property
+    def name(self) -> str:
+        return instance_name(self.path, self.instance)
+
+    @property
+    def symbol(self) -> str:
+        """A PTX name. One that is not the kernel's own carries a hash, to keep it distinct."""
+        if re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) and not self.name.startswith(("rutile_", "WARP_SZ")):
+            return self.name
+        readable = "_".join(re.findall(r"[A-Za-z0-9]+", self.name))[:100]
+        return f"{readable if readable[:1].isalpha() else 'kernel_' + readable}_{cache.digest(self.name)[:10]}"
+
+    def as_generic(self) -> GenericKernel:
+        return GenericKernel(self.path, self.identity, self.generics, dict(self.parameters))
+
+
+def find(module: Module) -> list[Declaration]:
+    """In source order."""
+    found = []
+    for variable in module.globals():
+        if "__RUTILE_KERNEL" not in variable.name:
+            continue
+        fields = read_data(module, variable.initializer)  # A `cuda_device::__private::Kernel`.
+        text = (constant_bytes(module, fields.pointers[0]) or b"")[: fields.integer(8, 8)].decode()
+        crate_path, _, description = text.partition("\n")
+        said = json.loads(description)
+        file, line, column = said["location"]
+        max_threads = fields.integer(24, 4)
+        found.append(
+            Declaration(
+                path="::".join([*crate_path.replace("r#", "").split("::")[1:], said["name"]]),
+                identity=said["identity"],
+                instance=said["instance"],
+                location=Location(os.path.normpath(file), line, column),
+                is_unsafe=said["unsafe"],
+                generics=dict(said["generics"]),
+                parameters=[(name, " ".join(spelling.split())) for name, spelling in said["parameters"]],
+                contract=said["contract"],
+                max_threads=None if max_threads == 0xFFFF_FFFF else max_threads,
+                min_blocks=fields.integer(28, 4),
+                entry=fields.pointers[16].name if 16 in fields.pointers else "",
+            )
+        )
+    return sorted(found, key=lambda declaration: (declaration.location, declaration.name))

@@ -1,0 +1,41 @@
+"""Decides how floats are computed. It happens once, in the shared IR, so that all devices agree bit for bit."""
+
+from __future__ import annotations
+
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.types import TypeKind
+from rutile.compiler.llvm.values import Op, Value
+
+_NAMES = {TypeKind.FLOAT: "f32", TypeKind.DOUBLE: "f64"}
+_REASSOCIATE, _NO_SIGNED_ZEROS, _RECIPROCAL, _APPROXIMATE = 1, 8, 16, 64
+
+
+def fuse(module: Module) -> None:
+    """Turns `a * b + c` into one operation with one rounding, where the product is used only in sums."""
+    sums = [i for i in module.instructions() if i.op in (Op.FADD, Op.FSUB) and i.type.kind in _NAMES]
+    fusable = {p for total in sums for p in total.operands if p.op == Op.FMUL and all(map(_is_plain_sum, p.users))}
+    for total in sums:
+        left, right = total.operands
+        if left not in fusable and right not in fusable:
+            continue
+        builder = Builder(total)
+        negated = builder.negate if total.op == Op.FSUB else lambda value: value
+        if right in fusable:
+            operands = [negated(right.operand(0)), right.operand(1), left]
+        else:
+            operands = [*left.operands, negated(right)]
+        total.erase(builder.call_named(f"llvm.fma.{_NAMES[TypeKind(total.type.kind)]}", total.type, operands))
+
+
+def _is_plain_sum(user: Value) -> bool:
+    """`p - p` must stay zero."""
+    return user.op in (Op.FADD, Op.FSUB) and user.operand(0) != user.operand(1)
+
+
+def allow_fast_math(module: Module) -> None:
+    """NaN and infinity keep their meaning: assuming them away would be undefined behaviour in safe code."""
+    for instruction in module.instructions():
+        if llvm.CanValueUseFastMathFlags(instruction):
+            llvm.SetFastMathFlags(instruction, _REASSOCIATE | _NO_SIGNED_ZEROS | _RECIPROCAL | _APPROXIMATE)

@@ -1,0 +1,190 @@
+"""Works out how many threads a kernel needs, from its own guards.
+
+If every effect is behind `i < x.len()`, that many threads do all the work. An unguarded write to the thread's own
+element of `y` needs `y.len()` threads. In any doubt nothing is inferred, because a guess would drop work silently.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rutile.bundle.rules import Condition, Expression, Inference
+from rutile.bundle.signature import Parameter
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory, source
+from rutile.compiler.analysis.flow import Guard
+from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.analysis.memory import Access
+from rutile.compiler.analysis.symbols import GLOBAL, Fit, Polynomial
+from rutile.compiler.intrinsics import AXES, Effect
+from rutile.compiler.llvm.values import Compare, Kind, Op, Value
+from rutile.compiler.safety.own_element import own_element
+
+_UNBOUNDED = 1 << 64
+_ARITHMETIC = (Op.ADD, Op.MUL, Op.SHL, Op.OR, Op.ZEXT, Op.SEXT, Op.TRUNC, Op.FREEZE)
+
+
+class NotInferable(Exception):
+    """Its text completes "the launch cannot be inferred, because ..."."""
+
+
+class _Effect(NamedTuple):
+    instruction: Value
+    access: Access | None = None
+
+
+def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
+    """Also gives the axes along which the kernel looks at its position."""
+    module, block = facts.module, facts.symbols.block
+    cooperates = intrinsics.uses(module, Effect.COLLECTIVE) or _has_shared_memory(facts)
+    if cooperates and not block:
+        raise NotInferable("its threads cooperate, and no `#[launch_contract]` declares its block")
+    axes = _axes(facts)
+    inferrer = _Inferrer(facts)
+    effects = list(_effects(facts))
+    extents: list[Expression] = [1, 1, 1]
+    needs_limit = False
+    for axis in axes:
+        bounds = [inferrer.guarded(effect.instruction, axis) or inferrer.by_output(effect, axis) for effect in effects]
+        panics = [inferrer.guarded(call, axis) for call in intrinsics.calls(module, "panic") if call.function == facts.function]
+        needs_limit |= None in panics or bool(facts.helpers) or bool(inferrer.outputs[axis])
+        if not (known := [bound for bound in (*bounds, *panics) if bound is not None]):
+            raise NotInferable(f"no guard such as `i < x.len()` limits its threads along {AXES[axis]}")
+        extents[axis] = _fold("max", known)
+    if not axes:
+        raise NotInferable("it never asks for its thread's index")
+    conditions = [*inferrer.agreements(), *facts.symbols.conditions(inferrer.fits)]
+    if block and cooperates:  # The surplus threads have to run, for the sake of the others.
+        for axis in (axis for axis in axes if inferrer.outputs[axis]):
+            message = f"has no guard, so its outputs must fill whole blocks of {block[axis]} along {AXES[axis]}"
+            conditions.append(Condition(["==", ["%", extents[axis], block[axis]], 0], message))
+    return Inference(tuple(extents), unique(conditions), needs_limit and not cooperates), axes
+
+
+def unique(conditions: list[Condition]) -> tuple[Condition, ...]:
+    return tuple({repr(condition.test): condition for condition in conditions}.values())
+
+
+def _has_shared_memory(facts: KernelFacts) -> bool:
+    return "dynamic_shared" in intrinsics.used(facts.module) or any(map(memory.is_shared, facts.module.globals()))
+
+
+def _axes(facts: KernelFacts) -> list[int]:
+    used = intrinsics.used(facts.module)
+    axes = {0} if "index_1d" in used else set()
+    for name, function in used.items():
+        family, _, letter = name.rpartition("_")
+        if family == "grid_dim":
+            raise NotInferable("what it does depends on the size of the grid")
+        if family in ("global", "thread", "block"):
+            axes.add(AXES.index(letter))
+        if (family in ("thread", "block", "block_dim") or name == "lane") and not facts.symbols.block:
+            if name == "lane" or not all(_only_in_global_index(facts, call) for call in function.calls):
+                raise NotInferable("it asks for its place in its block, and no `#[launch_contract]` declares the block")
+    if "index_1d" in used and axes != {0}:
+        raise NotInferable("it uses both `index_1d`, which is invalid in a 2-D launch, and other axes")
+    return sorted(axes)
+
+
+def _only_in_global_index(facts: KernelFacts, value: Value) -> bool:
+    atoms = facts.symbols.term(value).polynomial.atoms
+    if not any(atom < 0 and atom not in GLOBAL for atom in atoms):
+        return value not in atoms
+    return all(user.op in _ARITHMETIC and _only_in_global_index(facts, user) for user in value.users)
+
+
+def _effects(facts: KernelFacts) -> Iterator[_Effect]:
+    """What a thread does that outlasts it, panics aside."""
+    for access, roots in facts.accesses:
+        if access.writes and not all(root.op == Op.ALLOCA or memory.is_shared(root) or _is_copy(facts, root) for root in roots):
+            yield _Effect(access.instruction, access)
+    helpers_print = any(call.function != facts.function for call in intrinsics.calls(facts.module, "print"))
+    has_statics = any(not variable.is_read_only and not memory.is_shared(variable) for variable in facts.module.globals())
+    escaped = any(memory.escapes(facts.word(p)) for p in facts.parameters if p.writes)
+    holds_pointers = any(part.scalar == "ptr" for p in facts.parameters for part in p.layout.parts())
+    helpers_matter = helpers_print or has_statics or escaped or holds_pointers
+    for instruction in facts.function.instructions():
+        if intrinsics.name_of(instruction) == "print" or (helpers_matter and memory.is_opaque_call(instruction)):
+            yield _Effect(instruction)
+
+
+def _is_copy(facts: KernelFacts, root: Value) -> bool:
+    """Whether it is the thread's copy of a struct parameter."""
+    return root.kind == Kind.ARGUMENT and facts.function.has_attribute("byval", facts.function.parameters.index(root) + 1)
+
+
+class _Inferrer:
+    def __init__(self, facts: KernelFacts) -> None:
+        self.facts, self.symbols = facts, facts.symbols
+        self.fits: list[Fit] = []
+        self.outputs: list[dict[str, Expression]] = [{}, {}, {}]
+        """For each axis, the extents of the outputs that are written without a guard."""
+
+    def guarded(self, instruction: Value, axis: int) -> Expression | None:
+        """How many threads along an axis can get to an instruction. A bounds check is no guard."""
+        guards = (guard for guard in self.facts.flow.guards(instruction.block) if not guard.is_check)
+        bounds = [bound for guard in guards if (bound := self._bound(guard, axis)) is not None]
+        return ["max", 0, _fold("min", bounds)] if bounds else None
+
+    def _bound(self, guard: Guard, axis: int) -> Expression | None:
+        left, right = guard.left, guard.right
+        if guard.predicate == Compare.EQ and self.symbols.uniform(left) is not None:
+            left, right = right, left
+        end, term, bits = self.symbols.uniform(right), self.symbols.term(left), left.type.bits
+        if end is None or guard.predicate == Compare.NE or bits < 32 or (isinstance(end, int) and end >= 1 << 40):
+            return None
+        is_signed = guard.predicate in (Compare.SLT, Compare.SLE)
+        end = ["+", ["signed", bits, end] if is_signed else end, int(guard.predicate not in (Compare.ULT, Compare.SLT))]
+        if (bound := self._solve(term.polynomial, end, axis, bits)) is not None:
+            growing = Polynomial((m, c) for m, c in term.polynomial.items() if set(m) & set(GLOBAL))
+            self.fits += [*term.fits, Fit(growing, bits - is_signed)] if bits < 64 else term.fits
+        return bound
+
+    def _solve(self, polynomial: Polynomial, end: Expression, axis: int, bits: int) -> Expression | None:
+        """The least extent that covers all solutions of `polynomial < end`."""
+        step, rest = polynomial.split(GLOBAL[axis])
+        start = Polynomial((m, c) for m, c in rest.items() if not set(m) & set(GLOBAL))
+        if not step or step.atoms & set(GLOBAL) or any(c < 0 for c in (polynomial - start).values()):
+            return None
+        if self.symbols.expression(polynomial) is None:
+            return None
+        size, first = self.symbols.expression(step), self.symbols.expression(start)
+        room = ["-", end, ["signed", bits, first]] if start else end
+        return room if size == 1 else ["if", size, ["/", ["+", room, ["-", size, 1]], size], _UNBOUNDED]
+
+    def by_output(self, effect: _Effect, axis: int) -> Expression | None:
+        """For an effect with no guard. A print follows the outputs."""
+        if effect.access is None and not memory.is_opaque_call(effect.instruction):
+            if any(parameter.writes for parameter in self.facts.parameters):
+                return None
+        elif effect.access is not None:
+            roots = memory.roots(effect.access.address)
+            for parameter in self.facts.parameters:
+                if parameter.kind not in ("value", "pointer") and roots == {self.facts.word(parameter)}:
+                    if (extent := self._own_extent(parameter, effect.access, axis)) is not None:
+                        self.outputs[axis][parameter.name] = extent
+                        return extent
+        where = source.location(effect.instruction)
+        raise NotInferable(f"what it does{f' at {where}' if where else ''} is behind no guard such as `i < x.len()` along {AXES[axis]}")
+
+    def _own_extent(self, parameter: Parameter, access: Access, axis: int) -> Expression | None:
+        if (found := own_element(self.facts, parameter, access)) is None:
+            return None
+        self.fits += found[1]
+        for word, index in enumerate(found[0].indices, 1):
+            if index is not None and (extent := self._solve(index, ["read", parameter.offset + 8 * word, 8], axis, 64)) is not None:
+                return extent
+        return None
+
+    def agreements(self) -> Iterator[Condition]:
+        for extents in self.outputs:
+            names = list(extents)
+            for name in names[1:]:
+                message = f"has no guard, so its outputs `{names[0]}` and `{name}` must have the same length"
+                yield Condition(["==", extents[names[0]], extents[name]], message)
+
+
+def _fold(operator: str, parts: list[Expression]) -> Expression:
+    distinct = list({repr(part): part for part in parts}.values())
+    return distinct[0] if len(distinct) == 1 else [operator, *distinct]

@@ -1,0 +1,53 @@
+"""Inlining and the light clean-up that the analyses rely on."""
+
+from __future__ import annotations
+
+import collections
+
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import calls
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Value
+
+_MAX_COPIED_BLOCKS = 1500
+"""A function stays a call if inlining would add more basic blocks than this in extra copies of it."""
+
+_COMBINE = "instcombine<no-verify-fixpoint>"
+TIDY = f"sroa<modify-cfg>,early-cse<memssa>,{_COMBINE},simplifycfg"
+
+
+def inline_all(module: Module) -> None:
+    """Inlines all but recursion and the largest functions, `#[inline(never)]` or not: a proof must see the accesses."""
+    for alias in module.aliases():
+        alias.replace_uses(Value(llvm.AliasGetAliasee(alias)))
+    module.keep_only([module.get(intrinsics.KERNEL)])
+    graph = calls.direct_calls(module)
+    recursive = set(calls.in_cycles(graph))
+    sites = collections.Counter(callee for callees in graph.values() for callee in callees)
+    sizes: dict[Value, int] = dict.fromkeys(recursive, 0)
+
+    def inlined_size(function: Value) -> int:
+        """What a call of the function turns into."""
+        if function not in sizes:
+            size = llvm.CountBasicBlocks(function) + sum(map(inlined_size, graph[function]))
+            sizes[function] = size if size < 50 or size * (sites[function] - 1) <= _MAX_COPIED_BLOCKS else 0
+        return sizes[function]
+
+    for function in graph:
+        function.remove_attributes("noinline", "optnone", "alwaysinline", "cold", "minsize", "optsize")
+        if inlined_size(function) and function.name != intrinsics.KERNEL:
+            function.add_attribute("alwaysinline")
+        for call in function.calls:
+            call.remove_attributes("noinline", "alwaysinline")
+    module.run(f"function(lower-expect),cgscc(devirt<4>(inline<only-mandatory>,function({TIDY}))),globaldce")
+
+
+def simplify(module: Module) -> None:
+    """Leaves loops as they were written, and their guards as comparisons."""
+    module.run(f"function({TIDY},jump-threading,correlated-propagation,{TIDY},adce),globaldce")
+
+
+def unroll(module: Module) -> None:
+    """Unrolls the loops of known length."""
+    module.run(f"function(loop(loop-rotate),{_COMBINE},loop(indvars,loop-unroll-full),{TIDY},gvn,{TIDY})")

@@ -1,0 +1,148 @@
+"""The steps from a crate's IR to one module for each kernel, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from rutile import settings
+from rutile.bundle.model import Bundle, Kernel, ir_name
+from rutile.bundle.rules import Condition, LaunchRules
+from rutile.bundle.signature import Parameter
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import constant
+from rutile.compiler.request import Request, dump_name
+from rutile.compiler.rustc.frontend import Emitted
+from rutile.compiler.rustc.support import Support
+from rutile.compiler.safety.prove import prove
+from rutile.compiler.simt import atomics, declarations, entry, floats, host_code, inference, inline, polling, storage, threads
+from rutile.compiler.simt.contract import Contract, read_contract
+from rutile.compiler.simt.declarations import Declaration
+from rutile.compiler.simt.layouts import read_signature
+from rutile.compiler.simt.messages import Messages
+
+
+def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bundle:
+    declared = declarations.find(emitted.code)
+    bundle = Bundle(request.source.name if request.source else "", request.options, emitted.inputs)
+    bundle.generics = {d.path: d.as_generic() for d in declared if not d.entry}
+    wanted = [d for d in declared if d.entry and bool(d.instance) == bool(request.instances)]
+    for dependency in emitted.dependencies:
+        emitted.code.link(dependency)
+    for declaration, module in _split(emitted.code, wanted):
+        if request.dump:
+            bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
+        try:
+            if declaration.name in bundle.kernels:
+                raise Refusal(f"two kernels have the path `{declaration.name}`")
+            kernel = _compile(module, declaration, emitted.layouts, request, support)
+        except Refusal as refusal:
+            refusal.notes.append(f"note: in kernel `{declaration.name}`")
+            raise refusal.to_error(emitted.folder, declaration.location) from None
+        bundle.kernels[kernel.name], bundle.blobs[ir_name(kernel)] = kernel, module.bitcode()
+        if request.dump:
+            bundle.blobs[dump_name("shared", kernel.symbol)] = str(module).encode()
+        module.dispose()
+    return bundle
+
+
+def _split(module: Module, kernels: list[Declaration]) -> Iterator[tuple[Declaration, Module]]:
+    """Gives each kernel a module with only what it reaches. Halving keeps the copying near linear."""
+    module.keep_only({module.get(kernel.entry) for kernel in kernels})
+    if len(kernels) > 1:
+        yield from _split(module.clone(), kernels[: len(kernels) // 2])
+        yield from _split(module, kernels[len(kernels) // 2 :])
+    elif kernels:
+        yield kernels[0], module
+
+
+def _compile(module: Module, declaration: Declaration, layouts: Module, request: Request, support: Support) -> Kernel:
+    parameters, mutable = read_signature(layouts, declaration)
+    contract = read_contract(declaration, parameters)
+    messages = Messages(module, declaration.location)
+    llvm.SetSourceFileName(module, b"kernel", 6)
+
+    entry.build(module, module.get(declaration.entry), parameters)
+    host_code.replace(module)  # Before inlining hides the functions that it knows.
+    storage.place_shared_statics(module)
+    threads_interact = threads.allow_for_other_threads(module)
+    intrinsics.declare_effects(module)
+    threads.assume_block(module, contract.block, contract.max_threads, contract.domain)
+    _link_and_inline(module, messages, support)
+    host_code.refuse(module)
+    storage.check_statics(module)
+    _verify(module, "inlining")
+
+    if request.options.fuse:  # Before unrolling, so that all copies of a loop's body round alike.
+        floats.fuse(module)
+    if request.options.fast_math:
+        floats.allow_fast_math(module)
+    facts, proven = _prove(module, parameters, contract, [] if declaration.is_unsafe else mutable)
+    parameters = tuple(dataclasses.replace(p, writes=p.writes or (p.kind != "value" and entry.writes_through(facts, p))) for p in parameters)
+    facts.parameters = parameters
+    rules, axes = _launch_rules(facts, contract, proven)
+    if threads_interact:
+        polling.add_polls(module, {facts.word(p) for p in parameters if p.writes})
+    messages.guard_recursion()
+    if rules.inference and rules.inference.limited:
+        entry.add_limits(module, parameters, axes)
+    rules = _settle_index_1d(module, rules)
+    for call in intrinsics.calls(module, "dynamic_shared"):
+        call.set_operand(0, constant(64, max(call.arguments[0].constant or 0, contract.shared_alignment)))
+    entry.promise_no_aliasing(module, parameters, threads_interact)
+    _verify(module, "the analyses")
+    return Kernel(declaration.name, declaration.symbol, declaration.location, parameters, rules, tuple(messages.sites))
+
+
+def _link_and_inline(module: Module, messages: Messages, support: Support) -> None:
+    """`core` is linked only for what is left once messages are rewritten, which keeps its formatting out."""
+    for library in (None, "core"):
+        if library:
+            if not any(value.is_declaration and "core" in value.name for value in (*module.declarations(), *module.globals())):
+                break
+            module.link(support.bitcode(library))
+        module.link(support.bitcode("panics"))
+        inline.inline_all(module)
+        atomics.lower(module)
+        messages.rewrite()
+        inline.simplify(module)
+
+
+def _prove(module: Module, parameters: tuple[Parameter, ...], contract: Contract, names: list[str]) -> tuple[KernelFacts, list[Condition]]:
+    mutable = [parameter for parameter in parameters if parameter.name in names]
+    try:
+        facts = KernelFacts(module, parameters, contract.block)
+        return facts, prove(facts, mutable)
+    except Refusal as refusal:
+        inline.unroll(module)  # An iterator over the thread's own element moves a pointer, until it is unrolled.
+        facts = KernelFacts(module, parameters, contract.block)
+        try:
+            return facts, prove(facts, mutable)
+        except Refusal:
+            raise refusal from None
+
+
+def _launch_rules(facts: KernelFacts, contract: Contract, proven: list[Condition]) -> tuple[LaunchRules, list[int]]:
+    rules = dataclasses.replace(contract.rules(), conditions=inference.unique([*proven, *contract.conditions]))
+    try:
+        inferred, axes = inference.infer(facts)
+    except inference.NotInferable as reason:
+        return dataclasses.replace(rules, why_not_inferred=str(reason)), []
+    return dataclasses.replace(rules, inference=inferred), axes
+
+
+def _settle_index_1d(module: Module, rules: LaunchRules) -> LaunchRules:
+    """`index_1d` need not test the launch's shape if the launcher does."""
+    tests = [condition.test for condition in rules.conditions]
+    if all(["==", ["threads", axis], 1] in tests for axis in (1, 2)):
+        intrinsics.assume_flat(module)
+    return dataclasses.replace(rules, flat=bool(intrinsics.calls(module, "index_1d")))
+
+
+def _verify(module: Module, stage: str) -> None:
+    if settings.verify_ir():
+        module.verify(stage)

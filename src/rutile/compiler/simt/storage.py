@@ -1,0 +1,58 @@
+"""Finds the statics that live in shared memory, by the marker in their initialisers."""
+
+from __future__ import annotations
+
+from rutile.compiler.analysis import source
+from rutile.compiler.analysis.memory import SHARED_SECTION
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.constants import holders, read_data, split_address
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Kind, Value, undefined
+
+MARKER = "rutile.shared"
+MAX_STATIC_SHARED = 48 << 10
+
+
+def place_shared_statics(module: Module) -> None:
+    """They become uninitialised globals in a section of their own, which each target maps to its shared memory."""
+    if (marker := module.find(MARKER)) is None:
+        return
+    for holder in holders(marker):
+        if holder.kind != Kind.GLOBAL or holder.is_read_only:
+            user = holder if holder.kind == Kind.INSTRUCTION else source.first_instruction_using(holder)
+            raise Refusal("`SharedArray::UNINIT` can only initialise a `static mut`", user and source.location(user))
+        data = read_data(module, holder.initializer)
+        alignments = {at: split_address(module, pointer) for at, pointer in data.pointers.items()}
+        if any(data.content) or any(base != marker or at % wanted for at, (base, wanted) in alignments.items()):
+            raise _mixed(holder)
+        name, alignment = holder.name, max(holder.alignment, *(wanted for _, wanted in alignments.values()))
+        holder.rename("")
+        shared = module.add_global(name, undefined(types.byte_array(len(data.content))), alignment)
+        llvm.SetSection(shared, SHARED_SECTION.encode())
+        holder.replace_uses(shared)
+        llvm.DeleteGlobal(holder)
+
+
+def _mixed(variable: Value) -> Refusal:
+    user = source.first_instruction_using(variable)
+    message = f"the shared static `{variable.path}` must hold only `SharedArray`s, each at the alignment that it asks for"
+    return Refusal(message, user and source.location(user))
+
+
+def check_statics(module: Module) -> None:
+    """Each block has its own shared statics, and kernels find the others at run time, so no address is a constant."""
+    total = 0
+    for variable in module.globals():
+        if variable.is_read_only or variable.is_declaration:
+            continue
+        total += module.size_of(variable.value_type) if variable.section == SHARED_SECTION else 0
+        for holder in holders(variable):
+            if holder.kind == Kind.GLOBAL:
+                user = source.first_instruction_using(holder)
+                message = f"the address of the mutable static `{variable.path}` is stored in another static or constant"
+                raise Refusal(message, user and source.location(user), ["help: take the address in the kernel's code"])
+    if total > MAX_STATIC_SHARED:
+        message = f"the kernel's shared statics take {total} bytes, and the limit is {MAX_STATIC_SHARED}"
+        raise Refusal(message, notes=["help: a `DynamicSharedArray` can be larger"])

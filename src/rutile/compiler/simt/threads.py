@@ -1,0 +1,44 @@
+"""Tells LLVM that other threads exist, which rustc did not know. This comes before any pass."""
+
+from __future__ import annotations
+
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory
+from rutile.compiler.analysis.calls import is_indirect
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Kind, Op, constant
+
+_UNTRUE = ("noalias", "readonly", "writable", "captures")
+
+
+def allow_for_other_threads(module: Module) -> bool:
+    """Keeps barriers where they are, and drops the promises that others' writes break. Says if there was a need."""
+    instructions = list(module.instructions())
+    if not any(map(memory.synchronises, instructions)):
+        return False
+    for function in module.definitions():
+        function.add_attribute("convergent")
+        for index in range(len(function.parameters)):
+            function.remove_attributes(*_UNTRUE, index=index + 1)
+    for call in instructions:
+        if call.op == Op.CALL and (is_indirect(call) or (call.callee.kind == Kind.FUNCTION and not call.callee.is_declaration)):
+            call.add_attribute("convergent")
+            for index in range(len(call.arguments)):
+                call.remove_attributes(*_UNTRUE, index=index + 1)
+    return True
+
+
+def assume_block(module: Module, block: tuple[int, ...] | None, max_threads: int, domain: int) -> None:
+    """Lets LLVM use what the launcher will check, which removes most bounds checks on shared arrays."""
+    for axis, letter in enumerate(intrinsics.AXES):
+        size = block[axis] if block else 1 if axis >= domain else None
+        if thread := module.find(f"{intrinsics.PREFIX}thread_{letter}"):
+            thread.set_result_range(size or min(max_threads, intrinsics.MAX_BLOCK[axis]))
+        known = {f"block_dim_{letter}": size, f"grid_dim_{letter}": 1 if axis >= domain else None}
+        for name, value in known.items():
+            for call in intrinsics.calls(module, name) if value else ():
+                call.erase(constant(32, value or 0))
+    if domain == 1:
+        intrinsics.assume_flat(module)
+    for call in intrinsics.calls(module, "is_2d") if domain < 3 else ():
+        call.erase(constant(1, 1))

@@ -1,0 +1,89 @@
+"""The lowering that GPUs and CPUs share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory
+from rutile.compiler.intrinsics import Half, Intrinsic, Lowering, Routine
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.constants import replace_with_computed
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Linkage, Op, Value, zeros
+from rutile.compiler.rustc.support import Support
+from rutile.compiler.targets.reports import ROUTINE
+
+LINK_WORDS = 5
+"""The size of `rutile_link`, which tells a kernel where to report."""
+
+
+def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic], Lowering]) -> None:
+    """Replaces the intrinsics that are routines or LLVM instructions on this target. Routines may use more of them."""
+    while True:
+        for name, function in intrinsics.used(module).items():
+            match choose(intrinsics.TABLE[name]):
+                case Routine(routine):
+                    function.replace_uses(module.declare(ROUTINE + routine, function.value_type))
+                case Half(kind, widens):
+                    for call in function.calls:
+                        call.erase(_convert_half(Builder(call), call.arguments[0], kind, widens))
+        if not any(function.name.startswith(ROUTINE) for function in module.declarations()):
+            break
+        module.link(support.bitcode("routines"))
+    intrinsics.declare_effects(module)
+    for function in module.definitions():
+        if function.name.startswith(ROUTINE):
+            function.set_linkage(Linkage.INTERNAL)
+            function.add_attribute("convergent")
+            if not function.has_attribute("noinline"):
+                function.add_attribute("alwaysinline")
+
+
+def _convert_half(builder: Builder, value: Value, kind: str, widens: bool) -> Value:
+    if widens:
+        return builder.cast(Op.FPEXT, builder.cast(Op.BITCAST, value, types.floating(kind)), types.floating("f32"))
+    return builder.cast(Op.BITCAST, builder.cast(Op.FPTRUNC, value, types.floating(kind)), types.integer(16))
+
+
+def redefine(module: Module, variable: Value, name: str, initializer: Value, address_space: int) -> Value:
+    """Replaces a global by one that the host can find and write."""
+    variable.rename("")
+    replacement = module.add_global(name, initializer, max(variable.alignment, 1), address_space)
+    variable.replace_uses(Value(llvm.ConstAddrSpaceCast(replacement, variable.type)) if address_space else replacement)
+    llvm.DeleteGlobal(variable)
+    return replacement
+
+
+def define_link(module: Module, address_space: int) -> None:
+    if link := module.find("rutile_link"):
+        redefine(module, link, "rutile_link", zeros(types.byte_array(8 * LINK_WORDS)), address_space)
+
+
+def share_statics(module: Module, storage_space: int, slot_space: int) -> tuple[str, ...]:
+    """Each kernel is a module of its own, yet a mutable static must be one variable for all the kernels of a source.
+
+    So every module has storage for it, and reaches it through a slot. The runtime points all the slots at the storage
+    of the first module that it loads.
+    """
+    names = []
+    for variable in list(module.globals()):
+        if variable.is_read_only or variable.is_declaration or variable.section in (memory.SHARED_SECTION, memory.CONSTANT_SECTION):
+            continue
+        slot = module.add_global(f"rutile_slot_{len(names)}", zeros(types.pointer()), 8, slot_space)
+        replace_with_computed(variable, lambda builder, slot=slot: builder.load_invariant(types.pointer(), slot))  # type: ignore[misc]
+        names.append(variable.name)
+        redefine(module, variable, f"rutile_static_{len(names) - 1}", variable.initializer, storage_space)
+    return tuple(names)
+
+
+def dynamic_shared_alignment(module: Module) -> int:
+    return max((call.arguments[0].constant or 1 for call in intrinsics.calls(module, "dynamic_shared")), default=1)
+
+
+def frame_bytes(module: Module) -> int:
+    """An upper bound on the stack that the variables of a call chain without recursion take."""
+    slots = (instruction for instruction in module.instructions() if instruction.op == Op.ALLOCA)
+    return sum(module.size_of(types.Type(llvm.GetAllocatedType(s))) * (s.operand(0).constant or 1) + s.alignment for s in slots)

@@ -1,0 +1,56 @@
+"""LLVM's NVPTX back end ignores the ordering and the scope of `atomicrmw`. This spells them out."""
+
+from __future__ import annotations
+
+from rutile.compiler.analysis import memory
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder, scope_id
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Op, Ordering, Update, Value, zeros
+
+_SUFFIXES = {
+    Update.EXCH: "exch.b",
+    Update.ADD: "add.u",
+    Update.SUB: "add.u",
+    Update.AND: "and.b",
+    Update.OR: "or.b",
+    Update.XOR: "xor.b",
+    Update.MAX: "max.s",
+    Update.MIN: "min.s",
+    Update.UMAX: "max.u",
+    Update.UMIN: "min.u",
+    Update.FADD: "add.f",
+}
+
+
+def lower(module: Module) -> None:
+    scopes = {scope_id(name): name for name in ("block", "device", "", "singlethread")}
+    for instruction in list(module.instructions()):
+        if instruction.op == Op.ATOMICRMW:
+            _lower_update(module, instruction, scopes[llvm.GetAtomicSyncScopeID(instruction)])
+        elif instruction.op == Op.FENCE and scopes[llvm.GetAtomicSyncScopeID(instruction)] == "singlethread":
+            Builder(instruction).assembly("", "~{memory}", types.void(), [], effects=True)  # The back end aborts on it.
+            instruction.erase()
+
+
+def _lower_update(module: Module, update: Value, scope: str) -> None:
+    ordering, operation = llvm.GetOrdering(update), llvm.GetAtomicRMWBinOp(update)
+    builder = Builder(update)
+    if ordering in (Ordering.RELEASE, Ordering.ACQ_REL, Ordering.SEQ_CST):
+        builder.fence(max(Ordering(ordering), Ordering.ACQ_REL), scope)
+    if ordering in (Ordering.ACQUIRE, Ordering.ACQ_REL, Ordering.SEQ_CST):
+        Builder(update.following).fence(Ordering.ACQ_REL, scope)
+    llvm.SetOrdering(update, Ordering.RELAXED)
+
+    # What LLVM emits has device scope. It is right for shared and local memory, and for the loops that it makes itself.
+    address, value = update.operands
+    bits = 8 * module.stored_size(value.type)
+    is_near = any(root.op == Op.ALLOCA or memory.is_shared(root) for root in memory.roots(address))
+    if scope or is_near or operation not in _SUFFIXES or bits not in (32, 64):
+        return
+    if operation == Update.SUB:
+        value = builder.binary(Op.SUB, zeros(value.type), value)
+    register = ("fd" if operation == Update.FADD else "rl")[bits == 64]
+    text = f"atom.relaxed.sys.{_SUFFIXES[operation]}{bits} $0, [$1], $2;"
+    update.erase(builder.assembly(text, f"={register},l,{register},~{{memory}}", value.type, [address, value], effects=True))

@@ -1,0 +1,142 @@
+"""Lowers a kernel to PTX."""
+
+from __future__ import annotations
+
+import math
+
+from rutile.bundle.model import Code
+from rutile.bundle.targets import ALIGNMENT, PTX_VERSIONS, gpu_number
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory, source
+from rutile.compiler.intrinsics import Effect, Ptx, Register
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import NVPTX, Module, machine
+from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
+from rutile.compiler.targets import common, gpu_atomics, libdevice, reports
+from rutile.compiler.targets.job import Job
+from rutile.errors import CompileError
+
+_GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
+_KERNEL_CONVENTION = 71
+
+
+def lower(job: Job) -> tuple[Code, bytes]:
+    module, arch = job.read(), gpu_number(job.target) or 0
+    target = machine(NVPTX, job.target, f"+ptx{PTX_VERSIONS[arch]}")
+    recursive = bool(intrinsics.calls(module, "check_stack"))
+    _check_architecture(job, module, arch)
+    _describe_entry(job, module)
+    if not intrinsics.calls(module, "panic", "check_stack"):
+        for call in intrinsics.calls(module, "poll"):
+            call.erase()
+
+    statics = common.share_statics(module, _GLOBAL, _CONSTANT)
+    reports.expand(module)
+    for name, routine in {"memcmp": "memcmp", "bcmp": "memcmp", "strlen": "strlen"}.items():
+        if function := module.find(name):
+            function.replace_uses(module.declare(reports.ROUTINE + routine, function.value_type))
+    common.link_routines(module, job.support, lambda intrinsic: intrinsic.gpu)
+    common.define_link(module, _CONSTANT)
+    gpu_atomics.lower(module)
+    shared_bytes = _place_memory(module)
+    _measure_stack(module)
+    _lower_intrinsics(module)
+    libdevice.link(module, job.options.fast_math)
+    job.finished("lowered", module)
+
+    # The panic routine stays a call until LLVM has finished with the loops, which it treats better that way.
+    module.run("default<O3>", target)
+    reports.merge_panics(module)
+    module.run("always-inline,globaldce,function(simplifycfg)", target)
+    _name_entry(module, job.kernel.symbol)
+    job.finished("optimized", module)
+    code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)
+    return code, target.emit(module)
+
+
+def _check_architecture(job: Job, module: Module, arch: int) -> None:
+    kernel = job.kernel
+    needs = [(kernel.launch.min_arch, "its `min_compute_capability`", kernel.location)]
+    for name, function in intrinsics.used(module).items():
+        if (least := intrinsics.TABLE[name].min_arch) > arch:
+            needs.append((least, f"`{name}`", source.location(function.calls[0]) or kernel.location))
+    least, what, where = max(needs)
+    if least > arch:
+        raise CompileError(f"error: kernel `{kernel.name}` needs sm_{least} for {what}, and the target is {job.target}\n --> {where}")
+
+
+def _describe_entry(job: Job, module: Module) -> None:
+    function, rules = module.get(intrinsics.KERNEL), job.kernel.launch
+    llvm.SetFunctionCallConv(function, _KERNEL_CONVENTION)
+    if rules.block:
+        function.add_attribute("nvvm.reqntid", ",".join(map(str, rules.block)))
+    elif rules.max_threads < 1024:
+        function.add_attribute("nvvm.maxntid", str(rules.max_threads))
+    if rules.min_blocks:
+        function.add_attribute("nvvm.minctasm", str(rules.min_blocks))
+    if job.variant == "aligned":
+        intrinsics.assume_flat(module)
+        slots = job.kernel.slots()
+        for parameter in job.kernel.parameters:
+            if parameter.kind not in ("value", "pointer"):
+                function.add_attribute("align", math.lcm(parameter.layout.align, ALIGNMENT), slots.index(parameter.offset) + 1)
+
+
+def _place_memory(module: Module) -> int:
+    """Moves statics to their address spaces, and gives the bytes of static shared memory."""
+    total = 0
+    for number, variable in enumerate(list(module.globals())):
+        if variable.section == memory.SHARED_SECTION:
+            total += module.size_of(variable.value_type)
+            common.redefine(module, variable, variable.name, variable.initializer, _SHARED).set_linkage(Linkage.INTERNAL)
+        elif variable.section == memory.CONSTANT_SECTION:
+            common.redefine(module, variable, f"rutile_constant_{number}", variable.initializer, _CONSTANT)
+    if calls := intrinsics.calls(module, "dynamic_shared"):
+        region = Value(llvm.AddGlobalInAddressSpace(module, types.byte_array(0), b"rutile_dynamic_shared", _SHARED))
+        llvm.SetAlignment(region, common.dynamic_shared_alignment(module))
+        for call in calls:
+            call.erase(Value(llvm.ConstAddrSpaceCast(region, types.pointer())))
+    return total
+
+
+def _measure_stack(module: Module) -> None:
+    """Every thread's stack starts at the same local address, so one shared word can hold it."""
+    if not (calls := intrinsics.calls(module, "stack_used")):
+        return
+    word = types.integer(64)
+    start = module.add_global("rutile_stack_start", undefined(word), 8, _SHARED)
+    start.set_linkage(Linkage.INTERNAL)
+
+    def stack_pointer(builder: Builder) -> Value:
+        return builder.assembly("stacksave.u64 $0;", "=l", word, [], effects=True)
+
+    builder = Builder.at_entry(module.get(intrinsics.KERNEL))
+    builder.store(stack_pointer(builder), start)
+    for call in calls:
+        builder = Builder(call)
+        call.erase(builder.binary(Op.SUB, builder.load(word, start), stack_pointer(builder)))
+
+
+def _lower_intrinsics(module: Module) -> None:
+    for name, function in intrinsics.used(module).items():
+        entry = intrinsics.TABLE[name]
+        match entry.gpu:
+            case Register(register):
+                function.replace_uses(module.declare(f"llvm.nvvm.read.ptx.sreg.{register}", function.value_type))
+            case Ptx(text, constraints):
+                effects = entry.effect != Effect.PURE
+                constraints = ",".join(filter(None, [constraints, "~{memory}" * name.startswith(("sync", "exit"))]))
+                for call in function.calls:
+                    replacement = Builder(call).assembly(text, constraints, call.type, call.arguments, effects)
+                    replacement.add_attribute("convergent" if entry.effect == Effect.COLLECTIVE else "nounwind")
+                    if not effects:
+                        replacement.add_attribute("memory", 0)
+                    call.erase(replacement)
+
+
+def _name_entry(module: Module, symbol: str) -> None:
+    if other := module.find(symbol):
+        other.rename(f"{symbol}_")
+    module.get(intrinsics.KERNEL).rename(symbol)

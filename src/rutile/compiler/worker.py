@@ -1,0 +1,67 @@
+"""The compiler's main function: a request on standard input, and the answer on standard output."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import signal
+import sys
+
+from rutile import settings
+from rutile.bundle.model import Bundle, code_name, ir_name, scheduler_name
+from rutile.bundle.targets import gpu_number
+from rutile.compiler.request import Request, dump_name
+from rutile.compiler.rustc import frontend, toolchain
+from rutile.compiler.rustc.support import Support
+from rutile.errors import Error
+
+
+def serve(request: Request) -> Bundle:
+    # Each stage is imported when it is reached: most requests need only some, and rustc can run meanwhile.
+    support = Support.of(toolchain.require())
+    bundle = request.compiled or Bundle()
+    if request.source:
+        with frontend.start(request.source, request.instances, support) as running:
+            from rutile.compiler.simt.pipeline import compile_kernels
+
+            bundle = compile_kernels(running.finish(), request, support)
+    for target, variant in request.targets:
+        if gpu_number(target):
+            from rutile.compiler.targets.ptx import lower
+        else:
+            from rutile.compiler.targets.cpu import lower
+        from rutile.compiler.targets.job import Job
+
+        for kernel in bundle.kernels.values():
+            job = Job(kernel, bundle.blobs[ir_name(kernel)], target, variant, bundle.options, support, request.dump)
+            name = code_name(kernel, target, variant)
+            bundle.code[name], bundle.blobs[name] = lower(job)
+            bundle.blobs.update({dump_name(stage, kernel.symbol): text.encode() for stage, text in job.dumps.items()})
+    if request.scheduler:
+        bundle.blobs[scheduler_name()] = support.build_scheduler()
+    return bundle
+
+
+def main() -> None:
+    answer = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    limit, hard_limit = settings.compile_megabytes() << 20, resource.getrlimit(resource.RLIMIT_DATA)[1]
+    limit = limit if hard_limit == resource.RLIM_INFINITY else min(limit, hard_limit)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, hard_limit))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # The parent keeps the time. This is for when the parent has been killed.
+    signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
+    signal.alarm(settings.compile_seconds() + 5)
+    sys.setrecursionlimit(100_000)
+    try:
+        result: Bundle | Error = serve(pickle.load(sys.stdin.buffer))
+    except Error as error:
+        result = error
+    pickle.dump(result, answer)
+    answer.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

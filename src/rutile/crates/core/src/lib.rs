@@ -1,0 +1,33 @@
+//! Types shared between kernels and their hosts.
+#![no_std]
+
+use core::{marker::PhantomData, mem::MaybeUninit, num::Wrapping};
+use cuda_device::half::{bf16, f16};
+pub use cuda_macros::DeviceCopy;
+
+/// Plain data, which can be copied to a device and back.
+///
+/// # Safety
+/// Every bit pattern must be a value of the type, and it must hold no reference.
+pub unsafe trait DeviceCopy: Copy {}
+
+macro_rules! plain {
+    ($($t:ty),*) => { $(unsafe impl DeviceCopy for $t {})* };
+}
+plain!((), u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f16, bf16, f32, f64);
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        unsafe impl<$first: DeviceCopy, $($rest: DeviceCopy),*> DeviceCopy for ($first, $($rest),*) {}
+        tuples!($($rest)*);
+    };
+}
+tuples!(A B C D E F G H);
+
+unsafe impl<T: DeviceCopy, const N: usize> DeviceCopy for [T; N] {}
+unsafe impl<T: ?Sized> DeviceCopy for *const T {}
+unsafe impl<T: ?Sized> DeviceCopy for *mut T {}
+unsafe impl<T: ?Sized> DeviceCopy for PhantomData<T> {}
+unsafe impl<T: DeviceCopy> DeviceCopy for MaybeUninit<T> {}
+unsafe impl<T: DeviceCopy> DeviceCopy for Wrapping<T> {}

@@ -1,0 +1,25 @@
+//! The CPU device: runs the blocks of a launch on all cores, and the threads of a block as a loop or as fibers.
+
+mod block;
+mod context;
+mod interface;
+mod launch;
+mod memory;
+mod pool;
+
+pub use interface::{Launch, Outcome, Services};
+
+/// What a kernel's `rutile_services` must point to.
+#[unsafe(export_name = "rutile_cpu_services")]
+pub static SERVICES: Services = block::SERVICES;
+
+/// Runs a launch to its end.
+///
+/// # Safety
+/// `launch` must describe a loaded kernel, with parameters that suit it. Launches must not overlap in time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rutile_cpu_launch(launch: &Launch, outcome: &mut Outcome) {
+    let job = launch::Job::new(*launch);
+    pool::run(job.helpers_wanted(), &|| block::work_on(&job));
+    *outcome = job.outcome();
+}

@@ -1,0 +1,128 @@
+//! Atomic numbers at the scope of a block, a device or the system.
+//!
+//! `core::sync::atomic` works too, at system scope. A kernel can take a slice of either kind as a parameter.
+
+use crate::intrinsics::{self, scope};
+use core::cell::UnsafeCell;
+
+/// As `core::sync::atomic::Ordering`. An ordering that an operation cannot have is strengthened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum AtomicOrdering {
+    Relaxed = 0,
+    Acquire = 1,
+    Release = 2,
+    AcqRel = 3,
+    SeqCst = 4,
+}
+
+/// The operations of the `atomic_32` and `atomic_64` intrinsics, in the compiler's order.
+enum Operation {
+    Load,
+    Store,
+    Swap,
+    Add,
+    And,
+    Or,
+    Xor,
+    MinSigned,
+    MaxSigned,
+    MinUnsigned,
+    MaxUnsigned,
+    AddFloat,
+}
+
+macro_rules! read_modify_write {
+    ($t:ty; $($method:ident $operation:ident),*) => {$(
+        /// Updates the value, and gives the one before.
+        pub fn $method(&self, value: $t, ordering: AtomicOrdering) -> $t {
+            self.apply(Operation::$operation, value, ordering)
+        }
+    )*};
+}
+
+macro_rules! common {
+    ($Name:ident, $scope:ident, $t:ty, $bits:ty, $intrinsic:ident, $add:ident, $negate:expr) => {
+        #[doc = concat!("An atomic `", stringify!($t), "` at ", stringify!($scope), " scope.")]
+        #[repr(transparent)]
+        #[derive(Default)]
+        pub struct $Name(UnsafeCell<$t>);
+
+        // SAFETY: every access is atomic.
+        unsafe impl Sync for $Name {}
+
+        impl $Name {
+            pub const fn new(value: $t) -> Self {
+                Self(UnsafeCell::new(value))
+            }
+
+            /// # Safety
+            /// `ptr` must be aligned and valid for `'a`, and meanwhile be accessed only atomically, within this scope.
+            pub const unsafe fn from_ptr<'a>(ptr: *mut $t) -> &'a Self {
+                unsafe { &*ptr.cast() }
+            }
+
+            fn apply(&self, operation: Operation, value: $t, ordering: AtomicOrdering) -> $t {
+                let (address, bits) = (self.0.get().cast(), <$bits>::from_ne_bytes(value.to_ne_bytes()));
+                // SAFETY: the address is this cell's.
+                let old = unsafe { intrinsics::$intrinsic(operation as u32, scope::$scope, ordering as u32, address, bits) };
+                <$t>::from_ne_bytes(old.to_ne_bytes())
+            }
+
+            pub fn load(&self, ordering: AtomicOrdering) -> $t {
+                self.apply(Operation::Load, 0 as $t, ordering)
+            }
+
+            pub fn store(&self, value: $t, ordering: AtomicOrdering) {
+                self.apply(Operation::Store, value, ordering);
+            }
+
+            read_modify_write!($t; swap Swap, fetch_add $add);
+
+            /// Updates the value, and gives the one before.
+            pub fn fetch_sub(&self, value: $t, ordering: AtomicOrdering) -> $t {
+                self.fetch_add($negate(value), ordering)
+            }
+        }
+    };
+}
+
+macro_rules! integers {
+    ($t:ty, $bits:ty, $intrinsic:ident, $exchange:ident, $min:ident, $max:ident: $($Name:ident $scope:ident),*) => {$(
+        common!($Name, $scope, $t, $bits, $intrinsic, Add, <$t>::wrapping_neg);
+
+        impl $Name {
+            read_modify_write!($t; fetch_and And, fetch_or Or, fetch_xor Xor, fetch_min $min, fetch_max $max);
+
+            /// Stores `new` if the value is `current`. Gives the value before, as `Ok` if it was replaced.
+            pub fn compare_exchange(
+                &self, current: $t, new: $t, success: AtomicOrdering, failure: AtomicOrdering,
+            ) -> Result<$t, $t> {
+                // `Acquire | Release` is `AcqRel`, and anything with `SeqCst` is at least 4.
+                let ordering = (success as u32 | failure as u32).min(AtomicOrdering::SeqCst as u32);
+                // SAFETY: the address is this cell's.
+                let old = unsafe {
+                    intrinsics::$exchange(scope::$scope, ordering, self.0.get().cast(), current as $bits, new as $bits)
+                } as $t;
+                if old == current { Ok(old) } else { Err(old) }
+            }
+        }
+    )*};
+}
+
+macro_rules! floats {
+    ($t:ty, $bits:ty, $intrinsic:ident: $($Name:ident $scope:ident),*) => {
+        $(common!($Name, $scope, $t, $bits, $intrinsic, AddFloat, core::ops::Neg::neg);)*
+    };
+}
+
+integers!(u32, u32, atomic_32, compare_exchange_32, MinUnsigned, MaxUnsigned:
+    BlockAtomicU32 BLOCK, DeviceAtomicU32 DEVICE, SystemAtomicU32 SYSTEM);
+integers!(i32, u32, atomic_32, compare_exchange_32, MinSigned, MaxSigned:
+    BlockAtomicI32 BLOCK, DeviceAtomicI32 DEVICE, SystemAtomicI32 SYSTEM);
+integers!(u64, u64, atomic_64, compare_exchange_64, MinUnsigned, MaxUnsigned:
+    BlockAtomicU64 BLOCK, DeviceAtomicU64 DEVICE, SystemAtomicU64 SYSTEM);
+integers!(i64, u64, atomic_64, compare_exchange_64, MinSigned, MaxSigned:
+    BlockAtomicI64 BLOCK, DeviceAtomicI64 DEVICE, SystemAtomicI64 SYSTEM);
+floats!(f32, u32, atomic_32: BlockAtomicF32 BLOCK, DeviceAtomicF32 DEVICE, SystemAtomicF32 SYSTEM);
+floats!(f64, u64, atomic_64: BlockAtomicF64 BLOCK, DeviceAtomicF64 DEVICE, SystemAtomicF64 SYSTEM);

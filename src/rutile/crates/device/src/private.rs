@@ -1,0 +1,39 @@
+//! What the macros expand to. Not part of the API.
+
+use crate::intrinsics;
+
+/// The compiler reads these out of statics, field by field.
+#[repr(C)]
+pub struct Kernel {
+    description: *const u8,
+    description_length: usize,
+    entry: Option<unsafe fn(*const *const u8)>,
+    max_threads: u32,
+    min_blocks: u32,
+}
+
+// SAFETY: the only pointer is to a string literal.
+unsafe impl Sync for Kernel {}
+
+impl Kernel {
+    pub const GENERIC: Self = Self {
+        description: core::ptr::null(),
+        description_length: 0,
+        entry: None,
+        max_threads: u32::MAX,
+        min_blocks: 0,
+    };
+
+    pub const fn new(entry: unsafe fn(*const *const u8), max_threads: u32, min_blocks: u32) -> Self {
+        Self { entry: Some(entry), max_threads, min_blocks, ..Self::GENERIC }
+    }
+
+    pub const fn described(self, text: &'static str) -> Self {
+        Self { description: text.as_ptr(), description_length: text.len(), ..self }
+    }
+}
+
+/// Prints by the C format that is the first argument.
+pub fn printf(arguments: core::fmt::Arguments<'_>) {
+    intrinsics::printf(arguments);
+}

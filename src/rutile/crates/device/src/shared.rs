@@ -1,0 +1,98 @@
+//! Memory that the threads of a block share.
+
+use crate::intrinsics;
+use core::marker::PhantomData;
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::{Index, IndexMut};
+
+/// One uninitialised array for each block.
+///
+/// Declare it as `static mut TILE: SharedArray<f32, 256> = SharedArray::UNINIT;`. Using a `static mut` takes `unsafe`:
+/// the author promises that no element is read before it is written, and that threads do not race. Indices are checked.
+/// `ALIGN` raises the alignment, in bytes.
+#[repr(C)]
+pub union SharedArray<T, const N: usize, const ALIGN: usize = 0> {
+    elements: ManuallyDrop<MaybeUninit<[T; N]>>,
+    marker: *const u8,
+}
+
+impl<T, const N: usize, const ALIGN: usize> SharedArray<T, N, ALIGN> {
+    /// The initialiser of a shared `static mut`. The compiler refuses it anywhere else.
+    pub const UNINIT: Self = {
+        assert!(ALIGN == 0 || ALIGN.is_power_of_two(), "the alignment of a `SharedArray` must be a power of two");
+        Self { marker: intrinsics::SHARED_MARKER.wrapping_add(Self::alignment()) }
+    };
+
+    pub const fn len() -> usize {
+        N
+    }
+
+    pub const fn is_empty() -> bool {
+        N == 0
+    }
+
+    pub const fn alignment() -> usize {
+        if ALIGN > align_of::<T>() { ALIGN } else { align_of::<T>() }
+    }
+
+    pub fn as_ptr(&self) -> *const T {
+        (self as *const Self).cast()
+    }
+
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        (self as *mut Self).cast()
+    }
+
+    /// The first element's address, without making a reference to the array.
+    ///
+    /// # Safety
+    /// `this` must point to a shared static.
+    pub unsafe fn as_raw_mut_ptr(this: *mut Self) -> *mut T {
+        this.cast()
+    }
+}
+
+impl<T, const N: usize, const ALIGN: usize> Index<usize> for SharedArray<T, N, ALIGN> {
+    type Output = T;
+
+    #[track_caller]
+    fn index(&self, index: usize) -> &T {
+        // SAFETY: the array is only reachable through a `static mut`, whose user vouches for the contents.
+        unsafe { &(*self.as_ptr().cast::<[T; N]>())[index] }
+    }
+}
+
+impl<T, const N: usize, const ALIGN: usize> IndexMut<usize> for SharedArray<T, N, ALIGN> {
+    #[track_caller]
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        // SAFETY: as for `index`.
+        unsafe { &mut (*self.as_mut_ptr().cast::<[T; N]>())[index] }
+    }
+}
+
+/// The block's shared memory whose size is given at launch. All uses in a kernel see the same region.
+pub struct DynamicSharedArray<T, const ALIGN: usize = 16>(PhantomData<T>);
+
+impl<T, const ALIGN: usize> DynamicSharedArray<T, ALIGN> {
+    pub const fn alignment() -> usize {
+        ALIGN
+    }
+
+    pub fn get() -> *mut T {
+        Self::offset(0)
+    }
+
+    pub fn get_raw() -> *mut u8 {
+        const { assert!(ALIGN.is_power_of_two(), "the alignment of a `DynamicSharedArray` must be a power of two") };
+        intrinsics::dynamic_shared(const { if ALIGN > align_of::<T>() { ALIGN } else { align_of::<T>() } })
+    }
+
+    pub fn offset(bytes: usize) -> *mut T {
+        Self::get_raw().wrapping_add(bytes).cast()
+    }
+}
+
+/// The bytes of dynamic shared memory that the launch gave each block.
+pub fn dynamic_smem_size() -> u32 {
+    intrinsics::dynamic_shared_size()
+}

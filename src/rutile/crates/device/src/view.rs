@@ -1,0 +1,92 @@
+//! Matrices as parameters. A view takes its shape and strides from the array that is passed.
+
+use core::marker::PhantomData;
+use core::ops::{Index, IndexMut};
+
+/// A read-only matrix with any strides, indexed by `(row, column)`.
+#[repr(C)]
+pub struct View2D<'a, T> {
+    ptr: *const T,
+    rows: usize,
+    cols: usize,
+    row_stride: isize,
+    col_stride: isize,
+    marker: PhantomData<&'a T>,
+}
+
+/// A writable matrix with any strides. As with `&mut [T]`, the compiler must prove its accesses free of races.
+#[repr(C)]
+pub struct ViewMut2D<'a, T> {
+    ptr: *mut T,
+    rows: usize,
+    cols: usize,
+    row_stride: isize,
+    col_stride: isize,
+    marker: PhantomData<&'a mut T>,
+}
+
+impl<T> Clone for View2D<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for View2D<'_, T> {}
+
+macro_rules! reading {
+    ($($View:ident),*) => {$(
+        impl<T> $View<'_, T> {
+            pub fn rows(&self) -> usize {
+                self.rows
+            }
+
+            pub fn cols(&self) -> usize {
+                self.cols
+            }
+
+            /// The element, or `None` outside the matrix.
+            pub fn get(&self, row: usize, col: usize) -> Option<&T> {
+                // SAFETY: the launcher took the shape and strides from a real array.
+                self.offset(row, col).map(|offset| unsafe { &*self.ptr.offset(offset) })
+            }
+
+            fn offset(&self, row: usize, col: usize) -> Option<isize> {
+                (row < self.rows && col < self.cols)
+                    .then(|| row as isize * self.row_stride + col as isize * self.col_stride)
+            }
+        }
+
+        impl<T> Index<(usize, usize)> for $View<'_, T> {
+            type Output = T;
+
+            #[track_caller]
+            fn index(&self, (row, col): (usize, usize)) -> &T {
+                let Some(element) = self.get(row, col) else { outside(row, col, self.rows, self.cols) };
+                element
+            }
+        }
+    )*};
+}
+reading!(View2D, ViewMut2D);
+
+impl<T> ViewMut2D<'_, T> {
+    /// The element, or `None` outside the matrix.
+    pub fn get_mut(&mut self, row: usize, col: usize) -> Option<&mut T> {
+        // SAFETY: as for `get`, and the launcher refuses an array whose elements overlap.
+        self.offset(row, col).map(|offset| unsafe { &mut *self.ptr.offset(offset) })
+    }
+}
+
+impl<T> IndexMut<(usize, usize)> for ViewMut2D<'_, T> {
+    #[track_caller]
+    fn index_mut(&mut self, (row, col): (usize, usize)) -> &mut T {
+        let (rows, cols) = (self.rows, self.cols);
+        let Some(element) = self.get_mut(row, col) else { outside(row, col, rows, cols) };
+        element
+    }
+}
+
+#[track_caller]
+fn outside(row: usize, col: usize, rows: usize, cols: usize) -> ! {
+    panic!("index out of bounds: the shape is ({rows}, {cols}) but the index is ({row}, {col})")
+}

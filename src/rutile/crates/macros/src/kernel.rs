@@ -1,0 +1,154 @@
+//! `#[kernel]`: leaves the function as it is, and puts a description and an entry beside it.
+//!
+//! The compiler finds kernels by their `__RUTILE_KERNEL` statics. It asks for instances of a generic kernel through
+//! `RUTILE_INSTANCES`, one a line: the kernel's identity, a tab, and the generic arguments. They are expanded next to
+//! the kernel, so they can name whatever is in scope there, private items too.
+
+use crate::function::{Attribute, Function};
+use crate::tokens::{Context, Error, code, fill, flatten, is_punct, is_word, json, split_commas, stream};
+use proc_macro::{Delimiter, Group, Literal, Span, TokenStream, TokenTree};
+
+/// What `#[kernel]` leaves in a configuration attribute that it has read.
+const READ: &str = "__read_by_kernel";
+
+/// A configuration attribute does nothing itself: it moves behind `#[kernel]`, which reads it.
+pub fn configure(name: &str, options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
+    if options.to_string() == READ {
+        return Ok(item);
+    }
+    let function = Function::parse(item)?;
+    if !function.attributes.iter().any(|a| a.name() == "kernel") {
+        return Err(Error::new(Span::call_site(), format!("`#[{name}]` goes on a `#[kernel]` function")));
+    }
+    let attributes = function.attributes.iter().map(|a| fill("#[$0]", &[stream(&a.inside)])).collect();
+    let parts = [attributes, options, stream(&function.head), function.body.into()];
+    Ok(fill(&format!("$0 #[::cuda_device::{name}($1)] $2 $3"), &parts))
+}
+
+pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
+    let function = Function::parse(item)?;
+    let contract = configuration(&function, "launch_contract")?;
+    let bounds = configuration(&function, "launch_bounds")?;
+    let mut out = TokenStream::new();
+    for attribute in &function.attributes {
+        out.extend(match attribute.name().as_str() {
+            "launch_contract" | "launch_bounds" => fill(&format!("#[$0({READ})]"), &[stream(&attribute.path)]),
+            _ => fill("#[$0]", &[stream(&attribute.inside)]),
+        });
+    }
+    out.extend(stream(&function.head));
+    out.extend([body(&function, options, contract)?]);
+    out.extend(describe(&function, contract, bounds)?);
+    Ok(out)
+}
+
+fn configuration<'a>(function: &'a Function, name: &str) -> Result<Option<&'a Attribute>, Error> {
+    let mut found = function.attributes.iter().filter(|a| a.name() == name);
+    match (found.next(), found.next()) {
+        (_, Some(second)) => Err(Error::new(second.path[0].span(), format!("`#[{name}]` is given twice"))),
+        (first, None) => Ok(first),
+    }
+}
+
+/// The body, after a binding of the launch context if `launch_context = name` asks for one.
+fn body(function: &Function, options: TokenStream, contract: Option<&Attribute>) -> Result<TokenTree, Error> {
+    let name = match flatten(options).as_slice() {
+        [] => return Ok(function.body.clone()),
+        [key, equals, name] if is_word(key, "launch_context") && is_punct(equals, '=') => name.clone(),
+        [first, ..] => {
+            return Err(Error::new(first.span(), "the only option of `#[kernel]` is `launch_context = name`"));
+        }
+    };
+    let keys = split_commas(contract.map_or(&[], |c| &c.options), Context::Expression);
+    let value = |key: &str| keys.iter().find(|k| is_word(&k[0], key)).and_then(|k| k.last()).map(ToString::to_string);
+    let domain = value("domain").filter(|d| ["1", "2", "3"].contains(&d.as_str()));
+    let domain = domain.map_or("UnknownDomain".to_owned(), |d| format!("Domain{d}"));
+    let coordinates = if value("coordinates").is_some() { "U32Coordinates" } else { "NativeCoordinates" };
+    let markers = "::cuda_device::thread::__internal";
+    let binding = format!("let $0 = &{markers}::launch_context::<{markers}::{domain}, {markers}::{coordinates}>(); $1");
+    Ok(Group::new(Delimiter::Brace, fill(&binding, &[name.into(), function.body.clone().into()])).into())
+}
+
+fn describe(
+    function: &Function,
+    contract: Option<&Attribute>,
+    bounds: Option<&Attribute>,
+) -> Result<TokenStream, Error> {
+    let limits = bounds.map(|b| split_commas(&b.options, Context::Expression));
+    let (max_threads, min_blocks) = match limits.as_deref() {
+        None => (code("u32::MAX"), code("0")),
+        Some([max]) => (stream(max), code("0")),
+        Some([max, min]) => (stream(max), stream(min)),
+        Some(_) => return Err(Error::new(function.name.span(), "write `#[launch_bounds(max_threads[, min_blocks])]`")),
+    };
+    let comma = |parts: Vec<TokenStream>| parts.into_iter().map(|part| fill("$0,", &[part])).collect::<TokenStream>();
+    let generics = &function.generics;
+    let arguments =
+        (0..function.parameters.len()).map(|i| code(&format!("__rutile_argument(__all, {i})")));
+    let span = function.name.span();
+    let identity = format!("{}@{}:{}:{}", function.name, span.file(), span.line(), span.column());
+
+    // A generic kernel is described without an entry, and each requested instance with one.
+    let mut statics = TokenStream::new();
+    let mut add = |instance: &str, value: TokenStream| {
+        let text = TokenTree::from(Literal::string(&description(function, contract, &identity, instance)));
+        let item = "const _: () = { #[used] static __RUTILE_KERNEL: ::cuda_device::__private::Kernel =
+            $1.described(::core::concat!(::core::module_path!(), \"\\n\", $0)); };";
+        statics.extend(fill(item, &[text.into(), value]));
+    };
+    let is_generic = !generics.parameters.is_empty();
+    add("", code(if is_generic { "::cuda_device::__private::Kernel::GENERIC" } else { "__rutile_kernel()" }));
+    for request in std::env::var("RUTILE_INSTANCES").unwrap_or_default().lines() {
+        if let Some((_, instance)) = request.split_once('\t').filter(|(kernel, _)| *kernel == identity) {
+            let types = instance.parse().map_err(|_| Error::new(span, format!("`{instance}` is not valid Rust")))?;
+            add(instance, fill("__rutile_kernel::<$0>()", &[types]));
+        }
+    }
+    Ok(fill(
+        "#[allow(warnings, clippy::all)] const _: () = {
+            #[inline(never)] // So that debug information has the layout of `T`.
+            unsafe fn __rutile_argument<T>(all: *const *const u8, position: usize) -> T {
+                unsafe { all.add(position).read().cast::<T>().read() }
+            }
+            unsafe fn __rutile_entry<$0>(__all: *const *const u8) $1 { unsafe { $2::<$3>($4) } }
+            const fn __rutile_kernel<$0>() -> ::cuda_device::__private::Kernel $1 {
+                ::cuda_device::__private::Kernel::new(__rutile_entry::<$3>, $5, $6)
+            }
+            $7
+        };",
+        &[
+            comma(generics.declared.iter().map(|d| stream(d)).collect()),
+            stream(&function.where_clause),
+            function.name.clone().into(),
+            comma(generics.parameters.iter().map(|g| g.name.clone().into()).collect()),
+            comma(arguments.collect()),
+            max_threads,
+            min_blocks,
+            statics,
+        ],
+    ))
+}
+
+/// What only the source text says about a kernel, as JSON.
+fn description(function: &Function, contract: Option<&Attribute>, identity: &str, instance: &str) -> String {
+    let text = |tokens: &[TokenTree]| json(&stream(tokens).to_string());
+    let generics =
+        function.generics.parameters.iter().map(|g| {
+            format!("[{},{}]", json(&g.name.to_string()), g.constant.as_deref().map_or("null".to_owned(), text))
+        });
+    let parameters = function.parameters.iter().map(|p| format!("[{},{}]", json(&p.name), text(&p.kind)));
+    let span = function.name.span();
+    format!(
+        r#"{{"name":{},"identity":{},"instance":{},"location":[{},{},{}],"unsafe":{},"generics":[{}],"parameters":[{}],"contract":{}}}"#,
+        json(function.name.to_string().trim_start_matches("r#")),
+        json(identity),
+        json(instance),
+        json(&span.file()),
+        span.line(),
+        span.column(),
+        function.is_unsafe,
+        generics.collect::<Vec<_>>().join(","),
+        parameters.collect::<Vec<_>>().join(","),
+        contract.map_or("null".to_owned(), |c| text(&c.options)),
+    )
+}

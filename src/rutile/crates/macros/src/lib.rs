@@ -1,0 +1,69 @@
+//! Attributes and macros for kernels. `cuda_device` re-exports them.
+//!
+//! The crate has no dependencies, so that a lone kernel file compiles offline.
+
+mod device_copy;
+mod function;
+mod kernel;
+mod printf;
+mod tokens;
+
+use proc_macro::TokenStream;
+use tokens::Error;
+
+/// Makes a function a GPU entry point. It stays callable from device code.
+#[proc_macro_attribute]
+pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::expand(options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// `#[launch_bounds(max_threads[, min_blocks])]`: limits the threads in a block.
+#[proc_macro_attribute]
+pub fn launch_bounds(options: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::configure("launch_bounds", options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// `#[launch_contract(domain = 1, block = (256, 1, 1), ..)]`: the launches that a kernel accepts.
+#[proc_macro_attribute]
+pub fn launch_contract(options: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::configure("launch_contract", options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// Marks a device helper. Any function that a kernel reaches is device code, with or without it.
+#[proc_macro_attribute]
+pub fn device(options: TokenStream, item: TokenStream) -> TokenStream {
+    without_options("device", options, item)
+}
+
+/// Marks a module of kernels.
+#[proc_macro_attribute]
+pub fn cuda_module(options: TokenStream, item: TokenStream) -> TokenStream {
+    without_options("cuda_module", options, item)
+}
+
+/// Puts a `static X: ConstantMemory<T>` in constant memory.
+#[proc_macro_attribute]
+pub fn constant(options: TokenStream, item: TokenStream) -> TokenStream {
+    let mut marked = tokens::code(r#"#[unsafe(link_section = ".rutile.constant")]"#);
+    marked.extend(item);
+    without_options("constant", options, marked)
+}
+
+/// Prints with C conversions in braces: `gpu_printf!("{:5d} {:.2f}\n", i, x)`. Gives the argument count.
+#[proc_macro]
+pub fn gpu_printf(input: TokenStream) -> TokenStream {
+    printf::expand(input).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
+/// Implements `DeviceCopy` for a struct or union whose fields all have it.
+#[proc_macro_derive(DeviceCopy)]
+pub fn derive_device_copy(item: TokenStream) -> TokenStream {
+    device_copy::expand(item).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
+fn without_options(name: &str, options: TokenStream, item: TokenStream) -> TokenStream {
+    match options.into_iter().next() {
+        Some(token) => Error::new(token.span(), format!("`#[{name}]` takes no options")).beside(item),
+        None => item,
+    }
+}

@@ -1,0 +1,54 @@
+"""`rutile.load` and `rutile.compile`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rutile.bundle.model import Options
+from rutile.errors import CompileError, SetupError
+from rutile.loading.built import Built
+from rutile.loading.cached import Cached, Source
+from rutile.runtime import devices
+from rutile.runtime.module import Module
+
+
+def load(source: str | os.PathLike[str], *, device: str | None = None, fuse: bool | None = None, fast_math: bool | None = None) -> Module:
+    """Loads the kernels of a Rust file, a Cargo library's folder, or a built bundle.
+
+    `device` is "cpu", "cuda" or "cuda:N"; without it, a kernel runs where its arrays are. `fuse` (on by default) makes
+    `a * b + c` round once. `fast_math` (off by default) allows approximate functions and reordered sums.
+    """
+    pinned = devices.parse(device)
+    found = open_source(Path(source))
+    if isinstance(found, Source):
+        return Module(Cached(found, _options(Options(), fuse, fast_math)), pinned)
+    if _options(found.bundle.options, fuse, fast_math) != found.bundle.options:
+        raise SetupError(f"{source} was built with {found.bundle.options}, and loading cannot change that; build it again")
+    return Module(found, pinned)
+
+
+def compile(text: str, *, device: str | None = None, fuse: bool | None = None, fast_math: bool | None = None) -> Module:
+    """As `load`, for Rust source in a string."""
+    if not isinstance(text, str):
+        raise CompileError(f"rutile.compile takes Rust source as a string, not {type(text).__name__}; rutile.load takes a path")
+    pinned = devices.parse(device)
+    return Module(Cached(Source(None, text.encode(errors="surrogatepass")), _options(Options(), fuse, fast_math)), pinned)
+
+
+def open_source(path: Path) -> Source | Built:
+    path = path.expanduser()
+    path = path.parent if path.name == "Cargo.toml" else path
+    try:
+        is_crate = path.is_dir()
+        content = (path / "Cargo.toml" if is_crate else path).read_bytes()
+    except OSError as error:
+        hint = "; rutile.compile takes source text" if "#[kernel" in str(path) else ""
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}{hint}") from None
+    if not is_crate and (path.suffix == ".rutile" or content.startswith(b"PK\x03\x04")):
+        return Built(path, content)
+    return Source(path.resolve() if is_crate else path.parent.resolve() / path.name, content)
+
+
+def _options(base: Options, fuse: bool | None, fast_math: bool | None) -> Options:
+    return Options(base.fuse if fuse is None else bool(fuse), base.fast_math if fast_math is None else bool(fast_math))

@@ -1,0 +1,150 @@
+"""Source code, compiled a piece at a time as the pieces are asked for, and kept in the cache.
+
+One entry holds a source's plain kernels, and each generic instance has its own. An entry starts with the shared IR, and
+gains code for a target when a kernel is first needed there.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rutile import settings
+from rutile.bundle import cache, targets
+from rutile.bundle.model import Bundle, Code, GenericKernel, Kernel, Options, code_name, instance_name, ir_name, scheduler_name
+from rutile.bundle.targets import Variant
+from rutile.compiler.request import Request
+from rutile.compiler.rustc import toolchain
+from rutile.errors import CompileError, SetupError
+
+
+class Source(NamedTuple):
+    path: Path | None
+    """A file or a crate's folder. None for text."""
+    content: bytes
+    """Of the file, or of the crate's manifest."""
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "source.rs"
+
+    @contextlib.contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        if self.path:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
+            Path(folder, self.name).write_bytes(self.content)
+            yield Path(folder, self.name)
+
+
+def run_compiler(request: Request) -> Bundle:
+    from rutile.compiler import client
+
+    toolchain.require()
+    return client.run(request)
+
+
+def every_variant(names: Sequence[str]) -> tuple[tuple[str, Variant], ...]:
+    parsed = dict.fromkeys(map(targets.parse_target, names))
+    return tuple((target, variant) for target in parsed for variant in targets.variants(target))
+
+
+def scheduler() -> bytes:
+    """The CPU device's native support, which is the same for all sources."""
+    key = cache.digest(scheduler_name(), cache.fingerprint("crates/cpu"))
+    if (bundle := cache.read(key)) is None:
+        with cache.locked(key):
+            if (bundle := cache.read(key)) is None:
+                cache.write(key, bundle := run_compiler(Request(scheduler=True)))
+    return bundle.blobs[scheduler_name()]
+
+
+class Cached:
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self.options = source, options
+        self._is_crate = bool(source.path and source.path.is_dir())
+        self._entries: dict[str, tuple[str, Bundle]] = {}
+        self.bundle = self._entry(())
+
+    def instance(self, generic: GenericKernel, arguments: str) -> Kernel:
+        name = instance_name(generic.name, arguments)
+        if name not in self._entries:
+            self._entry(((generic.identity, arguments),))
+        return self._entries[name][1].kernels[name]
+
+    def code(self, kernel: Kernel, targets: Sequence[str], variant: Variant) -> tuple[Code, bytes]:
+        key, bundle = self._entries[kernel.name]
+        names = [code_name(kernel, targets[0], variant)]
+        if names[0] not in bundle.code:
+            if toolchain.locate() is None:
+                names = [code_name(kernel, target, v) for target in targets for v in (variant, "general")]
+            if not bundle.code.keys() & names:
+                self._add_code(key, bundle, [kernel], ((targets[0], variant),))
+        name = next(name for name in names if name in bundle.code)
+        return bundle.code[name], bundle.blobs[name]
+
+    def scheduler(self) -> bytes:
+        return scheduler()
+
+    def _entry(self, instances: tuple[tuple[str, str], ...]) -> Bundle:
+        source = self.source
+        version = cache.fingerprint("bundle", "compiler", "crates")
+        name = "" if self._is_crate else source.name
+        key = cache.digest(version, name, hashlib.sha256(source.content).hexdigest(), repr(self.options), instances)
+        prebuilt = every_variant(settings.prebuild())
+        if (bundle := self._read(key)) is None:
+            with cache.locked(key):
+                if (bundle := self._read(key)) is None:
+                    bundle = self._compile(Request(None, self.options, instances, targets=prebuilt))
+                    cache.write(key, bundle)
+        if instances and (bundle.inputs.files, bundle.inputs.environment) != (self.bundle.inputs.files, self.bundle.inputs.environment):
+            raise self._changed()
+        self._entries.update(dict.fromkeys(bundle.kernels, (key, bundle)))
+        if lacking := [k for k in bundle.kernels.values() if any(code_name(k, *each) not in bundle.code for each in prebuilt)]:
+            self._add_code(key, bundle, lacking, prebuilt)
+        if any(not targets.gpu_number(target) for target, _ in prebuilt):
+            scheduler()
+        return bundle
+
+    def _read(self, key: str) -> Bundle | None:
+        """The entry, unless it is stale. The toolchain counts only where there is one."""
+        bundle, path = cache.read(key), self.source.path
+        if bundle is None or cache.changed_input(bundle.inputs, path if path and self._is_crate else (path or Path()).parent):
+            return None
+        try:
+            found = toolchain.find()
+        except SetupError:
+            return bundle
+        return None if found and found.release >= toolchain.OLDEST and found.version != bundle.inputs.toolchain else bundle
+
+    def _compile(self, request: Request) -> Bundle:
+        with self.source.on_disk() as path:
+            bundle = run_compiler(dataclasses.replace(request, source=path))
+        known = bundle.inputs.files.pop("Cargo.toml" if self._is_crate else self.source.name, None)
+        if known != hashlib.sha256(self.source.content).hexdigest():
+            raise self._changed()
+        return bundle
+
+    def _changed(self) -> CompileError:
+        return CompileError(f"{self.source.path or self.source.name} or something that it reads has changed since it was loaded; load it again")
+
+    def _add_code(self, key: str, bundle: Bundle, kernels: list[Kernel], wanted: tuple[tuple[str, Variant], ...]) -> None:
+        with cache.locked(key):
+            stored = cache.read(key)
+            is_ours = stored is None or stored.inputs == bundle.inputs
+            if stored and is_ours:
+                bundle.merge(stored)
+            if all(code_name(kernel, *each) in bundle.code for kernel in kernels for each in wanted):
+                return
+            if (found := toolchain.require()).version != bundle.inputs.toolchain:
+                raise SetupError(f"Rust has changed to {found.version} since {self.source.name} was loaded; load it again")
+            part = Bundle(options=self.options, kernels={k.name: k for k in kernels}, blobs={ir_name(k): bundle.blobs[ir_name(k)] for k in kernels})
+            bundle.merge(run_compiler(Request(compiled=part, targets=wanted)))
+            if is_ours:
+                cache.write(key, bundle)

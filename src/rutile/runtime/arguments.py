@@ -1,0 +1,140 @@
+"""Checks a launch's arguments against the kernel's parameters, and packs them into one buffer."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rutile.bundle.model import Kernel
+from rutile.bundle.signature import Parameter, end_of
+from rutile.bundle.targets import ALIGNMENT
+from rutile.errors import LaunchError
+from rutile.runtime import arrays, dtypes, values
+from rutile.runtime.arrays import Array
+from rutile.runtime.values import BadValue
+
+
+class Bound(NamedTuple):
+    buffer: bytearray
+    """The hidden extents are still zero."""
+    arrays: list[tuple[Parameter, Array]]
+
+    @property
+    def is_aligned(self) -> bool:
+        return all(a.is_empty or p.kind == "pointer" or a.address % ALIGNMENT == 0 for p, a in self.arrays)
+
+
+def buffer_size(kernel: Kernel) -> int:
+    return end_of(kernel.parameters) + 8 * len(kernel.limit_slots())
+
+
+def in_order(kernel: str, spellings: Mapping[str, str], positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    rest = list(spellings)[len(positional) :]
+    if len(positional) > len(spellings) or named.keys() != set(rest):
+        wanted = ", ".join(f"{name}: {spelling}" for name, spelling in spellings.items())
+        problems = [f"`{name}` is {'given twice' if name in spellings else 'not one of them'}" for name in named if name not in rest]
+        problems += [f"`{name}` is missing" for name in rest if name not in named]
+        got = f"got {len(positional) + len(named)}" + (f": {problems[0]}" if problems else "")
+        raise LaunchError(f"kernel `{kernel}` takes {len(spellings)} arguments ({wanted}), but {got}")
+    return (*positional, *(named[name] for name in rest))
+
+
+def bind(kernel: Kernel, arguments: Sequence[Any]) -> Bound:
+    bound = Bound(bytearray(buffer_size(kernel)), [])
+    for parameter, value in zip(kernel.parameters, arguments, strict=True):
+        try:
+            if parameter.kind == "value":
+                packed = values.pack(parameter.layout, value)
+            elif parameter.kind == "pointer" and (value is None or isinstance(value, numbers.Integral)):
+                packed = _address(parameter, value)
+            else:
+                array = arrays.read(value)
+                packed = struct.pack(f"<Q{len(parameter.slots()) - 1}q", *_words(parameter, array))
+                bound.arrays.append((parameter, array))
+        except BadValue as problem:
+            raise bad_argument(kernel.name, parameter.name, problem) from None
+        bound.buffer[parameter.offset : parameter.offset + len(packed)] = packed
+    for (first, a), (second, b) in itertools.combinations(bound.arrays, 2):
+        if must_not_overlap(first, second) and a.device == b.device and a.overlaps(b):
+            written = first if first.writes else second
+            raise LaunchError(f"kernel `{kernel.name}`: parameters `{first.name}` and `{second.name}` overlap in memory, and `{written.name}` is written")
+    return bound
+
+
+def must_not_overlap(first: Parameter, second: Parameter) -> bool:
+    """Two raw pointers may, as anywhere in Rust."""
+    return (first.writes or second.writes) and not first.kind == second.kind == "pointer"
+
+
+def bad_argument(kernel: str, parameter: str, problem: object) -> LaunchError:
+    return LaunchError(f"kernel `{kernel}`: parameter `{parameter}` {problem}")
+
+
+def _address(parameter: Parameter, value: Any) -> bytes:
+    if isinstance(value, bool) or not 0 <= (value or 0) < 1 << 64:
+        raise BadValue(f"is `{parameter.spelling}`, and {value} is not an address")
+    return struct.pack("<Q", int(value or 0))
+
+
+def _words(parameter: Parameter, array: Array) -> list[int]:
+    layout, spelling = parameter.layout, parameter.spelling
+    takes_any = parameter.kind == "pointer" and not layout.size
+    shape = array.shape if takes_any else _outer_shape(parameter, array)
+    if parameter.writes and array.read_only:
+        raise BadValue(f"is `{spelling}`, which the kernel writes, but the array is read-only")
+    if not array.is_empty and array.address % layout.align:
+        raise BadValue(f"needs an address that is a multiple of {layout.align}, but the array is at {array.address:#x}")
+    address = max(layout.align, ALIGNMENT) if array.is_empty else array.address  # A Rust slice is never null.
+    if parameter.kind in ("view", "rows") and len(shape) != 2:
+        raise BadValue(f"is `{spelling}`, so it takes a 2-D array, not one of shape {array.shape}")
+    if parameter.kind == "view":
+        return [address, *shape, *_strides(parameter, array)]
+    if not array.is_contiguous():
+        raise BadValue(
+            f"is `{spelling}`, so it takes a C-contiguous array, but this one of shape {array.shape} has the strides {array.strides}: "
+            "copy it, or have the kernel take a `View2D`"
+        )
+    if parameter.row_width and len(shape) > 1 and shape[-1] != parameter.row_width:
+        raise BadValue(f"has rows of {parameter.row_width}, but the array has the shape {array.shape}")
+    if parameter.kind == "rows":
+        if shape[1] >> 32:
+            raise BadValue(f"takes rows shorter than 2^32, but the array has the shape {array.shape}")
+        return [address, math.prod(shape), shape[1]]
+    return [address] if parameter.kind == "pointer" else [address, math.prod(shape)]
+
+
+def _outer_shape(parameter: Parameter, array: Array) -> tuple[int, ...]:
+    """The array's shape in whole elements."""
+    forms = dtypes.element_forms(parameter.layout)
+    for dtype, axes in forms:
+        outer = len(array.shape) - len(axes)
+        if dtypes.same(dtype, array.dtype) and outer >= 0 and array.shape[outer:] == axes:
+            return array.shape[:outer]
+    dtype, axes = forms[0]
+    wanted = f"dtype {dtype}" + (f" and shape (..., {', '.join(map(str, axes))})" if axes else "")
+    hint = "" if isinstance(dtype, str) else f"; the kernel's `dtype({parameter.name!r})` gives it"
+    raise BadValue(f"is `{parameter.spelling}`, so it takes an array of {wanted}, not {array.dtype} of shape {array.shape}{hint}")
+
+
+def _strides(parameter: Parameter, array: Array) -> list[int]:
+    size = parameter.layout.size or 1
+    strides = [stride if extent > 1 and not array.is_empty else 0 for extent, stride in zip(array.shape[:2], array.strides, strict=False)]
+    if any(stride % size for stride in strides) or not array.is_contiguous(2):
+        raise BadValue(f"needs strides that are whole elements of {size} bytes, but the array has {array.strides}")
+    steps = [stride // size for stride in strides]
+    if parameter.writes and not array.is_empty and _repeats(array.shape[:2], steps):
+        raise BadValue(f"is written, but elements of this array share memory: its shape is {array.shape} and its strides are {array.strides}")
+    return steps
+
+
+def _repeats(shape: tuple[int, ...], steps: list[int]) -> bool:
+    """Whether two places of a matrix have one address."""
+    (rows, columns), (down, across) = shape, map(abs, steps)
+    if not down or not across:
+        return (not down and rows > 1) or (not across and columns > 1)
+    common = math.gcd(down, across)
+    return across // common < rows and down // common < columns

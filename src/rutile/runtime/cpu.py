@@ -1,0 +1,115 @@
+"""The CPU device. A launch runs to its end before it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import mmap
+import os
+import struct
+import threading
+from collections.abc import Callable
+
+from rutile import settings
+from rutile.bundle.model import Code, Kernel
+from rutile.bundle.rules import Shape
+from rutile.errors import CheckError, LaunchError, SetupError
+from rutile.runtime.devices import CPU
+from rutile.runtime.loaded import Loaded, Loader, Statics
+from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
+
+_RECURSION_BYTES = 256 << 10
+_PANICKED, _DEADLOCKED, _OUT_OF_MEMORY = 1, 2, 3
+_opened = itertools.count(1)
+
+
+class Cpu(Loader[ctypes.CDLL]):
+    number = CPU
+    max_shared_bytes = 227 << 10
+    """As on the largest GPUs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
+        self._memory = mmap.mmap(-1, 4096 + MAILBOX_BYTES, mmap.MAP_PRIVATE)
+        self._counters = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._mailbox = Mailbox(self._counters + 4096)
+        self._scheduler: ctypes.CDLL | None = None
+        self._lock = threading.Lock()
+        os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release)
+
+    def load(self, kernel: Kernel, code: Code, blob: bytes, statics: Statics, scheduler: Callable[[], bytes]) -> Loaded:
+        library = None if self._scheduler else scheduler()
+        with self._lock:
+            if library and not self._scheduler:
+                self._scheduler = _open_library(library)
+            return self._load(kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0)
+
+    def launch(self, loaded: Loaded, shape: Shape, arguments: bytearray) -> None:
+        self.check_shared(loaded, shape.shared_bytes)
+        code, outcome = loaded.code, (ctypes.c_uint32 * 4)()
+        alignment = max((parameter.layout.align for parameter in loaded.kernel.parameters), default=1) | 8
+        storage = ctypes.create_string_buffer(len(arguments) + 2 * alignment)
+        start = ctypes.addressof(storage) + -ctypes.addressof(storage) % (1 << alignment.bit_length() - 1)
+        ctypes.memmove(start, bytes(arguments), len(arguments))
+        sizes = (code.shared_bytes, shape.shared_bytes, code.stack_bytes + loaded.stack_bytes)
+        launch = struct.pack("<2Q8IQ2I", loaded.function, start, *shape.grid, *shape.block, *sizes, code.fibers, settings.cpu_threads())
+        with self._lock:
+            assert self._scheduler is not None
+            try:
+                self._scheduler.rutile_cpu_launch(launch, outcome)
+                panic = self._mailbox.panic()
+            finally:
+                if any(counters := self._memory[:COUNTER_BYTES]):
+                    self._memory[:COUNTER_BYTES] = bytes(COUNTER_BYTES)
+                    self._mailbox.empty(counters)
+        if panic:
+            raise panic
+        if outcome[0] == _DEADLOCKED:
+            raise CheckError(
+                f"kernel `{loaded.kernel.name}` deadlocked in block {tuple(outcome[1:])}: "
+                "its threads wait for each other at different barriers or warp operations"
+            )
+        if outcome[0] == _OUT_OF_MEMORY:
+            raise LaunchError(f"kernel `{loaded.kernel.name}`: there is no memory for stacks of {sizes[2]} bytes a thread")
+
+    def _open(self, kernel: Kernel, blob: bytes) -> tuple[ctypes.CDLL, int]:
+        assert self._scheduler is not None
+        library = _open_library(blob)
+        self._set(library, "rutile_services", struct.pack("<Q", self._address(self._scheduler, "rutile_cpu_services")))
+        return library, self._address(library, "rutile_entry") or 0
+
+    def _address(self, handle: ctypes.CDLL, name: str) -> int | None:
+        try:
+            return ctypes.addressof(ctypes.c_char.in_dll(handle, name))
+        except ValueError:
+            return None
+
+    def _write(self, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
+
+    def _link(self, kernel: Kernel, stack_bytes: int) -> bytes:
+        return self._mailbox.link(kernel, self._counters, stack_bytes)
+
+
+def _open_library(content: bytes) -> ctypes.CDLL:
+    """From memory, so that no folder has to allow execution."""
+    with open(os.memfd_create("rutile"), "wb") as file:
+        file.write(content)
+        file.flush()
+        # The loader reuses a library whose path it has seen, and descriptors get reused. So each path is spelt anew.
+        spelling = "".join("./" if bit == "1" else "/" for bit in f"{next(_opened):b}")
+        try:
+            return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
+        except OSError as error:
+            raise SetupError(f"cannot load code for the CPU device: {error}") from error
+
+
+_creation = threading.Lock()
+_create = functools.cache(Cpu)
+
+
+def device() -> Cpu:
+    with _creation:
+        return _create()

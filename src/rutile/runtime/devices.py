@@ -1,0 +1,78 @@
+"""Which device a launch or an allocation goes to. A device is a GPU's number, or `CPU`."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+
+from rutile import settings
+from rutile.errors import LaunchError, SetupError
+
+CPU = -1
+ANY_GPU = -2
+
+
+def name(device: int) -> str:
+    return {CPU: "cpu", ANY_GPU: "cuda"}.get(device, f"cuda:{device}")
+
+
+def parse(device: object) -> int | None:
+    """A pin from the program, or else from the environment."""
+    text = settings.device() if device is None else str(device)
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", text)):
+        raise SetupError(f'the device must be "cpu", "cuda" or "cuda:N", not {text!r}')
+    return CPU if text == "cpu" else int(match[1]) if match[1] else ANY_GPU
+
+
+def default(pinned: int | None) -> int:
+    """For when no array decides. A GPU that is there but does not work is an error, never a reason to use the CPU."""
+    if pinned == CPU:
+        return CPU
+    from rutile.runtime import driver
+
+    if pinned is None and not driver.device_count():
+        return CPU
+    return driver.current_device() if pinned in (None, ANY_GPU) else pinned or 0
+
+
+def choose(kernel: str, pinned: int | None, places: Sequence[tuple[str, int]]) -> int:
+    """`places` has the device of each array, by parameter."""
+    if not places:
+        return default(pinned)
+    first, device = places[0]
+    for parameter, other in places:
+        if other != device:
+            raise LaunchError(f"kernel `{kernel}`: parameter `{first}` is on {name(device)}, but `{parameter}` is on {name(other)}")
+    if pinned not in (None, device) and not (pinned == ANY_GPU and device != CPU):
+        default(pinned)
+        raise LaunchError(f"kernel `{kernel}` is pinned to {name(pinned or 0)}, but parameter `{first}` is on {name(device)}; rutile.to_device copies an array")
+    return device
+
+
+@functools.cache
+def warn_of_idle_gpu() -> None:
+    """Looks at the device files, since starting CUDA for this would be slow and would spoil a later fork."""
+    if glob.glob("/dev/nvidia[0-9]*") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        warn('this kernel runs on the CPU, because its arrays are there, though there is a GPU; use rutile.to_device, or pin device="cpu"')
+
+
+def warn(message: str) -> None:
+    """At the caller's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("rutile."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def synchronize() -> None:
+    """Waits for the GPUs that have been used, shows what their kernels printed, and raises a pending `KernelPanic`."""
+    if cuda := sys.modules.get("rutile.runtime.cuda"):
+        for gpu in cuda.started():
+            gpu.synchronize()

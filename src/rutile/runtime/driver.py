@@ -1,0 +1,87 @@
+"""Starts the CUDA driver, and turns its status codes into errors."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import glob
+import os
+from typing import Any
+
+from rutile.errors import SetupError
+
+_NO_DEVICE, _NOT_INITIALIZED = 100, 3
+_FORKED = 'CUDA was started before this process was forked, and cannot be used in it; start workers with the "spawn" method'
+
+
+class DriverError(SetupError):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@functools.cache
+def api() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Gives the results that follow the status."""
+    status, *results = getattr(api(), name)(*arguments)
+    if status:
+        raise error(name, status)
+    return results[0] if len(results) == 1 else results
+
+
+def error(doing: str, status: int) -> DriverError:
+    code = api().CUresult(status)
+    text = api().cuGetErrorString(code)[1] or b"unknown error"
+    return DriverError(f"{doing} failed: {text.decode()} ({code.name})", int(status))
+
+
+@functools.cache
+def _start() -> tuple[int, str, int]:
+    """The number of GPUs, why there is none, and the process that asked."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError as problem:
+        if glob.glob("/dev/nvidia[0-9]*") or "libcuda.so.1: cannot open" not in str(problem):
+            raise SetupError(f'the NVIDIA driver cannot be loaded ({problem}); mend it, or pin device="cpu"') from None
+        return 0, "there is no NVIDIA driver", 0
+    try:
+        call("cuInit", 0)
+    except DriverError as problem:
+        if problem.status == _NO_DEVICE:
+            return 0, "the NVIDIA driver sees no GPU", 0
+        cause = _FORKED if problem.status == _NOT_INITIALIZED else 'mend it, or pin device="cpu"'
+        raise SetupError(f"the NVIDIA driver does not start: {problem}; {cause}") from None
+    return call("cuDeviceGetCount"), "", os.getpid()
+
+
+def device_count() -> int:
+    count, _, process = _start()
+    if count and process != os.getpid():
+        raise SetupError(_FORKED)
+    return count
+
+
+def require(number: int) -> None:
+    if number >= (count := device_count()):
+        raise SetupError(f"cuda:{number} is needed, but {_start()[1] or f'there are only {count} GPUs'}; `rutile doctor` says more")
+
+
+def current_device() -> int:
+    """The GPU that this thread has been using, or the first."""
+    require(0)
+    return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
+
+
+@functools.cache
+def direct(name: str, version: int) -> Any:
+    """A driver function without cuda-bindings' conversion of arguments, which costs as much as a launch."""
+    address, _ = call("cuGetProcAddress", name.encode(), version, 0)
+    function = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+    function.argtypes = None  # type: ignore[assignment]
+    return function

@@ -1,0 +1,89 @@
+"""Rust's layouts as NumPy's dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rutile.bundle.signature import Field, Layout
+
+DType: TypeAlias = "str | np.dtype[Any]"
+"""A plain dtype goes by its NumPy name, so that `bfloat16` costs no import. A structured one is itself."""
+
+NAMES = {
+    **{f"{letter}{bits}": f"{word}{bits}" for letter, word in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "bool": "bool",
+}
+"""The NumPy name of each Rust primitive that has one of its own."""
+
+RUST_NAMES = {numpy: rust for rust, numpy in NAMES.items()}
+_STORED_AS = {**NAMES, "usize": "uint64", "isize": "int64", "char": "uint32", "ptr": "uint64"}
+
+
+def describe(dtype: np.dtype[Any]) -> DType:
+    return dtype if dtype.names is not None else dtype.name if dtype.isnative else dtype.str
+
+
+def as_numpy(dtype: Any) -> np.dtype[Any]:
+    """From anything that NumPy takes for a dtype, `"bfloat16"`, or a PyTorch dtype."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(dtype)  # type: ignore[no-any-return]
+
+
+def dtype_of(layout: Layout) -> np.dtype[Any]:
+    """An enum with data has a `tag`, and overlapping fields named after its variants."""
+    if name := plain_name(layout):
+        return as_numpy(name)
+    if layout.kind == "scalar":
+        return np.dtype([("low", "u8"), ("high", f"{layout.scalar[0]}8")])
+    if layout.kind == "array":
+        return np.dtype((dtype_of(layout.fields[0].layout), (layout.count,))) if layout.size else np.dtype([])
+    variants = [(variant.name, _structure(variant.fields, layout.size)) for variant in layout.variants if variant.fields]
+    return _structure(layout.fields, layout.size, variants)
+
+
+def _structure(fields: Sequence[Field], size: int, overlays: Sequence[tuple[str, np.dtype[Any]]] = ()) -> np.dtype[Any]:
+    members = [(f.name, dtype_of(f.layout), f.offset) for f in fields if f.layout.size] + [(*each, 0) for each in overlays]
+    names, formats, offsets = (list(column) for column in zip(*members, strict=True)) if members else ([], [], [])
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+
+
+def plain_name(layout: Layout) -> str | None:
+    """For a primitive, and for an enum that is nothing but a number, such as `Option<NonZeroU32>`."""
+    if layout.kind == "enum" and layout.fields and layout.fields[0].layout.size == layout.size:
+        return plain_name(layout.fields[0].layout)
+    return _STORED_AS.get(layout.scalar)
+
+
+def element_forms(layout: Layout) -> list[tuple[DType, tuple[int, ...]]]:
+    """The dtypes that an array of this element may have, each with the trailing axes that one element takes up.
+
+    PyTorch has no structured dtypes. So a struct of like fields can also be an axis, and any struct a row of bytes.
+    """
+    if name := plain_name(layout):
+        return [(name, ())]
+    if layout.kind == "array":
+        return [(dtype, (layout.count, *axes)) for dtype, axes in element_forms(layout.fields[0].layout)]
+    forms: list[tuple[DType, tuple[int, ...]]] = [(dtype_of(layout), ())]
+    fields = [field for field in layout.fields if field.layout.size]
+    if layout.kind == "struct" and fields and all(f.layout == fields[0].layout for f in fields):
+        step = fields[0].layout.size
+        if [f.offset for f in fields] == list(range(0, layout.size, step)):
+            own = (len(fields),) if len(fields) > 1 else ()
+            forms += [(dtype, (*own, *axes)) for dtype, axes in element_forms(fields[0].layout)]
+            if len(fields) == 2 and fields[0].layout.scalar in ("f32", "f64"):
+                forms.append((f"complex{16 * step}", ()))
+    return [*forms, ("uint8", (layout.size,))]
+
+
+def same(a: DType, b: DType) -> bool:
+    return isinstance(a, str) == isinstance(b, str) and a == b

@@ -1,0 +1,105 @@
+"""Generic kernels: `specialize`, and generic arguments that follow from a launch's arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rutile.bundle.model import GenericKernel, normalise_arguments
+from rutile.errors import LaunchError
+from rutile.runtime import arguments, arrays, dtypes, shapes
+from rutile.runtime.launcher import Home, Launchable, Launcher
+from rutile.runtime.values import BadValue
+
+_ARRAY = re.compile(r"(?:&(?:mut)?\[|\*const|\*mut|[\w:]*(?:DisjointSlice|View2D|ViewMut2D)<)(.*)")
+_ELEMENT = re.compile(r"(\[*)([\w:]+)((?:;[^;\]]+\])*)(?:$|[],>])")
+
+
+class GenericLauncher(Launchable):
+    def __init__(self, home: Home, generic: GenericKernel, instances: dict[str, Launcher], given: Mapping[str, str] | None = None) -> None:
+        super().__init__(generic.name, generic.spellings)
+        self._home, self._generic, self._instances, self._given = home, generic, instances, dict(given or {})
+        self._specialized: dict[str, Launcher | GenericLauncher] = {}
+
+    def specialize(self, /, **generics: Any) -> Launcher | GenericLauncher:
+        """Types are Rust source, such as "f32", or dtypes. Constants are values. Those left out come from the arguments."""
+        key = repr(generics)
+        if key not in self._specialized:
+            given = self._given | {name: self._spell(name, value) for name, value in generics.items()}
+            is_complete = given.keys() == self._generic.generics.keys()
+            self._specialized[key] = self._instance(given) if is_complete else GenericLauncher(self._home, self._generic, self._instances, given)
+        return self._specialized[key]
+
+    def ptx(self, arch: str = "sm_90") -> str:
+        return self._instance(self._given).ptx(arch)
+
+    def dtype(self, parameter: str) -> np.dtype[Any]:
+        return self._instance(self._given).dtype(parameter)
+
+    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        found = dict(self._given)
+        for (name, spelling), value in zip(self._spellings.items(), values, strict=True):
+            try:
+                for generic, argument in self._infer(spelling, value):
+                    found.setdefault(generic, argument)
+            except BadValue as problem:
+                raise arguments.bad_argument(self.name, name, problem) from None
+        instance = self._instance(found)
+        instance._launch(request, values)
+        # Its checks of types and dtypes pass only for arguments that lead to the same instance.
+        self._shortcut = instance._shortcut
+
+    def _infer(self, spelling: str, value: Any) -> Iterator[tuple[str, str]]:
+        """From `&[T]`, `&[[T; N]]`, their kin, `[_; N]`, and `T` with a NumPy scalar."""
+        text = re.sub(r"'\w+\s*,?|\s", "", spelling)
+        is_array = _ARRAY.match(text)
+        if not (element := _ELEMENT.match(is_array[1] if is_array else text)):
+            return
+        kind, lengths = element[2], re.findall(r";([^\]]+)\]", element[3])
+        generics = self._generic.generics
+        if generics.keys().isdisjoint([kind, *lengths]) or (is_array and (value is None or isinstance(value, numbers.Integral))):
+            return
+        if is_array:
+            array = arrays.read(value)
+            dtype, shape = array.dtype, array.shape
+        else:
+            dtype, shape = dtypes.describe(value.dtype) if isinstance(value, np.generic) else "", _shape(value, len(lengths))
+        if kind in generics and isinstance(dtype, str) and dtype in dtypes.RUST_NAMES:
+            yield kind, dtypes.RUST_NAMES[dtype]
+        yield from ((name, str(size)) for name, size in zip(lengths, shape[::-1], strict=False) if name in generics)
+
+    def _instance(self, given: Mapping[str, str]) -> Launcher:
+        if missing := [name for name in self._generic.generics if name not in given]:
+            example = ", ".join(f"{name}={'...' if self._generic.generics[name] else repr('f32')}" for name in missing)
+            raise LaunchError(f"kernel `{self.name}` is generic, and nothing settles {' or '.join(f'`{m}`' for m in missing)}: use .specialize({example})")
+        text = normalise_arguments(", ".join(given[name] for name in self._generic.generics))
+        if text not in self._instances:
+            self._instances[text] = Launcher(self._home, self._home.provider.instance(self._generic, text))
+        return self._instances[text]
+
+    def _spell(self, name: str, value: Any) -> str:
+        generics = self._generic.generics
+        if name not in generics:
+            raise LaunchError(f"kernel `{self.name}` has no generic parameter `{name}`, only {', '.join(generics)}")
+        if generics[name] == "char" and isinstance(value, str) and len(value) == 1:
+            return f"'\\u{{{ord(value):x}}}'"
+        if isinstance(value, str) and value.strip():
+            return dtypes.RUST_NAMES.get(value, value)
+        if generics[name] and isinstance(value, numbers.Integral | np.bool_):
+            return str(value).lower() if isinstance(value, bool | np.bool_) else str(int(value))
+        if not generics[name] and value is not None:
+            with contextlib.suppress(TypeError, ValueError, KeyError):
+                return dtypes.RUST_NAMES[dtypes.as_numpy(value).name]
+        wanted = f"a value of type `{generics[name]}`" if generics[name] else 'a Rust type, such as "f32", or a dtype'
+        raise LaunchError(f"kernel `{self.name}`: `{name}` takes {wanted}, not {value!r}")
+
+
+def _shape(value: Any, depth: int) -> tuple[int, ...]:
+    if not depth or not isinstance(value, tuple | list | np.ndarray) or (isinstance(value, np.ndarray) and not value.ndim):
+        return ()
+    return (len(value), *(_shape(value[0], depth - 1) if len(value) else ()))

@@ -1,0 +1,153 @@
+"""A kernel as Python sees it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rutile.bundle import targets
+from rutile.bundle.model import Kernel
+from rutile.bundle.targets import Variant
+from rutile.errors import LaunchError, SetupError
+from rutile.runtime import arguments, devices, dtypes, shapes
+from rutile.runtime.arguments import Bound
+from rutile.runtime.devices import CPU
+from rutile.runtime.loaded import Loaded, Statics
+from rutile.runtime.provider import Provider
+
+if TYPE_CHECKING:
+    from rutile.runtime.shortcut import Shortcut
+
+
+@dataclass
+class Home:
+    """What the kernels of one loaded source share."""
+
+    provider: Provider
+    pinned: int | None
+    statics: Statics = field(default_factory=Statics)
+
+
+def _no_shortcut(request: shapes.Request | None, values: Sequence[Any]) -> bool:
+    return False
+
+
+class Launchable:
+    """`kernel(...)` infers the launch, and `kernel[grid, block](...)` gives it."""
+
+    def __init__(self, name: str, spellings: dict[str, str]) -> None:
+        self.name = name
+        self._spellings = spellings
+        self._shortcut: Shortcut = _no_shortcut
+        self._last_request: tuple[Any, Callable[..., None]] | None = None
+
+    def __call__(self, /, *values: Any, **named: Any) -> None:
+        if named or not self._shortcut(None, values):
+            self._launch(None, arguments.in_order(self.name, self._spellings, values, named))
+
+    def __getitem__(self, items: Any) -> Callable[..., None]:
+        last = self._last_request
+        # Equal is not enough: 1.0 and True equal 1.
+        if last and type(items) is tuple and repr(items) == last[0]:
+            return last[1]
+        launch = functools.partial(self._launch_as, shapes.parse(self.name, items))
+        self._last_request = repr(items), launch
+        return launch
+
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}({', '.join(f'{name}: {spelling}' for name, spelling in self._spellings.items())})>"
+
+    def _launch_as(self, request: shapes.Request, /, *values: Any, **named: Any) -> None:
+        if named or not self._shortcut(request, values):
+            self._launch(request, arguments.in_order(self.name, self._spellings, values, named))
+
+    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        raise NotImplementedError
+
+
+class Launcher(Launchable):
+    def __init__(self, home: Home, kernel: Kernel) -> None:
+        super().__init__(kernel.name, {parameter.name: parameter.spelling for parameter in kernel.parameters})
+        self._home, self._kernel = home, kernel
+        self._loaded: dict[tuple[int, Variant], Loaded] = {}
+        self._shortcuts: dict[Any, Shortcut | None] = {}
+
+    def ptx(self, arch: str = "sm_90") -> str:
+        """The PTX that runs when all arrays are 16-byte aligned. Needs no GPU."""
+        number = targets.gpu_number(targets.parse_target(arch))
+        if number is None:
+            raise SetupError(f"PTX is for GPUs, and {arch!r} is not one")
+        return self._home.provider.code(self._kernel, targets.gpu_targets(number), "aligned")[1].decode()
+
+    def dtype(self, parameter: str) -> np.dtype[Any]:
+        """The NumPy dtype of a parameter, or of its elements."""
+        for candidate in self._kernel.parameters:
+            if candidate.name == parameter:
+                return dtypes.dtype_of(candidate.layout)
+        raise LaunchError(f"kernel `{self.name}` has no parameter `{parameter}`, only {', '.join(self._spellings)}")
+
+    def specialize(self, /, **generics: Any) -> Launcher:
+        if generics:
+            raise LaunchError(f"kernel `{self.name}` has no generic parameter `{next(iter(generics))}` left to give")
+        return self
+
+    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        bound = arguments.bind(self._kernel, values)
+        device = devices.choose(self.name, self._home.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays])
+        plan = shapes.plan(self._kernel, bytes(bound.buffer), request)
+        bound.buffer[len(bound.buffer) - len(plan.limits) :] = plan.limits
+        if plan.is_empty:
+            return
+        tensors = [(parameter, array.owner) for parameter, array in bound.arrays if parameter.writes and array.library == "torch"]
+        for parameter, tensor in tensors:
+            if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+                devices.warn(f"kernel `{self.name}` writes `{parameter.name}`, which requires grad, and autograd will not know how")
+        run = self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, values)
+        for _, tensor in tensors:  # Before the launch, since a kernel that panics may have written a part.
+            sys.modules["torch"].autograd.graph.increment_version(tensor)
+        run()
+
+    def _prepare_cpu(self, plan: shapes.Plan, bound: Bound) -> Callable[[], None]:
+        from rutile.runtime import cpu
+
+        if self._home.pinned is None and any(array.library != "rutile" for _, array in bound.arrays):
+            devices.warn_of_idle_gpu()
+        if (CPU, "general") not in self._loaded:
+            provider = self._home.provider
+            code, blob = provider.code(self._kernel, targets.cpu_targets(), "general")
+            self._loaded[CPU, "general"] = cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
+        return functools.partial(cpu.device().launch, self._loaded[CPU, "general"], plan.shape, bound.buffer)
+
+    def _prepare_gpu(self, number: int, plan: shapes.Plan, bound: Bound, values: Sequence[Any]) -> Callable[[], None]:
+        from rutile.runtime import cuda, shortcut
+
+        gpu = cuda.device(number)
+        variant: Variant = "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
+        if (number, variant) not in self._loaded:
+            code, blob = self._home.provider.code(self._kernel, gpu.targets, variant)
+            self._loaded[number, variant] = gpu.load(self._kernel, code, blob, self._home.statics)
+        loaded = self._loaded[number, variant]
+        if variant == "aligned":
+            kind = (number, *map(type, values))
+            if kind not in self._shortcuts:
+                self._shortcuts[kind] = shortcut.build(gpu, loaded, values, bound)
+            self._shortcut = self._shortcuts[kind] or self._shortcut
+
+        # The stream of a library that has a current one comes first.
+        arrays = sorted((array for _, array in bound.arrays), key=lambda array: array.library not in ("torch", "cupy"))
+        streams = list(dict.fromkeys(array.stream for array in arrays)) or [_current_stream(number)]
+        borrowed = [array.owner for array in arrays if array.library == "foreign"]
+        return functools.partial(gpu.launch, loaded, plan.shape, bound.buffer, streams, borrowed)
+
+
+def _current_stream(device: int) -> int:
+    """For a launch with no arrays, whose raw addresses most likely come from PyTorch if it is at work."""
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_stream(device).cuda_stream) if torch and torch.cuda.is_initialized() else 0

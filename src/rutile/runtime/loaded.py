@@ -1,0 +1,76 @@
+"""What loading a kernel means on any device."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from rutile.bundle.model import Code, Kernel
+from rutile.errors import LaunchError
+
+Handle = TypeVar("Handle")
+
+
+@dataclass
+class Loaded:
+    kernel: Kernel
+    code: Code
+    function: int
+    stack_bytes: int
+    """What recursion may use."""
+    shared_allowed: int = 0
+
+
+class Statics(dict[tuple[int, str], int]):
+    """The address of each mutable static of one loaded source, by device and name."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+
+class Loader(abc.ABC, Generic[Handle]):
+    """Code is never unloaded, since a captured graph may outlive its module. Loading the same code again reuses it."""
+
+    number: int
+    max_shared_bytes: int
+
+    def __init__(self) -> None:
+        self._loaded: dict[Hashable, Loaded] = {}
+
+    def _load(self, kernel: Kernel, code: Code, blob: bytes, statics: Statics, stack_bytes: int) -> Loaded:
+        key = (blob, kernel.name, kernel.sites, statics if code.statics else None, stack_bytes)
+        if key not in self._loaded:
+            handle, function = self._open(kernel, blob)
+            self._set(handle, "rutile_link", self._link(kernel, stack_bytes))
+            for index, name in enumerate(code.statics):
+                address = statics.setdefault((self.number, name), self._address(handle, f"rutile_static_{index}") or 0)
+                self._set(handle, f"rutile_slot_{index}", address.to_bytes(8, "little"))
+            self._loaded[key] = Loaded(kernel, code, function, stack_bytes)
+        return self._loaded[key]
+
+    def check_shared(self, loaded: Loaded, dynamic_bytes: int) -> None:
+        if loaded.code.shared_bytes + dynamic_bytes > self.max_shared_bytes:
+            raise LaunchError(
+                f"kernel `{loaded.kernel.name}` would use {loaded.code.shared_bytes} bytes of static and {dynamic_bytes} of dynamic "
+                f"shared memory, and a block on this device has {self.max_shared_bytes}"
+            )
+
+    def _set(self, handle: Handle, name: str, data: bytes) -> None:
+        """Code that has no use for a variable lacks it."""
+        if address := self._address(handle, name):
+            self._write(address, data)
+
+    @abc.abstractmethod
+    def _open(self, kernel: Kernel, blob: bytes) -> tuple[Handle, int]:
+        """Gives the module and its entry."""
+
+    @abc.abstractmethod
+    def _address(self, handle: Handle, name: str) -> int | None: ...
+
+    @abc.abstractmethod
+    def _write(self, address: int, data: bytes) -> None: ...
+
+    @abc.abstractmethod
+    def _link(self, kernel: Kernel, stack_bytes: int) -> bytes: ...

@@ -1,0 +1,58 @@
+"""A loaded source: its kernels are its attributes."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from rutile.errors import LaunchError
+from rutile.runtime import dtypes
+from rutile.runtime.generics import GenericLauncher
+from rutile.runtime.launcher import Home, Launcher
+from rutile.runtime.provider import Provider
+
+
+class Module:
+    """`module.name` is a kernel. Where two share a name, `module["path::name"]` tells them apart."""
+
+    def __init__(self, provider: Provider, pinned: int | None) -> None:
+        home, self.__bundle = Home(provider, pinned), provider.bundle
+        kernels: dict[str, Launcher | GenericLauncher] = {
+            name: Launcher(home, kernel) for name, kernel in provider.bundle.kernels.items() if "<" not in name
+        }
+        kernels |= {name: GenericLauncher(home, generic, {}) for name, generic in provider.bundle.generics.items()}
+        uses = collections.Counter(path.rpartition("::")[2] for path in kernels)
+        short = {name: kernel for path, kernel in kernels.items() if uses[name := path.rpartition("::")[2]] == 1 or name == path}
+        self.__paths, self.__kernels = list(kernels), kernels | short
+        vars(self).update(short)
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        """The NumPy dtype of a Rust type that some kernel takes."""
+        parameters = (parameter for kernel in self.__bundle.kernels.values() for parameter in kernel.parameters)
+        named = {part for parameter in parameters for part in parameter.layout.parts() if part.kind not in ("scalar", "array")}
+        found = {dtypes.dtype_of(layout) for layout in named if layout.name.replace(" ", "") == name.replace(" ", "")}
+        if len(found) != 1:
+            known = ", ".join(sorted({layout.name for layout in named})) or "none"
+            problem = "several types have that name" if found else f"the types that its kernels take are: {known}"
+            raise LaunchError(f"{self.__bundle.source} has no one dtype for `{name}`: {problem}; a kernel's `dtype(parameter)` always works")
+        return found.pop()
+
+    def __getitem__(self, path: str) -> Any:
+        if path not in self.__kernels:
+            raise KeyError(self.__no_such_kernel(path))
+        return self.__kernels[path]
+
+    __iter__ = None
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name if name.startswith("_") else self.__no_such_kernel(name))
+
+    def __no_such_kernel(self, name: str) -> str:
+        if same := [path for path in self.__paths if path.endswith(f"::{name}")]:
+            return f"several kernels are named `{name}`; choose one of {', '.join(f'[{path!r}]' for path in same)}"
+        return f"{self.__bundle.source} has no kernel `{name}`; its kernels are: {', '.join(self.__paths) or 'none'}"
+
+    def __repr__(self) -> str:
+        return f"<kernels of {self.__bundle.source}: {', '.join(self.__paths)}>"

@@ -1,0 +1,74 @@
+"""The host's side of the mailbox through which kernels report panics and prints."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+import threading
+
+from rutile.bundle.messages import MESSAGE_WORDS, Site
+from rutile.bundle.model import Kernel
+from rutile.errors import KernelPanic
+
+COUNTER_BYTES = 24
+PRINT_BYTES = 16 << 20
+_HEADER_BYTES = 8 * (4 + MESSAGE_WORDS + MESSAGE_WORDS + 2)
+MAILBOX_BYTES = _HEADER_BYTES + PRINT_BYTES
+
+
+class Mailbox:
+    """`crates/routines/src/reports.rs` has the device's side."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+        self.ready = ctypes.c_uint64.from_address(address)
+        self._kernels: list[Kernel] = []
+        self._printed = 0
+        self._lock = threading.Lock()
+
+    def link(self, kernel: Kernel, counters: int, stack_bytes: int) -> bytes:
+        """The contents of a newly loaded kernel's `rutile_link`."""
+        self._kernels.append(kernel)
+        return struct.pack("<5Q", counters, self.address, PRINT_BYTES // 8, len(self._kernels) - 1, stack_bytes)
+
+    def panic(self) -> KernelPanic | None:
+        if not self.ready.value:
+            return None
+        _, origin, block, thread = struct.unpack("<4Q", ctypes.string_at(self.address, 32))
+        kernel, site, text = self._render(origin, ctypes.string_at(self.address + 32, 8 * MESSAGE_WORDS))
+        block_place = (block & 0xFFFF_FFFF, block >> 32 & 0xFFFF, block >> 48)
+        return KernelPanic(text, kernel.name, *site.location, block_place, (thread & 0x7FF, thread >> 11 & 0x7FF, thread >> 22))
+
+    def show_prints(self) -> int:
+        """Shows the complete records that have not been shown. Gives the bytes of the buffer that are used up."""
+        with self._lock:
+            shown = self._printed
+            while self._printed < PRINT_BYTES:
+                start = self.address + _HEADER_BYTES + self._printed
+                if not (words := ctypes.c_uint64.from_address(start).value):
+                    break
+                record = ctypes.string_at(start, 8 * words)
+                self._printed += 8 * words
+                _, site, text = self._render(int.from_bytes(record[8:16], "little"), record[16:])
+                (sys.stderr if site.kind == "stderr" else sys.stdout).write(text)
+            if self._printed > shown:
+                sys.stdout.flush()
+            return self._printed
+
+    def empty(self, counters: bytes) -> None:
+        """Makes the mailbox as new. No kernel may be running, and the caller zeroes the counters."""
+        _, words, dropped = struct.unpack("<3Q", counters)
+        self.show_prints()
+        with self._lock:
+            ctypes.memset(self.address + _HEADER_BYTES, 0, min(8 * words, PRINT_BYTES))
+            self._printed = self.ready.value = 0
+        if dropped:
+            print(f"rutile: {dropped} prints were dropped, because the buffer of {PRINT_BYTES >> 20} MiB was full", file=sys.stderr)
+
+    def _render(self, origin: int, words: bytes) -> tuple[Kernel, Site, str]:
+        from rutile.runtime.formatting import render
+
+        kernel = self._kernels[origin >> 32]
+        site = kernel.sites[origin & 0xFFFF_FFFF]
+        return kernel, site, render(site, words)

@@ -1,0 +1,116 @@
+"""Settles a launch's grid and block, and holds them to the kernel's rules."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import struct
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from rutile.bundle.model import Kernel
+from rutile.bundle.rules import Condition, LaunchRules, Shape, Triple, evaluate
+from rutile.errors import LaunchError
+
+MAX_GRID = ((1 << 31) - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
+_DEFAULT_THREADS = 256
+_NO_LIMITS = struct.pack("<3q", -1, -1, -1)
+
+
+class Plan(NamedTuple):
+    shape: Shape
+    limits: bytes
+    """The kernel's hidden extents, if it takes them."""
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape.grid
+
+    @property
+    def is_flat(self) -> bool:
+        return self.shape.grid[1:] == self.shape.block[1:] == (1, 1)
+
+
+class Request(NamedTuple):
+    """What stood between the square brackets."""
+
+    grid: Triple
+    block: Triple
+    shared_bytes: int | None
+
+
+def parse(kernel: str, items: Any) -> Request:
+    if not isinstance(items, tuple) or len(items) not in (2, 3):
+        raise LaunchError(f"launch kernel `{kernel}` as kernel[grid, block](...) or kernel[grid, block, shared_bytes](...)")
+    if len(items) == 3 and not _is_count(items[2]):
+        raise LaunchError(f"kernel `{kernel}`: the shared bytes must be a whole number, not {items[2]!r}")
+    return Request(_triple(kernel, "grid", items[0]), _triple(kernel, "block", items[1]), int(items[2]) if items[2:] else None)
+
+
+def _triple(kernel: str, what: str, value: Any) -> Triple:
+    parts = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not 1 <= len(parts) <= 3 or not all(map(_is_count, parts)):
+        raise LaunchError(f"kernel `{kernel}`: the {what} must be a whole number or up to three of them, not {value!r}")
+    x, y, z = (*map(int, parts), 1, 1)[:3]
+    return x, y, z
+
+
+def _is_count(value: Any) -> bool:
+    return (type(value) is int or isinstance(value, numbers.Integral)) and not isinstance(value, bool) and int(value) >= 0
+
+
+def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
+    rules, inference = kernel.launch, kernel.launch.inference
+    explicit = f"; launch it as {kernel.name.partition('<')[0].rpartition(':')[2]}[grid, block](...)"
+    if request:
+        shape = Shape(request.grid, request.block, rules.shared_bytes if request.shared_bytes is None else request.shared_bytes)
+        limits = _NO_LIMITS
+    elif inference:
+        extents = [evaluate(extent, arguments) for extent in inference.extents]
+        extents = [0, 1, 1] if 0 in extents else extents
+        block = _choose_block(rules, extents)
+        x, y, z = (-(-extent // size) for extent, size in zip(extents, block, strict=True))
+        shape = Shape((x, y, z), block, rules.shared_bytes)
+        _require(kernel, inference.conditions, arguments, shape, explicit)
+        limits = struct.pack("<3Q", *(min(extent, (1 << 64) - 1) for extent in extents))
+    else:
+        raise LaunchError(f"the launch of kernel `{kernel.name}` cannot be inferred, because {rules.why_not_inferred}{explicit}")
+    _check_limits(kernel, shape)
+    if 0 not in shape.grid:
+        _require(kernel, rules.conditions, arguments, shape, f"; the grid is {shape.grid} and the block is {shape.block}")
+    return Plan(shape, limits if kernel.limit_slots() else b"")
+
+
+def _choose_block(rules: LaunchRules, extents: list[int]) -> Triple:
+    if rules.block:
+        return rules.block[0], rules.block[1], rules.block[2]
+    block = [1, 1, 1]
+    # First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it.
+    goals = [(axis, -(-extents[axis] // MAX_GRID[axis]), rules.max_threads) for axis in (2, 1, 0)]
+    usual = min(_DEFAULT_THREADS, rules.max_threads)
+    goals += [(0, min(extents[0], 32), usual), *((axis, extents[axis], usual) for axis in (1, 2, 0))]
+    for axis, goal, threads in goals:
+        while block[axis] < min(goal, MAX_BLOCK[axis]) and 2 * math.prod(block) <= threads:
+            block[axis] *= 2
+    return block[0], block[1], block[2]
+
+
+def _check_limits(kernel: Kernel, shape: Shape) -> None:
+    rules, (grid, block, _) = kernel.launch, shape
+    if rules.block and block != tuple(rules.block):
+        raise LaunchError(f"kernel `{kernel.name}` declares the block {tuple(rules.block)}, but the launch has {block}")
+    if not 1 <= math.prod(block) <= rules.max_threads or block[2] > MAX_BLOCK[2]:
+        raise LaunchError(f"kernel `{kernel.name}` takes a block of 1 to {rules.max_threads} threads, at most {MAX_BLOCK[2]} along z, not {block}")
+    if any(size > most for size, most in zip(grid, MAX_GRID, strict=True)):
+        raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is past the limit of {MAX_GRID} blocks")
+
+
+def _require(kernel: Kernel, conditions: Iterable[Condition], arguments: bytes, shape: Shape, advice: str) -> None:
+    for condition in conditions:
+        try:
+            holds = evaluate(condition.test, arguments, shape)
+        except OverflowError:
+            raise LaunchError(f"kernel `{kernel.name}` {condition.message}, which overflows with these arguments") from None
+        if not holds:
+            raise LaunchError(f"kernel `{kernel.name}` {condition.message}{advice}")

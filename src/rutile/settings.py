@@ -1,0 +1,66 @@
+"""Every environment variable that Rutile reads. Each is read when it is needed, and an empty one counts as unset."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from rutile.errors import SetupError
+
+
+def cache_folder() -> Path:
+    """RUTILE_CACHE: where compiled kernels are kept."""
+    if folder := os.environ.get("RUTILE_CACHE"):
+        return Path(folder).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("rutile")
+
+
+def device() -> str | None:
+    """RUTILE_DEVICE: pins the device wherever the program does not."""
+    return os.environ.get("RUTILE_DEVICE") or None
+
+
+def rustc() -> str | None:
+    """RUTILE_RUSTC: the Rust compiler to use."""
+    return os.environ.get("RUTILE_RUSTC") or None
+
+
+def prebuild() -> list[str]:
+    """RUTILE_PREBUILD: targets to compile everything for, so that the cache can go to a machine without Rust."""
+    return os.environ.get("RUTILE_PREBUILD", "").replace(",", " ").split()
+
+
+def compile_seconds() -> int:
+    """RUTILE_COMPILE_SECONDS: the longest that one compile may take."""
+    return _count("RUTILE_COMPILE_SECONDS", 300)
+
+
+def compile_megabytes() -> int:
+    """RUTILE_COMPILE_MEGABYTES: the most memory that one process of a compile may take."""
+    return _count("RUTILE_COMPILE_MEGABYTES", 4096)
+
+
+def cpu_threads() -> int:
+    """RUTILE_CPU_THREADS: how many cores the CPU device uses."""
+    return _count("RUTILE_CPU_THREADS", len(os.sched_getaffinity(0)))
+
+
+def stack_bytes(default: int) -> int:
+    """RUTILE_STACK_BYTES: the stack that recursion may use in each thread."""
+    return _count("RUTILE_STACK_BYTES", default)
+
+
+def verify_ir() -> bool:
+    """RUTILE_VERIFY_IR: checks the IR after every compiler stage."""
+    return bool(os.environ.get("RUTILE_VERIFY_IR"))
+
+
+def _count(name: str, default: int) -> int:
+    text = os.environ.get(name)
+    if not text:
+        return default
+    if not text.isdecimal() or not 0 < int(text) < 1 << 31:
+        raise SetupError(f"{name} must be a positive whole number, not {text!r}")
+    return int(text)
