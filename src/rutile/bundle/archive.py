@@ -37,7 +37,9 @@ def from_bytes(data: bytes, name: str) -> Bundle:
             blobs = {member: archive.read(member) for member in archive.namelist()}
         manifest = json.loads(blobs.pop("manifest.json"))
         if manifest["format"] > FORMAT:
-            raise SetupError(f"{name} has bundle format {manifest['format']}, and this Rutile reads up to {FORMAT}: upgrade it")
+            raise SetupError(
+                f"{name} has bundle format {manifest['format']}, and this Rutile reads up to {FORMAT}: upgrade it"
+            )
         bundle: Bundle = _decoder(Bundle)(manifest)
         if missing := bundle.code.keys() - blobs.keys():
             raise KeyError(min(missing))

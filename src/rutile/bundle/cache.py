@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -96,4 +97,21 @@ def write(key: str, bundle: Bundle) -> None:
 
 
 def _unwritable(error: OSError) -> SetupError:
-    return SetupError(f"cannot write the cache in {settings.cache_folder()} ({error.strerror}); set RUTILE_CACHE to another folder")
+    return SetupError(
+        f"cannot write the cache in {settings.cache_folder()} ({error.strerror}); set RUTILE_CACHE to another folder"
+    )
+
+
+def folders() -> list[Path]:
+    """Ours only: RUTILE_CACHE may name a folder that holds other things too."""
+    names = ("bundles", "cargo", "locks", "support", "toolchains")
+    return [folder for name in names if (folder := settings.cache_folder() / name).is_dir()]
+
+
+def clear() -> None:
+    import shutil
+
+    for folder in folders():
+        for entry in folder.iterdir():
+            if re.fullmatch(r"[0-9a-f]{64}(\.rutile)?|\.[0-9a-f]{16}\.tmp", entry.name):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

@@ -52,4 +52,6 @@ def run(request: Request) -> Bundle:
         raise CompileError(
             f"compiling {subject} was stopped at the limit of {megabytes} MB; RUTILE_COMPILE_MEGABYTES sets it"
         )
-    raise CompileError(f"the compiler failed on {subject} (status {child.returncode}), which is a fault in Rutile:\n{text}")
+    raise CompileError(
+        f"the compiler failed on {subject} (status {child.returncode}), which is a fault in Rutile:\n{text}"
+    )

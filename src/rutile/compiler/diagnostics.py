@@ -16,7 +16,11 @@ class Refusal(Exception):
     """A reason not to compile a kernel. `to_error` adds the source text."""
 
     def __init__(
-        self, message: str, location: Location | None = None, notes: Iterable[str] = (), kind: type[CompileError] = CompileError
+        self,
+        message: str,
+        location: Location | None = None,
+        notes: Iterable[str] = (),
+        kind: type[CompileError] = CompileError,
     ) -> None:
         super().__init__(message)
         self.message, self.location, self.notes, self.kind = message, location, list(notes), kind

@@ -119,7 +119,10 @@ TABLE: dict[str, Intrinsic] = {
         for mode, last in {"idx": 31, "bfly": 31, "down": 31, "up": 0}.items()
     },
     "ballot": _collective("ballot", "vote.sync.ballot.b32 $0, $2, $1;", "=r,r,b"),
-    **{name: Intrinsic(Effect.ATOMIC) for name in ("fence", "atomic_32", "atomic_64", "compare_exchange_32", "compare_exchange_64")},
+    **{
+        name: Intrinsic(Effect.ATOMIC)
+        for name in ("fence", "atomic_32", "atomic_64", "compare_exchange_32", "compare_exchange_64")
+    },
     **{name: Intrinsic(Effect.REPORT) for name in ("panic", "print", "printf")},
     "poll": _routine(Effect.INTERNAL, "poll"),
     "check_stack": _routine(Effect.INTERNAL, "check_stack"),
@@ -141,7 +144,11 @@ def calls(module: Module, *names: str) -> list[Value]:
 
 def used(module: Module) -> dict[str, Value]:
     """The declarations of the intrinsics that a module calls."""
-    named = ((function.name.removeprefix(PREFIX), function) for function in module.declarations() if function.name.startswith(PREFIX))
+    named = (
+        (function.name.removeprefix(PREFIX), function)
+        for function in module.declarations()
+        if function.name.startswith(PREFIX)
+    )
     return {name: function for name, function in named if name in TABLE}
 
 

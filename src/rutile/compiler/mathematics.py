@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-_EXACT = {"sqrt": "sqrt", "fabs": "fabs", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "round", "rint": "rint", "fma": "fma", "copysign": "copysign", "fmin": "minnum", "fmax": "maxnum"}
+_EXACT = {
+    "sqrt": "sqrt",
+    "fabs": "fabs",
+    "floor": "floor",
+    "ceil": "ceil",
+    "trunc": "trunc",
+    "round": "round",
+    "rint": "rint",
+    "fma": "fma",
+    "copysign": "copysign",
+    "fmin": "minnum",
+    "fmax": "maxnum",
+}
 """Those with one right result, and the LLVM intrinsic for each, which every back end has instructions for."""
 
 LIBRARY = frozenset(

@@ -13,7 +13,13 @@ from rutile.runtime import devices
 from rutile.runtime.module import Module
 
 
-def load(source: str | os.PathLike[str], *, device: str | None = None, fuse: bool | None = None, fast_math: bool | None = None) -> Module:
+def load(
+    source: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    fuse: bool | None = None,
+    fast_math: bool | None = None,
+) -> Module:
     """Loads the kernels of a Rust file, a Cargo library's folder, or a built bundle.
 
     `device` is "cpu", "cuda" or "cuda:N"; without it, a kernel runs where its arrays are. `fuse` (on by default) makes
@@ -24,16 +30,22 @@ def load(source: str | os.PathLike[str], *, device: str | None = None, fuse: boo
     if isinstance(found, Source):
         return Module(Cached(found, _options(Options(), fuse, fast_math)), pinned)
     if _options(found.bundle.options, fuse, fast_math) != found.bundle.options:
-        raise SetupError(f"{source} was built with {found.bundle.options}, and loading cannot change that; build it again")
+        raise SetupError(
+            f"{source} was built with {found.bundle.options}, and loading cannot change that; build it again"
+        )
     return Module(found, pinned)
 
 
 def compile(text: str, *, device: str | None = None, fuse: bool | None = None, fast_math: bool | None = None) -> Module:
     """As `load`, for Rust source in a string."""
     if not isinstance(text, str):
-        raise CompileError(f"rutile.compile takes Rust source as a string, not {type(text).__name__}; rutile.load takes a path")
+        raise CompileError(
+            f"rutile.compile takes Rust source as a string, not {type(text).__name__}; rutile.load takes a path"
+        )
     pinned = devices.parse(device)
-    return Module(Cached(Source(None, text.encode(errors="surrogatepass")), _options(Options(), fuse, fast_math)), pinned)
+    return Module(
+        Cached(Source(None, text.encode(errors="surrogatepass")), _options(Options(), fuse, fast_math)), pinned
+    )
 
 
 def open_source(path: Path) -> Source | Built:

@@ -16,7 +16,19 @@ from typing import NamedTuple
 
 from rutile import settings
 from rutile.bundle import cache, targets
-from rutile.bundle.model import Bundle, Code, GenericKernel, Kernel, Options, code_name, instance_name, ir_name, scheduler_name
+from rutile.bundle.model import (
+    Bundle,
+    Code,
+    GenericKernel,
+    Inputs,
+    Kernel,
+    Options,
+    code_name,
+    instance_name,
+    ir_name,
+    normalise_arguments,
+    scheduler_name,
+)
 from rutile.bundle.targets import Variant
 from rutile.compiler.request import Request
 from rutile.compiler.rustc import toolchain
@@ -92,6 +104,43 @@ class Cached:
     def scheduler(self) -> bytes:
         return scheduler()
 
+    def export(self, instances: Sequence[str], wanted: tuple[tuple[str, Variant], ...]) -> Bundle:
+        """A bundle that stands alone. An instance is written `scale<f32, 4>`."""
+        bundle = Bundle(
+            self.source.name, self.options, Inputs(self.bundle.inputs.toolchain), generics=self.bundle.generics
+        )
+        for kernel in (*self.bundle.kernels.values(), *map(self.named_instance, instances)):
+            key, entry = self._entries[kernel.name]
+            self._complete(key, entry, wanted)
+            bundle.kernels[kernel.name] = kernel
+            for name in (code_name(kernel, *each) for each in wanted):
+                bundle.code[name], bundle.blobs[name] = entry.code[name], entry.blobs[name]
+        if any(not targets.gpu_number(target) for target, _ in wanted):
+            bundle.blobs[scheduler_name()] = scheduler()
+        return bundle
+
+    def named_instance(self, name: str) -> Kernel:
+        return self.instance(*self.parse_instance(name))
+
+    def parse_instance(self, name: str) -> tuple[GenericKernel, str]:
+        path, _, arguments = name.strip().removesuffix(">").partition("<")
+        path, generics = path.strip().removesuffix("::"), self.bundle.generics
+        found = [generics[path]] if path in generics else [g for g in generics.values() if g.name.endswith(f"::{path}")]
+        if len(found) != 1 or not arguments:
+            known = (
+                ", ".join(f"{generic.name}<{', '.join(generic.generics)}>" for generic in generics.values()) or "none"
+            )
+            raise CompileError(
+                f"`{name}` does not name an instance of one generic kernel; those of {self.source.name} are: {known}"
+            )
+        return found[0], normalise_arguments(arguments)
+
+    def _complete(self, key: str, bundle: Bundle, wanted: tuple[tuple[str, Variant], ...]) -> None:
+        if lacking := [
+            k for k in bundle.kernels.values() if any(code_name(k, *each) not in bundle.code for each in wanted)
+        ]:
+            self._add_code(key, bundle, lacking, wanted)
+
     def _entry(self, instances: tuple[tuple[str, str], ...]) -> Bundle:
         source = self.source
         version = cache.fingerprint("bundle", "compiler", "crates")
@@ -103,11 +152,13 @@ class Cached:
                 if (bundle := self._read(key)) is None:
                     bundle = self._compile(Request(None, self.options, instances, targets=prebuilt))
                     cache.write(key, bundle)
-        if instances and (bundle.inputs.files, bundle.inputs.environment) != (self.bundle.inputs.files, self.bundle.inputs.environment):
+        if instances and (bundle.inputs.files, bundle.inputs.environment) != (
+            self.bundle.inputs.files,
+            self.bundle.inputs.environment,
+        ):
             raise self._changed()
         self._entries.update(dict.fromkeys(bundle.kernels, (key, bundle)))
-        if lacking := [k for k in bundle.kernels.values() if any(code_name(k, *each) not in bundle.code for each in prebuilt)]:
-            self._add_code(key, bundle, lacking, prebuilt)
+        self._complete(key, bundle, prebuilt)
         if any(not targets.gpu_number(target) for target, _ in prebuilt):
             scheduler()
         return bundle
@@ -115,13 +166,17 @@ class Cached:
     def _read(self, key: str) -> Bundle | None:
         """The entry, unless it is stale. The toolchain counts only where there is one."""
         bundle, path = cache.read(key), self.source.path
-        if bundle is None or cache.changed_input(bundle.inputs, path if path and self._is_crate else (path or Path()).parent):
+        if bundle is None or cache.changed_input(
+            bundle.inputs, path if path and self._is_crate else (path or Path()).parent
+        ):
             return None
         try:
             found = toolchain.find()
         except SetupError:
             return bundle
-        return None if found and found.release >= toolchain.OLDEST and found.version != bundle.inputs.toolchain else bundle
+        return (
+            None if found and found.release >= toolchain.OLDEST and found.version != bundle.inputs.toolchain else bundle
+        )
 
     def _compile(self, request: Request) -> Bundle:
         with self.source.on_disk() as path:
@@ -132,9 +187,13 @@ class Cached:
         return bundle
 
     def _changed(self) -> CompileError:
-        return CompileError(f"{self.source.path or self.source.name} or something that it reads has changed since it was loaded; load it again")
+        return CompileError(
+            f"{self.source.path or self.source.name} or something that it reads has changed since it was loaded; load it again"
+        )
 
-    def _add_code(self, key: str, bundle: Bundle, kernels: list[Kernel], wanted: tuple[tuple[str, Variant], ...]) -> None:
+    def _add_code(
+        self, key: str, bundle: Bundle, kernels: list[Kernel], wanted: tuple[tuple[str, Variant], ...]
+    ) -> None:
         with cache.locked(key):
             stored = cache.read(key)
             is_ours = stored is None or stored.inputs == bundle.inputs
@@ -143,8 +202,14 @@ class Cached:
             if all(code_name(kernel, *each) in bundle.code for kernel in kernels for each in wanted):
                 return
             if (found := toolchain.require()).version != bundle.inputs.toolchain:
-                raise SetupError(f"Rust has changed to {found.version} since {self.source.name} was loaded; load it again")
-            part = Bundle(options=self.options, kernels={k.name: k for k in kernels}, blobs={ir_name(k): bundle.blobs[ir_name(k)] for k in kernels})
+                raise SetupError(
+                    f"Rust has changed to {found.version} since {self.source.name} was loaded; load it again"
+                )
+            part = Bundle(
+                options=self.options,
+                kernels={k.name: k for k in kernels},
+                blobs={ir_name(k): bundle.blobs[ir_name(k)] for k in kernels},
+            )
             bundle.merge(run_compiler(Request(compiled=part, targets=wanted)))
             if is_ours:
                 cache.write(key, bundle)

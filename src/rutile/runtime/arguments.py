@@ -32,11 +32,17 @@ def buffer_size(kernel: Kernel) -> int:
     return end_of(kernel.parameters) + 8 * len(kernel.limit_slots())
 
 
-def in_order(kernel: str, spellings: Mapping[str, str], positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+def in_order(
+    kernel: str, spellings: Mapping[str, str], positional: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
     rest = list(spellings)[len(positional) :]
     if len(positional) > len(spellings) or named.keys() != set(rest):
         wanted = ", ".join(f"{name}: {spelling}" for name, spelling in spellings.items())
-        problems = [f"`{name}` is {'given twice' if name in spellings else 'not one of them'}" for name in named if name not in rest]
+        problems = [
+            f"`{name}` is {'given twice' if name in spellings else 'not one of them'}"
+            for name in named
+            if name not in rest
+        ]
         problems += [f"`{name}` is missing" for name in rest if name not in named]
         got = f"got {len(positional) + len(named)}" + (f": {problems[0]}" if problems else "")
         raise LaunchError(f"kernel `{kernel}` takes {len(spellings)} arguments ({wanted}), but {got}")
@@ -61,7 +67,9 @@ def bind(kernel: Kernel, arguments: Sequence[Any]) -> Bound:
     for (first, a), (second, b) in itertools.combinations(bound.arrays, 2):
         if must_not_overlap(first, second) and a.device == b.device and a.overlaps(b):
             written = first if first.writes else second
-            raise LaunchError(f"kernel `{kernel.name}`: parameters `{first.name}` and `{second.name}` overlap in memory, and `{written.name}` is written")
+            raise LaunchError(
+                f"kernel `{kernel.name}`: parameters `{first.name}` and `{second.name}` overlap in memory, and `{written.name}` is written"
+            )
     return bound
 
 
@@ -117,17 +125,24 @@ def _outer_shape(parameter: Parameter, array: Array) -> tuple[int, ...]:
     dtype, axes = forms[0]
     wanted = f"dtype {dtype}" + (f" and shape (..., {', '.join(map(str, axes))})" if axes else "")
     hint = "" if isinstance(dtype, str) else f"; the kernel's `dtype({parameter.name!r})` gives it"
-    raise BadValue(f"is `{parameter.spelling}`, so it takes an array of {wanted}, not {array.dtype} of shape {array.shape}{hint}")
+    raise BadValue(
+        f"is `{parameter.spelling}`, so it takes an array of {wanted}, not {array.dtype} of shape {array.shape}{hint}"
+    )
 
 
 def _strides(parameter: Parameter, array: Array) -> list[int]:
     size = parameter.layout.size or 1
-    strides = [stride if extent > 1 and not array.is_empty else 0 for extent, stride in zip(array.shape[:2], array.strides, strict=False)]
+    strides = [
+        stride if extent > 1 and not array.is_empty else 0
+        for extent, stride in zip(array.shape[:2], array.strides, strict=False)
+    ]
     if any(stride % size for stride in strides) or not array.is_contiguous(2):
         raise BadValue(f"needs strides that are whole elements of {size} bytes, but the array has {array.strides}")
     steps = [stride // size for stride in strides]
     if parameter.writes and not array.is_empty and _repeats(array.shape[:2], steps):
-        raise BadValue(f"is written, but elements of this array share memory: its shape is {array.shape} and its strides are {array.strides}")
+        raise BadValue(
+            f"is written, but elements of this array share memory: its shape is {array.shape} and its strides are {array.strides}"
+        )
     return steps
 
 

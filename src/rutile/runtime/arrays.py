@@ -57,11 +57,19 @@ class Array:
 
     def _span(self) -> tuple[int, int]:
         reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        return self.address + sum(r for r in reaches if r < 0), self.address + self.itemsize + sum(r for r in reaches if r > 0)
+        return self.address + sum(r for r in reaches if r < 0), self.address + self.itemsize + sum(
+            r for r in reaches if r > 0
+        )
 
     def _outline(self) -> Any:
         """A NumPy array at the same addresses. It must never be read."""
-        interface = {"data": (self.address, True), "shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}", "version": 3}
+        interface = {
+            "data": (self.address, True),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.itemsize}",
+            "version": 3,
+        }
         return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
 
@@ -79,11 +87,26 @@ def read(value: Any) -> Array:
             return _strided(value, "cupy", value.data.ptr, value.device.id, stream=cupy.cuda.get_current_stream().ptr)
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return _read_foreign(value)
-    raise BadValue(f"takes an array (NumPy, PyTorch, CuPy, or any with DLPack or the CUDA array interface), not a {type(value).__name__}")
+    raise BadValue(
+        f"takes an array (NumPy, PyTorch, CuPy, or any with DLPack or the CUDA array interface), not a {type(value).__name__}"
+    )
 
 
-def _strided(value: Any, library: str, address: int, device: int, read_only: bool = False, stream: int = LEGACY_STREAM) -> Array:
-    return Array(value, library, address, value.shape, value.strides, value.dtype.itemsize, dtypes.describe(value.dtype), device, read_only, stream)
+def _strided(
+    value: Any, library: str, address: int, device: int, read_only: bool = False, stream: int = LEGACY_STREAM
+) -> Array:
+    return Array(
+        value,
+        library,
+        address,
+        value.shape,
+        value.strides,
+        value.dtype.itemsize,
+        dtypes.describe(value.dtype),
+        device,
+        read_only,
+        stream,
+    )
 
 
 def _read_torch(torch: Any, tensor: Any) -> Array:
@@ -96,7 +119,18 @@ def _read_torch(torch: Any, tensor: Any) -> Array:
     size, device = tensor.element_size(), tensor.get_device()
     stream = torch.cuda.current_stream(device).cuda_stream if device != CPU else LEGACY_STREAM
     strides = tuple(stride * size for stride in tensor.stride())
-    return Array(tensor, "torch", tensor.data_ptr(), tuple(tensor.shape), strides, size, str(tensor.dtype).removeprefix("torch."), device, False, stream)
+    return Array(
+        tensor,
+        "torch",
+        tensor.data_ptr(),
+        tuple(tensor.shape),
+        strides,
+        size,
+        str(tensor.dtype).removeprefix("torch."),
+        device,
+        False,
+        stream,
+    )
 
 
 def _read_foreign(value: Any) -> Array:
@@ -113,6 +147,18 @@ def _read_foreign(value: Any) -> Array:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise BadValue(f"got a {type(value).__name__} that cannot be shared: {error}") from error
     steps = view.strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    read_only = view.readonly or type(value).__module__.startswith("jax")  # JAX arrays are immutable, but do not say so.
+    read_only = view.readonly or type(value).__module__.startswith(
+        "jax"
+    )  # JAX arrays are immutable, but do not say so.
     strides = tuple(step * dtype.itemsize for step in steps)
-    return Array(view, "foreign", view.ptr, shape, strides, dtype.itemsize, dtypes.describe(dtype), max(view.device_id, 0) if on_gpu else CPU, read_only)
+    return Array(
+        view,
+        "foreign",
+        view.ptr,
+        shape,
+        strides,
+        dtype.itemsize,
+        dtypes.describe(dtype),
+        max(view.device_id, 0) if on_gpu else CPU,
+        read_only,
+    )

@@ -37,14 +37,18 @@ class Cpu(Loader[ctypes.CDLL]):
         self._mailbox = Mailbox(self._counters + 4096)
         self._scheduler: ctypes.CDLL | None = None
         self._lock = threading.Lock()
-        os.register_at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release)
+        os.register_at_fork(
+            before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release
+        )
 
     def load(self, kernel: Kernel, code: Code, blob: bytes, statics: Statics, scheduler: Callable[[], bytes]) -> Loaded:
         library = None if self._scheduler else scheduler()
         with self._lock:
             if library and not self._scheduler:
                 self._scheduler = _open_library(library)
-            return self._load(kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0)
+            return self._load(
+                kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0
+            )
 
     def launch(self, loaded: Loaded, shape: Shape, arguments: bytearray) -> None:
         self.check_shared(loaded, shape.shared_bytes)
@@ -54,7 +58,9 @@ class Cpu(Loader[ctypes.CDLL]):
         start = ctypes.addressof(storage) + -ctypes.addressof(storage) % (1 << alignment.bit_length() - 1)
         ctypes.memmove(start, bytes(arguments), len(arguments))
         sizes = (code.shared_bytes, shape.shared_bytes, code.stack_bytes + loaded.stack_bytes)
-        launch = struct.pack("<2Q8IQ2I", loaded.function, start, *shape.grid, *shape.block, *sizes, code.fibers, settings.cpu_threads())
+        launch = struct.pack(
+            "<2Q8IQ2I", loaded.function, start, *shape.grid, *shape.block, *sizes, code.fibers, settings.cpu_threads()
+        )
         with self._lock:
             assert self._scheduler is not None
             try:
@@ -72,7 +78,9 @@ class Cpu(Loader[ctypes.CDLL]):
                 "its threads wait for each other at different barriers or warp operations"
             )
         if outcome[0] == _OUT_OF_MEMORY:
-            raise LaunchError(f"kernel `{loaded.kernel.name}`: there is no memory for stacks of {sizes[2]} bytes a thread")
+            raise LaunchError(
+                f"kernel `{loaded.kernel.name}`: there is no memory for stacks of {sizes[2]} bytes a thread"
+            )
 
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[ctypes.CDLL, int]:
         assert self._scheduler is not None

@@ -69,7 +69,9 @@ class Gpu(Loader[Any]):
         watcher.watch(self)
 
     def _attribute(self, name: str) -> int:
-        return int(call("cuDeviceGetAttribute", driver.api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._handle))
+        return int(
+            call("cuDeviceGetAttribute", driver.api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._handle)
+        )
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -83,7 +85,9 @@ class Gpu(Loader[Any]):
     def setting_up(self) -> Iterator[None]:
         """For work that must neither join nor spoil a graph that is being captured."""
         with self.current():
-            mode = call("cuThreadExchangeStreamCaptureMode", driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            mode = call(
+                "cuThreadExchangeStreamCaptureMode", driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            )
             try:
                 yield
             finally:
@@ -91,9 +95,14 @@ class Gpu(Loader[Any]):
 
     def load(self, kernel: Kernel, code: Code, blob: bytes, statics: Statics) -> Loaded:
         with self._lock, self.setting_up():
-            loaded = self._load(kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0)
+            loaded = self._load(
+                kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0
+            )
             if code.recursive:  # The driver sizes the stack itself, unless there is recursion.
-                limit, needed = driver.api().CUlimit.CU_LIMIT_STACK_SIZE, loaded.stack_bytes + code.stack_bytes + _SPARE_STACK
+                limit, needed = (
+                    driver.api().CUlimit.CU_LIMIT_STACK_SIZE,
+                    loaded.stack_bytes + code.stack_bytes + _SPARE_STACK,
+                )
                 needed += self._function_attribute(loaded, "LOCAL_SIZE_BYTES")
                 if call("cuCtxGetLimit", limit) < needed:
                     call("cuCtxSetLimit", limit, needed)
@@ -108,7 +117,9 @@ class Gpu(Loader[Any]):
                 call("cuFuncSetAttribute", loaded.function, attribute, shape.shared_bytes)
             loaded.shared_allowed = shape.shared_bytes
 
-    def launch(self, loaded: Loaded, shape: Shape, arguments: bytearray, streams: Sequence[int], borrowed: Sequence[Any]) -> None:
+    def launch(
+        self, loaded: Loaded, shape: Shape, arguments: bytearray, streams: Sequence[int], borrowed: Sequence[Any]
+    ) -> None:
         """Runs on the first of `streams`, after the work on the others and before what follows there.
 
         `borrowed` are the arrays whose libraries know nothing of our stream. They are kept alive until the kernel ends.
@@ -123,7 +134,9 @@ class Gpu(Loader[Any]):
                 self.collect_if_needed()
             for other in () if capturing else others:
                 self.order(other, stream)
-            status = self.launch_kernel(configuration(shape, stream), ctypes.c_void_p(loaded.function), buffer.pointers, None)
+            status = self.launch_kernel(
+                configuration(shape, stream), ctypes.c_void_p(loaded.function), buffer.pointers, None
+            )
             if status:
                 raise self.launch_error(loaded, shape, status)
             for other in () if capturing else others:
@@ -182,7 +195,9 @@ class Gpu(Loader[Any]):
         return event
 
     def _function_attribute(self, loaded: Loaded, name: str) -> int:
-        return int(call("cuFuncGetAttribute", driver.api().CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], loaded.function))
+        return int(
+            call("cuFuncGetAttribute", driver.api().CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], loaded.function)
+        )
 
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[Any, int]:
         log, option = bytearray(4096), driver.api().CUjit_option
@@ -191,7 +206,9 @@ class Gpu(Loader[Any]):
             module = call("cuModuleLoadDataEx", blob + b"\0", len(options), options, [log, len(log)])
         except DriverError as error:
             cure = "; the NVIDIA driver is too old for this GPU's code, so update it" * (error.status == _PTX_TOO_NEW)
-            raise SetupError(f"cannot load kernel `{kernel.name}`: {error}{cure}\n{log.partition(bytes(1))[0].decode()}".strip()) from None
+            raise SetupError(
+                f"cannot load kernel `{kernel.name}`: {error}{cure}\n{log.partition(bytes(1))[0].decode()}".strip()
+            ) from None
         return module, int(call("cuModuleGetFunction", module, kernel.symbol.encode()))
 
     def _address(self, handle: Any, name: str) -> int | None:
@@ -209,7 +226,9 @@ class Gpu(Loader[Any]):
 def _explained(error: DriverError) -> Error:
     if error.status not in _FAULTS:
         return error
-    return Error(f"{error}. A kernel has faulted, through `unsafe` code or in another library, and this process cannot use the GPU again")
+    return Error(
+        f"{error}. A kernel has faulted, through `unsafe` code or in another library, and this process cannot use the GPU again"
+    )
 
 
 _gpus: dict[int, Gpu] = {}

@@ -83,7 +83,14 @@ class DeviceArray:
         if self._device == CPU:
             raise AttributeError("the array is on the CPU device")
         described = {"descr": self.dtype.descr} if self.dtype.names else {}
-        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self._address, False), "stream": 1, **described}
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self._address, False),
+            "stream": 1,
+            **described,
+        }
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (1, 0) if self._device == CPU else (2, self._device)

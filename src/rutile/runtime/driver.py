@@ -11,7 +11,9 @@ from typing import Any
 from rutile.errors import SetupError
 
 _NO_DEVICE, _NOT_INITIALIZED = 100, 3
-_FORKED = 'CUDA was started before this process was forked, and cannot be used in it; start workers with the "spawn" method'
+_FORKED = (
+    'CUDA was started before this process was forked, and cannot be used in it; start workers with the "spawn" method'
+)
 
 
 class DriverError(SetupError):
@@ -67,9 +69,15 @@ def device_count() -> int:
     return count
 
 
+def why_no_gpu() -> str:
+    return _start()[1]
+
+
 def require(number: int) -> None:
     if number >= (count := device_count()):
-        raise SetupError(f"cuda:{number} is needed, but {_start()[1] or f'there are only {count} GPUs'}; `rutile doctor` says more")
+        raise SetupError(
+            f"cuda:{number} is needed, but {why_no_gpu() or f'there are only {count} GPUs'}; `rutile doctor` says more"
+        )
 
 
 def current_device() -> int:

@@ -13,7 +13,9 @@ DType: TypeAlias = "str | np.dtype[Any]"
 """A plain dtype goes by its NumPy name, so that `bfloat16` costs no import. A structured one is itself."""
 
 NAMES = {
-    **{f"{letter}{bits}": f"{word}{bits}" for letter, word in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
+    **{
+        f"{letter}{bits}": f"{word}{bits}" for letter, word in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
+    },
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
     "bool": "bool",
@@ -47,12 +49,16 @@ def dtype_of(layout: Layout) -> np.dtype[Any]:
         return np.dtype([("low", "u8"), ("high", f"{layout.scalar[0]}8")])
     if layout.kind == "array":
         return np.dtype((dtype_of(layout.fields[0].layout), (layout.count,))) if layout.size else np.dtype([])
-    variants = [(variant.name, _structure(variant.fields, layout.size)) for variant in layout.variants if variant.fields]
+    variants = [
+        (variant.name, _structure(variant.fields, layout.size)) for variant in layout.variants if variant.fields
+    ]
     return _structure(layout.fields, layout.size, variants)
 
 
 def _structure(fields: Sequence[Field], size: int, overlays: Sequence[tuple[str, np.dtype[Any]]] = ()) -> np.dtype[Any]:
-    members = [(f.name, dtype_of(f.layout), f.offset) for f in fields if f.layout.size] + [(*each, 0) for each in overlays]
+    members = [(f.name, dtype_of(f.layout), f.offset) for f in fields if f.layout.size] + [
+        (*each, 0) for each in overlays
+    ]
     names, formats, offsets = (list(column) for column in zip(*members, strict=True)) if members else ([], [], [])
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
 

@@ -49,7 +49,9 @@ def _values(piece: Piece, words: bytes) -> tuple[list[Any], bool]:
     size, start = scalar_bytes(piece.scalar), 8 * piece.word
     if piece.shape != "run":
         step = max(size, 8)
-        return [_decode(piece.scalar, words[at : at + size]) for at in range(start, start + piece.count * step, step)], False
+        return [
+            _decode(piece.scalar, words[at : at + size]) for at in range(start, start + piece.count * step, step)
+        ], False
     length = _word(words, piece.word)
     run = words[start + 8 : start + 8 + min(length, RUN_BYTES)]
     if piece.scalar == "str":
@@ -59,11 +61,19 @@ def _values(piece: Piece, words: bytes) -> tuple[list[Any], bool]:
 
 def _decode(scalar: str, data: bytes) -> Any:
     if scalar in ("f16", "bf16", "f32"):
-        return np.float32(struct.unpack("<e" if scalar == "f16" else "<f", bytes(2) + data if scalar == "bf16" else data)[0])
+        return np.float32(
+            struct.unpack("<e" if scalar == "f16" else "<f", bytes(2) + data if scalar == "bf16" else data)[0]
+        )
     if scalar == "f64":
         return np.float64(struct.unpack("<d", data)[0])
     number = int.from_bytes(data, "little", signed=scalar[0] == "i")
-    return chr(min(number, 0x10FFFF)) if scalar == "char" else ("false", "true")[number & 1] if scalar == "bool" else number
+    return (
+        chr(min(number, 0x10FFFF))
+        if scalar == "char"
+        else ("false", "true")[number & 1]
+        if scalar == "bool"
+        else number
+    )
 
 
 def _format(piece: Piece, value: Any, width: int, precision: int | None) -> str:
@@ -72,7 +82,9 @@ def _format(piece: Piece, value: Any, width: int, precision: int | None) -> str:
             quote = "'" if piece.scalar == "char" else '"'
             return quote + "".join(_escape(character, quote) for character in value) + quote
         return _pad(piece, value[:precision], width, default=0)
-    negative, prefix, digits = _integer(piece, value, precision) if isinstance(value, int) else _float(piece, value, precision)
+    negative, prefix, digits = (
+        _integer(piece, value, precision) if isinstance(value, int) else _float(piece, value, precision)
+    )
     sign = "-" if negative else "+" if piece.flags & _PLUS and digits != "NaN" else ""
     if piece.flags & _ZERO_PAD:
         return sign + prefix + digits.rjust(width - len(sign + prefix), "0")
@@ -112,7 +124,11 @@ def _float(piece: Piece, value: Any, precision: int | None) -> tuple[bool, str, 
         return negative, "", "inf"
     shortest = decimal.Decimal(np.format_float_scientific(size, unique=True))
     if piece.trait.endswith("Exp"):
-        return negative, "", _exponential(piece, shortest if precision is None else decimal.Decimal(float(size)), precision)
+        return (
+            negative,
+            "",
+            _exponential(piece, shortest if precision is None else decimal.Decimal(float(size)), precision),
+        )
     if precision is not None:
         return negative, "", f"{float(size):.{precision}f}"
     if piece.trait == "Debug" and size and not type(size)(1e-4) <= size < type(size)(1e16):
@@ -137,7 +153,11 @@ def _printf(values: Iterator[Any]) -> str:
         width, precision = (next(values) if size == "*" else size for size in (width, precision))
         value = next(values)
         if letter in "aAbp":
-            text = re.sub(r"\.?0*p", "p", float(value).hex()) if letter in "aA" else format(value, "b" if letter == "b" else "#x")
+            text = (
+                re.sub(r"\.?0*p", "p", float(value).hex())
+                if letter in "aA"
+                else format(value, "b" if letter == "b" else "#x")
+            )
             text = text.upper() if letter == "A" else text
             return f"%{flags}{width}s" % (text.zfill(int(width or 0)) if "0" in flags and "-" not in flags else text)
         dot = "" if precision is None or str(precision).startswith("-") else f".{precision}"

@@ -21,7 +21,9 @@ _ELEMENT = re.compile(r"(\[*)([\w:]+)((?:;[^;\]]+\])*)(?:$|[],>])")
 
 
 class GenericLauncher(Launchable):
-    def __init__(self, home: Home, generic: GenericKernel, instances: dict[str, Launcher], given: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, home: Home, generic: GenericKernel, instances: dict[str, Launcher], given: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(generic.name, generic.spellings)
         self._home, self._generic, self._instances, self._given = home, generic, instances, dict(given or {})
         self._specialized: dict[str, Launcher | GenericLauncher] = {}
@@ -32,7 +34,11 @@ class GenericLauncher(Launchable):
         if key not in self._specialized:
             given = self._given | {name: self._spell(name, value) for name, value in generics.items()}
             is_complete = given.keys() == self._generic.generics.keys()
-            self._specialized[key] = self._instance(given) if is_complete else GenericLauncher(self._home, self._generic, self._instances, given)
+            self._specialized[key] = (
+                self._instance(given)
+                if is_complete
+                else GenericLauncher(self._home, self._generic, self._instances, given)
+            )
         return self._specialized[key]
 
     def ptx(self, arch: str = "sm_90") -> str:
@@ -62,13 +68,18 @@ class GenericLauncher(Launchable):
             return
         kind, lengths = element[2], re.findall(r";([^\]]+)\]", element[3])
         generics = self._generic.generics
-        if generics.keys().isdisjoint([kind, *lengths]) or (is_array and (value is None or isinstance(value, numbers.Integral))):
+        if generics.keys().isdisjoint([kind, *lengths]) or (
+            is_array and (value is None or isinstance(value, numbers.Integral))
+        ):
             return
         if is_array:
             array = arrays.read(value)
             dtype, shape = array.dtype, array.shape
         else:
-            dtype, shape = dtypes.describe(value.dtype) if isinstance(value, np.generic) else "", _shape(value, len(lengths))
+            dtype, shape = (
+                dtypes.describe(value.dtype) if isinstance(value, np.generic) else "",
+                _shape(value, len(lengths)),
+            )
         if kind in generics and isinstance(dtype, str) and dtype in dtypes.RUST_NAMES:
             yield kind, dtypes.RUST_NAMES[dtype]
         yield from ((name, str(size)) for name, size in zip(lengths, shape[::-1], strict=False) if name in generics)
@@ -76,7 +87,9 @@ class GenericLauncher(Launchable):
     def _instance(self, given: Mapping[str, str]) -> Launcher:
         if missing := [name for name in self._generic.generics if name not in given]:
             example = ", ".join(f"{name}={'...' if self._generic.generics[name] else repr('f32')}" for name in missing)
-            raise LaunchError(f"kernel `{self.name}` is generic, and nothing settles {' or '.join(f'`{m}`' for m in missing)}: use .specialize({example})")
+            raise LaunchError(
+                f"kernel `{self.name}` is generic, and nothing settles {' or '.join(f'`{m}`' for m in missing)}: use .specialize({example})"
+            )
         text = normalise_arguments(", ".join(given[name] for name in self._generic.generics))
         if text not in self._instances:
             self._instances[text] = Launcher(self._home, self._home.provider.instance(self._generic, text))
@@ -100,6 +113,10 @@ class GenericLauncher(Launchable):
 
 
 def _shape(value: Any, depth: int) -> tuple[int, ...]:
-    if not depth or not isinstance(value, tuple | list | np.ndarray) or (isinstance(value, np.ndarray) and not value.ndim):
+    if (
+        not depth
+        or not isinstance(value, tuple | list | np.ndarray)
+        or (isinstance(value, np.ndarray) and not value.ndim)
+    ):
         return ()
     return (len(value), *(_shape(value[0], depth - 1) if len(value) else ()))

@@ -100,15 +100,23 @@ class Launcher(Launchable):
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
         bound = arguments.bind(self._kernel, values)
-        device = devices.choose(self.name, self._home.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays])
+        device = devices.choose(
+            self.name, self._home.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays]
+        )
         plan = shapes.plan(self._kernel, bytes(bound.buffer), request)
         bound.buffer[len(bound.buffer) - len(plan.limits) :] = plan.limits
         if plan.is_empty:
             return
-        tensors = [(parameter, array.owner) for parameter, array in bound.arrays if parameter.writes and array.library == "torch"]
+        tensors = [
+            (parameter, array.owner)
+            for parameter, array in bound.arrays
+            if parameter.writes and array.library == "torch"
+        ]
         for parameter, tensor in tensors:
             if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-                devices.warn(f"kernel `{self.name}` writes `{parameter.name}`, which requires grad, and autograd will not know how")
+                devices.warn(
+                    f"kernel `{self.name}` writes `{parameter.name}`, which requires grad, and autograd will not know how"
+                )
         run = self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, values)
         for _, tensor in tensors:  # Before the launch, since a kernel that panics may have written a part.
             sys.modules["torch"].autograd.graph.increment_version(tensor)
@@ -122,14 +130,18 @@ class Launcher(Launchable):
         if (CPU, "general") not in self._loaded:
             provider = self._home.provider
             code, blob = provider.code(self._kernel, targets.cpu_targets(), "general")
-            self._loaded[CPU, "general"] = cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
+            self._loaded[CPU, "general"] = cpu.device().load(
+                self._kernel, code, blob, self._home.statics, provider.scheduler
+            )
         return functools.partial(cpu.device().launch, self._loaded[CPU, "general"], plan.shape, bound.buffer)
 
     def _prepare_gpu(self, number: int, plan: shapes.Plan, bound: Bound, values: Sequence[Any]) -> Callable[[], None]:
         from rutile.runtime import cuda, shortcut
 
         gpu = cuda.device(number)
-        variant: Variant = "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
+        variant: Variant = (
+            "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
+        )
         if (number, variant) not in self._loaded:
             code, blob = self._home.provider.code(self._kernel, gpu.targets, variant)
             self._loaded[number, variant] = gpu.load(self._kernel, code, blob, self._home.statics)

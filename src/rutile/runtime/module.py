@@ -24,19 +24,30 @@ class Module:
         }
         kernels |= {name: GenericLauncher(home, generic, {}) for name, generic in provider.bundle.generics.items()}
         uses = collections.Counter(path.rpartition("::")[2] for path in kernels)
-        short = {name: kernel for path, kernel in kernels.items() if uses[name := path.rpartition("::")[2]] == 1 or name == path}
+        short = {
+            name: kernel
+            for path, kernel in kernels.items()
+            if uses[name := path.rpartition("::")[2]] == 1 or name == path
+        }
         self.__paths, self.__kernels = list(kernels), kernels | short
         vars(self).update(short)
 
     def dtype(self, name: str) -> np.dtype[Any]:
         """The NumPy dtype of a Rust type that some kernel takes."""
         parameters = (parameter for kernel in self.__bundle.kernels.values() for parameter in kernel.parameters)
-        named = {part for parameter in parameters for part in parameter.layout.parts() if part.kind not in ("scalar", "array")}
+        named = {
+            part
+            for parameter in parameters
+            for part in parameter.layout.parts()
+            if part.kind not in ("scalar", "array")
+        }
         found = {dtypes.dtype_of(layout) for layout in named if layout.name.replace(" ", "") == name.replace(" ", "")}
         if len(found) != 1:
             known = ", ".join(sorted({layout.name for layout in named})) or "none"
             problem = "several types have that name" if found else f"the types that its kernels take are: {known}"
-            raise LaunchError(f"{self.__bundle.source} has no one dtype for `{name}`: {problem}; a kernel's `dtype(parameter)` always works")
+            raise LaunchError(
+                f"{self.__bundle.source} has no one dtype for `{name}`: {problem}; a kernel's `dtype(parameter)` always works"
+            )
         return found.pop()
 
     def __getitem__(self, path: str) -> Any:

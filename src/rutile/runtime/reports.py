@@ -38,7 +38,9 @@ class Mailbox:
         _, origin, block, thread = struct.unpack("<4Q", ctypes.string_at(self.address, 32))
         kernel, site, text = self._render(origin, ctypes.string_at(self.address + 32, 8 * MESSAGE_WORDS))
         block_place = (block & 0xFFFF_FFFF, block >> 32 & 0xFFFF, block >> 48)
-        return KernelPanic(text, kernel.name, *site.location, block_place, (thread & 0x7FF, thread >> 11 & 0x7FF, thread >> 22))
+        return KernelPanic(
+            text, kernel.name, *site.location, block_place, (thread & 0x7FF, thread >> 11 & 0x7FF, thread >> 22)
+        )
 
     def show_prints(self) -> int:
         """Shows the complete records that have not been shown. Gives the bytes of the buffer that are used up."""
@@ -64,7 +66,10 @@ class Mailbox:
             ctypes.memset(self.address + _HEADER_BYTES, 0, min(8 * words, PRINT_BYTES))
             self._printed = self.ready.value = 0
         if dropped:
-            print(f"rutile: {dropped} prints were dropped, because the buffer of {PRINT_BYTES >> 20} MiB was full", file=sys.stderr)
+            print(
+                f"rutile: {dropped} prints were dropped, because the buffer of {PRINT_BYTES >> 20} MiB was full",
+                file=sys.stderr,
+            )
 
     def _render(self, origin: int, words: bytes) -> tuple[Kernel, Site, str]:
         from rutile.runtime.formatting import render

@@ -15,7 +15,7 @@ from rutile.errors import LaunchError
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 _DEFAULT_THREADS = 256
-_NO_LIMITS = struct.pack("<3q", -1, -1, -1)
+_NO_LIMITS = struct.pack("<3Q", *[1 << 62] * 3)
 
 
 class Plan(NamedTuple):
@@ -42,10 +42,14 @@ class Request(NamedTuple):
 
 def parse(kernel: str, items: Any) -> Request:
     if not isinstance(items, tuple) or len(items) not in (2, 3):
-        raise LaunchError(f"launch kernel `{kernel}` as kernel[grid, block](...) or kernel[grid, block, shared_bytes](...)")
+        raise LaunchError(
+            f"launch kernel `{kernel}` as kernel[grid, block](...) or kernel[grid, block, shared_bytes](...)"
+        )
     if len(items) == 3 and not _is_count(items[2]):
         raise LaunchError(f"kernel `{kernel}`: the shared bytes must be a whole number, not {items[2]!r}")
-    return Request(_triple(kernel, "grid", items[0]), _triple(kernel, "block", items[1]), int(items[2]) if items[2:] else None)
+    return Request(
+        _triple(kernel, "grid", items[0]), _triple(kernel, "block", items[1]), int(items[2]) if items[2:] else None
+    )
 
 
 def _triple(kernel: str, what: str, value: Any) -> Triple:
@@ -57,14 +61,18 @@ def _triple(kernel: str, what: str, value: Any) -> Triple:
 
 
 def _is_count(value: Any) -> bool:
-    return (type(value) is int or isinstance(value, numbers.Integral)) and not isinstance(value, bool) and int(value) >= 0
+    return (
+        (type(value) is int or isinstance(value, numbers.Integral)) and not isinstance(value, bool) and int(value) >= 0
+    )
 
 
 def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
     rules, inference = kernel.launch, kernel.launch.inference
     explicit = f"; launch it as {kernel.name.partition('<')[0].rpartition(':')[2]}[grid, block](...)"
     if request:
-        shape = Shape(request.grid, request.block, rules.shared_bytes if request.shared_bytes is None else request.shared_bytes)
+        shape = Shape(
+            request.grid, request.block, rules.shared_bytes if request.shared_bytes is None else request.shared_bytes
+        )
         limits = _NO_LIMITS
     elif inference:
         extents = [evaluate(extent, arguments) for extent in inference.extents]
@@ -75,10 +83,14 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
         _require(kernel, inference.conditions, arguments, shape, explicit)
         limits = struct.pack("<3Q", *(min(extent, (1 << 64) - 1) for extent in extents))
     else:
-        raise LaunchError(f"the launch of kernel `{kernel.name}` cannot be inferred, because {rules.why_not_inferred}{explicit}")
+        raise LaunchError(
+            f"the launch of kernel `{kernel.name}` cannot be inferred, because {rules.why_not_inferred}{explicit}"
+        )
     _check_limits(kernel, shape)
     if 0 not in shape.grid:
-        _require(kernel, rules.conditions, arguments, shape, f"; the grid is {shape.grid} and the block is {shape.block}")
+        _require(
+            kernel, rules.conditions, arguments, shape, f"; the grid is {shape.grid} and the block is {shape.block}"
+        )
     return Plan(shape, limits if kernel.limit_slots() else b"")
 
 
@@ -101,7 +113,9 @@ def _check_limits(kernel: Kernel, shape: Shape) -> None:
     if rules.block and block != tuple(rules.block):
         raise LaunchError(f"kernel `{kernel.name}` declares the block {tuple(rules.block)}, but the launch has {block}")
     if not 1 <= math.prod(block) <= rules.max_threads or block[2] > MAX_BLOCK[2]:
-        raise LaunchError(f"kernel `{kernel.name}` takes a block of 1 to {rules.max_threads} threads, at most {MAX_BLOCK[2]} along z, not {block}")
+        raise LaunchError(
+            f"kernel `{kernel.name}` takes a block of 1 to {rules.max_threads} threads, at most {MAX_BLOCK[2]} along z, not {block}"
+        )
     if any(size > most for size, most in zip(grid, MAX_GRID, strict=True)):
         raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is past the limit of {MAX_GRID} blocks")
 
@@ -111,6 +125,8 @@ def _require(kernel: Kernel, conditions: Iterable[Condition], arguments: bytes, 
         try:
             holds = evaluate(condition.test, arguments, shape)
         except OverflowError:
-            raise LaunchError(f"kernel `{kernel.name}` {condition.message}, which overflows with these arguments") from None
+            raise LaunchError(
+                f"kernel `{kernel.name}` {condition.message}, which overflows with these arguments"
+            ) from None
         if not holds:
             raise LaunchError(f"kernel `{kernel.name}` {condition.message}{advice}")

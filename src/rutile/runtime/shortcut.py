@@ -25,7 +25,20 @@ Shortcut = Callable[[shapes.Request | None, Sequence[Any]], bool]
 """Says whether it launched."""
 
 _MAX_PLANS = 1024
-_CODES = {"f32": "f", "f64": "d", "i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I", "i64": "q", "u64": "Q", "isize": "q", "usize": "Q"}
+_CODES = {
+    "f32": "f",
+    "f64": "d",
+    "i8": "b",
+    "u8": "B",
+    "i16": "h",
+    "u16": "H",
+    "i32": "i",
+    "u32": "I",
+    "i64": "q",
+    "u64": "Q",
+    "isize": "q",
+    "usize": "Q",
+}
 
 
 class _Library(NamedTuple):
@@ -38,8 +51,18 @@ class _Library(NamedTuple):
 
 
 _LIBRARIES = {
-    "torch": _Library("{a}.dtype is {d} and {a}.get_device() == device and {a}.is_contiguous() and not {a}.is_neg()", "{a}.data_ptr()", "{a}.numel()", "torch_stream(device)"),
-    "cupy": _Library("{a}.dtype is {d} and {a}.data.device_id == device and {a}._c_contiguous", "{a}.data.ptr", "{a}.size", "cupy_stream().ptr"),
+    "torch": _Library(
+        "{a}.dtype is {d} and {a}.get_device() == device and {a}.is_contiguous() and not {a}.is_neg()",
+        "{a}.data_ptr()",
+        "{a}.numel()",
+        "torch_stream(device)",
+    ),
+    "cupy": _Library(
+        "{a}.dtype is {d} and {a}.data.device_id == device and {a}._c_contiguous",
+        "{a}.data.ptr",
+        "{a}.size",
+        "cupy_stream().ptr",
+    ),
     "rutile": _Library("{a}.dtype is {d} and {a}._device == device", "{a}._address", "{a}.size", "0"),
 }
 
@@ -55,7 +78,11 @@ def build(gpu: cuda.Gpu, loaded: Loaded, arguments: Sequence[Any], bound: Bound)
     library = libraries.pop()
     scope = _scope(gpu, loaded)
     for index, argument in enumerate(arguments):
-        scope |= {f"t{index}": type(argument), f"d{index}": getattr(argument, "dtype", None), f"l{index}": kernel.parameters[index].layout}
+        scope |= {
+            f"t{index}": type(argument),
+            f"d{index}": getattr(argument, "dtype", None),
+            f"l{index}": kernel.parameters[index].layout,
+        }
     scope["pack"] = struct.Struct(_format(kernel.parameters, arguments)).pack_into
     exec(compile(_source(loaded, arguments, library), f"<launch of {kernel.name}>", "exec"), scope)
     return scope["launch"]  # type: ignore[no-any-return]
@@ -63,7 +90,12 @@ def build(gpu: cuda.Gpu, loaded: Loaded, arguments: Sequence[Any], bound: Bound)
 
 def _is_simple(parameter: Parameter) -> bool:
     layout = parameter.layout
-    return parameter.kind == "value" or (parameter.kind in ("slice", "pointer") and layout.kind == "scalar" and layout.size <= 8 and not parameter.row_width)
+    return parameter.kind == "value" or (
+        parameter.kind in ("slice", "pointer")
+        and layout.kind == "scalar"
+        and layout.size <= 8
+        and not parameter.row_width
+    )
 
 
 def _packs_directly(parameter: Parameter, argument: Any) -> bool:
@@ -85,21 +117,34 @@ def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
     arrays = [(i, p) for i, p in numbered if p.kind != "value"]
     written = [f"a{i}" for i, p in arrays if p.writes] if library == "torch" else []
 
-    usable = [f"type(a{i}) is t{i}" for i, _ in numbered] + [snippets.usable.format(a=f"a{i}", d=f"d{i}") for i, _ in arrays]
+    usable = [f"type(a{i}) is t{i}" for i, _ in numbered] + [
+        snippets.usable.format(a=f"a{i}", d=f"d{i}") for i, _ in arrays
+    ]
     usable += [f"not {name}.requires_grad" for name in written]
-    unusual = [f"not p{i} or not n{i}" for i, _ in arrays] + [f"({' | '.join(f'p{i}' for i, _ in arrays)}) & {ALIGNMENT - 1}"]
+    unusual = [f"not p{i} or not n{i}" for i, _ in arrays] + [
+        f"({' | '.join(f'p{i}' for i, _ in arrays)}) & {ALIGNMENT - 1}"
+    ]
     for (i, first), (j, second) in itertools.combinations(arrays, 2):
         if must_not_overlap(first, second):
             unusual.append(f"p{i} < p{j} + n{j} * {second.layout.size} and p{j} < p{i} + n{i} * {first.layout.size}")
-    words = {i: f"p{i}, n{i}" if p.kind == "slice" else f"p{i}" if p.kind == "pointer" else f"a{i}" for i, p in numbered}
+    words = {
+        i: f"p{i}, n{i}" if p.kind == "slice" else f"p{i}" if p.kind == "pointer" else f"a{i}" for i, p in numbered
+    }
     repacked = [i for i, p in numbered if p.kind == "value" and not _packs_directly(p, arguments[i])]
 
     # A plan depends on the parameters that the launch rules read.
     launch = kernel.launch
     conditions = [*launch.conditions, *(launch.inference.conditions if launch.inference else ())]
-    expressions = [*(condition.test for condition in conditions), *(launch.inference.extents if launch.inference else ())]
+    expressions = [
+        *(condition.test for condition in conditions),
+        *(launch.inference.extents if launch.inference else ()),
+    ]
     read = {offset for expression in expressions for offset in rules.reads(expression)}
-    key = [f"{'a' if p.kind == 'value' else 'n'}{i}" for i, p in numbered if any(p.offset <= at < p.offset + p.size for at in read)]
+    key = [
+        f"{'a' if p.kind == 'value' else 'n'}{i}"
+        for i, p in numbered
+        if any(p.offset <= at < p.offset + p.size for at in read)
+    ]
 
     lines = [
         f"if len(arguments) != {len(numbered)} or gpu.needs_attention or panicked.value: return False",
@@ -107,7 +152,10 @@ def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
         "buffer = buffers.pop() if buffers else new_buffer()",
         "try:",
         f"    if not ({' and '.join(usable)}): return False",
-        *(f"    p{i} = {snippets.address.format(a=f'a{i}')}; n{i} = {snippets.size.format(a=f'a{i}')}" for i, _ in arrays),
+        *(
+            f"    p{i} = {snippets.address.format(a=f'a{i}')}; n{i} = {snippets.size.format(a=f'a{i}')}"
+            for i, _ in arrays
+        ),
         f"    if {' or '.join(unusual)}: return False",
         *(f"    a{i} = pack_value(l{i}, a{i})" for i in repacked),
         f"    data, pointers, context, context_address = buffer; pack(data, 0, {', '.join(words.values())})",

@@ -49,7 +49,9 @@ def _write(buffer: bytearray, offset: int, layout: Layout, value: Any, path: str
         _write_fields(buffer, offset, layout, layout.fields, value, path)
 
 
-def _write_fields(buffer: bytearray, offset: int, layout: Layout, fields: Sequence[Field], value: Any, path: str) -> None:
+def _write_fields(
+    buffer: bytearray, offset: int, layout: Layout, fields: Sequence[Field], value: Any, path: str
+) -> None:
     """Fields without a size, such as `PhantomData`, may be left out."""
     needed = [field for field in fields if field.layout.size]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -61,13 +63,17 @@ def _write_fields(buffer: bytearray, offset: int, layout: Layout, fields: Sequen
     if isinstance(value, Mapping):
         given = {str(name): item for name, item in value.items()}
     elif _is_sequence(value) and len(value) in (len(needed), len(fields)) and not _is_sole_content(needed, value):
-        given = {field.name: item for field, item in zip(fields if len(value) == len(fields) else needed, value, strict=True)}
+        given = {
+            field.name: item for field, item in zip(fields if len(value) == len(fields) else needed, value, strict=True)
+        }
     elif len(needed) == 1 or (not needed and value is None):
         given = {field.name: value for field in needed}
     else:
         raise _bad(layout, path, f"a dict, a dataclass or a tuple of {len(needed)} values", value)
     names = [field.name for field in fields]
-    if wrong := [f"lacks `{f.name}`" for f in needed if f.name not in given] + [f"also has `{n}`" for n in given if n not in names]:
+    if wrong := [f"lacks `{f.name}`" for f in needed if f.name not in given] + [
+        f"also has `{n}`" for n in given if n not in names
+    ]:
         raise BadValue(f"{_at(path)}is a `{layout.name}` with the fields {', '.join(names)}, but the value {wrong[0]}")
     for field in needed:
         _write(buffer, offset + field.offset, field.layout, given[field.name], f"{path}.{field.name}")
@@ -86,9 +92,14 @@ def _write_enum(buffer: bytearray, offset: int, layout: Layout, value: Any, path
         name, content = ("None", None) if value is None else ("Some", {"0": value})
     elif isinstance(value, Mapping) and len(value) == 1:
         ((name, content),) = value.items()
-    elif isinstance(value, numbers.Integral) and layout.fields and not any(variant.fields for variant in layout.variants):
+    elif (
+        isinstance(value, numbers.Integral) and layout.fields and not any(variant.fields for variant in layout.variants)
+    ):
         is_signed = layout.fields[0].layout.scalar.startswith("i")
-        numbered = {int.from_bytes((v.tag or 0).to_bytes(layout.size, "little"), "little", signed=is_signed): v.name for v in layout.variants}
+        numbered = {
+            int.from_bytes((v.tag or 0).to_bytes(layout.size, "little"), "little", signed=is_signed): v.name
+            for v in layout.variants
+        }
         name = numbered.get(int(value))
     if not isinstance(name, str) or name not in variants:
         raise _bad(layout, path, f"one of the variants {', '.join(variants)}", value)
@@ -96,7 +107,9 @@ def _write_enum(buffer: bytearray, offset: int, layout: Layout, value: Any, path
     _write_fields(buffer, offset, layout, variant.fields, content, f"{path}.{name}")
     if layout.fields and variant.tag is not None:
         tag = layout.fields[0]
-        buffer[offset + tag.offset : offset + tag.offset + tag.layout.size] = variant.tag.to_bytes(tag.layout.size, "little")
+        buffer[offset + tag.offset : offset + tag.offset + tag.layout.size] = variant.tag.to_bytes(
+            tag.layout.size, "little"
+        )
 
 
 def _scalar(layout: Layout, value: Any, path: str) -> bytes:

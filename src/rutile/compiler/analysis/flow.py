@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
 
-_NEGATED = {Compare.EQ: Compare.NE, Compare.ULT: Compare.UGE, Compare.ULE: Compare.UGT, Compare.SLT: Compare.SGE, Compare.SLE: Compare.SGT}
+_NEGATED = {
+    Compare.EQ: Compare.NE,
+    Compare.ULT: Compare.UGE,
+    Compare.ULE: Compare.UGT,
+    Compare.SLT: Compare.SGE,
+    Compare.SLE: Compare.SGT,
+}
 _NEGATED |= {negated: plain for plain, negated in _NEGATED.items()}
 _SWAPPED = {Compare.UGT: Compare.ULT, Compare.UGE: Compare.ULE, Compare.SGT: Compare.SLT, Compare.SGE: Compare.SLE}
 

@@ -28,12 +28,16 @@ def accesses(module: Module, function: Value) -> Iterator[Access]:
     for instruction in function.instructions():
         op = instruction.op
         if op == Op.LOAD:
-            yield Access(instruction, instruction.operand(0), module.stored_size(instruction.type), False, instruction.is_atomic)
+            yield Access(
+                instruction, instruction.operand(0), module.stored_size(instruction.type), False, instruction.is_atomic
+            )
         elif op == Op.STORE:
             value, address = instruction.operands
             yield Access(instruction, address, module.stored_size(value.type), True, instruction.is_atomic)
         elif op in (Op.ATOMICRMW, Op.CMPXCHG):
-            yield Access(instruction, instruction.operand(0), module.stored_size(instruction.operand(1).type), True, True)
+            yield Access(
+                instruction, instruction.operand(0), module.stored_size(instruction.operand(1).type), True, True
+            )
         elif op == Op.CALL:
             name, arguments = instruction.callee_name, instruction.arguments
             if name.startswith(("llvm.memcpy", "llvm.memmove", "llvm.memset")):
@@ -55,7 +59,13 @@ def roots(address: Value) -> set[Value]:
     while pending:
         value = pending.pop()
         op = value.op
-        sources = [value.operand(0)] if op in _PASSING else value.operands[op == Op.SELECT :] if op in (Op.PHI, Op.SELECT) else []
+        sources = (
+            [value.operand(0)]
+            if op in _PASSING
+            else value.operands[op == Op.SELECT :]
+            if op in (Op.PHI, Op.SELECT)
+            else []
+        )
         if not sources and value.kind not in (Kind.UNDEF, Kind.POISON, Kind.NULL):
             found.add(value)
         pending += [source for source in sources if source not in seen]
@@ -83,7 +93,9 @@ def escapes(pointer: Value) -> list[Value]:
                 seen.add(user)
             elif op == Op.CALL:
                 name = user.callee_name
-                found += [] if name.startswith(("llvm.mem", "llvm.assume", "llvm.lifetime")) or _only_reads(name) else [user]
+                found += (
+                    [] if name.startswith(("llvm.mem", "llvm.assume", "llvm.lifetime")) or _only_reads(name) else [user]
+                )
             elif op in (Op.STORE, Op.ATOMICRMW, Op.CMPXCHG):
                 found += [user] if value in (user.operands[:1] if op == Op.STORE else user.operands[1:]) else []
             elif op not in (Op.LOAD, Op.ICMP):

@@ -72,7 +72,18 @@ class Term(NamedTuple):
     """Whether the polynomial is the unsigned value itself, and not only equal to it modulo the width."""
 
 
-_ARITHMETIC = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.UDIV: "/", Op.UREM: "%", Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.SHL: "<<", Op.LSHR: ">>"}
+_ARITHMETIC = {
+    Op.ADD: "+",
+    Op.SUB: "-",
+    Op.MUL: "*",
+    Op.UDIV: "/",
+    Op.UREM: "%",
+    Op.AND: "&",
+    Op.OR: "|",
+    Op.XOR: "^",
+    Op.SHL: "<<",
+    Op.LSHR: ">>",
+}
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": "<="}
 
 
@@ -121,7 +132,11 @@ class Symbols:
             return ["wrap", bits, [name[1:], *(signed if name[0] == "s" else parts)]]
         if op == Op.SELECT:
             return ["if", *parts]
-        return ["wrap", bits, [">>", signed[0], parts[1]] if op == Op.ASHR else signed[0] if op == Op.SEXT else parts[0]]
+        return [
+            "wrap",
+            bits,
+            [">>", signed[0], parts[1]] if op == Op.ASHR else signed[0] if op == Op.SEXT else parts[0],
+        ]
 
     def expression(self, polynomial: Polynomial) -> Expression | None:
         """The polynomial in the launch's last thread. None unless it is made of parameters and global indices."""
@@ -141,7 +156,9 @@ class Symbols:
     def conditions(self, fits: tuple[Fit, ...] | list[Fit]) -> list[Condition]:
         found = []
         for polynomial, bits in fits:
-            message = f"computes an index that would wrap at 2^{bits} in this launch: use `usize` for it, or fewer threads"
+            message = (
+                f"computes an index that would wrap at 2^{bits} in this launch: use `usize` for it, or fewer threads"
+            )
             found.append(Condition(["<", self.expression(polynomial), 1 << bits], message))
         return found
 
@@ -170,7 +187,9 @@ class Symbols:
             return Term(inner.polynomial.wrapped(bits), inner.fits)
         if op in (Op.ADD, Op.SUB, Op.MUL) or (op == Op.OR and llvm.GetIsDisjoint(value)):
             a, b = map(self.term, operands)
-            result = {Op.SUB: Polynomial.__sub__, Op.MUL: Polynomial.__mul__}.get(Op(op), Polynomial.__add__)(a.polynomial, b.polynomial)
+            result = {Op.SUB: Polynomial.__sub__, Op.MUL: Polynomial.__mul__}.get(Op(op), Polynomial.__add__)(
+                a.polynomial, b.polynomial
+            )
             exact = a.exact and b.exact and (op == Op.OR or bool(llvm.GetNUW(value)))
             return Term(result if exact else result.wrapped(bits), a.fits + b.fits, exact)
         number = operands[1].constant if op in (Op.SHL, Op.AND, Op.ASHR) else None
@@ -181,7 +200,12 @@ class Symbols:
             return Term(result if exact else result.wrapped(bits), inner.fits, exact)
         if op == Op.AND and number and number & (number + 1) == 0:
             return self.widened(operands[0], number.bit_length())
-        if op == Op.ASHR and number and operands[0].op == Op.SHL and (left := operands[0].operand(1).constant or 0) >= number:
+        if (
+            op == Op.ASHR
+            and number
+            and operands[0].op == Op.SHL
+            and (left := operands[0].operand(1).constant or 0) >= number
+        ):
             if narrow := self.widened(operands[0].operand(0), bits - left - 1):
                 return narrow._replace(polynomial=narrow.polynomial * Polynomial.of(times=1 << left - number))
         return None
@@ -202,7 +226,9 @@ class Symbols:
         axis = intrinsics.AXES.index(letter)
         own, block = Polynomial.of(GLOBAL[axis]), Polynomial.of(BLOCK[axis])
         size = Polynomial.of(times=self.block[axis]) if self.block else Polynomial.of(BLOCK_DIM[axis])
-        return Term({"global": own, "thread": own - block * size, "block": block, "block_dim": size}[family], exact=True)
+        return Term(
+            {"global": own, "thread": own - block * size, "block": block, "block_dim": size}[family], exact=True
+        )
 
     def offsets(self, address: Value, base: Value, seen: frozenset[Value] = frozenset()) -> list[Term] | None:
         """The byte offsets from `base` that an address may have. None if it moves in a loop, or cannot be followed."""

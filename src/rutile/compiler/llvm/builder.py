@@ -118,7 +118,9 @@ class Builder:
 
     def assembly(self, text: str, constraints: str, result: Type, arguments: Sequence[Value], effects: bool) -> Value:
         kind = types.function(result, [argument.type for argument in arguments])
-        code = llvm.GetInlineAsm(kind, text.encode(), len(text), constraints.encode(), len(constraints), effects, 0, 0, 0)
+        code = llvm.GetInlineAsm(
+            kind, text.encode(), len(text), constraints.encode(), len(constraints), effects, 0, 0, 0
+        )
         call = self._call(kind, code, arguments)
         call.add_attribute("nounwind")
         return call
@@ -140,7 +142,9 @@ class Builder:
 
     def compare_exchange(self, address: Value, old: Value, new: Value, ordering: Ordering, scope: str) -> Value:
         on_failure = {Ordering.RELEASE: Ordering.RELAXED, Ordering.ACQ_REL: Ordering.ACQUIRE}.get(ordering, ordering)
-        return Value(llvm.BuildAtomicCmpXchgSyncScope(self.handle, address, old, new, ordering, on_failure, scope_id(scope)))
+        return Value(
+            llvm.BuildAtomicCmpXchgSyncScope(self.handle, address, old, new, ordering, on_failure, scope_id(scope))
+        )
 
     def branch(self, target: Block) -> Value:
         return Value(llvm.BuildBr(self.handle, target))

@@ -35,7 +35,10 @@ def read_data(module: Module, value: Value) -> Data:
         elif part.kind in AGGREGATES:
             for index, member in enumerate(part.operands):
                 is_struct = kind.kind == TypeKind.STRUCT
-                visit(member, offset + (module.offset_of(kind, index) if is_struct else index * module.size_of(member.type)))
+                visit(
+                    member,
+                    offset + (module.offset_of(kind, index) if is_struct else index * module.size_of(member.type)),
+                )
         elif kind.is_pointer and part.kind not in (Kind.NULL, Kind.UNDEF, Kind.POISON):
             pointers[offset] = part
 

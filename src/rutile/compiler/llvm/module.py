@@ -34,7 +34,9 @@ class Machine:
     def emit(self, module: Module, is_object: bool = False) -> bytes:
         """Assembly text, or an object file."""
         buffer, error = ctypes.c_void_p(), ctypes.c_void_p()
-        if llvm.TargetMachineEmitToMemoryBuffer(self.handle, module, is_object, ctypes.byref(error), ctypes.byref(buffer)):
+        if llvm.TargetMachineEmitToMemoryBuffer(
+            self.handle, module, is_object, ctypes.byref(error), ctypes.byref(buffer)
+        ):
             raise LlvmError(take_message(error.value))
         _raise_errors()
         return take_buffer(buffer.value)

@@ -371,7 +371,9 @@ def _attribute_kind(name: str) -> int:
 
 def constant(bits: int, value: int) -> Value:
     words = -(-bits // 64)
-    return Value(llvm.ConstIntOfArbitraryPrecision(integer(bits), words, (value % (1 << bits)).to_bytes(8 * words, "little")))
+    return Value(
+        llvm.ConstIntOfArbitraryPrecision(integer(bits), words, (value % (1 << bits)).to_bytes(8 * words, "little"))
+    )
 
 
 def zeros(kind: Type) -> Value:

@@ -38,7 +38,11 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
 
     # A crate may name our packages by version or by path. If it does not name them at all, it gets them anyway.
     named = [d for d in package["dependencies"] if d["name"] in _OUR_PACKAGES and d["kind"] is None]
-    patches = [f"patch.crates-io.{d['name']}.path={json.dumps(str(CRATES / _OUR_PACKAGES[d['name']]), ensure_ascii=False)}" for d in named if d["source"]]
+    patches = [
+        f"patch.crates-io.{d['name']}.path={json.dumps(str(CRATES / _OUR_PACKAGES[d['name']]), ensure_ascii=False)}"
+        for d in named
+        if d["source"]
+    ]
     cargo_home = os.environ.get("CARGO_HOME") or Path.home() / ".cargo"
     folders = {root: ".", cargo_home: "/cargo", CRATES: "/rutile", target: "/cargo/target"}
     flags = [f"--remap-path-prefix={real}={shown}" for real, shown in folders.items()]
@@ -48,7 +52,11 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
     command, environment, wrapper = target / "command", target / "environment", target / "wrapper"
     command.unlink(missing_ok=True)
     dependency_flags = shlex.join([*invoke.DEVICE_FLAGS, "-Clinker-plugin-lto", *flags])
-    wrapper.write_text(_WRAPPER.format(command=shlex.quote(str(command)), environment=shlex.quote(str(environment)), flags=dependency_flags))
+    wrapper.write_text(
+        _WRAPPER.format(
+            command=shlex.quote(str(command)), environment=shlex.quote(str(environment)), flags=dependency_flags
+        )
+    )
     wrapper.chmod(0o755)
     output = _cargo(
         support,
@@ -72,7 +80,9 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
             if message["package_id"] != package["id"] or message["target"]["kind"] == ["custom-build"]:
                 _add_artifact(crate, message, is_local, target / support.toolchain.host)
         elif message["reason"] == "build-script-executed" and is_local:
-            _add_script_inputs(crate, Path(message["out_dir"]).with_name("output"), folders_by_id[message["package_id"]])
+            _add_script_inputs(
+                crate, Path(message["out_dir"]).with_name("output"), folders_by_id[message["package_id"]]
+            )
     return crate
 
 

@@ -49,7 +49,9 @@ class Running:
         for run in self.runs:
             if diagnostics := invoke.failure(run):
                 raise CompileError(diagnostics)
-        code, layouts = (Module.read(next((self.outputs / name).glob("*.bc")).read_bytes()) for name in ("code", "layouts"))
+        code, layouts = (
+            Module.read(next((self.outputs / name).glob("*.bc")).read_bytes()) for name in ("code", "layouts")
+        )
         dependencies = [Module.read(path.read_bytes()) for path in self.crate.dependencies]
         for module in (code, *dependencies):
             standard_library.retarget(module)
@@ -85,7 +87,9 @@ def start(source: Path, instances: Sequence[tuple[str, str]], support: Support) 
         (outputs / "code").mkdir()
         started = time.time_ns()
         runs = [
-            stack.enter_context(invoke.start([*command, flag, f"--out-dir={outputs / name}"], crate.folder, environment))
+            stack.enter_context(
+                invoke.start([*command, flag, f"--out-dir={outputs / name}"], crate.folder, environment)
+            )
             for name, flag in (("code", "--emit=dep-info"), ("layouts", "-Cdebuginfo=full"))
         ]
         yield Running(crate, home, support, outputs, started, runs)

@@ -54,5 +54,7 @@ def failure(process: subprocess.Popen[str]) -> str | None:
 def read_dependencies(path: Path, folder: Path) -> tuple[list[Path], list[str]]:
     """The files and the environment variables that a dep-info file lists."""
     lines = os.fsdecode(path.read_bytes()).split("\n")
-    files = [folder / line[:-1].replace("\\ ", " ") for line in lines if line.endswith(":") and not line.startswith("#")]
+    files = [
+        folder / line[:-1].replace("\\ ", " ") for line in lines if line.endswith(":") and not line.startswith("#")
+    ]
     return files, [line.removeprefix("# env-dep:").partition("=")[0] for line in lines if line.startswith("# env-dep:")]

@@ -15,7 +15,15 @@ from rutile.errors import SetupError
 FORMATTED_PANICS = ("core::panicking::panic_fmt", "core::panicking::panic_nounwind_fmt")
 """Every panic ends in one of these. They get no body: the compiler rewrites their calls."""
 
-HOST_ATTRIBUTES = ("target-cpu", "target-features", "tune-cpu", "probe-stack", "frame-pointer", "uwtable", "nonlazybind")
+HOST_ATTRIBUTES = (
+    "target-cpu",
+    "target-features",
+    "tune-cpu",
+    "probe-stack",
+    "frame-pointer",
+    "uwtable",
+    "nonlazybind",
+)
 
 
 def extract(toolchain: Toolchain) -> dict[str, Module]:
@@ -93,4 +101,6 @@ def _bitcode_section(elf: bytes) -> bytes | None:
     table, entry_size, count, names_index = struct.unpack_from("<Q10xHHH", elf, 0x28)
     sections = [struct.unpack_from("<I20xQQ", elf, table + index * entry_size) for index in range(count)]
     names = sections[names_index][1]
-    return next((elf[at : at + size] for name, at, size in sections if elf.startswith(b".llvmbc\0", names + name)), None)
+    return next(
+        (elf[at : at + size] for name, at, size in sections if elf.startswith(b".llvmbc\0", names + name)), None
+    )

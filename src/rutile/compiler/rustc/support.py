@@ -24,6 +24,7 @@ LLVM_OPTIONS = (
     "-expand-fp-convert-bits=64",  # Or converting an i128 to a float aborts the back end.
     "-nvptx-fma-level=0",  # Multiplies and adds are fused in the shared IR, or not at all.
     "-nvptx-short-ptr",
+    "-irce-skip-profitability-checks",
 )
 
 
@@ -34,7 +35,9 @@ class Support:
 
     @classmethod
     def of(cls, toolchain: Toolchain) -> Support:
-        key = cache.digest(toolchain.version, toolchain.host, cache.fingerprint("crates", "compiler/rustc", "compiler/llvm"))
+        key = cache.digest(
+            toolchain.version, toolchain.host, cache.fingerprint("crates", "compiler/rustc", "compiler/llvm")
+        )
         support = cls(toolchain, settings.cache_folder() / "support" / key)
         if not support._is_whole():
             with cache.locked(key):
@@ -53,7 +56,10 @@ class Support:
 
     def externs(self, *names: str) -> list[str]:
         files = {"cuda_macros": "libcuda_macros.so", "std": "std/libstd.rlib", "core": "core/libcore.rlib"}
-        return [f"-Ldependency={self.folder}", *(f"--extern={n}={self.folder / files.get(n, f'lib{n}.rlib')}" for n in names)]
+        return [
+            f"-Ldependency={self.folder}",
+            *(f"--extern={n}={self.folder / files.get(n, f'lib{n}.rlib')}" for n in names),
+        ]
 
     def build_scheduler(self) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -73,7 +79,12 @@ class Support:
             return False
 
     def _start(self, crate: str, name: str, *flags: str) -> subprocess.Popen[str]:
-        common = ("--edition=2024", f"--crate-name={name}", f"--remap-path-prefix={CRATES}=/rutile", "-Cmetadata=rutile")
+        common = (
+            "--edition=2024",
+            f"--crate-name={name}",
+            f"--remap-path-prefix={CRATES}=/rutile",
+            "-Cmetadata=rutile",
+        )
         return invoke.start([self.toolchain.rustc, str(CRATES / crate / "src" / "lib.rs"), *common, *flags], CRATES)
 
     def _start_library(self, crate: str, name: str, *flags: str, subfolder: str = "") -> subprocess.Popen[str]:
@@ -82,9 +93,13 @@ class Support:
 
     def _build(self) -> None:
         if not shutil.which("cc"):
-            raise SetupError("rustc needs a C linker, and there is no `cc`: install gcc and the C library's development files")
+            raise SetupError(
+                "rustc needs a C linker, and there is no `cc`: install gcc and the C library's development files"
+            )
         out = f"--out-dir={self.folder}"
-        macros = self._start("macros", "cuda_macros", "--crate-type=proc-macro", "--extern=proc_macro", "-Cstrip=symbols", out)
+        macros = self._start(
+            "macros", "cuda_macros", "--crate-type=proc-macro", "--extern=proc_macro", "-Cstrip=symbols", out
+        )
         flags = ("--crate-type=rlib", "--emit=llvm-bc", "-Copt-level=2", "-Cpanic=abort", "-Zmerge-functions=disabled")
         _wait(self._start("routines", "routines", *flags, "-Cno-vectorize-loops", "-Cno-vectorize-slp", out))
         self.load_llvm()

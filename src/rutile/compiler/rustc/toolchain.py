@@ -85,10 +85,14 @@ def find() -> Toolchain | None:
 def require() -> Toolchain:
     found = find()
     if found is None:
-        where = f"RUTILE_RUSTC names {settings.rustc()}, which is no program" if settings.rustc() else "there is no rustc"
+        where = (
+            f"RUTILE_RUSTC names {settings.rustc()}, which is no program" if settings.rustc() else "there is no rustc"
+        )
         raise SetupError(f"compiling needs Rust, and {where}; {INSTALL}")
     if found.release < OLDEST:
-        raise SetupError(f"{found.rustc} is {found.version}, and Rutile needs 1.{OLDEST[1]} or newer: run `rustup update`")
+        raise SetupError(
+            f"{found.rustc} is {found.version}, and Rutile needs 1.{OLDEST[1]} or newer: run `rustup update`"
+        )
     return found
 
 

@@ -111,7 +111,10 @@ def _within(symbols: Symbols, offset: Polynomial, room: int, guards: list[Guard]
 
 def _largest(symbols: Symbols, value: Value, guards: list[Guard]) -> int:
     bounds = _bounds(symbols, Polynomial.of(value), guards)
-    ends = [1 << value.type.bits, *(bound.constant for bound, fits in bounds if bound.constant is not None and not fits)]
+    ends = [
+        1 << value.type.bits,
+        *(bound.constant for bound, fits in bounds if bound.constant is not None and not fits),
+    ]
     op = value.op
     if op in (Op.AND, Op.UREM) and (number := value.operand(1).constant):
         ends.append(number + (op == Op.AND))

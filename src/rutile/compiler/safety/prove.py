@@ -38,9 +38,15 @@ def _prove_parameter(facts: KernelFacts, parameter: Parameter) -> list[Condition
     name = parameter.name
     for escape in memory.escapes(facts.word(parameter)):
         if escape.op == Op.CALL:
-            raise _refusal(escape, name, f"part of `{name}` is passed to a call that cannot be inlined: a recursive, dynamic or very large one")
+            raise _refusal(
+                escape,
+                name,
+                f"part of `{name}` is passed to a call that cannot be inlined: a recursive, dynamic or very large one",
+            )
         if facts.untraced:
-            raise _refusal(escape, name, f"an address in `{name}` is stored or cast here, so its later uses cannot be followed")
+            raise _refusal(
+                escape, name, f"an address in `{name}` is stored or cast here, so its later uses cannot be followed"
+            )
     accesses = sorted(facts.accesses_to(parameter), key=lambda access: not access.writes)
     if not parameter.layout.size or not any(access.writes for access in accesses) or all(a.atomic for a in accesses):
         return []
@@ -51,7 +57,9 @@ def _prove_parameter(facts: KernelFacts, parameter: Parameter) -> list[Condition
         if (found := own_element(facts, parameter, access)) is None:
             raise _refusal(access.instruction, name, f"{what} is not known to stay in the thread's own element")
         if numbering not in (None, found[0]):
-            raise _refusal(access.instruction, name, f"{what} numbers the elements by thread in another way than the first write")
+            raise _refusal(
+                access.instruction, name, f"{what} numbers the elements by thread in another way than the first write"
+            )
         numbering = found[0]
         conditions += facts.symbols.conditions(found[1])
     for axis in set(range(3)) - (numbering.axes if numbering else set()):

@@ -12,7 +12,23 @@ from rutile.compiler.llvm.values import Op, Ordering, Update, Value
 _SCOPES = ("block", "device", "")
 _ORDERINGS = (Ordering.RELAXED, Ordering.ACQUIRE, Ordering.RELEASE, Ordering.ACQ_REL, Ordering.SEQ_CST)
 _LOAD, _STORE = 0, 1
-_UPDATES = dict(enumerate([Update.EXCH, Update.ADD, Update.AND, Update.OR, Update.XOR, Update.MIN, Update.MAX, Update.UMIN, Update.UMAX, Update.FADD], 2))
+_UPDATES = dict(
+    enumerate(
+        [
+            Update.EXCH,
+            Update.ADD,
+            Update.AND,
+            Update.OR,
+            Update.XOR,
+            Update.MIN,
+            Update.MAX,
+            Update.UMIN,
+            Update.UMAX,
+            Update.FADD,
+        ],
+        2,
+    )
+)
 """By their numbers in `cuda_device::atomic::Operation`."""
 
 
@@ -32,7 +48,9 @@ def lower(module: Module) -> None:
 def _access(builder: Builder, operation: int, scope: str, ordering: Ordering, address: Value, value: Value) -> Value:
     if operation in _UPDATES:
         kind = types.floating(f"f{value.type.bits}") if _UPDATES[operation] == Update.FADD else value.type
-        old = builder.atomic_update(_UPDATES[operation], address, builder.cast(Op.BITCAST, value, kind), ordering, scope)
+        old = builder.atomic_update(
+            _UPDATES[operation], address, builder.cast(Op.BITCAST, value, kind), ordering, scope
+        )
         return builder.cast(Op.BITCAST, old, value.type)
     access = builder.load(value.type, address) if operation == _LOAD else builder.store(value, address)
     allowed = (Ordering.RELAXED, Ordering.ACQUIRE if operation == _LOAD else Ordering.RELEASE)

@@ -14,8 +14,25 @@ from rutile.compiler.intrinsics import AXES, MAX_BLOCK
 from rutile.compiler.safety.prove import is_one_thread_wide
 from rutile.compiler.simt.declarations import Declaration
 
-_KEYS = ("domain", "block", "coordinates", "dynamic_shared", "dynamic_shared_range", "dynamic_shared_alignment", "min_compute_capability", "requires")
-_OPERATORS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Lt: "<", ast.LtE: "<=", ast.Eq: "==", ast.NotEq: "!="}
+_KEYS = (
+    "domain",
+    "block",
+    "coordinates",
+    "dynamic_shared",
+    "dynamic_shared_range",
+    "dynamic_shared_alignment",
+    "min_compute_capability",
+    "requires",
+)
+_OPERATORS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+}
 _MIRRORED: dict[type, str] = {ast.Gt: "<", ast.GtE: "<="}
 
 
@@ -31,7 +48,9 @@ class Contract:
     conditions: list[Condition] = field(default_factory=list)
 
     def rules(self) -> LaunchRules:
-        return LaunchRules(self.block, self.max_threads, self.min_blocks, self.shared_bytes, self.min_arch, tuple(self.conditions))
+        return LaunchRules(
+            self.block, self.max_threads, self.min_blocks, self.shared_bytes, self.min_arch, tuple(self.conditions)
+        )
 
 
 def read_contract(declaration: Declaration, parameters: tuple[Parameter, ...]) -> Contract:
@@ -48,7 +67,9 @@ def read_contract(declaration: Declaration, parameters: tuple[Parameter, ...]) -
         raise _invalid("`domain` must be given, as 1, 2 or 3")
     contract.domain = domain
     for axis in range(domain, 3):
-        contract.conditions.append(is_one_thread_wide(axis, f"has `domain = {domain}`, so it needs a launch of one thread along {AXES[axis]}"))
+        contract.conditions.append(
+            is_one_thread_wide(axis, f"has `domain = {domain}`, so it needs a launch of one thread along {AXES[axis]}")
+        )
     if "block" in keys:
         contract.block = _block(_numbers(keys, "block", 3), contract)
     elif declaration.max_threads is None:
@@ -83,7 +104,9 @@ def _parse(text: str) -> dict[str, ast.expr]:
     for keyword in call.keywords:
         key = (keyword.arg or "")[1:]
         if key in keys or key not in _KEYS:
-            raise _invalid(f"`{key}` is given twice" if key in keys else f"`{key}` is not one of the keys {', '.join(_KEYS)}")
+            raise _invalid(
+                f"`{key}` is given twice" if key in keys else f"`{key}` is not one of the keys {', '.join(_KEYS)}"
+            )
         keys[key] = keyword.value
     return keys
 
@@ -101,7 +124,9 @@ def _block(block: tuple[int, ...], contract: Contract) -> tuple[int, ...]:
     if any(size != 1 for size in block[contract.domain :]):
         raise _invalid(f"the block {block} uses an axis outside `domain = {contract.domain}`")
     if not 1 <= math.prod(block) <= contract.max_threads or block[2] > MAX_BLOCK[2]:
-        raise _invalid(f"the block {block} must have from 1 to {contract.max_threads} threads, at most {MAX_BLOCK[2]} along z")
+        raise _invalid(
+            f"the block {block} must have from 1 to {contract.max_threads} threads, at most {MAX_BLOCK[2]} along z"
+        )
     return block
 
 

@@ -66,7 +66,7 @@ def find(module: Module) -> list[Declaration]:
                 location=Location(os.path.normpath(file), line, column),
                 is_unsafe=said["unsafe"],
                 generics=dict(said["generics"]),
-                parameters=[(name, " ".join(spelling.split())) for name, spelling in said["parameters"]],
+                parameters=[(name, _tidy(spelling)) for name, spelling in said["parameters"]],
                 contract=said["contract"],
                 max_threads=None if max_threads == 0xFFFF_FFFF else max_threads,
                 min_blocks=fields.integer(28, 4),
@@ -74,3 +74,8 @@ def find(module: Module) -> list[Declaration]:
             )
         )
     return sorted(found, key=lambda declaration: (declaration.location, declaration.name))
+
+
+def _tidy(spelling: str) -> str:
+    """rustc prints a macro's tokens with spaces between them."""
+    return re.sub(r"(?<=[&*<]) | (?=[<>,;])| (?=::)|(?<=::) ", "", " ".join(spelling.split()))

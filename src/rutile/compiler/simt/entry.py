@@ -76,7 +76,9 @@ def add_limits(module: Module, parameters: tuple[Parameter, ...], axes: list[int
     *arguments, x, y, z = function.parameters
     inside = constant(1, 1)
     for axis in axes:
-        inside = start.binary(Op.AND, inside, start.compare(Compare.ULT, intrinsics.global_index(start, axis), (x, y, z)[axis]))
+        inside = start.binary(
+            Op.AND, inside, start.compare(Compare.ULT, intrinsics.global_index(start, axis), (x, y, z)[axis])
+        )
     start.branch_if(inside, run.block, end.block)
     for index in range(len(arguments)):
         inner.remove_attributes("byval", index=index + 1)

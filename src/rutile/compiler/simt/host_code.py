@@ -76,8 +76,13 @@ def refuse(module: Module) -> None:
             problems.append((user, what, value.path))
     if problems:
         # An allocation also brings its error handling, which says less.
-        user, what, name = min(problems, key=lambda problem: ("alloc" not in problem[2], "error" in problem[2], source.location(problem[0]) or ()))
-        raise Refusal(f"this kernel reaches {what}, which a device cannot run", source.location(user), [_chain(user, name)])
+        user, what, name = min(
+            problems,
+            key=lambda problem: ("alloc" not in problem[2], "error" in problem[2], source.location(problem[0]) or ()),
+        )
+        raise Refusal(
+            f"this kernel reaches {what}, which a device cannot run", source.location(user), [_chain(user, name)]
+        )
 
 
 def _problem(value: Value) -> str:
@@ -102,7 +107,9 @@ def _problem(value: Value) -> str:
 
 def _chain(instruction: Value, last: str) -> str:
     frames = source.stack(instruction)[::-1]
-    steps = [f"{f.function}" + ("" if f.file.startswith(FOREIGN) else f" at {f.file}:{f.line}") for f in frames] + [last] * bool(last)
+    steps = [f"{f.function}" + ("" if f.file.startswith(FOREIGN) else f" at {f.file}:{f.line}") for f in frames] + [
+        last
+    ] * bool(last)
     if len(steps) > 12:
         steps[9:-2] = [f"... {len(steps) - 11} more"]
     return "note: the calls that lead there:\n" + "\n".join(steps)

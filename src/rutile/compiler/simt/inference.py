@@ -47,7 +47,11 @@ def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
     needs_limit = False
     for axis in axes:
         bounds = [inferrer.guarded(effect.instruction, axis) or inferrer.by_output(effect, axis) for effect in effects]
-        panics = [inferrer.guarded(call, axis) for call in intrinsics.calls(module, "panic") if call.function == facts.function]
+        panics = [
+            inferrer.guarded(call, axis)
+            for call in intrinsics.calls(module, "panic")
+            if call.function == facts.function
+        ]
         needs_limit |= None in panics or bool(facts.helpers) or bool(inferrer.outputs[axis])
         if not (known := [bound for bound in (*bounds, *panics) if bound is not None]):
             raise NotInferable(f"no guard such as `i < x.len()` limits its threads along {AXES[axis]}")
@@ -97,10 +101,14 @@ def _only_in_global_index(facts: KernelFacts, value: Value) -> bool:
 def _effects(facts: KernelFacts) -> Iterator[_Effect]:
     """What a thread does that outlasts it, panics aside."""
     for access, roots in facts.accesses:
-        if access.writes and not all(root.op == Op.ALLOCA or memory.is_shared(root) or _is_copy(facts, root) for root in roots):
+        if access.writes and not all(
+            root.op == Op.ALLOCA or memory.is_shared(root) or _is_copy(facts, root) for root in roots
+        ):
             yield _Effect(access.instruction, access)
     helpers_print = any(call.function != facts.function for call in intrinsics.calls(facts.module, "print"))
-    has_statics = any(not variable.is_read_only and not memory.is_shared(variable) for variable in facts.module.globals())
+    has_statics = any(
+        not variable.is_read_only and not memory.is_shared(variable) for variable in facts.module.globals()
+    )
     escaped = any(memory.escapes(facts.word(p)) for p in facts.parameters if p.writes)
     holds_pointers = any(part.scalar == "ptr" for p in facts.parameters for part in p.layout.parts())
     helpers_matter = helpers_print or has_statics or escaped or holds_pointers
@@ -111,7 +119,9 @@ def _effects(facts: KernelFacts) -> Iterator[_Effect]:
 
 def _is_copy(facts: KernelFacts, root: Value) -> bool:
     """Whether it is the thread's copy of a struct parameter."""
-    return root.kind == Kind.ARGUMENT and facts.function.has_attribute("byval", facts.function.parameters.index(root) + 1)
+    return root.kind == Kind.ARGUMENT and facts.function.has_attribute(
+        "byval", facts.function.parameters.index(root) + 1
+    )
 
 
 class _Inferrer:
@@ -166,14 +176,19 @@ class _Inferrer:
                         self.outputs[axis][parameter.name] = extent
                         return extent
         where = source.location(effect.instruction)
-        raise NotInferable(f"what it does{f' at {where}' if where else ''} is behind no guard such as `i < x.len()` along {AXES[axis]}")
+        raise NotInferable(
+            f"what it does{f' at {where}' if where else ''} is behind no guard such as `i < x.len()` along {AXES[axis]}"
+        )
 
     def _own_extent(self, parameter: Parameter, access: Access, axis: int) -> Expression | None:
         if (found := own_element(self.facts, parameter, access)) is None:
             return None
         self.fits += found[1]
         for word, index in enumerate(found[0].indices, 1):
-            if index is not None and (extent := self._solve(index, ["read", parameter.offset + 8 * word, 8], axis, 64)) is not None:
+            if (
+                index is not None
+                and (extent := self._solve(index, ["read", parameter.offset + 8 * word, 8], axis, 64)) is not None
+            ):
                 return extent
         return None
 

@@ -23,7 +23,12 @@ _SUBPROGRAM_TEMPLATES = 9
 _MAX_ARGUMENT_BYTES = 4000
 """A GPU takes 4,096 bytes of parameters, and we may add hidden ones."""
 
-_HALVES = {"cuda_device::half::f16": "f16", "cuda_device::half::bf16": "bf16", "half::binary16::f16": "f16", "half::bfloat::bf16": "bf16"}
+_HALVES = {
+    "cuda_device::half::f16": "f16",
+    "cuda_device::half::bf16": "bf16",
+    "half::binary16::f16": "f16",
+    "half::bfloat::bf16": "bf16",
+}
 _WRAPPERS = ("core::num::", "core::mem::", "core::cell::UnsafeCell", "core::sync::atomic::", "cuda_device::atomic::")
 
 
@@ -55,7 +60,9 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
         mutable += [name] if access == "needs proof" else []
         end = offset + parameters[-1].size
     if end > _MAX_ARGUMENT_BYTES:
-        raise Refusal(f"the parameters take {end} bytes, and the limit is {_MAX_ARGUMENT_BYTES}: pass large data in a slice")
+        raise Refusal(
+            f"the parameters take {end} bytes, and the limit is {_MAX_ARGUMENT_BYTES}: pass large data in a slice"
+        )
     return Signature(tuple(parameters), mutable)
 
 
@@ -74,7 +81,12 @@ def _classify(node: Node) -> tuple[ParameterKind, Layout, str, int]:
     if name.startswith("DisjointSlice<"):
         width = re.search(r"Index2D<(\d+)>>$", name)
         return "rows" if _size(members["data"]) else "slice", element, "writes", int(width[1]) if width else 0
-    return "slice" if is_slice else "view", element, "needs proof" if name.startswith(("&mut", "ViewMut")) else "reads", 0
+    return (
+        "slice" if is_slice else "view",
+        element,
+        "needs proof" if name.startswith(("&mut", "ViewMut")) else "reads",
+        0,
+    )
 
 
 def _pointee(pointer: Node) -> Layout:
@@ -93,7 +105,9 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
     shown = re.sub(r"\b(\w+::)+", "", name)
     if name.startswith("&") or (node.tag == Tag.POINTER and not name.startswith("*")):
         raise _Unsupported(f"it is or holds `{shown}`, and a kernel takes references only as slice parameters")
-    if path.startswith(("cuda_device::", "alloc::", "std::")) and not path.startswith(("cuda_device::atomic", "cuda_device::half")):
+    if path.startswith(("cuda_device::", "alloc::", "std::")) and not path.startswith(
+        ("cuda_device::atomic", "cuda_device::half")
+    ):
         raise _Unsupported(f"it is or holds `{shown}`, which is not plain data")
     if node.tag == Tag.POINTER:
         return Layout("scalar", shown, size, align, "ptr")
@@ -104,9 +118,19 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
     if node.tag == Tag.ARRAY:
         element = _layout(_child(node, _BASE), in_atomic)
         length = node.children(_ELEMENTS)[0].number(0) or 0
-        return Layout("array", f"[{element.name}; {length}]", size, align, fields=(Field("", 0, element),), count=length, atomic=element.atomic)
+        return Layout(
+            "array",
+            f"[{element.name}; {length}]",
+            size,
+            align,
+            fields=(Field("", 0, element),),
+            count=length,
+            atomic=element.atomic,
+        )
     if node.tag == Tag.ENUMERATION:
-        variants = tuple(Variant(item.text(0), _enumerator(item) % (1 << 8 * size)) for item in node.children(_ELEMENTS))
+        variants = tuple(
+            Variant(item.text(0), _enumerator(item) % (1 << 8 * size)) for item in node.children(_ELEMENTS)
+        )
         tag = (Field("tag", 0, _layout(_child(node, _BASE))),) if size else ()
         return Layout("enum", shown, size, align, fields=tag, variants=variants)
 
@@ -141,7 +165,11 @@ def _enum(part: Node, name: str, size: int, align: int) -> Layout:
 def _fields(node: Node, in_atomic: bool) -> Iterator[Field]:
     for member in node.children(_ELEMENTS):
         if member.tag == Tag.MEMBER:
-            yield Field(re.sub(r"^__(?=\d+$)", "", member.text(NAME)), _offset(member), _layout(_child(member, _BASE), in_atomic))
+            yield Field(
+                re.sub(r"^__(?=\d+$)", "", member.text(NAME)),
+                _offset(member),
+                _layout(_child(member, _BASE), in_atomic),
+            )
 
 
 def _enumerator(node: Node) -> int:

@@ -37,7 +37,7 @@ _ABORTS = ("llvm.trap", "std::process::abort")
 _FORMATTER = re.compile(r"<(?P<type>.+) as core::fmt::(?P<trait>\w+)>::fmt")
 _PRIMITIVE = re.compile(r"[iu](8|16|32|64|128|size)|f32|f64|bool|char")
 _HALF = re.compile(r"(?:cuda_device::half|half::binary16|half::bfloat)::(b?f16)")
-_INDEX = re.compile(r"cuda_device::index::ThreadIndex<.*Index[12]D(<\d+>)?>")
+_INDEX = re.compile(r"cuda_device::index::ThreadIndex(<.*Index[12]D(<\d+>)?>)?")
 _SEQUENCE = re.compile(r"\[(?P<element>[\w:]+)(; (?P<count>\d+))?\]")
 _UNKNOWN = Piece("{..}")
 
@@ -68,10 +68,16 @@ class Messages:
 
     def guard_recursion(self) -> None:
         """Running out of stack would end the CUDA context, or the process."""
-        pieces = [Piece("stack overflow: recursion used more than "), Piece(scalar="u64"), Piece(" bytes; RUTILE_STACK_BYTES sets the limit")]
+        pieces = [
+            Piece("stack overflow: recursion used more than "),
+            Piece(scalar="u64"),
+            Piece(" bytes; RUTILE_STACK_BYTES sets the limit"),
+        ]
         for function in calls.recursive_functions(self.module):
             placed = next((i for i in function.instructions() if source.location(i)), function.blocks[0].terminator)
-            Builder.at_entry(function).call_named(intrinsics.PREFIX + "check_stack", types.void(), [self._site("panic", placed, pieces)])
+            Builder.at_entry(function).call_named(
+                intrinsics.PREFIX + "check_stack", types.void(), [self._site("panic", placed, pieces)]
+            )
 
     def _site(self, kind: SiteKind, instruction: Value, pieces: list[Piece]) -> Value:
         site = Site(kind, source.location(instruction) or self.fallback, tuple(pieces))
@@ -109,8 +115,16 @@ class _Message:
             self.pieces.append(_UNKNOWN)
             return
         counts = (placeholder.width_argument, placeholder.precision_argument)
-        width, precision = (None if at is None else self._add_word(self._load(16, (arguments, 16 * at + 8))) for at in counts)
-        style = Piece(flags=placeholder.flags, width=placeholder.width, precision=placeholder.precision, width_word=width, precision_word=precision)
+        width, precision = (
+            None if at is None else self._add_word(self._load(16, (arguments, 16 * at + 8))) for at in counts
+        )
+        style = Piece(
+            flags=placeholder.flags,
+            width=placeholder.width,
+            precision=placeholder.precision,
+            width_word=width,
+            precision_word=precision,
+        )
         self._add_formatted(style, formatter, (value, 0))
 
     def _add_formatted(self, style: Piece, formatter: Value, address: Address) -> None:
@@ -124,7 +138,9 @@ class _Message:
         length: Value | None = None
         while kind.startswith("&"):
             kind = kind.removeprefix("&").removeprefix("mut ")
-            is_wide = kind == "str" or kind.startswith("dyn ") or (kind.startswith("[") and not re.search(r"; \d+\]$", kind))
+            is_wide = (
+                kind == "str" or kind.startswith("dyn ") or (kind.startswith("[") and not re.search(r"; \d+\]$", kind))
+            )
             length = self._word((address[0], address[1] + 8), types.integer(64)) if is_wide else None
             address = (self._word(address, types.pointer()), 0)
         self._add_value(style, kind, address, length)
@@ -144,7 +160,9 @@ class _Message:
             self._add_run(style, element, self.builder.offset(*address), size)
         elif kind.startswith("dyn core::fmt::") and extra and (method := word_at(self.module, (extra, 24))):
             self._add_formatted(style, method, address)
-        elif kind.startswith("core::fmt::Arguments") and all(words := [word_at(self.module, (address[0], address[1] + at)) for at in (0, 8)]):
+        elif kind.startswith("core::fmt::Arguments") and all(
+            words := [word_at(self.module, (address[0], address[1] + at)) for at in (0, 8)]
+        ):
             self.add_arguments(*filter(None, words))
         else:
             self.pieces.append(Piece("()") if kind == "()" else _UNKNOWN)
@@ -152,7 +170,11 @@ class _Message:
     def add_string(self, style: Piece, start: Value, length: Value) -> None:
         text = constant_bytes(self.module, start) if length.constant else b""
         if text is not None and length.constant is not None:
-            self.pieces.append(dataclasses.replace(style, text=text[: length.constant].decode(errors="replace"), scalar="str", shape="constant"))
+            self.pieces.append(
+                dataclasses.replace(
+                    style, text=text[: length.constant].decode(errors="replace"), scalar="str", shape="constant"
+                )
+            )
         else:
             self._add_run(style, "str", start, length)
 

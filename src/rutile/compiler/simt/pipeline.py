@@ -19,7 +19,18 @@ from rutile.compiler.request import Request, dump_name
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.safety.prove import prove
-from rutile.compiler.simt import atomics, declarations, entry, floats, host_code, inference, inline, polling, storage, threads
+from rutile.compiler.simt import (
+    atomics,
+    declarations,
+    entry,
+    floats,
+    host_code,
+    inference,
+    inline,
+    polling,
+    storage,
+    threads,
+)
 from rutile.compiler.simt.contract import Contract, read_contract
 from rutile.compiler.simt.declarations import Declaration
 from rutile.compiler.simt.layouts import read_signature
@@ -82,7 +93,10 @@ def _compile(module: Module, declaration: Declaration, layouts: Module, request:
     if request.options.fast_math:
         floats.allow_fast_math(module)
     facts, proven = _prove(module, parameters, contract, [] if declaration.is_unsafe else mutable)
-    parameters = tuple(dataclasses.replace(p, writes=p.writes or (p.kind != "value" and entry.writes_through(facts, p))) for p in parameters)
+    parameters = tuple(
+        dataclasses.replace(p, writes=p.writes or (p.kind != "value" and entry.writes_through(facts, p)))
+        for p in parameters
+    )
     facts.parameters = parameters
     rules, axes = _launch_rules(facts, contract, proven)
     if threads_interact:
@@ -102,7 +116,9 @@ def _link_and_inline(module: Module, messages: Messages, support: Support) -> No
     """`core` is linked only for what is left once messages are rewritten, which keeps its formatting out."""
     for library in (None, "core"):
         if library:
-            if not any(value.is_declaration and "core" in value.name for value in (*module.declarations(), *module.globals())):
+            if not any(
+                value.is_declaration and "core" in value.name for value in (*module.declarations(), *module.globals())
+            ):
                 break
             module.link(support.bitcode(library))
         module.link(support.bitcode("panics"))
@@ -112,7 +128,9 @@ def _link_and_inline(module: Module, messages: Messages, support: Support) -> No
         inline.simplify(module)
 
 
-def _prove(module: Module, parameters: tuple[Parameter, ...], contract: Contract, names: list[str]) -> tuple[KernelFacts, list[Condition]]:
+def _prove(
+    module: Module, parameters: tuple[Parameter, ...], contract: Contract, names: list[str]
+) -> tuple[KernelFacts, list[Condition]]:
     mutable = [parameter for parameter in parameters if parameter.name in names]
     try:
         facts = KernelFacts(module, parameters, contract.block)

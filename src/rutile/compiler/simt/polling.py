@@ -40,7 +40,12 @@ class _Dependence:
         exits = [b for b in body if not body.issuperset(self.flow.successors[b]) and not self.flow.is_check(b)]
         if not exits:
             return not any(memory.synchronises(i) or memory.is_opaque_call(i) for b in body for i in b.instructions())
-        deciding = [test for block in body if not self.flow.is_check(block) and (block in exits or self._skips(block, exits, header)) for test in self._tests(block)]
+        deciding = [
+            test
+            for block in body
+            if not self.flow.is_check(block) and (block in exits or self._skips(block, exits, header))
+            for test in self._tests(block)
+        ]
         return not self._depends_on_others(deciding)
 
     def _skips(self, block: Block, exits: list[Block], header: Block) -> bool:
@@ -84,4 +89,8 @@ class _Dependence:
         roots = memory.roots(value.operand(0))
         if any(root.op == Op.ALLOCA or not memory.is_traced(root) for root in roots):
             return self.has_collectives  # It may be a copy of what another thread wrote.
-        return self.has_collectives and any(root in self.written or (root.kind != Kind.ARGUMENT and not (root.kind == Kind.GLOBAL and root.is_read_only)) for root in roots)
+        return self.has_collectives and any(
+            root in self.written
+            or (root.kind != Kind.ARGUMENT and not (root.kind == Kind.GLOBAL and root.is_read_only))
+            for root in roots
+        )

@@ -37,7 +37,9 @@ def place_shared_statics(module: Module) -> None:
 
 def _mixed(variable: Value) -> Refusal:
     user = source.first_instruction_using(variable)
-    message = f"the shared static `{variable.path}` must hold only `SharedArray`s, each at the alignment that it asks for"
+    message = (
+        f"the shared static `{variable.path}` must hold only `SharedArray`s, each at the alignment that it asks for"
+    )
     return Refusal(message, user and source.location(user))
 
 

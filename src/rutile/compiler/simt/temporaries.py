@@ -29,7 +29,9 @@ def _writes(module: Module, pointer: Value, offset: int) -> Iterator[Value | Non
         name = user.callee_name
         if user.op == Op.GEP:
             base, moved = split_address(module, user)
-            yield from [None] if base == user else _writes(module, user, offset - moved + split_address(module, pointer)[1])
+            yield from (
+                [None] if base == user else _writes(module, user, offset - moved + split_address(module, pointer)[1])
+            )
         elif user.op == Op.STORE and user.operand(1) == pointer:
             size = module.stored_size(user.operand(0).type)
             if -8 < offset < size:
@@ -37,7 +39,9 @@ def _writes(module: Module, pointer: Value, offset: int) -> Iterator[Value | Non
         elif name.startswith("llvm.mem") and user.arguments[0] == pointer:
             size_or_none = user.arguments[2].constant
             if offset > -8 and (size_or_none is None or offset < size_or_none):
-                is_copy = name.startswith("llvm.memcpy") and size_or_none is not None and 0 <= offset <= size_or_none - 8
+                is_copy = (
+                    name.startswith("llvm.memcpy") and size_or_none is not None and 0 <= offset <= size_or_none - 8
+                )
                 yield word_at(module, (user.arguments[1], offset)) if is_copy else None
         elif user.op in (Op.PHI, Op.SELECT) or (user.op == Op.CALL and not (name and user.callee.is_declaration)):
             yield None

@@ -21,7 +21,9 @@ def allow_for_other_threads(module: Module) -> bool:
         for index in range(len(function.parameters)):
             function.remove_attributes(*_UNTRUE, index=index + 1)
     for call in instructions:
-        if call.op == Op.CALL and (is_indirect(call) or (call.callee.kind == Kind.FUNCTION and not call.callee.is_declaration)):
+        if call.op == Op.CALL and (
+            is_indirect(call) or (call.callee.kind == Kind.FUNCTION and not call.callee.is_declaration)
+        ):
             call.add_attribute("convergent")
             for index in range(len(call.arguments)):
                 call.remove_attributes(*_UNTRUE, index=index + 1)

@@ -51,7 +51,7 @@ def _convert_half(builder: Builder, value: Value, kind: str, widens: bool) -> Va
 def redefine(module: Module, variable: Value, name: str, initializer: Value, address_space: int) -> Value:
     """Replaces a global by one that the host can find and write."""
     variable.rename("")
-    replacement = module.add_global(name, initializer, max(variable.alignment, 1), address_space)
+    replacement = module.add_global(name, initializer, variable.alignment or 8, address_space)
     variable.replace_uses(Value(llvm.ConstAddrSpaceCast(replacement, variable.type)) if address_space else replacement)
     llvm.DeleteGlobal(variable)
     return replacement
@@ -70,7 +70,11 @@ def share_statics(module: Module, storage_space: int, slot_space: int) -> tuple[
     """
     names = []
     for variable in list(module.globals()):
-        if variable.is_read_only or variable.is_declaration or variable.section in (memory.SHARED_SECTION, memory.CONSTANT_SECTION):
+        if (
+            variable.is_read_only
+            or variable.is_declaration
+            or variable.section in (memory.SHARED_SECTION, memory.CONSTANT_SECTION)
+        ):
             continue
         slot = module.add_global(f"rutile_slot_{len(names)}", zeros(types.pointer()), 8, slot_space)
         replace_with_computed(variable, lambda builder, slot=slot: builder.load_invariant(types.pointer(), slot))  # type: ignore[misc]
@@ -86,4 +90,6 @@ def dynamic_shared_alignment(module: Module) -> int:
 def frame_bytes(module: Module) -> int:
     """An upper bound on the stack that the variables of a call chain without recursion take."""
     slots = (instruction for instruction in module.instructions() if instruction.op == Op.ALLOCA)
-    return sum(module.size_of(types.Type(llvm.GetAllocatedType(s))) * (s.operand(0).constant or 1) + s.alignment for s in slots)
+    return sum(
+        module.size_of(types.Type(llvm.GetAllocatedType(s))) * (s.operand(0).constant or 1) + s.alignment for s in slots
+    )

@@ -37,7 +37,11 @@ def lower(job: Job) -> tuple[Code, bytes]:
     kernel = module.get(intrinsics.KERNEL)
     recursive = bool(intrinsics.calls(module, "check_stack"))
     # A function that is not inlined asks the scheduler for its place, which knows the thread only if it is a fiber.
-    fibers = intrinsics.uses(module, Effect.COLLECTIVE) or bool(intrinsics.calls(module, "poll")) or len(module.definitions()) > 1
+    fibers = (
+        intrinsics.uses(module, Effect.COLLECTIVE)
+        or bool(intrinsics.calls(module, "poll"))
+        or len(module.definitions()) > 1
+    )
 
     statics = common.share_statics(module, 0, 0)
     reports.expand(module)
@@ -54,6 +58,8 @@ def lower(job: Job) -> tuple[Code, bytes]:
     module.retarget(target)
     job.finished("lowered", module)
 
+    if not fibers:  # Splitting the loop over threads where its guards change leaves a middle part that can vectorise.
+        module.run("default<O1>,function(irce)", target)
     module.run("default<O3>", target)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) + _SPARE_STACK, recursive, fibers)
@@ -70,7 +76,9 @@ def _add_thread_main(module: Module, kernel: Value, slots: list[int]) -> None:
     builder, arguments = Builder.in_new_block(main), []
     for index, (parameter, slot) in enumerate(zip(kernel.parameters, slots, strict=True), 1):
         place = builder.offset(main.parameters[0], slot)
-        arguments.append(place if kernel.has_attribute("byval", index) else builder.load_invariant(parameter.type, place))
+        arguments.append(
+            place if kernel.has_attribute("byval", index) else builder.load_invariant(parameter.type, place)
+        )
     builder.call(kernel, arguments)
     builder.ret()
     kernel.set_linkage(Linkage.INTERNAL)
@@ -82,7 +90,9 @@ def _add_entry(module: Module, fibers: bool) -> Value:
     for index, size in ((1, 0), (2, 72)):
         entry.add_attribute("dereferenceable", size, index) if size else None
     builder = Builder.in_new_block(entry)
-    builder.call_named(reports.ROUTINE + ("cpu_run_thread" if fibers else "cpu_run_block"), types.void(), entry.parameters)
+    builder.call_named(
+        reports.ROUTINE + ("cpu_run_thread" if fibers else "cpu_run_block"), types.void(), entry.parameters
+    )
     builder.ret()
     return entry
 
@@ -92,8 +102,14 @@ def _lower_place(module: Module, main: Value) -> int:
 
     def field(builder: Builder, kind: types.Type, offset: int) -> Value:
         if builder.function != main:
-            return builder.load(kind, builder.offset(builder.call_named(reports.ROUTINE + "cpu_place", types.pointer()), offset))
-        return main.parameters[2 + offset // 4] if offset < 12 else builder.load_invariant(kind, builder.offset(main.parameters[1], offset))
+            return builder.load(
+                kind, builder.offset(builder.call_named(reports.ROUTINE + "cpu_place", types.pointer()), offset)
+            )
+        return (
+            main.parameters[2 + offset // 4]
+            if offset < 12
+            else builder.load_invariant(kind, builder.offset(main.parameters[1], offset))
+        )
 
     def shared(builder: Builder, offset: int) -> Value:
         return builder.offset(field(builder, types.pointer(), _SHARED_FIELD), offset)
@@ -134,7 +150,15 @@ def _link(job: Job, code: bytes, entry: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
         Path(folder, "kernel.o").write_bytes(code)
         Path(folder, "exports").write_text("{ global: rutile_*; local: *; };")
-        flags = ["-shared", "--gc-sections", "--strip-debug", "--version-script=exports", f"--undefined={entry}", "-z", "noexecstack"]
+        flags = [
+            "-shared",
+            "--gc-sections",
+            "--strip-debug",
+            "--version-script=exports",
+            f"--undefined={entry}",
+            "-z",
+            "noexecstack",
+        ]
         inputs = ["kernel.o", str(toolchain.library("compiler_builtins"))]
         subprocess.run([*toolchain.linker(), *flags, *inputs, "-o", "kernel.so"], cwd=folder, check=True)
         return Path(folder, "kernel.so").read_bytes()

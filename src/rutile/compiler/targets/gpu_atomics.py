@@ -53,4 +53,6 @@ def _lower_update(module: Module, update: Value, scope: str) -> None:
         value = builder.binary(Op.SUB, zeros(value.type), value)
     register = ("fd" if operation == Update.FADD else "rl")[bits == 64]
     text = f"atom.relaxed.sys.{_SUFFIXES[operation]}{bits} $0, [$1], $2;"
-    update.erase(builder.assembly(text, f"={register},l,{register},~{{memory}}", value.type, [address, value], effects=True))
+    update.erase(
+        builder.assembly(text, f"={register},l,{register},~{{memory}}", value.type, [address, value], effects=True)
+    )

@@ -64,7 +64,9 @@ def _check_architecture(job: Job, module: Module, arch: int) -> None:
             needs.append((least, f"`{name}`", source.location(function.calls[0]) or kernel.location))
     least, what, where = max(needs)
     if least > arch:
-        raise CompileError(f"error: kernel `{kernel.name}` needs sm_{least} for {what}, and the target is {job.target}\n --> {where}")
+        raise CompileError(
+            f"error: kernel `{kernel.name}` needs sm_{least} for {what}, and the target is {job.target}\n --> {where}"
+        )
 
 
 def _describe_entry(job: Job, module: Module) -> None:
@@ -81,7 +83,9 @@ def _describe_entry(job: Job, module: Module) -> None:
         slots = job.kernel.slots()
         for parameter in job.kernel.parameters:
             if parameter.kind not in ("value", "pointer"):
-                function.add_attribute("align", math.lcm(parameter.layout.align, ALIGNMENT), slots.index(parameter.offset) + 1)
+                function.add_attribute(
+                    "align", math.lcm(parameter.layout.align, ALIGNMENT), slots.index(parameter.offset) + 1
+                )
 
 
 def _place_memory(module: Module) -> int:
@@ -90,7 +94,9 @@ def _place_memory(module: Module) -> int:
     for number, variable in enumerate(list(module.globals())):
         if variable.section == memory.SHARED_SECTION:
             total += module.size_of(variable.value_type)
-            common.redefine(module, variable, variable.name, variable.initializer, _SHARED).set_linkage(Linkage.INTERNAL)
+            common.redefine(module, variable, variable.name, variable.initializer, _SHARED).set_linkage(
+                Linkage.INTERNAL
+            )
         elif variable.section == memory.CONSTANT_SECTION:
             common.redefine(module, variable, f"rutile_constant_{number}", variable.initializer, _CONSTANT)
     if calls := intrinsics.calls(module, "dynamic_shared"):

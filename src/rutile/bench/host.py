@@ -1,0 +1,119 @@
+"""The parts of the benchmark that run on any machine."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import rutile
+from rutile import settings
+from rutile.bench import workloads
+from rutile.bench.gpu import require_nvcc
+from rutile.bench.measure import Row, Unavailable, check, interleaved, wall_time
+from rutile.bundle import cache
+from rutile.compiler.rustc import toolchain
+
+_RUST = """#[kernel]
+pub fn axpy{name}(a: f32, x: &[f32], y: &mut [f32]) {{
+    let i = thread::index_1d();
+    if i < x.len() {{
+        y[i] += a * x[i] + {number}.0;
+    }}
+}}
+"""
+_CUDA = """__global__ void axpy(float a, const float* x, float* y, int n) {{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += a * x[i] + {number}.0f;
+}}
+"""
+_PEAK = "import resource, sys, rutile; rutile.load(sys.argv[1]).axpy.ptx(); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    """A folder for sources, and an empty cache that has only what is built once for a toolchain."""
+    if toolchain.locate() is None:
+        raise Unavailable("there is no Rust")
+    support, before = cache.writable("support"), dict(os.environ)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "support").symlink_to(support)
+        os.environ.update(RUTILE_CACHE=folder, RUTILE_PREBUILD="")
+        try:
+            yield Path(folder)
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
+
+
+def _python(*arguments: str | Path) -> str:
+    return subprocess.run([sys.executable, "-c", *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def compile_time() -> Iterator[Row]:
+    nvcc, edits = require_nvcc(), itertools.count(1)
+    with _scratch() as folder:
+        rust, cuda = folder / "axpy.rs", folder / "axpy.cu"
+
+        def ours() -> float:
+            rust.write_text(_RUST.format(name="", number=next(edits)))
+            return wall_time(lambda: rutile.load(rust).axpy.ptx("sm_90"))
+
+        def theirs() -> float:
+            cuda.write_text(_CUDA.format(number=next(edits)))
+            return wall_time(lambda: subprocess.run([nvcc, "-O3", "-arch=sm_90", "-ptx", cuda], cwd=folder, check=True))
+
+        our_time, their_time = interleaved(9, ours, theirs)
+        yield Row("edit a small file, and compile it to PTX", our_time, "nvcc -ptx", their_time, goal="1.5")
+        rust.write_text(_RUST.format(name="", number=next(edits)))
+        yield Row(
+            "memory of the compiler's largest process", int(_python(_PEAK, rust)) / 1024, "the limit", 500, "MB", "1"
+        )
+
+
+def start() -> Iterator[Row]:
+    load = "import sys, rutile; rutile.load(sys.argv[1]).vector_add.ptx('sm_90')"
+    try:
+        rutile.load(workloads.SOURCE).vector_add.ptx("sm_90")
+    except rutile.SetupError:
+        raise Unavailable("there is no Rust, and the cache is not prepared") from None
+    ours, numpy = interleaved(
+        15,
+        lambda: wall_time(lambda: _python(load, workloads.SOURCE)),
+        lambda: wall_time(lambda: _python("import numpy")),
+    )
+    yield Row("new process: import, and a cache hit", ours, "import numpy", numpy, goal="0.1 s more")
+
+
+def cpu() -> Iterator[Row]:
+    add = rutile.load(workloads.SOURCE, device="cpu").vector_add
+    a, b, c, expected = np.random.default_rng().random((4, 1 << 24), np.float32)
+    ours, numpy = interleaved(
+        15, lambda: wall_time(lambda: add(a, b, c)), lambda: wall_time(lambda: np.add(a, b, out=expected))
+    )
+    check("vector_add", c, expected, 0)
+    yield Row(
+        f"CPU device: add 2^24 floats on {settings.cpu_threads()} threads", ours, "numpy.add(out=)", numpy, goal="1.5"
+    )
+
+
+def scaling() -> Iterator[Row]:
+    edits = itertools.count(1)
+    with _scratch() as folder:
+        os.environ["RUTILE_PREBUILD"] = "sm_90"
+
+        def compile_many(count: int) -> float:
+            (folder / "many.rs").write_text(
+                "".join(_RUST.format(name=name, number=next(edits)) for name in range(count))
+            )
+            return wall_time(lambda: rutile.load(folder / "many.rs"))
+
+        many, few = interleaved(2, lambda: compile_many(200), lambda: compile_many(20))
+    yield Row("compile a file of 200 kernels to PTX", many, "20 kernels", few, goal="12")

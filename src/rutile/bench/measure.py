@@ -1,0 +1,43 @@
+"""Timing, and the rows of the table."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rutile.errors import Error
+
+
+class Row(NamedTuple):
+    work: str
+    ours: float
+    peer: str
+    theirs: float
+    unit: str = "s"
+    goal: str = ""
+
+
+class Unavailable(Exception):
+    """This machine cannot run a part of the benchmark."""
+
+
+def wall_time(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def interleaved(rounds: int, *contenders: Callable[[], float]) -> list[float]:
+    """The median of each one's times. They take turns, so that a drifting clock or a busy machine hits all alike."""
+    times = [[contender() for contender in contenders] for _ in range(rounds + 1)][1:]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def check(what: str, result: Any, expected: Any, tolerance: float = 1e-5) -> None:
+    error = np.linalg.norm(np.asarray(result, np.float64) - expected) / np.linalg.norm(expected)
+    if not error <= tolerance:
+        raise Error(f"{what} is wrong: its relative error is {error:.2g}")

@@ -1,0 +1,46 @@
+"""Runs the parts of the benchmark, and prints the table."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from rutile.bench import gpu, host
+from rutile.bench.measure import Unavailable
+from rutile.errors import SetupError
+from rutile.runtime import driver
+
+PARTS = {
+    "kernels": gpu.kernels,
+    "launch": gpu.launch,
+    "compile": host.compile_time,
+    "start": host.start,
+    "cpu": host.cpu,
+    "scaling": host.scaling,
+}
+
+
+def run(only: list[str]) -> None:
+    if unknown := set(only) - PARTS.keys():
+        raise SetupError(f"the benchmark has no part {min(unknown)!r}; its parts are {', '.join(PARTS)}")
+    figures = (Column(name, justify="right") for name in ("Rutile", "Its time", "Ratio", "Goal"))
+    table = Table("Work", next(figures), "Peer", *figures, box=None)
+    console = Console(width=140)
+    for name in only or PARTS:
+        try:
+            with console.status(f"Timing: {name}"):
+                for row in PARTS[name]():
+                    ours, theirs = (_show(value, row.unit) for value in (row.ours, row.theirs))
+                    table.add_row(row.work, ours, row.peer, theirs, f"{row.ours / row.theirs:.3f}", row.goal)
+        except Unavailable as reason:
+            console.print(f"Skipped {name}: {reason}.", highlight=False)
+    if driver.device_count():
+        console.print(f"GPU: {gpu.require_gpu().name}", highlight=False)
+    console.print(table)
+
+
+def _show(value: float, unit: str) -> str:
+    if unit != "s":
+        return f"{value:.0f} {unit}"
+    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-4 else (1e6, "µs")
+    return f"{value * scale:.4g} {unit}"

@@ -1,0 +1,1 @@
+"""The `rutile` command."""

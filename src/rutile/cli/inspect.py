@@ -1,0 +1,87 @@
+"""`rutile inspect`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from rutile.bundle import targets
+from rutile.bundle.model import Bundle, Code, Kernel, Options, instance_name
+from rutile.bundle.targets import Variant
+from rutile.compiler import assembler
+from rutile.compiler.request import Request, dump_name
+from rutile.errors import SetupError
+from rutile.loading.api import open_source
+from rutile.loading.cached import Cached, Source, run_compiler
+from rutile.runtime.provider import Provider
+
+_COMPILER_STAGES = ("rustc", "shared", "lowered", "optimized")
+
+
+def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant: Variant, options: Options) -> None:
+    target = targets.parse_target(arch)
+    number = targets.gpu_number(target)
+    stages = (*_COMPILER_STAGES, *(("ptx", "sass") if number else ("asm",)))
+    if stage not in (None, *stages):
+        raise SetupError(f"there is no stage {stage!r} for {target}; the stages are {', '.join(stages)}")
+    variant = variant if number else "general"
+    source = open_source(path)
+    provider: Provider = Cached(source, options) if isinstance(source, Source) else source
+
+    kernels, instances = list(provider.bundle.kernels.values()), list[tuple[str, str]]()
+    if name and "<" in name and isinstance(provider, Cached):
+        generic, arguments = provider.parse_instance(name)
+        kernels, instances = [provider.instance(generic, arguments)], [(generic.identity, arguments)]
+    elif name:
+        kernels = [k for k in kernels if f"::{k.name}".replace(" ", "").endswith(f"::{name}".replace(" ", ""))]
+    generics = [instance_name(g.name, ", ".join(g.generics)) for g in provider.bundle.generics.values()]
+    if name and not kernels:
+        raise SetupError(
+            f"{path} has no kernel `{name}`; its kernels are: {', '.join([*provider.bundle.kernels, *generics]) or 'none'}"
+        )
+
+    dumps = Bundle()
+    if stage in (*_COMPILER_STAGES, "asm"):
+        if not isinstance(source, Source):
+            raise SetupError(f"a bundle does not keep the stage `{stage}`; inspect its source")
+        dumps = run_compiler(Request(source.path, options, tuple(instances), targets=((target, variant),), dump=True))
+    for kernel in kernels:
+        code, blob = provider.code(kernel, targets.gpu_targets(number) if number else [target], variant)
+        comment = "" if stage is None else "// " if stage in ("ptx", "sass") else "# " if stage == "asm" else "; "
+        print("\n".join(comment + line for line in _summary(kernel, code, blob, target)))
+        if stage in ("ptx", "sass"):
+            print(
+                blob.decode()
+                if stage == "ptx"
+                else assembler.disassemble(assembler.assemble(blob.decode(), target).cubin)
+            )
+        elif stage:
+            print(dumps.blobs[dump_name(stage, kernel.symbol)].decode())
+    if generics and not name and not stage:
+        print(f"generic, so name an instance to inspect it: {', '.join(generics)}")
+
+
+def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
+    rules = kernel.launch
+    lines = [
+        f"{kernel.name}({', '.join(f'{p.name}: {p.spelling}' for p in kernel.parameters)}) at {kernel.location}",
+        "  launch: " + ("inferred" if rules.inference else f"explicit, because {rules.why_not_inferred}"),
+        *[f"  block: {rules.block}"] * bool(rules.block),
+        *(f"  it {condition.message}" for condition in rules.conditions),
+    ]
+    if not targets.gpu_number(target):
+        return [
+            *lines,
+            f"  {target}: {'a fiber for each thread' if code.fibers else 'a loop over threads'}, {code.shared_bytes} bytes shared",
+        ]
+    if assembler.find_tool("ptxas") is None:
+        local = sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", blob.decode())))
+        return [
+            *lines,
+            f"  {target}: {code.shared_bytes} bytes shared, {local} bytes local; for registers and spills, `pip install nvidia-cuda-nvcc`",
+        ]
+    _, registers, shared, local, spilled = assembler.assemble(blob.decode(), target)
+    return [
+        *lines,
+        f"  {target}: {registers} registers, {spilled} bytes spilled, {local} bytes local, {shared} bytes shared",
+    ]

@@ -1,0 +1,131 @@
+"""The subcommands and their options. Each imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rutile.errors import Error
+from rutile.version import __version__
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+SourceArgument = Annotated[Path, typer.Argument(help="A Rust file, or the folder of a Cargo library.")]
+Fuse = Annotated[bool, typer.Option(help="Round `a * b + c` once.")]
+FastMath = Annotated[bool, typer.Option(help="Allow approximate functions and reordered sums.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rutile {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """GPU kernels in real Rust."""
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the picture.")] = Path(
+        "rutile-demo.png"
+    ),
+    device: Annotated[
+        str | None, typer.Option(help="cpu, cuda or cuda:N. By default the GPU, if there is one.")
+    ] = None,
+) -> None:
+    """Compile and run some kernels, check their results, and write a picture."""
+    from rutile.demo.run import run
+
+    run(output, device)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what is found, what is missing, and the cure."""
+    from rutile.cli.doctor import examine
+
+    raise typer.Exit(0 if examine() else 1)
+
+
+@app.command()
+def build(
+    source: SourceArgument,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The bundle. By default NAME.rutile.")] = None,
+    arch: Annotated[
+        list[str] | None, typer.Option(help="A GPU, such as sm_90; repeat it. By default sm_75, sm_80 and sm_90.")
+    ] = None,
+    instance: Annotated[
+        list[str] | None, typer.Option(help="A generic instance, such as 'scale<f32, 4>'; repeat it.")
+    ] = None,
+    cpu: Annotated[bool, typer.Option(help="Include code for this machine's kind of CPU.")] = True,
+    fuse: Fuse = True,
+    fast_math: FastMath = False,
+) -> None:
+    """Write a bundle that runs where there is no Rust. Needs no GPU."""
+    from rutile.bundle.model import Options
+    from rutile.cli.build import build
+
+    targets = [*(arch or ["sm_75", "sm_80", "sm_90"]), *["cpu"] * cpu]
+    build(source, output, targets, instance or [], Options(fuse, fast_math))
+
+
+@app.command()
+def inspect(
+    source: Annotated[Path, typer.Argument(help="A Rust file, the folder of a Cargo library, or a bundle.")],
+    kernel: Annotated[str | None, typer.Argument(help="One kernel, or an instance such as 'scale<f32, 4>'.")] = None,
+    stage: Annotated[
+        str | None, typer.Option(help="rustc, shared, lowered, optimized, ptx, sass, or asm for a CPU.")
+    ] = None,
+    arch: Annotated[str, typer.Option(help="A GPU, or cpu.")] = "sm_90",
+    aligned: Annotated[
+        bool, typer.Option("--aligned/--general", help="The variant for 16-byte aligned arrays, or for any.")
+    ] = True,
+    fuse: Fuse = True,
+    fast_math: FastMath = False,
+) -> None:
+    """Show each kernel's launch rules, registers and spills, and a stage of its compilation."""
+    from rutile.bundle.model import Options
+    from rutile.cli.inspect import inspect
+
+    inspect(source, kernel, stage, arch, "aligned" if aligned else "general", Options(fuse, fast_math))
+
+
+@app.command()
+def bench(
+    only: Annotated[
+        list[str] | None, typer.Option(help="kernels, launch, compile, start, cpu or scaling; repeat it.")
+    ] = None,
+) -> None:
+    """Time Rutile beside nvcc, PyTorch and NumPy, as far as this machine allows."""
+    from rutile.bench.run import run
+
+    run(only or [])
+
+
+@app.command()
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all that Rutile keeps there.")] = False) -> None:
+    """Show the cache's place and size."""
+    from rutile.bundle import cache
+    from rutile.settings import cache_folder
+
+    if clear:
+        cache.clear()
+    sizes = [path.stat().st_size for folder in cache.folders() for path in folder.rglob("*") if path.is_file()]
+    print(
+        f"{cache_folder()}: {len(list(cache_folder().glob('bundles/*.rutile')))} bundles, {sum(sizes) / 1e6:.1f} MB in all"
+    )
+
+
+def main() -> None:
+    try:
+        app(prog_name="rutile")
+    except Error as error:
+        print(error if str(error).startswith("error") else f"error: {error}", file=sys.stderr)
+        sys.exit(1)

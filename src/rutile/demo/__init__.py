@@ -1,0 +1,1 @@
+"""`rutile demo`."""

@@ -1,0 +1,82 @@
+"""What the tests share."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rutile
+from rutile.bundle import archive, cache
+from rutile.compiler.rustc import toolchain
+
+KERNELS = Path(__file__).parent / "kernels"
+ROOT = Path(__file__).parent.parent
+NO_RUST = {"RUTILE_RUSTC": "/nowhere/rustc", "RUTILE_PREBUILD": ""}
+
+
+@functools.cache
+def on_gpu():
+    return rutile.zeros(1).device != "cpu"
+
+
+def dev(values, dtype=None):
+    return rutile.to_device(np.asarray(values, dtype))
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def line_of(text, part):
+    text = text.read_text() if isinstance(text, Path) else text
+    (number,) = [number for number, line in enumerate(text.split("\n"), 1) if part in line]
+    return number
+
+
+@contextlib.contextmanager
+def panics(match=None):
+    """A CPU launch raises at once, and a GPU launch at the next wait."""
+    with pytest.raises(rutile.KernelPanic, match=match) as caught:
+        yield caught
+        rutile.synchronize()
+
+
+def native(program):
+    """What a program prints when rustc compiles it for the host. It is kept in the cache, for machines without Rust."""
+    saved = cache.writable("native") / cache.digest(program)
+    if not saved.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "main.rs").write_text(program)
+            flags = ["--edition=2024", "-Copt-level=1", "-Cdebug-assertions=off", "--cfg=native", "--cap-lints=allow"]
+            subprocess.run([toolchain.require().rustc, *flags, "main.rs"], cwd=folder, check=True)
+            archive.write_atomically(saved, subprocess.run([f"{folder}/main"], capture_output=True, check=True).stdout)
+    return saved.read_text()
+
+
+def start_python(*arguments, cwd=None, **variables):
+    path = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in variables.items()}}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def python(code, **variables):
+    return finish(start_python("-c", textwrap.dedent(code), **variables))
+
+
+def command(*arguments, **variables):
+    return finish(start_python("-m", "rutile", *arguments, **variables))

@@ -1,0 +1,102 @@
+"""A write through `&mut` is accepted at the thread's own element, and refused anywhere else."""
+
+import numpy as np
+import pytest
+
+import rutile
+from support import line_of
+
+TEMPLATE = """
+#[inline(never)]
+fn set(y: &mut [[u32; 4]], at: usize) {{ y[at][0] = 1; /* helper */ }}
+fn deep(y: &mut [[u32; 4]], n: usize) {{ if n > 0 {{ deep(y, n - 1); y[n][0] += 1; deep(y, n / 2) }} }}
+#[kernel]
+{unsafe} fn k(n: usize, x: &[u32], y: &mut [[u32; 4]]) {{
+    let i = thread::index_1d().get();
+    {body} // body
+}}
+"""
+
+ACCEPTED = {
+    "whole element": ("y[i] = [1, 0, 0, 0];", [1, 0, 0, 0]),
+    "a checked index within it": ("y[i][n] = 1;", [0, 0, 1, 0]),
+    "an iterator over it": ("for v in y[i].iter_mut().skip(1) { *v += 2 }", [0, 2, 2, 2]),
+    "a loop over it": ("for k in 0..n { y[i][k] = 3 }", [3, 3, 0, 0]),
+    "a helper": ("set(y, i);", [1, 0, 0, 0]),
+    "a closure": ("let mut put = |v| y[i][3] = v; put(4);", [0, 0, 0, 4]),
+    "a subslice of one": ("y[i..i + 1].copy_from_slice(&[[5; 4]]);", [5, 5, 5, 5]),
+    "either of two fields": ("let [a, b, ..] = &mut y[i]; *(if n > 1 { b } else { a }) = 6;", [0, 6, 0, 0]),
+}
+
+REFUSED = {
+    "one element for all": "y[0][0] = i as u32;",
+    "a parameter": "y[n][0] = 1;",
+    "the neighbour": "y[i][0] = 1; y[i + 1][1] = y[i + 1][0];",
+    "a read of the neighbour": "y[i][0] = y[i + 1][0];",
+    "a halved index": "y[i / 2][0] = 1;",
+    "an index that wraps": "y[i as u8 as usize][0] = 1;",
+    "a masked index": "y[i & 0xffff][0] = 1;",
+    "a scatter": "y[x[i] as usize][0] = 1;",
+    "the place in the block": "y[thread::threadIdx_x() as usize][0] = 1;",
+    "a fill": "y.fill([1; 4]);",
+    "a longer subslice": "y[i..i + 2].copy_from_slice(&[[5; 4]; 2]);",
+    "a flattened overrun": "y.as_flattened_mut()[4 * i + n] = 1;",
+    "a raw overrun": "unsafe { *y[i].as_mut_ptr().add(4) = 1 };",
+    "an address through an integer": "unsafe { *((y.as_mut_ptr() as usize + n) as *mut u32) = 1 };",
+    "recursion": "deep(y, n);",
+    "a dynamic call": "let f: [fn(&mut [[u32; 4]], usize); 2] = [set, deep]; f[n](y, i);",
+    "a row without a column guard": "y[thread::index_2d_row() * n + thread::index_2d_col()][0] = 1;",
+    "two numberings": "y[i][0] = 1; y[thread::index_2d_row()][0] = 2;",
+    "a choice of elements": "y[if x[i] > 0 { i } else { 0 }][0] = 1;",
+    "every thread but one": "if i != 0 { y[0][0] = 1 }",
+}
+
+
+@pytest.mark.parametrize("case", ACCEPTED)
+def test_accepted(case):
+    body, expected = ACCEPTED[case]
+    y = rutile.zeros((300, 4), "u4")
+    rutile.compile(TEMPLATE.format(unsafe="", body=body)).k[3, 100](2, rutile.zeros(1, "u4"), y)
+    assert y.numpy().tolist() == [expected] * 300
+
+
+@pytest.mark.needs_rust
+@pytest.mark.parametrize("case", REFUSED)
+def test_refused(case):
+    source = TEMPLATE.format(unsafe="", body=REFUSED[case])
+    with pytest.raises(rutile.RaceError, match="do not race on `y`") as caught:
+        rutile.compile(source)
+    assert f"source.rs:{line_of(source, '// body')}:" in str(caught.value)
+    assert "unsafe fn" in str(caught.value)
+
+
+@pytest.mark.needs_rust
+def test_a_race_in_a_helper_is_shown_there():
+    source = TEMPLATE.format(unsafe="", body="set(y, 0);")
+    with pytest.raises(rutile.RaceError, match=f"source.rs:{line_of(source, 'helper')}:"):
+        rutile.compile(source)
+
+
+@pytest.mark.needs_rust
+@pytest.mark.parametrize(
+    "body", ["m[(0, c)] = 1.0; m[(r, c)] = 2.0;", "m[(r, c)] = m[(c, r)];", "m[(r / 2, 0)] = 1.0;"]
+)
+def test_views_are_held_to_the_same_rule(body):
+    with pytest.raises(rutile.RaceError):
+        rutile.compile(
+            f"#[kernel] fn k(mut m: ViewMut2D<f32>) {{ let (r, c) = (thread::index_2d_row(), thread::index_2d_col()); {body} }}"
+        )
+
+
+def test_a_thread_may_own_a_row_of_a_view():
+    source = "#[kernel] fn k(mut m: ViewMut2D<f32>) { let i = thread::index_1d().get(); for c in 1..m.cols() { m[(i, c)] += m[(i, c - 1)] } }"
+    matrix = rutile.to_device(np.ones((40, 9), "f4"))
+    rutile.compile(source).k(matrix)
+    assert matrix.numpy().tolist() == [list(range(1, 10))] * 40
+
+
+def test_an_unsafe_kernel_is_the_way_out():
+    y = rutile.zeros((4, 4), "u4")
+    kernels = rutile.compile(TEMPLATE.format(unsafe="unsafe", body="y[x[i] as usize][0] = i as u32;"))
+    kernels.k[1, 4](0, rutile.to_device(np.array([3, 2, 1, 0], "u4")), y)
+    assert y.numpy()[:, 0].tolist() == [3, 2, 1, 0]
