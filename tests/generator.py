@@ -43,7 +43,10 @@ class Generator:
 
     def test(self, depth):
         kind = self.random.choice(INTEGERS + FLOATS)
-        text = f"({self.value(kind, depth)}) {self.random.choice(['<', '<=', '==', '!=', '>'])} ({self.value(kind, depth)})"
+        text = (
+            f"({self.value(kind, depth)}) {self.random.choice(['<', '<=', '==', '!=', '>'])} "
+            f"({self.value(kind, depth)})"
+        )
         return (
             f"({text}) {self.random.choice(['&&', '||', '^'])} ({self.test(0)})"
             if depth and self.random.random() < 0.3
@@ -76,6 +79,7 @@ class Generator:
             ]
             forms += [f"{a}.{pick(['wrapping_shl', 'wrapping_shr', 'rotate_left'])}({b} as u32)"]
             forms += [
-                f"({a}.{pick(['count_ones', 'leading_zeros', 'trailing_zeros', 'swap_bytes', 'reverse_bits'])}() as {kind})"
+                f"({a}.{pick(['count_ones', 'leading_zeros', 'trailing_zeros', 'swap_bytes', 'reverse_bits'])}() as "
+                f"{kind})"
             ]
         return pick(forms)

@@ -13,7 +13,9 @@ from support import NO_RUST, finish, python, start_python
 pytestmark = pytest.mark.needs_rust
 
 MAIN = """mod part;
-#[kernel] fn fill(out: &mut [u32]) { out[thread::index_1d()] = part::N + option_env!("RUTILE_TEST_WORD").map_or(0, str::len) as u32; }
+#[kernel] fn fill(out: &mut [u32]) {
+    out[thread::index_1d()] = part::N + option_env!("RUTILE_TEST_WORD").map_or(0, str::len) as u32;
+}
 #[kernel] fn generic<const N: u32>(out: &mut [u32]) { out[thread::index_1d()] = N + part::N; }
 """
 RUN = "import rutile; out = rutile.zeros(1, 'u4'); rutile.load({!r}).fill(out); print(out.numpy()[0])"
@@ -64,7 +66,7 @@ def test_the_key_covers_every_input(source, compiles, monkeypatch):
 
 
 def test_a_hit_needs_no_rust_and_follows_a_moved_source(source, tmp_path_factory):
-    value(source)
+    python(RUN.format(str(source)))
     moved = shutil.copytree(source.parent, tmp_path_factory.mktemp("elsewhere") / "copy") / "main.rs"
     imports = (
         "; import sys; print([m for m in sys.modules if m.startswith(('rutile.compiler.llvm', 'torch', 'cuda.core'))])"

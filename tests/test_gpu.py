@@ -61,7 +61,10 @@ def test_the_cuda_array_interface_and_jax(basic):
     basic.axpy(2.0, OnlyInterface(dev(np.arange(5), "f4")), OnlyInterface(y))
     assert y.numpy().tolist() == [0, 2, 4, 6, 8]
     pytest.importorskip("jax")
-    program = "import jax.numpy as jnp\nkernels.axpy(2.0, jnp.arange(4.0), y)\nprint(y.numpy())\nkernels.axpy(2.0, y, jnp.arange(4.0))"
+    program = (
+        "import jax.numpy as jnp\nkernels.axpy(2.0, jnp.arange(4.0), y)\nprint(y.numpy())\nkernels.axpy(2.0, y, "
+        "jnp.arange(4.0))"
+    )
     done = python(PROGRAM + program, XLA_PYTHON_CLIENT_PREALLOCATE="false")
     assert (done.stdout, "the array is read-only" in done.stderr) == ("[0. 2. 4. 6.]\n", True), done.stderr
 
@@ -120,7 +123,10 @@ def test_prints_appear_without_a_wait(basic, capsys):
 
 
 def test_a_forked_child_gets_a_clear_message():
-    program = "kernels.axpy(1, y, x); kernels.axpy(1, y, x)\nif os.fork():\n    os.wait()\nkernels.axpy(1, y, x)\nprint('launched')"
+    program = (
+        "kernels.axpy(1, y, x); kernels.axpy(1, y, x)\nif os.fork():\n    os.wait()\nkernels.axpy(1, y, "
+        "x)\nprint('launched')"
+    )
     done = python(PROGRAM + program)
     assert (done.stdout, 'start workers with the "spawn" method' in done.stderr) == ("launched\n", True), done.stderr
 

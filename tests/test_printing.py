@@ -54,7 +54,8 @@ def test_printf_stderr_and_other_types(capsys):
     source = r"""
         #[derive(Debug)] struct Point(u32);
         #[kernel] fn run(x: f32, n: i32) {
-            let count = gpu_printf!("{} {:5d}|{:-5x}|{:.2f} {:e} {:*.*f} {:s} {:c} {{%}} {}\n", n, n, 255, x, x, 7, 1, x, "ok", 65, x);
+            let count = gpu_printf!("{} {:5d}|{:-5x}|{:.2f} {:e} {:*.*f} {:s} {:c} {{%}} {}\n",
+                n, n, 255, x, x, 7, 1, x, "ok", 65, x);
             eprintln!("{count} {:?} {} {}", Point(1), f16::from_f32(x), thread::index_1d());
         }"""
     rutile.compile(source).run[1, 1](2.75, -4)

@@ -33,7 +33,9 @@ HOST_ONLY = {
     'unsafe extern "C" { safe fn missing(n: usize) -> u32; } missing(n)': "`missing`, a symbol that nothing defines",
     'unsafe extern "C" { safe static ELSEWHERE: u32; } ELSEWHERE': "`ELSEWHERE`, a symbol that nothing defines",
     'unsafe { core::arch::asm!("nop") }; 1': "inline assembly",
-    "thread_local!(static X: core::cell::Cell<u32> = const { core::cell::Cell::new(1) }); X.replace(n as u32)": "thread-local",
+    (
+        "thread_local!(static X: core::cell::Cell<u32> = const { core::cell::Cell::new(1) }); X.replace(n as u32)"
+    ): "thread-local",
 }
 if platform.machine() == "x86_64":
     HOST_ONLY["unsafe { core::arch::x86_64::_rdtsc() as u32 }"] = "an x86 instruction"
@@ -88,7 +90,10 @@ def test_host_code_that_no_kernel_reaches_is_fine():
             "only initialise a `static mut`",
         ),
         (
-            "unsafe fn k(i: usize) { static mut S: SharedArray<f32, 20000> = SharedArray::UNINIT; unsafe { S[i] = 1.0 } }",
+            (
+                "unsafe fn k(i: usize) { static mut S: SharedArray<f32, 20000> = SharedArray::UNINIT; "
+                "unsafe { S[i] = 1.0 } }"
+            ),
             "80000 bytes, and the limit is 49152",
         ),
     ],

@@ -84,12 +84,16 @@ def test_a_race_in_a_helper_is_shown_there():
 def test_views_are_held_to_the_same_rule(body):
     with pytest.raises(rutile.RaceError):
         rutile.compile(
-            f"#[kernel] fn k(mut m: ViewMut2D<f32>) {{ let (r, c) = (thread::index_2d_row(), thread::index_2d_col()); {body} }}"
+            f"#[kernel] fn k(mut m: ViewMut2D<f32>) {{ let (r, c) = (thread::index_2d_row(), thread::index_2d_col()); "
+            f"{body} }}"
         )
 
 
 def test_a_thread_may_own_a_row_of_a_view():
-    source = "#[kernel] fn k(mut m: ViewMut2D<f32>) { let i = thread::index_1d().get(); for c in 1..m.cols() { m[(i, c)] += m[(i, c - 1)] } }"
+    source = (
+        "#[kernel] fn k(mut m: ViewMut2D<f32>) { let i = thread::index_1d().get(); for c in 1..m.cols() { m[(i, "
+        "c)] += m[(i, c - 1)] } }"
+    )
     matrix = rutile.to_device(np.ones((40, 9), "f4"))
     rutile.compile(source).k(matrix)
     assert matrix.numpy().tolist() == [list(range(1, 10))] * 40

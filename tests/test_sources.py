@@ -38,7 +38,9 @@ def manifest(name, dependencies=""):
 
 def test_a_file_with_its_modules(tmp_path):
     files = {
-        "main.rs": '//! Docs.\n#![no_std]\n#![forbid(unsafe_code)]\nmod inner;\nconst BASE: u32 = include!("base.txt");',
+        "main.rs": (
+            '//! Docs.\n#![no_std]\n#![forbid(unsafe_code)]\nmod inner;\nconst BASE: u32 = include!("base.txt");'
+        ),
         "inner/mod.rs": f"mod deeper;\nuse deeper::VALUE;\n{FILL}",
         "inner/deeper.rs": "pub const VALUE: u32 = crate::BASE + 2;",
         "base.txt": "40",
@@ -79,7 +81,10 @@ def test_what_cannot_be_read_is_named(tmp_path):
 
 
 def test_a_crate_with_a_path_dependency_and_a_build_script(tmp_path):
-    script = 'fn main() { println!("cargo::rerun-if-changed=n.txt"); println!("cargo::rustc-env=N={}", std::fs::read_to_string("n.txt").unwrap()); }'
+    script = (
+        'fn main() { println!("cargo::rerun-if-changed=n.txt"); println!("cargo::rustc-env=N={}", '
+        'std::fs::read_to_string("n.txt").unwrap()); }'
+    )
     files = {
         "the crate/Cargo.toml": manifest("my-kernels", 'helper = { path = "../helper" }'),
         "the crate/build.rs": script,

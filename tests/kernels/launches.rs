@@ -119,6 +119,14 @@ unsafe fn positions(out: *mut [u32; 12]) {
     let thread = (threadIdx_z() * blockDim_y() + threadIdx_y()) * blockDim_x() + threadIdx_x();
     let (place, size) = ([threadIdx_x(), threadIdx_y(), threadIdx_z()], [blockDim_x(), blockDim_y(), blockDim_z()]);
     let rest = [blockIdx_x(), blockIdx_y(), blockIdx_z(), warp::lane_id(), index_1d().is_valid().into(), gridDim_z()];
-    let all = core::array::from_fn(|k| if k < 3 { place[k] } else if k < 6 { size[k - 3] } else { rest[k - 6] });
+    let all = core::array::from_fn(|k| {
+        if k < 3 {
+            place[k]
+        } else if k < 6 {
+            size[k - 3]
+        } else {
+            rest[k - 6]
+        }
+    });
     unsafe { *out.add((block * size.iter().product::<u32>() + thread) as usize) = all };
 }

@@ -32,7 +32,8 @@ macro_rules! narrow {
             let (a, b, wide) = (a[i], b[i], wide[i]);
             let smaller = if a < b { a } else { b };
             let exp = $t::from_f32(a.to_f32().exp());
-            out[i] = [a + b, a - b, a * b, a / b, -smaller, a * b + a, $t::from_f32(wide as f32), $t::from_f64(wide), exp];
+            out[i] =
+                [a + b, a - b, a * b, a / b, -smaller, a * b + a, $t::from_f32(wide as f32), $t::from_f64(wide), exp];
         }
     };
 }

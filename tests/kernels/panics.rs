@@ -9,14 +9,14 @@ struct Opaque(u32);
 fn fail(case: u32, n: usize, data: &[u32]) {
     let value = match case {
         0 => lookup(data, n),
-        1 => 10 / (n as u32 - 9),                               // divide
-        2 => data[2..n][0],                                     // range
-        3 => data.get(n).copied().expect("no such element"),    // expect
-        4 => u8::try_from(n * 100).map_err(|_| n).unwrap().into(), // unwrap
-        5 => (0..4).step_by(n - 9).count() as u32,              // inside core
+        1 => 10 / (n as u32 - 9),                                     // divide
+        2 => data[2..n][0],                                           // range
+        3 => data.get(n).copied().expect("no such element"),          // expect
+        4 => u8::try_from(n * 100).map_err(|_| n).unwrap().into(),    // unwrap
+        5 => (0..4).step_by(n - 9).count() as u32,                    // inside core
         6 => panic!("{} of {:.1} and {:?}", n, n as f32, &data[..2]), // values
-        7 => panic!("{}", ["even", "odd"][n % 2]),              // string
-        8 => panic!("{:?}!", Opaque(n as u32)),                 // opaque
+        7 => panic!("{}", ["even", "odd"][n % 2]),                    // string
+        8 => panic!("{:?}!", Opaque(n as u32)),                       // opaque
         9 => {
             assert_eq!(data[0], n as u32, "case {case}"); // assert_eq
             0

@@ -46,7 +46,8 @@ pub union Bits {
 #[kernel]
 fn scalars(a: u8, wide: i128, b: u16, flag: bool, letter: char, h: f16, g: bf16, d: f64, _: (), out: &mut [[f64; 9]]) {
     let halves = [(wide >> 64) as f64, wide as u64 as f64];
-    out[thread::index_1d()] = [a.into(), halves[0], halves[1], b.into(), flag.into(), u32::from(letter).into(), h.into(), g.into(), d];
+    out[thread::index_1d()] =
+        [a.into(), halves[0], halves[1], b.into(), flag.into(), u32::from(letter).into(), h.into(), g.into(), d];
 }
 
 #[kernel]
@@ -54,7 +55,13 @@ fn by_value(a: u8, quad: Quad, b: u16, mixed: Mixed, particle: Particle, table: 
     let all = [a.into(), quad.x.into(), quad.w.into(), b.into(), mixed.0.into(), mixed.1 as f64, mixed.2.into()];
     let more = [particle.position[2].into(), particle.id.into(), particle.mass];
     let i = thread::index_1d().get();
-    out[i] = if i < 7 { all[i] } else if i < 10 { more[i - 7] } else { table[i - 10].into() };
+    out[i] = if i < 7 {
+        all[i]
+    } else if i < 10 {
+        more[i - 7]
+    } else {
+        table[i - 10].into()
+    };
 }
 
 #[kernel]
@@ -84,7 +91,8 @@ fn drift(dt: f32, particles: &mut [Particle], mixed: &[Mixed]) {
 #[kernel]
 fn enum_slices(levels: &[Level], options: &[Option<NonZeroU32>], actions: &[Action], out: &mut [[f32; 3]]) {
     let i = thread::index_1d();
-    out[i] = [matches!(levels[i], Level::Low).into(), options[i].map_or(-1.0, |n| n.get() as f32), apply(actions[i], 10.0)];
+    out[i] =
+        [matches!(levels[i], Level::Low).into(), options[i].map_or(-1.0, |n| n.get() as f32), apply(actions[i], 10.0)];
 }
 
 #[kernel]

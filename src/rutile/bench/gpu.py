@@ -61,7 +61,7 @@ def kernels() -> Iterator[Row]:
             inputs = [rutile.to_device(array, "cuda") for array in work.inputs]
             outputs = [rutile.to_device(np.full(work.output_shape, np.nan, np.float32), "cuda") for _ in range(2)]
             twin = call("cuModuleGetFunction", twins, name.encode())
-            launches = [functools.partial(work.launch, ours[name], *inputs, outputs[0])]
+            launches: list[Callable[[], object]] = [functools.partial(work.launch, ours[name], *inputs, outputs[0])]
             launches += [_twin_launch(twin, grid, block, [*inputs, outputs[1]], n) for grid, block in work.twin_shapes]
             our_time, *twin_times = interleaved(9, *(functools.partial(device_time, launch) for launch in launches))
             our_result, twin_result = (output.numpy() for output in outputs)

@@ -34,7 +34,10 @@ _CUDA = """__global__ void axpy(float a, const float* x, float* y, int n) {{
     if (i < n) y[i] += a * x[i] + {number}.0f;
 }}
 """
-_PEAK = "import resource, sys, rutile; rutile.load(sys.argv[1]).axpy.ptx(); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+_PEAK = (
+    "import resource, sys, rutile; rutile.load(sys.argv[1]).axpy.ptx(); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,8 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
     generics = [instance_name(g.name, ", ".join(g.generics)) for g in provider.bundle.generics.values()]
     if name and not kernels:
         raise SetupError(
-            f"{path} has no kernel `{name}`; its kernels are: {', '.join([*provider.bundle.kernels, *generics]) or 'none'}"
+            f"{path} has no kernel `{name}`; its kernels are: "
+            f"{', '.join([*provider.bundle.kernels, *generics]) or 'none'}"
         )
 
     dumps = Bundle()
@@ -72,13 +73,19 @@ def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
     if not targets.gpu_number(target):
         return [
             *lines,
-            f"  {target}: {'a fiber for each thread' if code.fibers else 'a loop over threads'}, {code.shared_bytes} bytes shared",
+            (
+                f"  {target}: {'a fiber for each thread' if code.fibers else 'a loop over threads'}, "
+                f"{code.shared_bytes} bytes shared"
+            ),
         ]
     if assembler.find_tool("ptxas") is None:
         local = sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", blob.decode())))
         return [
             *lines,
-            f"  {target}: {code.shared_bytes} bytes shared, {local} bytes local; for registers and spills, `pip install nvidia-cuda-nvcc`",
+            (
+                f"  {target}: {code.shared_bytes} bytes shared, {local} bytes local; for registers and spills, "
+                "`pip install nvidia-cuda-nvcc`"
+            ),
         ]
     _, registers, shared, local, spilled = assembler.assemble(blob.decode(), target)
     return [

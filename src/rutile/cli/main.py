@@ -119,7 +119,8 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all that R
         cache.clear()
     sizes = [path.stat().st_size for folder in cache.folders() for path in folder.rglob("*") if path.is_file()]
     print(
-        f"{cache_folder()}: {len(list(cache_folder().glob('bundles/*.rutile')))} bundles, {sum(sizes) / 1e6:.1f} MB in all"
+        f"{cache_folder()}: {len(list(cache_folder().glob('bundles/*.rutile')))} bundles, "
+        f"{sum(sizes) / 1e6:.1f} MB in all"
     )
 
 

@@ -115,7 +115,8 @@ impl Ray {
                 Surface::Mirror => self.direction - normal * (2.0 * self.direction.dot(normal)),
                 _ => (normal + Vec3(rng.normal(), rng.normal(), rng.normal()).unit() * 0.999).unit(),
             };
-            let is_dark = matches!(sphere.surface, Surface::Chequered) && (point.0.floor() + point.2.floor()) as i32 & 1 == 1;
+            let is_dark =
+                matches!(sphere.surface, Surface::Chequered) && (point.0.floor() + point.2.floor()) as i32 & 1 == 1;
             carried = carried.tint(sphere.colour) * if is_dark { 0.35 } else { 1.0 };
             self = Ray { origin: point + normal * 1e-3, direction };
         }

@@ -188,7 +188,8 @@ class Cached:
 
     def _changed(self) -> CompileError:
         return CompileError(
-            f"{self.source.path or self.source.name} or something that it reads has changed since it was loaded; load it again"
+            f"{self.source.path or self.source.name} or something that it reads has changed since it was loaded; "
+            "load it again"
         )
 
     def _add_code(

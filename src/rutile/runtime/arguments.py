@@ -68,7 +68,8 @@ def bind(kernel: Kernel, arguments: Sequence[Any]) -> Bound:
         if must_not_overlap(first, second) and a.device == b.device and a.overlaps(b):
             written = first if first.writes else second
             raise LaunchError(
-                f"kernel `{kernel.name}`: parameters `{first.name}` and `{second.name}` overlap in memory, and `{written.name}` is written"
+                f"kernel `{kernel.name}`: parameters `{first.name}` and `{second.name}` overlap in memory, "
+                f"and `{written.name}` is written"
             )
     return bound
 
@@ -103,7 +104,8 @@ def _words(parameter: Parameter, array: Array) -> list[int]:
         return [address, *shape, *_strides(parameter, array)]
     if not array.is_contiguous():
         raise BadValue(
-            f"is `{spelling}`, so it takes a C-contiguous array, but this one of shape {array.shape} has the strides {array.strides}: "
+            f"is `{spelling}`, so it takes a C-contiguous array, "
+            f"but this one of shape {array.shape} has the strides {array.strides}: "
             "copy it, or have the kernel take a `View2D`"
         )
     if parameter.row_width and len(shape) > 1 and shape[-1] != parameter.row_width:
@@ -141,7 +143,8 @@ def _strides(parameter: Parameter, array: Array) -> list[int]:
     steps = [stride // size for stride in strides]
     if parameter.writes and not array.is_empty and _repeats(array.shape[:2], steps):
         raise BadValue(
-            f"is written, but elements of this array share memory: its shape is {array.shape} and its strides are {array.strides}"
+            "is written, but elements of this array share memory: "
+            f"its shape is {array.shape} and its strides are {array.strides}"
         )
     return steps
 

@@ -88,7 +88,8 @@ def read(value: Any) -> Array:
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return _read_foreign(value)
     raise BadValue(
-        f"takes an array (NumPy, PyTorch, CuPy, or any with DLPack or the CUDA array interface), not a {type(value).__name__}"
+        "takes an array (NumPy, PyTorch, CuPy, or any with DLPack or the CUDA array interface), "
+        f"not a {type(value).__name__}"
     )
 
 

@@ -1,4 +1,4 @@
-"""A GPU. We share its primary context with PyTorch and the others, and leave each thread's current context as it was."""
+"""A GPU. We share its primary context with other libraries, and leave each thread's current context as it was."""
 
 from __future__ import annotations
 
@@ -148,7 +148,8 @@ class Gpu(Loader[Any]):
         if status == _OUT_OF_RESOURCES:
             most, registers = (self._function_attribute(loaded, name) for name in ("MAX_THREADS_PER_BLOCK", "NUM_REGS"))
             return LaunchError(
-                f"kernel `{loaded.kernel.name}` uses {registers} registers, so its block can have {most} threads, not {shape.block}; "
+                f"kernel `{loaded.kernel.name}` uses {registers} registers, so its block can have {most} threads, "
+                f"not {shape.block}; "
                 "`#[launch_bounds]` makes it use fewer"
             )
         return _explained(driver.error(f"launching kernel `{loaded.kernel.name}`", status))
@@ -227,7 +228,8 @@ def _explained(error: DriverError) -> Error:
     if error.status not in _FAULTS:
         return error
     return Error(
-        f"{error}. A kernel has faulted, through `unsafe` code or in another library, and this process cannot use the GPU again"
+        f"{error}. A kernel has faulted, through `unsafe` code or in another library, "
+        "and this process cannot use the GPU again"
     )
 
 

@@ -55,7 +55,8 @@ def choose(kernel: str, pinned: int | None, places: Sequence[tuple[str, int]]) -
     if pinned not in (None, device) and not (pinned == ANY_GPU and device != CPU):
         default(pinned)
         raise LaunchError(
-            f"kernel `{kernel}` is pinned to {name(pinned or 0)}, but parameter `{first}` is on {name(device)}; rutile.to_device copies an array"
+            f"kernel `{kernel}` is pinned to {name(pinned or 0)}, but parameter `{first}` is on {name(device)}; "
+            "rutile.to_device copies an array"
         )
     return device
 
@@ -65,7 +66,8 @@ def warn_of_idle_gpu() -> None:
     """Looks at the device files, since starting CUDA for this would be slow and would spoil a later fork."""
     if glob.glob("/dev/nvidia[0-9]*") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         warn(
-            'this kernel runs on the CPU, because its arrays are there, though there is a GPU; use rutile.to_device, or pin device="cpu"'
+            "this kernel runs on the CPU, because its arrays are there, though there is a GPU; use rutile.to_device, "
+            'or pin device="cpu"'
         )
 
 

@@ -37,7 +37,7 @@ def as_numpy(dtype: Any) -> np.dtype[Any]:
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = ml_dtypes.bfloat16
     return np.dtype(dtype)  # type: ignore[no-any-return]
 
 

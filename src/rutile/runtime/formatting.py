@@ -159,9 +159,11 @@ def _printf(values: Iterator[Any]) -> str:
                 else format(value, "b" if letter == "b" else "#x")
             )
             text = text.upper() if letter == "A" else text
-            return f"%{flags}{width}s" % (text.zfill(int(width or 0)) if "0" in flags and "-" not in flags else text)
+            return str(f"%{flags}{width}s") % (
+                text.zfill(int(width or 0)) if "0" in flags and "-" not in flags else text
+            )
         dot = "" if precision is None or str(precision).startswith("-") else f".{precision}"
-        text = f"%{flags}{width}{dot}{letter}" % (value % 256 if letter == "c" else value)
+        text = str(f"%{flags}{width}{dot}{letter}" % (value % 256 if letter == "c" else value))
         return text.replace("0o", "0") if letter == "o" else text
 
     return _CONVERSION.sub(convert, next(values))

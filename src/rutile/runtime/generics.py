@@ -29,7 +29,7 @@ class GenericLauncher(Launchable):
         self._specialized: dict[str, Launcher | GenericLauncher] = {}
 
     def specialize(self, /, **generics: Any) -> Launcher | GenericLauncher:
-        """Types are Rust source, such as "f32", or dtypes. Constants are values. Those left out come from the arguments."""
+        """A type is Rust source, such as "f32", or a dtype. What is left out comes from the arguments."""
         key = repr(generics)
         if key not in self._specialized:
             given = self._given | {name: self._spell(name, value) for name, value in generics.items()}
@@ -88,7 +88,8 @@ class GenericLauncher(Launchable):
         if missing := [name for name in self._generic.generics if name not in given]:
             example = ", ".join(f"{name}={'...' if self._generic.generics[name] else repr('f32')}" for name in missing)
             raise LaunchError(
-                f"kernel `{self.name}` is generic, and nothing settles {' or '.join(f'`{m}`' for m in missing)}: use .specialize({example})"
+                f"kernel `{self.name}` is generic, and nothing settles {' or '.join(f'`{m}`' for m in missing)}: "
+                f"use .specialize({example})"
             )
         text = normalise_arguments(", ".join(given[name] for name in self._generic.generics))
         if text not in self._instances:

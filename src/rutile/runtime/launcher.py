@@ -115,7 +115,8 @@ class Launcher(Launchable):
         for parameter, tensor in tensors:
             if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
                 devices.warn(
-                    f"kernel `{self.name}` writes `{parameter.name}`, which requires grad, and autograd will not know how"
+                    f"kernel `{self.name}` writes `{parameter.name}`, which requires grad, "
+                    "and autograd will not know how"
                 )
         run = self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, values)
         for _, tensor in tensors:  # Before the launch, since a kernel that panics may have written a part.

@@ -53,7 +53,8 @@ class Loader(abc.ABC, Generic[Handle]):
     def check_shared(self, loaded: Loaded, dynamic_bytes: int) -> None:
         if loaded.code.shared_bytes + dynamic_bytes > self.max_shared_bytes:
             raise LaunchError(
-                f"kernel `{loaded.kernel.name}` would use {loaded.code.shared_bytes} bytes of static and {dynamic_bytes} of dynamic "
+                f"kernel `{loaded.kernel.name}` would use {loaded.code.shared_bytes} bytes of static and "
+                f"{dynamic_bytes} of dynamic "
                 f"shared memory, and a block on this device has {self.max_shared_bytes}"
             )
 

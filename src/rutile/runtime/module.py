@@ -46,7 +46,8 @@ class Module:
             known = ", ".join(sorted({layout.name for layout in named})) or "none"
             problem = "several types have that name" if found else f"the types that its kernels take are: {known}"
             raise LaunchError(
-                f"{self.__bundle.source} has no one dtype for `{name}`: {problem}; a kernel's `dtype(parameter)` always works"
+                f"{self.__bundle.source} has no one dtype for `{name}`: {problem}; "
+                "a kernel's `dtype(parameter)` always works"
             )
         return found.pop()
 

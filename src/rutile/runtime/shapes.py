@@ -114,7 +114,8 @@ def _check_limits(kernel: Kernel, shape: Shape) -> None:
         raise LaunchError(f"kernel `{kernel.name}` declares the block {tuple(rules.block)}, but the launch has {block}")
     if not 1 <= math.prod(block) <= rules.max_threads or block[2] > MAX_BLOCK[2]:
         raise LaunchError(
-            f"kernel `{kernel.name}` takes a block of 1 to {rules.max_threads} threads, at most {MAX_BLOCK[2]} along z, not {block}"
+            f"kernel `{kernel.name}` takes a block of 1 to {rules.max_threads} threads, "
+            f"at most {MAX_BLOCK[2]} along z, not {block}"
         )
     if any(size > most for size, most in zip(grid, MAX_GRID, strict=True)):
         raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is past the limit of {MAX_GRID} blocks")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rutile.compiler.llvm.values import Block, Compare, Op, Value
+from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value
 
 _NEGATED = {
     Compare.EQ: Compare.NE,
@@ -87,7 +87,7 @@ class Flow:
 
     def latches(self, block: Block) -> list[Block]:
         """The blocks that jump back to this one. It heads a loop if there are any."""
-        return [p for p in self.predecessors[block] if self._number[p] >= self._number[block]]
+        return [p for p in self.predecessors.get(block, ()) if self._number[p] >= self._number[block]]
 
     def is_check(self, block: Block) -> bool:
         """Whether all ways out of the block but one end in a panic."""
@@ -115,27 +115,53 @@ class Flow:
         return self._guards[block]
 
     def _edge_guards(self, source: Block, target: Block) -> Iterator[Guard]:
-        branch, taken = source.terminator, self.successors[source].index(target)
+        branch, ways = source.terminator, self.successors[source]
         is_check = self.is_check(source) and not self._only_panics(target)
-        if branch.op == Op.BR and len(self.successors[source]) == 2:
-            yield from _implied(branch.operand(0), taken == 0, is_check)
-        elif branch.op == Op.SWITCH and taken:
-            yield Guard(Compare.EQ, branch.operand(0), branch.case_value(taken), is_check)
+        if ways.count(target) > 1 or len(ways) < 2:
+            return
+        if branch.op == Op.BR:
+            yield from self._implied(branch.operand(0), target == ways[0], is_check)
+        elif branch.op == Op.SWITCH and target != ways[0]:
+            yield Guard(Compare.EQ, branch.operand(0), branch.case_value(ways.index(target)), is_check)
+
+    def _implied(self, test: Value, holds: bool, is_check: bool) -> Iterator[Guard]:
+        op, operands = test.op, test.operands if test.op else []
+        if op == Op.ICMP:
+            predicate = test.predicate if holds else _NEGATED[test.predicate]
+            left, right = reversed(operands) if predicate in _SWAPPED else operands
+            yield Guard(_SWAPPED.get(predicate, predicate), left, right, is_check)
+            if predicate in (Compare.EQ, Compare.NE) and (number := _number(right)) is not None:
+                yield from self._chosen(left, number, predicate == Compare.EQ, is_check)
+        elif op in (Op.AND if holds else Op.OR, Op.FREEZE):
+            for operand in operands:
+                yield from self._implied(operand, holds, is_check)
+        elif op == Op.XOR and operands[1].constant == 1:
+            yield from self._implied(operands[0], not holds, is_check)
+        elif op in (Op.SELECT, Op.PHI):
+            yield from self._chosen(test, holds, True, is_check)
+
+    def _chosen(self, value: Value, number: int, equal: bool, is_check: bool) -> Iterator[Guard]:
+        """What follows if only one input of a select or a phi can be, or not be, `number`: an `Option` is `Some`."""
+        if value.op == Op.SELECT:
+            inputs = value.operands[1:]
+        elif value.op == Op.PHI and not self.latches(value.block):
+            inputs = value.operands
+        else:
+            return
+        possible = [i for i, each in enumerate(inputs) if _number(each) is None or (_number(each) == number) == equal]
+        if len(possible) != 1:
+            return
+        index, chosen = possible[0], inputs[possible[0]]
+        if value.op == Op.SELECT:
+            yield from self._implied(value.operand(0), index == 0, is_check)
+        elif (source := value.incoming[index][1]) in self.dominator:
+            found = [*self.guards(source), *self._edge_guards(source, value.block)]
+            yield from (guard._replace(is_check=guard.is_check or is_check) for guard in found)
+        if chosen.type.bits == 1:
+            yield from self._implied(chosen, bool(number) == equal, is_check)
+        else:
+            yield from self._chosen(chosen, number, equal, is_check)
 
 
-def _implied(test: Value, holds: bool, is_check: bool) -> Iterator[Guard]:
-    op, operands = test.op, test.operands if test.op else []
-    if op == Op.ICMP:
-        predicate = test.predicate if holds else _NEGATED[test.predicate]
-        left, right = reversed(operands) if predicate in _SWAPPED else operands
-        yield Guard(_SWAPPED.get(predicate, predicate), left, right, is_check)
-        return
-    parts: list[Value] = []
-    if op == (Op.AND if holds else Op.OR) or op == Op.FREEZE:
-        parts = operands
-    elif op == Op.SELECT and operands[2 if holds else 1].constant == (not holds):
-        parts = [operands[0], operands[1 if holds else 2]]
-    elif op == Op.XOR and operands[1].constant == 1:
-        parts, holds = operands[:1], not holds
-    for part in parts:
-        yield from _implied(part, holds, is_check)
+def _number(value: Value) -> int | None:
+    return 0 if value.kind == Kind.NULL else value.constant

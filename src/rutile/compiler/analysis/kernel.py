@@ -23,7 +23,7 @@ class KernelFacts:
         slots = dict(zip(self.function.parameters, (s for p in parameters for s in p.slots()), strict=False))
         self._arguments = {slot: value for value, slot in slots.items()}
         self.flow = Flow(self.function)
-        self.symbols = Symbols(module, slots, block)
+        self.symbols = Symbols(module, self.flow, slots, block)
         self.accesses = [(access, memory.roots(access.address)) for access in memory.accesses(module, self.function)]
 
     def word(self, parameter: Parameter, index: int = 0) -> Value:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rutile.bundle.rules import Condition, Expression
 from rutile.compiler import intrinsics
+from rutile.compiler.analysis.flow import Flow
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.constants import gep_terms, split_address
 from rutile.compiler.llvm.module import Module
@@ -88,9 +89,9 @@ _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": 
 
 
 class Symbols:
-    def __init__(self, module: Module, slots: Mapping[Value, int], block: tuple[int, ...] | None) -> None:
+    def __init__(self, module: Module, flow: Flow, slots: Mapping[Value, int], block: tuple[int, ...] | None) -> None:
         """`slots` has the offset in the argument buffer of each of the kernel function's parameters."""
-        self.module, self.slots, self.block = module, slots, block
+        self.module, self.flow, self.slots, self.block = module, flow, slots, block
         self._terms: dict[Value, Term] = {}
         self._uniform: dict[Value, Expression | None] = {}
 
@@ -230,19 +231,19 @@ class Symbols:
             {"global": own, "thread": own - block * size, "block": block, "block_dim": size}[family], exact=True
         )
 
-    def offsets(self, address: Value, base: Value, seen: frozenset[Value] = frozenset()) -> list[Term] | None:
+    def offsets(self, address: Value, base: Value, depth: int = 0) -> list[Term] | None:
         """The byte offsets from `base` that an address may have. None if it moves in a loop, or cannot be followed."""
         op = address.op
         if address == base:
             return [Term(Polynomial())]
         if op in (Op.PHI, Op.SELECT, Op.FREEZE):
-            if address in seen or len(seen) > 8:
+            if depth > 8 or (op == Op.PHI and self.flow.latches(address.block)):
                 return None
-            choices = [self.offsets(a, base, seen | {address}) for a in address.operands[op == Op.SELECT :]]
+            choices = [self.offsets(a, base, depth + 1) for a in address.operands[op == Op.SELECT :]]
             return None if None in choices else [term for choice in choices for term in choice or ()]
         if op != Op.GEP:
             return []
-        if (inner := self.offsets(address.operand(0), base, seen)) is None:
+        if (inner := self.offsets(address.operand(0), base, depth)) is None:
             return None
         total, fits = Polynomial(), list[Fit]()
         for index, stride in gep_terms(self.module, address):

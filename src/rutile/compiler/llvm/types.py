@@ -61,7 +61,7 @@ class Type(int):
     def parameters(self) -> list[Type]:
         found = array([0] * llvm.CountParamTypes(self))
         llvm.GetParamTypes(self, found)
-        return [Type(kind) for kind in found]
+        return [Type(kind or 0) for kind in found]
 
     def member(self, index: int) -> Type:
         return Type(llvm.StructGetTypeAtIndex(self, index)) if self.kind == TypeKind.STRUCT else self.element

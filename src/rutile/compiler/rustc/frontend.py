@@ -48,6 +48,8 @@ class Running:
         self.support.load_llvm()
         for run in self.runs:
             if diagnostics := invoke.failure(run):
+                if "tried to allocate more memory than available" in diagnostics:
+                    raise MemoryError(diagnostics)
                 raise CompileError(diagnostics)
         code, layouts = (
             Module.read(next((self.outputs / name).glob("*.bc")).read_bytes()) for name in ("code", "layouts")

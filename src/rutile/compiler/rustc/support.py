@@ -24,6 +24,7 @@ LLVM_OPTIONS = (
     "-expand-fp-convert-bits=64",  # Or converting an i128 to a float aborts the back end.
     "-nvptx-fma-level=0",  # Multiplies and adds are fused in the shared IR, or not at all.
     "-nvptx-short-ptr",
+    "-unroll-max-upperbound=16",
     "-irce-skip-profitability-checks",
 )
 

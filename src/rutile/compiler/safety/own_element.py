@@ -110,6 +110,8 @@ def _within(symbols: Symbols, offset: Polynomial, room: int, guards: list[Guard]
 
 
 def _largest(symbols: Symbols, value: Value, guards: list[Guard]) -> int:
+    if (known := value.constant) is not None:
+        return known
     bounds = _bounds(symbols, Polynomial.of(value), guards)
     ends = [
         1 << value.type.bits,
@@ -118,6 +120,8 @@ def _largest(symbols: Symbols, value: Value, guards: list[Guard]) -> int:
     op = value.op
     if op in (Op.AND, Op.UREM) and (number := value.operand(1).constant):
         ends.append(number + (op == Op.AND))
+    elif op == Op.SELECT:
+        ends.append(max(_largest(symbols, choice, guards) for choice in value.operands[1:]) + 1)
     elif op == Op.ZEXT:
         ends.append(_largest(symbols, value.operand(0), guards) + 1)
     return min(ends) - 1

@@ -1,4 +1,4 @@
-"""Crates are compiled for the host. This replaces the host code that has a meaning on a device, and refuses the rest."""
+"""Crates are compiled for the host. This replaces host code that a device can stand in for, and refuses the rest."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import Type, TypeKind
 from rutile.compiler.llvm.values import Kind, Op, Value
 
+_ALLOCATION = "heap allocation"
 _C_ROUTINES = ("memcmp", "bcmp", "strlen")
 _SPIN_HINTS = ("llvm.x86.sse2.pause", "llvm.aarch64.isb", "llvm.aarch64.hint")
 _HALF_CONVERSIONS = {
@@ -75,11 +76,8 @@ def refuse(module: Module) -> None:
         if (what := _problem(value)) and (user := source.first_instruction_using(value)):
             problems.append((user, what, value.path))
     if problems:
-        # An allocation also brings its error handling, which says less.
-        user, what, name = min(
-            problems,
-            key=lambda problem: ("alloc" not in problem[2], "error" in problem[2], source.location(problem[0]) or ()),
-        )
+        # I/O allocates too, and an allocation brings its error handling. Those would say less.
+        user, what, name = min(problems, key=lambda each: (each[1] == _ALLOCATION, "error" in each[2], each[2]))
         raise Refusal(
             f"this kernel reaches {what}, which a device cannot run", source.location(user), [_chain(user, name)]
         )
@@ -97,7 +95,7 @@ def _problem(value: Value) -> str:
     if name in _C_ROUTINES or mathematics.is_c_function(name):
         return ""
     if re.search(r"\balloc::|__rust_(no_|re|de)?alloc", path):
-        return "heap allocation"
+        return _ALLOCATION
     if re.match(r"<?&?(mut )?std::(io|fs|net)\b", path):
         return "I/O"
     if re.search(r"\bstd::", path):

@@ -43,6 +43,10 @@ def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
     axes = _axes(facts)
     inferrer = _Inferrer(facts)
     effects = list(_effects(facts))
+    outputs = [parameter for parameter in facts.parameters if parameter.writes and parameter.kind == "slice"]
+    if not effects and outputs and axes in ([], [0]):  # It always panics, or its writes change nothing.
+        axes = [0]
+        inferrer.outputs[0] = {parameter.name: ["read", parameter.offset + 8, 8] for parameter in outputs}
     extents: list[Expression] = [1, 1, 1]
     needs_limit = False
     for axis in axes:
@@ -53,7 +57,9 @@ def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
             if call.function == facts.function
         ]
         needs_limit |= None in panics or bool(facts.helpers) or bool(inferrer.outputs[axis])
-        if not (known := [bound for bound in (*bounds, *panics) if bound is not None]):
+        if not (
+            known := [bound for bound in (*bounds, *panics, *inferrer.outputs[axis].values()) if bound is not None]
+        ):
             raise NotInferable(f"no guard such as `i < x.len()` limits its threads along {AXES[axis]}")
         extents[axis] = _fold("max", known)
     if not axes:

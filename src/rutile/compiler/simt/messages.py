@@ -99,7 +99,7 @@ class _Message:
         self.words = 0
 
     def add_arguments(self, template: Value, arguments: Value) -> None:
-        """The two words of a `fmt::Arguments`. Without placeholders they are a string, and twice its length plus one."""
+        """The two words of a `fmt::Arguments`. With no placeholders they are a string, and twice its length plus 1."""
         if arguments.op == Op.INTTOPTR or arguments.kind == Kind.INTEGER:
             tagged = arguments.operand(0) if arguments.op == Op.INTTOPTR else arguments
             self.add_string(Piece(), template, self.builder.binary(Op.LSHR, tagged, constant(64, 1)))

@@ -136,7 +136,7 @@ def _prove(
         facts = KernelFacts(module, parameters, contract.block)
         return facts, prove(facts, mutable)
     except Refusal as refusal:
-        inline.unroll(module)  # An iterator over the thread's own element moves a pointer, until it is unrolled.
+        module.run("default<O2>")  # An iterator over the thread's own element moves a pointer, until it is unrolled.
         facts = KernelFacts(module, parameters, contract.block)
         try:
             return facts, prove(facts, mutable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rutile.bundle.messages import Location
 from rutile.compiler.analysis import source
 from rutile.compiler.analysis.memory import SHARED_SECTION
 from rutile.compiler.diagnostics import Refusal
@@ -21,8 +22,7 @@ def place_shared_statics(module: Module) -> None:
         return
     for holder in holders(marker):
         if holder.kind != Kind.GLOBAL or holder.is_read_only:
-            user = holder if holder.kind == Kind.INSTRUCTION else source.first_instruction_using(holder)
-            raise Refusal("`SharedArray::UNINIT` can only initialise a `static mut`", user and source.location(user))
+            raise Refusal("`SharedArray::UNINIT` can only initialise a `static mut`", _where(holder))
         data = read_data(module, holder.initializer)
         alignments = {at: split_address(module, pointer) for at, pointer in data.pointers.items()}
         if any(data.content) or any(base != marker or at % wanted for at, (base, wanted) in alignments.items()):
@@ -36,11 +36,15 @@ def place_shared_statics(module: Module) -> None:
 
 
 def _mixed(variable: Value) -> Refusal:
-    user = source.first_instruction_using(variable)
     message = (
         f"the shared static `{variable.path}` must hold only `SharedArray`s, each at the alignment that it asks for"
     )
-    return Refusal(message, user and source.location(user))
+    return Refusal(message, _where(variable))
+
+
+def _where(holder: Value) -> Location | None:
+    user = holder if holder.kind == Kind.INSTRUCTION else source.first_instruction_using(holder)
+    return source.location(user) if user else None
 
 
 def check_statics(module: Module) -> None:
@@ -52,9 +56,8 @@ def check_statics(module: Module) -> None:
         total += module.size_of(variable.value_type) if variable.section == SHARED_SECTION else 0
         for holder in holders(variable):
             if holder.kind == Kind.GLOBAL:
-                user = source.first_instruction_using(holder)
                 message = f"the address of the mutable static `{variable.path}` is stored in another static or constant"
-                raise Refusal(message, user and source.location(user), ["help: take the address in the kernel's code"])
+                raise Refusal(message, _where(holder), ["help: take the address in the kernel's code"])
     if total > MAX_STATIC_SHARED:
         message = f"the kernel's shared statics take {total} bytes, and the limit is {MAX_STATIC_SHARED}"
         raise Refusal(message, notes=["help: a `DynamicSharedArray` can be larger"])

@@ -68,7 +68,7 @@ def share_statics(module: Module, storage_space: int, slot_space: int) -> tuple[
     So every module has storage for it, and reaches it through a slot. The runtime points all the slots at the storage
     of the first module that it loads.
     """
-    names = []
+    names: list[str] = []
     for variable in list(module.globals()):
         if (
             variable.is_read_only

@@ -98,7 +98,7 @@ def _add_entry(module: Module, fibers: bool) -> Value:
 
 
 def _lower_place(module: Module, main: Value) -> int:
-    """Replaces positions and shared memory by fields of the thread's `Place`. Gives the bytes of static shared memory."""
+    """Replaces positions and shared memory by fields of the thread's `Place`. Gives the static shared bytes."""
 
     def field(builder: Builder, kind: types.Type, offset: int) -> Value:
         if builder.function != main:
@@ -159,6 +159,7 @@ def _link(job: Job, code: bytes, entry: str) -> bytes:
             "-z",
             "noexecstack",
         ]
+        flags.append("--defsym=rust_eh_personality=0")  # The builtins name it, though nothing unwinds.
         inputs = ["kernel.o", str(toolchain.library("compiler_builtins"))]
         subprocess.run([*toolchain.linker(), *flags, *inputs, "-o", "kernel.so"], cwd=folder, check=True)
         return Path(folder, "kernel.so").read_bytes()

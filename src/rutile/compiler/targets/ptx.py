@@ -14,6 +14,7 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
+from rutile.compiler.simt import inline
 from rutile.compiler.targets import common, gpu_atomics, libdevice, reports
 from rutile.compiler.targets.job import Job
 from rutile.errors import CompileError
@@ -32,6 +33,8 @@ def lower(job: Job) -> tuple[Code, bytes]:
         for call in intrinsics.calls(module, "poll"):
             call.erase()
 
+    if common.frame_bytes(module):
+        inline.unroll(module)
     statics = common.share_statics(module, _GLOBAL, _CONSTANT)
     reports.expand(module)
     for name, routine in {"memcmp": "memcmp", "bcmp": "memcmp", "strlen": "strlen"}.items():

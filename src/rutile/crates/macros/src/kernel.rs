@@ -83,8 +83,7 @@ fn describe(
     };
     let comma = |parts: Vec<TokenStream>| parts.into_iter().map(|part| fill("$0,", &[part])).collect::<TokenStream>();
     let generics = &function.generics;
-    let arguments =
-        (0..function.parameters.len()).map(|i| code(&format!("__rutile_argument(__all, {i})")));
+    let arguments = (0..function.parameters.len()).map(|i| code(&format!("__rutile_argument(__all, {i})")));
     let span = function.name.span();
     let identity = format!("{}@{}:{}:{}", function.name, span.file(), span.line(), span.column());
 
