@@ -140,6 +140,17 @@ def test_host_arrays_beside_a_gpu_warn_once_and_a_mix_is_refused(basic):
         basic.axpy(1, np.ones(2, "f4"), rutile.zeros(2))
 
 
+def test_a_launch_goes_to_its_arrays_while_another_context_is_current():
+    program = """from cuda.bindings import driver
+ones = rutile.to_device(np.ones(4, "f4"))
+kernels.axpy(1, ones, y)
+_, other = driver.cuCtxCreate(None, 0, 0)
+for _ in range(2): kernels.axpy(1, ones, y)
+print(y.numpy(), driver.cuCtxGetCurrent()[1] == other)"""
+    done = python(PROGRAM + program)
+    assert done.stdout == "[3. 3. 3. 3.] True\n", done.stderr
+
+
 def test_the_threads_context_is_left_as_it_was():
     done = python(
         PROGRAM

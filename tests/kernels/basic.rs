@@ -52,8 +52,8 @@ pub unsafe fn raw_copy(source: *const f32, target: *mut f32, n: usize) {
 #[kernel]
 pub fn slow_increment(rounds: u32, x: &mut [f32]) {
     let i = thread::index_1d();
-    let state = (0..rounds).fold(x[i].to_bits(), |state, _| state.rotate_left(5).wrapping_mul(2654435761) | 1);
-    x[i] += (state & 1) as f32;
+    let state = (0..rounds).fold(x[i].to_bits(), |state, _| state.rotate_left(5).wrapping_mul(2654435761) ^ 1);
+    x[i] += if state == 0xdead_beef { 2.0 } else { 1.0 };
 }
 
 #[kernel]

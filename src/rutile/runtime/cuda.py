@@ -70,7 +70,11 @@ class Gpu(Loader[Any]):
 
     def _attribute(self, name: str) -> int:
         return int(
-            call("cuDeviceGetAttribute", driver.api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._handle)
+            call(
+                "cuDeviceGetAttribute",
+                getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
+                self._handle,
+            )
         )
 
     @contextlib.contextmanager
@@ -197,7 +201,11 @@ class Gpu(Loader[Any]):
 
     def _function_attribute(self, loaded: Loaded, name: str) -> int:
         return int(
-            call("cuFuncGetAttribute", driver.api().CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], loaded.function)
+            call(
+                "cuFuncGetAttribute",
+                getattr(driver.api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"),
+                loaded.function,
+            )
         )
 
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[Any, int]:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from rutile.bundle import rules
 from rutile.bundle.signature import Parameter, end_of
 from rutile.bundle.targets import ALIGNMENT
-from rutile.runtime import cuda, driver, shapes, values
+from rutile.runtime import cuda, shapes, values
 from rutile.runtime.arguments import Bound, buffer_size, must_not_overlap
 from rutile.runtime.loaded import Loaded
 
@@ -158,13 +158,12 @@ def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
         ),
         f"    if {' or '.join(unusual)}: return False",
         *(f"    a{i} = pack_value(l{i}, a{i})" for i in repacked),
-        f"    data, pointers, context, context_address = buffer; pack(data, 0, {', '.join(words.values())})",
-        "    get_context(context_address)",
-        "    if context.value != our_context: return False",
+        f"    data, pointers = buffer; pack(data, 0, {', '.join(words.values())})",
         f"    key = ({snippets.stream}, request, {', '.join(key)})",
         "    plan = plans.get(key) or make_plan(key, data)",
         "    if not plan: return False",
         *[f"    data[{end_of(kernel.parameters)}:{buffer_size(kernel)}] = plan[1]"] * bool(kernel.limit_slots()),
+        # It fails, and so declines, if another context than the function's is current.
         "    if launch_kernel(plan[0], function, pointers, None): return False",
         "except declined:",
         "    return False",
@@ -192,17 +191,15 @@ def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
 
     def new_buffer() -> tuple[Any, ...]:
         """A thread takes one for the time of a launch, since the driver reads it with the GIL released."""
-        buffer, context = cuda.ArgumentBuffer(kernel, buffer_size(kernel)), ctypes.c_void_p()
-        return memoryview(buffer.data).cast("B"), buffer.pointers, context, ctypes.byref(context)
+        buffer = cuda.ArgumentBuffer(kernel, buffer_size(kernel))
+        return memoryview(buffer.data).cast("B"), ctypes.byref(buffer.pointers)
 
     scope = {
         "gpu": gpu,
         "device": gpu.number,
         "panicked": gpu.mailbox.ready,
-        "our_context": int(gpu.context),
-        "get_context": driver.direct("cuCtxGetCurrent", 4000),
         "launch_kernel": gpu.launch_kernel,
-        "function": ctypes.c_void_p(loaded.function),
+        "function": ctypes.c_void_p.from_param(loaded.function),
         "buffers": [],
         "new_buffer": new_buffer,
         "plans": plans,

@@ -46,7 +46,7 @@ _FUNCTIONS = {
         CountParamTypes""",
     "hp": "GetDINodeTag",
     "qp": "ConstIntGetZExtValue GetBufferSize GetArrayLength2 DITypeGetSizeInBits DITypeGetOffsetInBits",
-    "vp": """InstructionEraseFromParent DeleteFunction DeleteGlobal DisposeModule DisposeMemoryBuffer DisposeMessage
+    "vp": """InstructionEraseFromParent InstructionRemoveFromParent DeleteFunction DeleteGlobal DisposeModule DisposeMemoryBuffer DisposeMessage
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
         GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType""",
@@ -62,7 +62,7 @@ _FUNCTIONS = {
     "qppu": "OffsetOfElement",
     "vpp": """ReplaceAllUsesWith SetInitializer PositionBuilderBefore PositionBuilderAtEnd SetCurrentDebugLocation2
         SetModuleDataLayout GetMDNodeOperands SetSubprogram SetComdat SetPersonalityFn InstructionSetDebugLoc
-        GetParamTypes AliasSetAliasee""",
+        GetParamTypes AliasSetAliasee InsertIntoBuilder""",
     "vps": "SetTarget SetSection",
     "vpi": """SetLinkage SetVisibility SetGlobalConstant SetExternallyInitialized SetOrdering SetVolatile
         SetUnnamedAddress PassBuilderOptionsSetLoopVectorization PassBuilderOptionsSetSLPVectorization

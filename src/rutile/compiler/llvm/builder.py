@@ -46,6 +46,11 @@ class Builder:
     def module(self) -> Module:
         return Module(llvm.GetGlobalParent(self.function))
 
+    def move_here(self, instruction: Value) -> None:
+        self.take_line_of(instruction)
+        llvm.InstructionRemoveFromParent(instruction)
+        llvm.InsertIntoBuilder(self.handle, instruction)
+
     def alloca(self, kind: Type, alignment: int) -> Value:
         slot = Value(llvm.BuildAlloca(self.handle, kind, b""))
         llvm.SetAlignment(slot, alignment)

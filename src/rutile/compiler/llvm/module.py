@@ -94,11 +94,11 @@ class Module(int):
         _raise_errors()
 
     def run(self, passes: str, target: Machine | None = None) -> None:
-        target = target or machine()
+        """Without a target, passes work as for a CPU. For a GPU they would skip the jump threading that Rust needs."""
         options = llvm.CreatePassBuilderOptions()
         for switch in ("LoopVectorization", "SLPVectorization", "LoopInterleaving"):
-            getattr(llvm, f"PassBuilderOptionsSet{switch}")(options, target.triple != NVPTX)
-        error = llvm.RunPasses(self, passes.encode(), target.handle, options)
+            getattr(llvm, f"PassBuilderOptionsSet{switch}")(options, bool(target and target.triple != NVPTX))
+        error = llvm.RunPasses(self, passes.encode(), target and target.handle, options)
         llvm.DisposePassBuilderOptions(options)
         if error:
             raise LlvmError(ctypes.string_at(llvm.GetErrorMessage(error)).decode())

@@ -23,8 +23,9 @@ CRATES = cache.PACKAGE / "crates"
 LLVM_OPTIONS = (
     "-expand-fp-convert-bits=64",  # Or converting an i128 to a float aborts the back end.
     "-nvptx-fma-level=0",  # Multiplies and adds are fused in the shared IR, or not at all.
-    "-nvptx-short-ptr",
+    "-nvptx-short-ptr",  # Shared memory is addressed in 32 bits.
     "-unroll-max-upperbound=16",
+    "-unroll-partial-threshold=160",  # About as far as nvcc unrolls.
     "-irce-skip-profitability-checks",
 )
 

@@ -14,7 +14,8 @@ _MAX_COPIED_BLOCKS = 1500
 """A function stays a call if inlining would add more basic blocks than this in extra copies of it."""
 
 _COMBINE = "instcombine<no-verify-fixpoint>"
-TIDY = f"sroa<modify-cfg>,early-cse<memssa>,{_COMBINE},simplifycfg"
+# Turning branches into selects this early would hide from jump threading that an `Option` is `Some`.
+TIDY = f"sroa<modify-cfg>,early-cse<memssa>,{_COMBINE},simplifycfg<no-speculate-blocks>"
 
 
 def inline_all(module: Module) -> None:

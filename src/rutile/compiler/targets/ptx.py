@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from rutile.bundle.model import Code
 from rutile.bundle.targets import ALIGNMENT, PTX_VERSIONS, gpu_number
@@ -15,7 +16,7 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.simt import inline
-from rutile.compiler.targets import common, gpu_atomics, libdevice, reports
+from rutile.compiler.targets import checks, common, gpu_atomics, libdevice, reports
 from rutile.compiler.targets.job import Job
 from rutile.errors import CompileError
 
@@ -35,11 +36,10 @@ def lower(job: Job) -> tuple[Code, bytes]:
 
     if common.frame_bytes(module):
         inline.unroll(module)
+    checks.sink_shared_stores(module)
     statics = common.share_statics(module, _GLOBAL, _CONSTANT)
     reports.expand(module)
-    for name, routine in {"memcmp": "memcmp", "bcmp": "memcmp", "strlen": "strlen"}.items():
-        if function := module.find(name):
-            function.replace_uses(module.declare(reports.ROUTINE + routine, function.value_type))
+    _supply_library_calls(module)
     common.link_routines(module, job.support, lambda intrinsic: intrinsic.gpu)
     common.define_link(module, _CONSTANT)
     gpu_atomics.lower(module)
@@ -51,8 +51,8 @@ def lower(job: Job) -> tuple[Code, bytes]:
 
     # The panic routine stays a call until LLVM has finished with the loops, which it treats better that way.
     module.run("default<O3>", target)
-    reports.merge_panics(module)
-    module.run("always-inline,globaldce,function(simplifycfg)", target)
+    reports.inline_panics(module)
+    module.run("function(simplifycfg)", target)
     _name_entry(module, job.kernel.symbol)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)
@@ -89,6 +89,20 @@ def _describe_entry(job: Job, module: Module) -> None:
                 function.add_attribute(
                     "align", math.lcm(parameter.layout.align, ALIGNMENT), slots.index(parameter.offset) + 1
                 )
+
+
+def _supply_library_calls(module: Module) -> None:
+    """For what a host would take from its C library or its compiler's builtins."""
+    for name, routine in {"memcmp": "memcmp", "bcmp": "memcmp", "strlen": "strlen"}.items():
+        if function := module.find(name):
+            function.replace_uses(module.declare(reports.ROUTINE + routine, function.value_type))
+    for function in module.declarations():
+        if match := re.match(r"llvm\.fpto([su])i\.sat\.i128", function.name):
+            for call in function.calls:
+                builder = Builder(call)
+                value = builder.cast(Op.FPEXT, call.arguments[0], types.floating("f64"))
+                routine = "saturate_i128" if match[1] == "s" else "saturate_u128"
+                call.erase(builder.call_named(reports.ROUTINE + routine, call.type, [value]))
 
 
 def _place_memory(module: Module) -> int:

@@ -23,8 +23,8 @@ def expand(module: Module) -> None:
             padding = [undefined(types.integer(64))] * (_SHORT - len(operands))
             _call(builder, "panic", types.void(), [site, *operands, *padding])
         else:
-            _write(builder, _call(builder, "panic_begin", types.pointer(), [site]), operands)
-            _call(builder, "panic_end", types.void(), [])
+            _write(builder, _call(builder, "panic_begin", types.pointer(), []), operands)
+            _call(builder, "panic_end", types.void(), [site])
         call.erase()
     for call in intrinsics.calls(module, "print"):
         site, *operands = call.arguments
@@ -52,29 +52,35 @@ def _call(builder: Builder, name: str, result: Type, arguments: list[Value]) -> 
     return builder.call_named(ROUTINE + name, result, arguments)
 
 
-def merge_panics(module: Module) -> None:
-    """Gives each function one copy of the `panic` routine, which all its short panics jump to."""
-    if (routine := module.find(ROUTINE + "panic")) is None:
-        return
-    merged: dict[Value, tuple[Builder, list[Value]]] = {}
-    for call in routine.calls:
+def inline_panics(module: Module) -> None:
+    """Each site writes its own values, and then jumps to its function's one copy of the rest.
+
+    Were the values passed to shared code too, ptxas would move the copying into the path that does not panic.
+    """
+    _inline(module, "panic")
+    merged: dict[Value, tuple[Builder, Value]] = {}
+    for call in module.calls_of(ROUTINE + "panic_end"):
         function, end = call.function, call.following
-        if end.op != Op.UNREACHABLE:
+        if end.op != Op.UNREACHABLE or not call.arguments:  # LLVM drops an argument that is always the same.
             continue
         if function not in merged:
             builder = Builder.in_new_block(function)
             builder.take_line_of(call)
-            phis = [builder.phi(argument.type) for argument in call.arguments]
-            builder.call(routine, phis)
-            builder.unreachable()
-            merged[function] = builder, phis
-        builder, phis = merged[function]
-        for phi, argument in zip(phis, call.arguments, strict=True):
-            add_incoming(phi, argument, call.block)
+            merged[function] = builder, builder.phi(types.integer(32))
+        builder, site = merged[function]
+        add_incoming(site, call.arguments[0], call.block)
         Builder(call).branch(builder.block)
         call.erase()
         end.erase()
-    routine.remove_attributes("noinline")
-    routine.add_attribute("alwaysinline")
-    for call in routine.calls:
-        call.remove_attributes("noinline")
+    for builder, site in merged.values():
+        _call(builder, "panic_end", types.void(), [site])
+        builder.unreachable()
+    _inline(module, "panic_end")
+
+
+def _inline(module: Module, name: str) -> None:
+    if routine := module.find(ROUTINE + name):
+        for value in (routine, *routine.calls):
+            value.remove_attributes("noinline")
+        routine.add_attribute("alwaysinline")
+    module.run("always-inline,globaldce")

@@ -32,3 +32,4 @@ pub mod memory;
 pub mod models;
 pub mod position;
 pub mod reports;
+pub mod wide;

@@ -52,29 +52,31 @@ supplied! {
 
 routines! {
     /// Gives the first thread that panics the place for its values. Any other thread ends here.
-    fn panic_begin(site: u32) -> *mut u64 {
+    fn panic_begin() -> *mut u64 {
         if (*LINK.counters).panicked.swap(1, Relaxed) != 0 {
             exit();
         }
+        (&raw mut (*LINK.mailbox).values).cast()
+    }
+
+    /// All panics of a function share one copy of this.
+    #[inline(never)]
+    fn panic_end(site: u32) -> ! {
         let mailbox = LINK.mailbox;
         (*mailbox).origin = LINK.kernel << 32 | u64::from(site);
         (*mailbox).block = packed_block();
         (*mailbox).thread = packed_thread();
-        (&raw mut (*mailbox).values).cast()
-    }
-
-    fn panic_end() -> ! {
-        (*LINK.mailbox).ready.store(1, Release);
+        (*mailbox).ready.store(1, Release);
         exit()
     }
 
-    /// The whole of a panic with few values. All such panics of a function share one call of this.
+    /// The whole of a panic with few values, as one call that stays out of the optimiser's way.
     #[inline(never)]
     fn panic(site: u32, first: u64, second: u64) -> ! {
-        let values = panic_begin(site);
+        let values = panic_begin();
         *values = first;
         *values.add(1) = second;
-        panic_end()
+        panic_end(site)
     }
 
     /// Runs in each round of a loop that waits for other threads, which may have ended in a panic.
