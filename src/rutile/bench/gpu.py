@@ -89,6 +89,7 @@ def launch() -> Iterator[Row]:
         """Few enough calls that the driver's queue does not fill."""
 
         def measure() -> float:
+            work()
             torch.cuda.synchronize()
             return wall_time(lambda: [work() for _ in range(count)] and None) / count
 

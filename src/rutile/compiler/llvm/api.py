@@ -46,7 +46,8 @@ _FUNCTIONS = {
         CountParamTypes""",
     "hp": "GetDINodeTag",
     "qp": "ConstIntGetZExtValue GetBufferSize GetArrayLength2 DITypeGetSizeInBits DITypeGetOffsetInBits",
-    "vp": """InstructionEraseFromParent InstructionRemoveFromParent DeleteFunction DeleteGlobal DisposeModule DisposeMemoryBuffer DisposeMessage
+    "vp": """InstructionEraseFromParent InstructionRemoveFromParent DeleteFunction DeleteGlobal DisposeModule
+        DisposeMemoryBuffer DisposeMessage
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
         GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType""",
