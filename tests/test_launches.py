@@ -163,3 +163,68 @@ def test_bad_shapes(kernels, shape):
     with pytest.raises(rutile.LaunchError):
         kernels.count_threads[shape](out)
     assert out.numpy()[0] == 32
+
+
+def guarded_by(guard):
+    return rutile.compile(
+        "#[kernel] fn k(a: u32, b: u32, out: &mut [u32]) { let i = thread::index_1d().get(); "
+        f"if {guard} {{ out[i] += 1 }} }}"
+    ).k
+
+
+@pytest.mark.parametrize(
+    ("guard", "arguments", "passes"),
+    [
+        (
+            "i < out.len() && ((a as isize + i as isize * b as i32 as isize) as usize) < 1000",
+            (999, 2**32 - 1),
+            lambda i: i < 1000,
+        ),
+        (
+            "i < out.len() && (i as u32).wrapping_mul(747796405) < a",
+            (2**31, 0),
+            lambda i: i * 747796405 % 2**32 < 2**31,
+        ),
+        ("(i as u32).wrapping_mul(747796405) < a", (2**31, 0), lambda i: i * 747796405 % 2**32 < 2**31),
+        (
+            "i < out.len() && i.wrapping_mul(0x2545F4914F6CDD1D) < (a as usize) << 32",
+            (2**31, 0),
+            lambda i: i * 0x2545F4914F6CDD1D % 2**64 < 2**63,
+        ),
+        ("i < out.len() && (i as i32 + a as i32) < b as i32", (2**31 - 10, 0), lambda i: i >= 10),
+        ("i < out.len() && ((i as u32 + a) as usize) < out.len() / 2", (2**32 - 5, 0), lambda i: 5 <= i < 505),
+        ("i as u32 * a < b", (3, 1000), lambda i: i < 334),
+        ("i as u32 + a < b", (2**32 - 5, 100), lambda i: 5 <= i < 105),
+    ],
+)
+def test_a_guard_that_wraps_drops_no_work(guard, arguments, passes):
+    out = counts(1000)
+    guarded_by(guard)(*arguments, out)
+    assert out.numpy().tolist() == [int(passes(i)) for i in range(1000)]
+
+
+@pytest.mark.parametrize(
+    ("guard", "arguments"),
+    [
+        ("(i as i32 * a as i32) < b as i32", (2**32 - 1, 5)),
+        ("i as u32 * a < b", (747796405, 2**31)),
+        ("i as u32 * a < b", (0, 1)),
+        ("((i as u32 * a) as usize) < out.len() + b as usize", (747796405, 2**31)),
+        ("(i as i32 + a as i32) < b as i32", (2**31 - 10, 0)),
+        ("((i as u32 + a) as usize) < out.len()", (2**32 - 5, 0)),
+        ("i > 0 && i < a as usize - 1", (0, 0)),
+    ],
+)
+def test_a_lone_guard_that_wraps_is_refused(guard, arguments):
+    with pytest.raises(rutile.LaunchError, match="no guard that limits its threads along x with these arguments"):
+        guarded_by(guard)(*arguments, counts(1000))
+
+
+def test_a_half_plane_does_not_shrink_the_launch():
+    source = """#[kernel] fn k(n: usize, cx: i32, cy: i32, out: &mut [u32]) {
+        let (r, c) = (thread::index_2d_row(), thread::index_2d_col());
+        if r < n && c < n && cx * (c as i32) + cy * (r as i32) < 5 { out[r * n + c] = 1 }
+    }"""
+    out = counts((40, 40))
+    rutile.compile(source).k(40, -1, 1, out)
+    np.testing.assert_array_equal(out.numpy(), np.fromfunction(lambda r, c: r - c < 5, (40, 40)))

@@ -16,7 +16,7 @@ from rutile.compiler.analysis import memory, source
 from rutile.compiler.analysis.flow import Guard
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.analysis.memory import Access
-from rutile.compiler.analysis.symbols import GLOBAL, Fit, Polynomial
+from rutile.compiler.analysis.symbols import GLOBAL, Fit, Monomial, Polynomial
 from rutile.compiler.intrinsics import AXES, Effect
 from rutile.compiler.llvm.values import Compare, Kind, Op, Value
 from rutile.compiler.safety.own_element import own_element
@@ -27,6 +27,15 @@ _ARITHMETIC = (Op.ADD, Op.MUL, Op.SHL, Op.OR, Op.ZEXT, Op.SEXT, Op.TRUNC, Op.FRE
 
 class NotInferable(Exception):
     """Its text completes "the launch cannot be inferred, because ..."."""
+
+
+class _Bound(NamedTuple):
+    """How many threads along an axis can pass one guard."""
+
+    threads: Expression
+    fits: tuple[Fit, ...]
+    is_plain: bool
+    """Whether the guard compares the index itself, give or take a constant."""
 
 
 class _Effect(NamedTuple):
@@ -64,7 +73,7 @@ def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
         extents[axis] = _fold("max", known)
     if not axes:
         raise NotInferable("it never asks for its thread's index")
-    conditions = [*inferrer.agreements(), *facts.symbols.conditions(inferrer.fits)]
+    conditions = [*map(_is_bounded, axes), *inferrer.agreements(), *facts.symbols.conditions(inferrer.fits)]
     if block and cooperates:  # The surplus threads have to run, for the sake of the others.
         for axis in (axis for axis in axes if inferrer.outputs[axis]):
             message = f"has no guard, so its outputs must fill whole blocks of {block[axis]} along {AXES[axis]}"
@@ -74,6 +83,14 @@ def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
 
 def unique(conditions: list[Condition]) -> tuple[Condition, ...]:
     return tuple({repr(condition.test): condition for condition in conditions}.values())
+
+
+def _is_bounded(axis: int) -> Condition:
+    message = (
+        f"has no guard that limits its threads along {AXES[axis]} with these arguments: a bound may have wrapped, as "
+        "`len() - 1` does for an empty array, or the index has a large offset or a zero, negative or large factor"
+    )
+    return Condition(["<", ["threads", axis], intrinsics.MAX_GRID[0] * intrinsics.MAX_BLOCK[0] + 1], message)
 
 
 def _has_shared_memory(facts: KernelFacts) -> bool:
@@ -141,9 +158,12 @@ class _Inferrer:
         """How many threads along an axis can get to an instruction. A bounds check is no guard."""
         guards = (guard for guard in self.facts.flow.guards(instruction.block) if not guard.is_check)
         bounds = [bound for guard in guards if (bound := self._bound(guard, axis)) is not None]
-        return ["max", 0, _fold("min", bounds)] if bounds else None
+        # Beside a plain guard, any other may be a hash or a half-plane. Ignoring it only adds idle threads.
+        bounds = [bound for bound in bounds if bound.is_plain] or bounds
+        self.fits += [fit for bound in bounds for fit in bound.fits]
+        return ["max", 0, _fold("min", [bound.threads for bound in bounds])] if bounds else None
 
-    def _bound(self, guard: Guard, axis: int) -> Expression | None:
+    def _bound(self, guard: Guard, axis: int) -> _Bound | None:
         left, right = guard.left, guard.right
         if guard.predicate == Compare.EQ and self.symbols.uniform(left) is not None:
             left, right = right, left
@@ -152,13 +172,40 @@ class _Inferrer:
             return None
         is_signed = guard.predicate in (Compare.SLT, Compare.SLE)
         end = ["+", ["signed", bits, end] if is_signed else end, int(guard.predicate not in (Compare.ULT, Compare.SLT))]
-        if (bound := self._solve(term.polynomial, end, axis, bits)) is not None:
-            growing = Polynomial((m, c) for m, c in term.polynomial.items() if set(m) & set(GLOBAL))
-            self.fits += [*term.fits, Fit(growing, bits - is_signed)] if bits < 64 else term.fits
-        return bound
+        if (threads := self._solve(term.polynomial, end, axis, bits)) is None:
+            return None
+        tests = list(self._grows_steadily(term.polynomial, bits, may_start_negative=True))
+        tests += [test for fit in term.fits for test in self._grows_steadily(*fit, may_start_negative=False)]
+        if 0 in tests:
+            return None
+        if tests := [test for test in tests if test != 1]:
+            threads = ["if", _fold("min", tests), threads, _UNBOUNDED]
+        growing = Polynomial((m, c) for m, c in term.polynomial.items() if set(m) & set(GLOBAL))
+        is_index = growing == Polynomial.of(GLOBAL[axis])
+        fits = term.fits if is_index and bits >= 64 else (*term.fits, Fit(growing, bits - is_signed))
+        return _Bound(threads, fits, is_index and not tests)
+
+    def _grows_steadily(self, polynomial: Polynomial, bits: int, may_start_negative: bool) -> Iterator[Expression]:
+        """Tests that its factors are small and not negative, and that it starts far from where it wraps.
+
+        Otherwise threads past the first that fails a guard may pass it again. A `Fit` cannot tell, since it looks only
+        at the threads that were launched.
+        """
+        factors: dict[Monomial, Polynomial] = {}
+        for monomial, coefficient in polynomial.items():
+            indices = tuple(atom for atom in monomial if atom in GLOBAL)
+            factors.setdefault(indices, Polynomial())[tuple(a for a in monomial if a not in GLOBAL)] = coefficient
+        for indices, factor in factors.items():
+            least, end = (0, 1 << (bits + 1) // 2) if indices else (-(1 << bits - 2), 1 << bits - 2)
+            if factor.constant is not None:
+                yield int(least <= factor.constant < end)
+            elif not indices and may_start_negative:
+                yield ["<", ["wrap", bits, ["-", self.symbols.expression(factor), least]], end - least]
+            else:
+                yield ["<", self.symbols.expression(factor), end]
 
     def _solve(self, polynomial: Polynomial, end: Expression, axis: int, bits: int) -> Expression | None:
-        """The least extent that covers all solutions of `polynomial < end`."""
+        """The least extent that covers all solutions of `polynomial < end`, if it does not wrap."""
         step, rest = polynomial.split(GLOBAL[axis])
         start = Polynomial((m, c) for m, c in rest.items() if not set(m) & set(GLOBAL))
         if not step or step.atoms & set(GLOBAL) or any(c < 0 for c in (polynomial - start).values()):
