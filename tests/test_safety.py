@@ -104,3 +104,13 @@ def test_an_unsafe_kernel_is_the_way_out():
     kernels = rutile.compile(TEMPLATE.format(unsafe="unsafe", body="y[x[i] as usize][0] = i as u32;"))
     kernels.k[1, 4](0, rutile.to_device(np.array([3, 2, 1, 0], "u4")), y)
     assert y.numpy()[:, 0].tolist() == [3, 2, 1, 0]
+
+
+def test_an_input_that_is_only_measured():
+    source = """#[kernel] fn k(x: &[f32], o: &mut [[f32; 3]]) {
+        let i = thread::index_1d();
+        if i < x.len() { for v in o[i].iter_mut() { *v += 1.0 } }
+    }"""
+    out = rutile.zeros((5, 3))
+    rutile.compile(source).k(rutile.zeros(4), out)
+    assert out.numpy().tolist() == [[1] * 3] * 4 + [[0] * 3]

@@ -107,6 +107,7 @@ def promise_no_aliasing(module: Module, parameters: tuple[Parameter, ...], threa
             function.add_attribute("align", parameter.layout.align, index)
             function.add_attribute("nonnull", index=index)
             if not parameter.writes:
+                function.remove_attributes("readnone", "writeonly", index=index)  # LLVM may have inferred one.
                 function.add_attribute("readonly", index=index)
             if not parameter.writes or not threads_interact:
                 function.add_attribute("noalias", index=index)
