@@ -228,3 +228,17 @@ def test_a_half_plane_does_not_shrink_the_launch():
     out = counts((40, 40))
     rutile.compile(source).k(40, -1, 1, out)
     np.testing.assert_array_equal(out.numpy(), np.fromfunction(lambda r, c: r - c < 5, (40, 40)))
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [
+        ("a as usize", "x ^= x << 13; x ^= x >> 7; x ^= x << 17;"),
+        ("i", "x = x * x; x = x * x; x = x * x;"),
+        ("(i as u32 + a) as usize", "x += x * b as usize; x -= x << 3; x += x << 5;"),
+    ],
+)
+def test_a_long_computation_in_a_guard(start, step):
+    out = counts(100)
+    guarded_by(f"i < out.len() && {{ let mut x = {start}; {step * 12} x != 2 && i < x | 128 }}")(1, 2, out)
+    assert out.numpy().tolist() == [1] * 100

@@ -85,6 +85,9 @@ _ARITHMETIC = {
     Op.SHL: "<<",
     Op.LSHR: ">>",
 }
+_MAX_OPERATIONS = 256
+"""In an expression for the host. It is a tree, so a value that is used twice doubles its size."""
+_MAX_TERMS, _MAX_DEGREE = 32, 8
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": "<="}
 
 
@@ -94,6 +97,7 @@ class Symbols:
         self.module, self.flow, self.slots, self.block = module, flow, slots, block
         self._terms: dict[Value, Term] = {}
         self._uniform: dict[Value, Expression | None] = {}
+        self._operations: dict[Value, int] = {}
 
     def uniform(self, value: Value) -> Expression | None:
         """How the host can compute a value from the arguments alone, if it can."""
@@ -120,6 +124,9 @@ class Symbols:
         operands = value.arguments if op == Op.CALL else value.operands
         parts = [self.uniform(operand) for operand in operands]
         if any(part is None for part in parts):
+            return None
+        self._operations[value] = 1 + sum(self._operations.get(operand, 0) for operand in operands)
+        if self._operations[value] > _MAX_OPERATIONS:
             return None
         signed = [["signed", operand.type.bits, part] for operand, part in zip(operands, parts, strict=True)]
         if op == Op.ICMP:
@@ -166,8 +173,10 @@ class Symbols:
     def term(self, value: Value) -> Term:
         if value not in self._terms:
             self._terms[value] = Term(Polynomial.of(value), exact=True)
-            if (term := self._compute_term(value)) is not None and len(term.polynomial) <= 32:
-                self._terms[value] = term
+            term = self._compute_term(value)
+            if term and len(term.polynomial) <= _MAX_TERMS and all(len(m) <= _MAX_DEGREE for m in term.polynomial):
+                fits = tuple(fit for number, fit in enumerate(term.fits) if fit not in term.fits[:number])
+                self._terms[value] = term._replace(fits=fits)
         return self._terms[value]
 
     def _compute_term(self, value: Value) -> Term | None:
