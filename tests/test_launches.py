@@ -242,3 +242,30 @@ def test_a_long_computation_in_a_guard(start, step):
     out = counts(100)
     guarded_by(f"i < out.len() && {{ let mut x = {start}; {step * 12} x != 2 && i < x | 128 }}")(1, 2, out)
     assert out.numpy().tolist() == [1] * 100
+
+
+@pytest.mark.parametrize("kind", ["u32", "i32", "usize"])
+@pytest.mark.parametrize("size", [16, 48, 64, 100])
+def test_a_guard_that_is_a_whole_number_of_blocks(kind, size):
+    source = f"""use thread::*;
+    #[launch_contract(domain = 2, block = (16, 16, 1))]
+    #[kernel] fn square(out: &mut [u32]) {{
+        let c = blockIdx_x() as {kind} * blockDim_x() as {kind} + threadIdx_x() as {kind};
+        let r = blockIdx_y() as {kind} * 16 + threadIdx_y() as {kind};
+        if r < {size} && c < {size} {{ out[(r * {size} + c) as usize] += 1 }}
+    }}
+    #[launch_contract(domain = 1, block = (64, 1, 1))]
+    #[kernel] fn count(total: &[DeviceAtomicU32]) {{
+        let i = (blockIdx_x() * blockDim_x() + threadIdx_x()) as {kind};
+        if i < 4 * {size} {{ total[0].fetch_add(1, AtomicOrdering::Relaxed); }}
+    }}
+    #[kernel] fn narrow(total: &[DeviceAtomicU32]) {{
+        if (index_1d().get() as {kind}) < 4 * {size} {{ total[0].fetch_add(1, AtomicOrdering::Relaxed); }}
+    }}"""
+    kernels, out, total = rutile.compile(source), counts(size * size + 5), counts(1)
+    kernels.square(out)
+    kernels.square[(8, 8), (16, 16)](out)
+    kernels.count(total)
+    kernels.narrow(total)
+    assert out.numpy().tolist() == [2] * size * size + [0] * 5
+    assert total.numpy()[0] == 8 * size

@@ -223,9 +223,17 @@ class Symbols:
     def widened(self, value: Value, bits: int) -> Term | None:
         """The value as an exact term, given that it is below `2 ** bits`. Fewer than 31 bits are meant to wrap."""
         polynomial, fits, _ = self.term(value)
-        if bits < 31 or any(c < 0 for c in polynomial.values()) or self.expression(polynomial) is None:
+        ceiling = self._without_blocks(polynomial)
+        if bits < 31 or any(c < 0 for c in ceiling.values()) or self.expression(ceiling) is None:
             return None
-        return Term(polynomial, (*fits, Fit(polynomial, bits)), exact=True)
+        return Term(polynomial, (*fits, Fit(ceiling, bits)), exact=True)
+
+    def _without_blocks(self, polynomial: Polynomial) -> Polynomial:
+        """Puts the global index, which is no smaller, where the thread's place in a declared block is added."""
+        for own, block, size in zip(GLOBAL, BLOCK, self.block or (), strict=False):
+            if -size * polynomial.get((own,), 0) <= polynomial.get((block,), 0) < 0:
+                polynomial = Polynomial((m, c) for m, c in polynomial.items() if m != (block,))
+        return polynomial
 
     def _position(self, name: str) -> Term | None:
         if name == "index_1d":

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from rutile.bundle.signature import Parameter
 from rutile.compiler.analysis.flow import Guard
 from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.analysis.limits import disguised_limit
 from rutile.compiler.analysis.memory import Access
-from rutile.compiler.analysis.symbols import GLOBAL, Fit, Polynomial, Symbols
+from rutile.compiler.analysis.symbols import BLOCK, GLOBAL, Fit, Polynomial, Symbols, Term
 from rutile.compiler.llvm.values import Compare, Op, Value
 
 
@@ -34,7 +35,7 @@ def own_element(facts: KernelFacts, parameter: Parameter, access: Access) -> tup
     guards = facts.flow.guards(access.instruction.block)
     room = parameter.layout.size - access.size
     found, fits = [], list[Fit]()
-    for offset in offsets:
+    for offset in (_in_first_block(facts.symbols, offset, guards) for offset in offsets):
         if parameter.kind == "view":
             readings = _view_readings(facts, parameter, offset.polynomial)
         else:
@@ -45,6 +46,15 @@ def own_element(facts: KernelFacts, parameter: Parameter, access: Access) -> tup
         found.append(reading.own)
         fits += [*offset.fits, *reading.fits]
     return (found[0], fits) if all(own == found[0] for own in found) else None
+
+
+def _in_first_block(symbols: Symbols, offset: Term, guards: list[Guard]) -> Term:
+    """Where guards admit only block 0, LLVM may have left only the place in the block of a global index."""
+    for guard in guards:
+        limit = disguised_limit(symbols, guard)
+        if limit and symbols.block and limit.threads <= symbols.block[limit.axis]:
+            offset = Term(offset.polynomial.split(BLOCK[limit.axis])[1], offset.fits + limit.fits)
+    return offset
 
 
 class _Reading(NamedTuple):
@@ -87,6 +97,8 @@ def _view_readings(facts: KernelFacts, parameter: Parameter, offset: Polynomial)
 def _bounds(symbols: Symbols, value: Polynomial, guards: list[Guard]) -> Iterator[tuple[Polynomial, tuple[Fit, ...]]]:
     """What the guards show `value` to be below."""
     for guard in guards:
+        if (limit := disguised_limit(symbols, guard)) and value == Polynomial.of(GLOBAL[limit.axis]):
+            yield Polynomial.of(times=limit.threads), limit.fits
         left, right = symbols.term(guard.left), symbols.term(guard.right)
         if left.polynomial != value or not right.exact or guard.predicate in (Compare.NE, Compare.EQ):
             continue

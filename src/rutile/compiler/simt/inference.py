@@ -15,6 +15,7 @@ from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
 from rutile.compiler.analysis.flow import Guard
 from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.analysis.limits import disguised_limit
 from rutile.compiler.analysis.memory import Access
 from rutile.compiler.analysis.symbols import GLOBAL, Fit, Monomial, Polynomial
 from rutile.compiler.intrinsics import AXES, Effect
@@ -164,6 +165,8 @@ class _Inferrer:
         return ["max", 0, _fold("min", [bound.threads for bound in bounds])] if bounds else None
 
     def _bound(self, guard: Guard, axis: int) -> _Bound | None:
+        if limit := disguised_limit(self.symbols, guard):
+            return _Bound(limit.threads, limit.fits, is_plain=True) if limit.axis == axis else None
         left, right = guard.left, guard.right
         if guard.predicate == Compare.EQ and self.symbols.uniform(left) is not None:
             left, right = right, left
