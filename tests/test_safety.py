@@ -114,3 +114,59 @@ def test_an_input_that_is_only_measured():
     out = rutile.zeros((5, 3))
     rutile.compile(source).k(rutile.zeros(4), out)
     assert out.numpy().tolist() == [[1] * 3] * 4 + [[0] * 3]
+
+
+def matrix_kernel(kind, guard, column="thread::index_2d_col()"):
+    return rutile.compile(
+        f"""#[kernel] fn k(h: {kind}, w: {kind}, m: {kind}, out: &mut [u32]) {{
+            let (r, c) = (thread::index_2d_row() as {kind}, {column} as {kind});
+            if {guard} {{ out[r as usize * w as usize + c as usize] += 1 }}
+        }}"""
+    ).k
+
+
+@pytest.mark.parametrize("kind", ["usize", "u32", "i32"])
+@pytest.mark.parametrize(
+    ("guard", "part"),
+    [
+        ("r < h && c < w", np.s_[:, :]),
+        ("r > 0 && c > 0 && r + 1 < h && c + 1 < w", np.s_[1:-1, 1:-1]),
+        ("r > 0 && c > 0 && r < h - 1 && c < w - 1", np.s_[1:-1, 1:-1]),
+        ("r < h && (1..w - 1).contains(&c)", np.s_[:, 1:-1]),
+        ("r < h && c < m", np.s_[:, :20]),
+    ],
+)
+def test_part_of_a_row(kind, guard, part):
+    out, expected = rutile.zeros((19, 37), "u4"), np.zeros((19, 37))
+    matrix_kernel(kind, guard)(19, 37, 20, out)
+    expected[part] = 1
+    np.testing.assert_array_equal(out.numpy(), expected)
+
+
+@pytest.mark.parametrize(("guard", "width"), [("r < h && c < m", 7), ("r < h && c < w - 1", 0)])
+def test_rows_that_would_overlap_are_refused_at_launch(guard, width):
+    with pytest.raises(rutile.LaunchError, match="more columns than a row of `out` has"):
+        matrix_kernel("u32", guard)[1, (16, 4)](4, width, 8, rutile.zeros(100, "u4"))
+
+
+@pytest.mark.needs_rust
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("usize", "c <= w"),
+        ("usize", "c - 1 < w"),
+        ("usize", "c < r"),
+        ("usize", "c + 1 < w", "thread::index_1d().get()"),
+        ("i32", "c < w", "thread::index_1d().get()"),
+    ],
+)
+def test_rows_that_overlap(arguments):
+    with pytest.raises(rutile.RaceError):
+        matrix_kernel(*arguments)
+
+
+@pytest.mark.needs_rust
+def test_an_iterator_over_a_long_element_gets_advice():
+    body = "for v in o[thread::index_1d()].iter_mut() { *v = v.sin() }"
+    with pytest.raises(rutile.RaceError, match=r"index it, as in `o\[i\]\[k\]`"):
+        rutile.compile(f"#[kernel] fn k(o: &mut [[f32; 640]]) {{ {body} }}")

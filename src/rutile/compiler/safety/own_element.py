@@ -10,7 +10,9 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rutile.bundle.rules import Condition
 from rutile.bundle.signature import Parameter
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis.flow import Guard
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.analysis.limits import disguised_limit
@@ -27,25 +29,25 @@ class Own(NamedTuple):
     axes: frozenset[int]
 
 
-def own_element(facts: KernelFacts, parameter: Parameter, access: Access) -> tuple[Own, list[Fit]] | None:
-    """The numbering that the access follows, and what must not wrap for that to be so."""
+def own_element(facts: KernelFacts, parameter: Parameter, access: Access) -> tuple[Own, list[Condition]] | None:
+    """The numbering that the access follows, and the conditions on the launch for that to be so."""
     offsets = facts.symbols.offsets(access.address, facts.word(parameter))
     if not offsets or access.size is None:
         return None
     guards = facts.flow.guards(access.instruction.block)
     room = parameter.layout.size - access.size
-    found, fits = [], list[Fit]()
+    found, conditions = [], list[Condition]()
     for offset in (_in_first_block(facts.symbols, offset, guards) for offset in offsets):
         if parameter.kind == "view":
             readings = _view_readings(facts, parameter, offset.polynomial)
         else:
-            readings = _slice_readings(facts.symbols, parameter.layout.size, offset.polynomial, guards)
+            readings = _slice_readings(facts.symbols, parameter, offset.polynomial, guards)
         reading = next((r for r in readings if _within(facts.symbols, r.rest, room, guards)), None)
         if reading is None:
             return None
         found.append(reading.own)
-        fits += [*offset.fits, *reading.fits]
-    return (found[0], fits) if all(own == found[0] for own in found) else None
+        conditions += [*facts.symbols.conditions(offset.fits + reading.fits), *reading.conditions]
+    return (found[0], conditions) if all(own == found[0] for own in found) else None
 
 
 def _in_first_block(symbols: Symbols, offset: Term, guards: list[Guard]) -> Term:
@@ -62,10 +64,13 @@ class _Reading(NamedTuple):
     rest: Polynomial
     """The offset within the element."""
     fits: tuple[Fit, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
-def _slice_readings(symbols: Symbols, size: int, offset: Polynomial, guards: list[Guard]) -> Iterator[_Reading]:
-    scale = Polynomial.of(times=size)
+def _slice_readings(
+    symbols: Symbols, parameter: Parameter, offset: Polynomial, guards: list[Guard]
+) -> Iterator[_Reading]:
+    scale = Polynomial.of(times=parameter.layout.size)
     for axis, atom in enumerate(GLOBAL):
         index = Polynomial.of(atom)
         own = Own((index,), frozenset([axis]))
@@ -75,12 +80,40 @@ def _slice_readings(symbols: Symbols, size: int, offset: Polynomial, guards: lis
             if guard.predicate == Compare.EQ and left.polynomial == index and right.polynomial.constant is not None:
                 if exact := left if left.exact else symbols.widened(guard.left, guard.left.type.bits):
                     yield _Reading(own, offset - right.polynomial * scale, exact.fits)
-    for (row_axis, row), (column_axis, column) in itertools.permutations(enumerate(GLOBAL), 2):
-        for width, fits in _bounds(symbols, Polynomial.of(column), guards):
-            if not width.atoms & set(GLOBAL) and symbols.expression(width) is not None:
-                index = Polynomial.of(row) * width + Polynomial.of(column)
-                own = Own((index,), frozenset([row_axis, column_axis]))
-                yield _Reading(own, offset - index * scale, (*fits, Fit(index * scale, 64)))
+    if not intrinsics.calls(symbols.module, "index_1d"):  # In a 2-D launch, all threads get the same one.
+        for row, column in itertools.permutations(range(3), 2):
+            yield from _row_major(symbols, parameter, offset, (row, column), guards)
+
+
+def _row_major(
+    symbols: Symbols, parameter: Parameter, offset: Polynomial, axes: tuple[int, int], guards: list[Guard]
+) -> Iterator[_Reading]:
+    """`row * width + column` is the thread's own if the guards keep the column below the width."""
+    size, (row, column) = parameter.layout.size, (Polynomial.of(GLOBAL[axis]) for axis in axes)
+
+    def is_uniform(polynomial: Polynomial) -> bool:
+        return not polynomial.atoms & set(GLOBAL) and symbols.expression(polynomial) is not None
+
+    pitch = offset.split(GLOBAL[axes[0]])[0]
+    if not size or not pitch or not is_uniform(pitch) or any(c < 0 or c % size for c in pitch.values()):
+        return
+    width = Polynomial((monomial, c // size) for monomial, c in pitch.items())
+    index = row * width + column
+    start = index * Polynomial.of(times=size)
+    reading = _Reading(Own((index,), frozenset(axes)), offset - start, (Fit(start, 64),))
+    undecided = []
+    for end, fits in _bounds(symbols, column, guards):
+        if (spare := (width - end).constant) is None:
+            undecided += [(end, fits)] if is_uniform(end) else []
+        elif spare >= 0:
+            yield reading._replace(fits=reading.fits + fits)
+    if undecided:
+        columns = ["min", ["threads", axes[1]], *(symbols.expression(end) for end, _ in undecided)]
+        message = f"admits more columns than a row of `{parameter.name}` has, so threads would share its elements"
+        yield reading._replace(
+            fits=reading.fits + tuple(fit for _, fits in undecided for fit in fits),
+            conditions=(Condition(["<=", columns, symbols.expression(width)], message),),
+        )
 
 
 def _view_readings(facts: KernelFacts, parameter: Parameter, offset: Polynomial) -> Iterator[_Reading]:
@@ -100,13 +133,16 @@ def _bounds(symbols: Symbols, value: Polynomial, guards: list[Guard]) -> Iterato
         if (limit := disguised_limit(symbols, guard)) and value == Polynomial.of(GLOBAL[limit.axis]):
             yield Polynomial.of(times=limit.threads), limit.fits
         left, right = symbols.term(guard.left), symbols.term(guard.right)
-        if left.polynomial != value or not right.exact or guard.predicate in (Compare.NE, Compare.EQ):
+        shift = (left.polynomial - value).constant
+        if shift is None or not right.exact or guard.predicate in (Compare.NE, Compare.EQ):
             continue
         is_signed = guard.predicate in (Compare.SLT, Compare.SLE)
-        exact = left if left.exact and not is_signed else symbols.widened(guard.left, guard.left.type.bits - is_signed)
-        if exact is not None:
-            inclusive = guard.predicate in (Compare.ULE, Compare.SLE)
-            yield right.polynomial + Polynomial.of(times=inclusive), exact.fits + right.fits
+        bits, inclusive = guard.left.type.bits - is_signed, guard.predicate in (Compare.ULE, Compare.SLE)
+        end = right.polynomial + Polynomial.of(times=inclusive - shift)
+        if exact := left if left.exact and not is_signed else symbols.widened(guard.left, bits):
+            yield end, exact.fits + right.fits
+        elif shift < 0 and bits >= 31 and value.atoms <= set(GLOBAL):  # If it wraps, the value is below `-shift`.
+            yield end, (*left.fits, *right.fits, Fit(value, bits))
 
 
 def _within(symbols: Symbols, offset: Polynomial, room: int, guards: list[Guard]) -> bool:

@@ -6,12 +6,13 @@ cannot follow is refused. A kernel that is an `unsafe fn` is not examined.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rutile.bundle.rules import Condition
 from rutile.bundle.signature import Parameter
 from rutile.compiler.analysis import memory, source
 from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.analysis.memory import Access
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.intrinsics import AXES
 from rutile.compiler.llvm.values import Op, Value
@@ -55,19 +56,27 @@ def _prove_parameter(facts: KernelFacts, parameter: Parameter) -> list[Condition
     for access in accesses:
         what = f"this {'write' if access.writes else 'read'}"
         if (found := own_element(facts, parameter, access)) is None:
-            raise _refusal(access.instruction, name, f"{what} is not known to stay in the thread's own element")
+            reason = f"{what} is not known to stay in the thread's own element"
+            raise _refusal(access.instruction, name, reason, _hints(facts, parameter, access))
         if numbering not in (None, found[0]):
             raise _refusal(
                 access.instruction, name, f"{what} numbers the elements by thread in another way than the first write"
             )
         numbering = found[0]
-        conditions += facts.symbols.conditions(found[1])
+        conditions += found[1]
     for axis in set(range(3)) - (numbering.axes if numbering else set()):
         message = f"needs a launch of one thread along {AXES[axis]}, or threads would share elements of `{name}`"
         conditions.append(is_one_thread_wide(axis, message))
     return conditions
 
 
-def _refusal(instruction: Value, name: str, reason: str) -> Refusal:
+def _hints(facts: KernelFacts, parameter: Parameter, access: Access) -> Iterator[str]:
+    """For the ways in which a correct kernel can hide its index."""
+    offsets = facts.symbols.offsets(access.address, facts.word(parameter))
+    if offsets is None and parameter.layout.kind != "scalar":
+        yield f"help: an iterator over a long element cannot be followed; index it, as in `{parameter.name}[i][k]`"
+
+
+def _refusal(instruction: Value, name: str, reason: str, hints: Iterable[str] = ()) -> Refusal:
     message = f"cannot prove that threads do not race on `{name}`"
-    return Refusal(message, source.location(instruction), [f"note: {reason}", *_WAYS_OUT], RaceError)
+    return Refusal(message, source.location(instruction), [f"note: {reason}", *hints, *_WAYS_OUT], RaceError)

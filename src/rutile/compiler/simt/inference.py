@@ -74,7 +74,7 @@ def infer(facts: KernelFacts) -> tuple[Inference, list[int]]:
         extents[axis] = _fold("max", known)
     if not axes:
         raise NotInferable("it never asks for its thread's index")
-    conditions = [*map(_is_bounded, axes), *inferrer.agreements(), *facts.symbols.conditions(inferrer.fits)]
+    conditions = [*map(_is_bounded, axes), *inferrer.agreements(), *inferrer.conditions]
     if block and cooperates:  # The surplus threads have to run, for the sake of the others.
         for axis in (axis for axis in axes if inferrer.outputs[axis]):
             message = f"has no guard, so its outputs must fill whole blocks of {block[axis]} along {AXES[axis]}"
@@ -151,7 +151,7 @@ def _is_copy(facts: KernelFacts, root: Value) -> bool:
 class _Inferrer:
     def __init__(self, facts: KernelFacts) -> None:
         self.facts, self.symbols = facts, facts.symbols
-        self.fits: list[Fit] = []
+        self.conditions: list[Condition] = []
         self.outputs: list[dict[str, Expression]] = [{}, {}, {}]
         """For each axis, the extents of the outputs that are written without a guard."""
 
@@ -161,7 +161,7 @@ class _Inferrer:
         bounds = [bound for guard in guards if (bound := self._bound(guard, axis)) is not None]
         # Beside a plain guard, any other may be a hash or a half-plane. Ignoring it only adds idle threads.
         bounds = [bound for bound in bounds if bound.is_plain] or bounds
-        self.fits += [fit for bound in bounds for fit in bound.fits]
+        self.conditions += self.symbols.conditions([fit for bound in bounds for fit in bound.fits])
         return ["max", 0, _fold("min", [bound.threads for bound in bounds])] if bounds else None
 
     def _bound(self, guard: Guard, axis: int) -> _Bound | None:
@@ -239,7 +239,7 @@ class _Inferrer:
     def _own_extent(self, parameter: Parameter, access: Access, axis: int) -> Expression | None:
         if (found := own_element(self.facts, parameter, access)) is None:
             return None
-        self.fits += found[1]
+        self.conditions += found[1]
         for word, index in enumerate(found[0].indices, 1):
             if (
                 index is not None
