@@ -170,3 +170,33 @@ def test_an_iterator_over_a_long_element_gets_advice():
     body = "for v in o[thread::index_1d()].iter_mut() { *v = v.sin() }"
     with pytest.raises(rutile.RaceError, match=r"index it, as in `o\[i\]\[k\]`"):
         rutile.compile(f"#[kernel] fn k(o: &mut [[f32; 640]]) {{ {body} }}")
+
+
+BORROWED = """
+fn twice(f: &{borrow} dyn {trait}(u32) -> u32, n: u32) -> u32 {{
+    if n == 0 {{ f(1) }} else {{ twice(f, n - 1) ^ twice(f, n / 2) << 1 }}
+}}
+#[kernel] fn k(n: u32, x: &[u32], out: &mut [u32]) {{
+    let mut i = thread::index_1d().get();
+    if i < out.len() {{ out[i] = twice(&{borrow} {closure}, n) }}
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"borrow": "", "trait": "Fn", "closure": "|t| t * x[i]"},
+        {"borrow": "mut", "trait": "FnMut", "closure": "move |t| { let v = t * x[i]; i = 0; v }"},
+    ],
+)
+def test_an_index_that_a_call_only_reads(parts):
+    out = rutile.zeros(300, "u4")
+    rutile.compile(BORROWED.format(**parts)).k(0, rutile.to_device(np.arange(300, dtype="u4")), out)
+    assert out.numpy().tolist() == list(range(300))
+
+
+@pytest.mark.needs_rust
+def test_an_index_that_a_call_may_change():
+    with pytest.raises(rutile.RaceError, match="`move` closure"):
+        rutile.compile(BORROWED.format(borrow="mut", trait="FnMut", closure="|t| { i = 0; t }"))

@@ -73,8 +73,17 @@ def _prove_parameter(facts: KernelFacts, parameter: Parameter) -> list[Condition
 def _hints(facts: KernelFacts, parameter: Parameter, access: Access) -> Iterator[str]:
     """For the ways in which a correct kernel can hide its index."""
     offsets = facts.symbols.offsets(access.address, facts.word(parameter))
-    if offsets is None and parameter.layout.kind != "scalar":
+    unknowns = [Value(atom) for offset in offsets or () for atom in offset.polynomial.atoms if atom > 0]
+    moves = offsets is None or any(value.op == Op.PHI and facts.flow.latches(value.block) for value in unknowns)
+    if moves and parameter.layout.kind != "scalar":
         yield f"help: an iterator over a long element cannot be followed; index it, as in `{parameter.name}[i][k]`"
+    loads = [value.operand(0) if value.op in (Op.ZEXT, Op.SEXT) else value for value in unknowns]
+    places = [root for load in loads if load.op == Op.LOAD for root in memory.roots(load.operand(0))]
+    if any(place.op == Op.ALLOCA and memory.escapes(place) for place in places):
+        yield (
+            "help: the index is borrowed by a call that cannot be inlined, which might change it; "
+            "lend a copy instead, with a `move` closure or `{ i }`"
+        )
 
 
 def _refusal(instruction: Value, name: str, reason: str, hints: Iterable[str] = ()) -> Refusal:

@@ -21,6 +21,7 @@ from rutile.compiler.rustc.support import Support
 from rutile.compiler.safety.prove import prove
 from rutile.compiler.simt import (
     atomics,
+    captures,
     declarations,
     entry,
     floats,
@@ -125,6 +126,8 @@ def _link_and_inline(module: Module, messages: Messages, support: Support) -> No
         inline.inline_all(module)
         atomics.lower(module)
         messages.rewrite()
+        inline.simplify(module)
+    if captures.forward(module):
         inline.simplify(module)
 
 
