@@ -99,3 +99,17 @@ def test_runaway_recursion_is_a_panic(kernels):
     assert caught.value.line == line_of(SOURCE, "// recursion")
     kernels.recurse(3, out)
     assert out.numpy().tolist() == [3] * 40
+
+
+def test_hundreds_of_checks():
+    lines = "".join(f"sum += x[at[i + {n}] as usize];\n" for n in range(300))
+    kernel = rutile.compile(
+        "#[kernel] fn k(x: &[u32], at: &[u32], out: &mut [u32]) { let i = thread::index_1d(); let mut sum = 0;\n"
+        f"{lines} out[i] = sum }}"
+    ).k
+    x, out = rutile.to_device(np.arange(400, dtype="u4")), rutile.zeros(101, "u4")
+    kernel(x, x, out)
+    assert out.numpy().tolist() == [sum(range(i, i + 300)) for i in range(101)]
+    with panics("the len is 400 but the index is 400") as caught:
+        kernel(x, x, rutile.zeros(102, "u4"))
+    assert caught.value.line == 301

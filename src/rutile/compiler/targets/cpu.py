@@ -28,6 +28,8 @@ _THREAD_MAIN = intrinsics.PREFIX + "thread_main"
 _SHARED_FIELD = 48
 _SPARE_STACK = 64 << 10
 """For spilled registers, the C library and signal handlers."""
+_MAX_CHECKS_IN_LOOP = 128
+"""Each check is an exit from the loop over threads, and LLVM's loop passes take time quadratic in the exits."""
 
 
 def lower(job: Job) -> tuple[Code, bytes]:
@@ -43,6 +45,8 @@ def lower(job: Job) -> tuple[Code, bytes]:
         or len(module.definitions()) > 1
     )
 
+    inlined = fibers or len(intrinsics.calls(module, "panic")) <= _MAX_CHECKS_IN_LOOP
+
     statics = common.share_statics(module, 0, 0)
     reports.expand(module)
     _add_thread_main(module, kernel, job.kernel.slots())
@@ -53,11 +57,11 @@ def lower(job: Job) -> tuple[Code, bytes]:
     common.link_routines(module, job.support, lambda intrinsic: intrinsic.cpu)
     _adapt_to_host(module)
     module.get(_THREAD_MAIN).set_linkage(Linkage.INTERNAL)
-    module.get(_THREAD_MAIN).add_attribute("alwaysinline")
+    module.get(_THREAD_MAIN).add_attribute("alwaysinline" if inlined else "noinline")
     module.retarget(target)
     job.finished("lowered", module)
 
-    if not fibers:  # Splitting the loop over threads where its guards change leaves a middle part that can vectorise.
+    if inlined and not fibers:  # Splitting the loop over threads where guards change lets its middle vectorise.
         module.run("default<O1>,function(irce)", target)
     module.run("default<O3>", target)
     job.finished("optimized", module)
