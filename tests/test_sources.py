@@ -104,6 +104,25 @@ def test_a_crate_with_a_path_dependency_and_a_build_script(tmp_path):
         rutile.load(tmp_path / "the crate")
 
 
+def test_changes_that_cargo_or_the_cache_could_miss(tmp_path):
+    value = "pub const fn value() -> u32 {{ {} + 100 * cfg!(scripted) as u32 }}"
+    files = {
+        "main/Cargo.toml": manifest("changing", 'helper = { path = "../helper" }'),
+        "main/src/lib.rs": IMPORTS + FILL.replace("VALUE", "helper::value() + 10 * cfg!(scripted) as u32"),
+        "helper/Cargo.toml": manifest("helper"),
+        "helper/src/lib.rs": value.format(1),
+        "older.rs": value.format(2),
+    }
+    write(tmp_path, files)
+    assert filled(rutile.load(tmp_path / "main")) == 1
+    os.utime(tmp_path / "older.rs", (1e9, 1e9))
+    os.replace(tmp_path / "older.rs", tmp_path / "helper/src/lib.rs")
+    assert filled(rutile.load(tmp_path / "main")) == 2
+    for package, expected in (("main", 12), ("helper", 112)):
+        write(tmp_path, {f"{package}/build.rs": 'fn main() { println!("cargo::rustc-cfg=scripted") }'})
+        assert filled(rutile.load(tmp_path / "main")) == expected
+
+
 def test_a_workspace_member_that_names_our_crate(tmp_path):
     files = {
         "Cargo.toml": '[workspace]\nmembers = ["gpu"]\nresolver = "2"',

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -58,6 +61,7 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
         )
     )
     wrapper.chmod(0o755)
+    _forget_if_changed(target)
     output = _cargo(
         support,
         folder,
@@ -72,9 +76,13 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
     crate = Crate([*_without_outputs(_words(command)), *flags], root, variables, [])
     crate.dependencies += [] if named else [support.folder / "cuda_device.bc"]
     crate.files += [folder / "Cargo.toml", root / "Cargo.toml", root / "Cargo.lock", root / ".cargo" / "config.toml"]
+    crate.files.append(folder / "build.rs")
     folders_by_id: dict[str, Path] = {}
-    for message in (json.loads(line) for line in output.splitlines() if line.startswith("{")):
+    fixed_units = []
+    for line in (line for line in output.splitlines() if line.startswith("{")):
+        message = json.loads(line)
         is_local = message.get("package_id", "").startswith("path+")
+        fixed_units += [] if is_local else re.findall(r"-([0-9a-f]{16})\b", line)
         if message["reason"] == "compiler-artifact":
             folders_by_id[message["package_id"]] = Path(message["manifest_path"]).parent
             if message["package_id"] != package["id"] or message["target"]["kind"] == ["custom-build"]:
@@ -83,7 +91,25 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
             _add_script_inputs(
                 crate, Path(message["out_dir"]).with_name("output"), folders_by_id[message["package_id"]]
             )
+    (target / "fixed").write_text(" ".join(fixed_units))
+    (target / "inputs").write_text(json.dumps({str(path): cache.file_hash(path) for path in crate.files}))
     return crate
+
+
+def _forget_if_changed(target: Path) -> None:
+    """Makes Cargo build the local packages again, unless their files are as they were after its last run.
+
+    Cargo itself goes by the time of a change, and so misses a file that was replaced by an older one.
+    """
+    unchanged, fixed_units = False, []
+    with contextlib.suppress(OSError, ValueError):
+        fixed_units = (target / "fixed").read_text().split()
+        hashes = json.loads((target / "inputs").read_text())
+        unchanged = all(cache.file_hash(Path(name)) == known for name, known in hashes.items())
+    (target / "inputs").unlink(missing_ok=True)  # A run that fails may have built some of them.
+    for unit in () if unchanged else (*target.glob("release/.fingerprint/*"), *target.glob("*/release/.fingerprint/*")):
+        if unit.name.rpartition("-")[2] not in fixed_units:
+            shutil.rmtree(unit)
 
 
 def target_folder(folder: Path, support: Support) -> Path:
@@ -96,7 +122,8 @@ def _add_artifact(crate: Crate, message: dict[str, Any], is_local: bool, device_
     if file.is_relative_to(device_folder):
         crate.dependencies.append(file.with_name(f"{stem}.bc"))
     if is_local and not Path(message["manifest_path"]).is_relative_to(CRATES):
-        crate.files.append(Path(message["manifest_path"]))
+        manifest = Path(message["manifest_path"])
+        crate.files += [manifest, manifest.with_name("build.rs")]  # Cargo would find a script that is added later.
         for listing in file.parent.glob("*.d" if message["target"]["kind"] == ["custom-build"] else f"{stem}.d"):
             files, variables = invoke.read_dependencies(listing, crate.folder)
             crate.files += files
