@@ -53,6 +53,17 @@ def test_a_file_with_its_modules(tmp_path):
     assert (caught.value.file, caught.value.line) == ("inner/mod.rs", 5)
 
 
+def test_text_that_includes_a_file_is_cached(tmp_path, monkeypatch):
+    write(tmp_path, {"value.rs": "const VALUE: u32 = 5;"})
+    source = f'include!("{tmp_path}/value.rs");\n{FILL}'
+    assert filled(rutile.compile(source)) == 5
+    with monkeypatch.context() as patch:
+        patch.setattr("rutile.compiler.client.run", None)
+        assert filled(rutile.compile(source)) == 5
+    write(tmp_path, {"value.rs": "const VALUE: u32 = 6;"})
+    assert filled(rutile.compile(source)) == 6
+
+
 def test_the_users_own_names_shadow_the_common_ones():
     source = "mod warp { pub const N: u32 = 3; } struct Rng; use cuda_device::*; const VALUE: u32 = warp::N;"
     assert filled(rutile.compile(source + FILL)) == 3

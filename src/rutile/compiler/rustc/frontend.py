@@ -39,6 +39,7 @@ class Emitted:
 class Running:
     crate: Crate
     home: Path
+    is_cargo: bool
     support: Support
     outputs: Path
     started: int
@@ -67,9 +68,13 @@ class Running:
                 known = cache.file_hash(path)
                 # rustc may have read what was there before, so such an entry must never be a hit.
                 is_racy = path in files and known and self.started < path.stat().st_mtime_ns <= time.time_ns()
-                hashes[os.path.relpath(path, self.home)] = "changed while compiling" if is_racy else known
+                hashes[self._name(path)] = "changed while compiling" if is_racy else known
         environment = {name: os.environ.get(name) for name in (*variables, *self.crate.variables)}
         return Inputs(self.support.toolchain.version, hashes, environment)
+
+    def _name(self, path: Path) -> str:
+        """Relative, so that a source can move. What a lone file names by an absolute path does not move with it."""
+        return os.path.relpath(path, self.home) if self.is_cargo or path.is_relative_to(self.home) else str(path)
 
 
 @contextlib.contextmanager
@@ -94,4 +99,4 @@ def start(source: Path, instances: Sequence[tuple[str, str]], support: Support) 
             )
             for name, flag in (("code", "--emit=dep-info"), ("layouts", "-Cdebuginfo=full"))
         ]
-        yield Running(crate, home, support, outputs, started, runs)
+        yield Running(crate, home, source.is_dir(), support, outputs, started, runs)
