@@ -7,6 +7,7 @@ import functools
 import itertools
 import mmap
 import os
+import signal
 import struct
 import threading
 from collections.abc import Callable
@@ -64,7 +65,10 @@ class Cpu(Loader[ctypes.CDLL]):
         with self._lock:
             assert self._scheduler is not None
             try:
-                self._scheduler.rutile_cpu_launch(launch, outcome)
+                if code.fibers and _interrupt_raises():  # Only fibers can wait for each other.
+                    self._scheduler.rutile_cpu_launch_interruptibly(launch, outcome)
+                else:
+                    self._scheduler.rutile_cpu_launch(launch, outcome)
                 panic = self._mailbox.panic()
             finally:
                 if any(counters := self._memory[:COUNTER_BYTES]):
@@ -99,6 +103,12 @@ class Cpu(Loader[ctypes.CDLL]):
 
     def _link(self, kernel: Kernel, stack_bytes: int) -> bytes:
         return self._mailbox.link(kernel, self._counters, stack_bytes)
+
+
+def _interrupt_raises() -> bool:
+    """Whether Ctrl-C would raise here. If not, a launch that it cut short would pass for a finished one."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def _open_library(content: bytes) -> ctypes.CDLL:

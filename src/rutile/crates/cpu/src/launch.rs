@@ -51,7 +51,7 @@ impl Job {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.failure.get().is_some()
+        self.failure.get().is_some() || crate::interrupt::is_pending()
     }
 
     pub fn outcome(&self) -> Outcome {

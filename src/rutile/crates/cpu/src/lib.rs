@@ -3,6 +3,7 @@
 mod block;
 mod context;
 mod interface;
+mod interrupt;
 mod launch;
 mod memory;
 mod pool;
@@ -22,4 +23,13 @@ pub unsafe extern "C" fn rutile_cpu_launch(launch: &Launch, outcome: &mut Outcom
     let job = launch::Job::new(*launch);
     pool::run(job.helpers_wanted(), &|| block::work_on(&job));
     *outcome = job.outcome();
+}
+
+/// As `rutile_cpu_launch`, but SIGINT ends the launch early. The host learns of that from its own handler.
+///
+/// # Safety
+/// As for `rutile_cpu_launch`. No other thread may change the action of SIGINT meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rutile_cpu_launch_interruptibly(launch: &Launch, outcome: &mut Outcome) {
+    interrupt::deferred(|| unsafe { rutile_cpu_launch(launch, outcome) });
 }
