@@ -260,3 +260,11 @@ def test_a_view_that_repeats_elements_cannot_be_written(on_cpu):
 def test_bad_enums_and_unions(types, given, message):
     with pytest.raises(rutile.LaunchError, match=message):
         types.choices(*given, rutile.zeros((1, 4)))
+
+
+def test_atomic_flags_take_a_bool_array():
+    source = """use core::sync::atomic::{AtomicBool, Ordering};
+    #[kernel] fn k(flags: &[AtomicBool]) { flags[2 * thread::index_1d()].store(true, Ordering::Relaxed) }"""
+    flags = rutile.zeros(5, bool)
+    rutile.compile(source).k[1, 2](flags)
+    assert flags.numpy().tolist() == [True, False, True, False, False]

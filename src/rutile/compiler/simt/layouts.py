@@ -113,6 +113,8 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
         return Layout("scalar", shown, size, align, "ptr")
     if path in _HALVES or (node.tag == Tag.BASE and size):
         return Layout("scalar", shown, size, align, _HALVES.get(path, name))
+    if path in ("core::sync::atomic::AtomicBool", "core::sync::atomic::Atomic<bool>"):  # It holds a `u8`.
+        return Layout("scalar", shown, size, align, "bool", atomic=True)
     if node.tag == Tag.BASE:
         return Layout("struct", shown, 0, 1)
     if node.tag == Tag.ARRAY:
