@@ -268,3 +268,18 @@ def test_atomic_flags_take_a_bool_array():
     flags = rutile.zeros(5, bool)
     rutile.compile(source).k[1, 2](flags)
     assert flags.numpy().tolist() == [True, False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: rutile.load(None), rutile.SetupError, "takes the path of .* not NoneType"),
+        (lambda: rutile.zeros(-1), ValueError, "negative size, as -1 does"),
+        (lambda: rutile.zeros((2, 1.5)), TypeError, r"whole number or a tuple of them, not \(2, 1.5\)"),
+        (lambda: rutile.zeros(3, "foo"), TypeError, "'foo' is not a dtype"),
+        (lambda: rutile.to_device([[1], [2, 3]]), ValueError, "rows have one length"),
+    ],
+)
+def test_bad_input_is_explained(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

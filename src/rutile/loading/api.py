@@ -25,6 +25,8 @@ def load(
     `device` is "cpu", "cuda" or "cuda:N"; without it, a kernel runs where its arrays are. `fuse` (on by default) makes
     `a * b + c` round once. `fast_math` (off by default) allows approximate functions and reordered sums.
     """
+    if not isinstance(source, str | os.PathLike):
+        raise SetupError(f"rutile.load takes the path of a Rust file, a crate or a bundle, not {type(source).__name__}")
     pinned = devices.parse(device)
     found = open_source(Path(source))
     if isinstance(found, Source):

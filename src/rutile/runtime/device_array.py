@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import os
 import weakref
 from typing import Any
@@ -21,11 +22,13 @@ class DeviceArray:
     """A C-contiguous array. Other libraries can share it through DLPack or the CUDA array interface."""
 
     def __init__(self, shape: Any, dtype: Any, device: str | None) -> None:
-        # NumPy checks the shape, and turns the axes of a subarray dtype into axes of the array.
-        outline = np.empty((), dtypes.as_numpy(dtype))
+        try:
+            outline = np.empty((), dtypes.as_numpy(dtype))  # The axes of a subarray dtype become axes of the array.
+        except (TypeError, ValueError):
+            raise TypeError(f'{dtype!r} is not a dtype; give one such as "float32", np.uint8 or torch.int64') from None
         if outline.dtype.hasobject:
             raise TypeError("a device array cannot hold Python objects")
-        self.shape: tuple[int, ...] = (*np.broadcast_shapes(shape), *outline.shape)
+        self.shape: tuple[int, ...] = (*_sizes(shape), *outline.shape)
         self.dtype = outline.dtype
         self.size = math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
@@ -108,6 +111,17 @@ class DeviceArray:
             return StridedMemoryView.from_buffer(memory, self.shape, dtype=self.dtype).__dlpack__(**options)
 
 
+def _sizes(shape: Any) -> tuple[int, ...]:
+    message = f"the shape of an array must be a whole number or a tuple of them, not {shape!r}"
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise TypeError(message) from None
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"the shape of an array cannot have a negative size, as {shape!r} does")
+    return sizes
+
+
 def _free(gpu: Any, address: int, process: int) -> None:
     """The driver waits for the kernels that may still use the memory."""
     if os.getpid() == process:
@@ -117,7 +131,10 @@ def _free(gpu: Any, address: int, process: int) -> None:
 
 def to_device(array: Any, device: str | None = None) -> DeviceArray:
     """Copies a host array to a device: by default the GPU if there is one, and else the CPU device."""
-    host = np.asarray(array, order="C")
+    try:
+        host = np.asarray(array, order="C")
+    except ValueError as error:
+        raise ValueError(f"to_device takes an array, or nested lists whose rows have one length: {error}") from None
     copy = DeviceArray(host.shape, host.dtype, device)
     if copy._device == CPU:
         copy._host[...] = host
