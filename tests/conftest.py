@@ -38,3 +38,12 @@ def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RUTILE_CACHE", str(folder))
     monkeypatch.delenv("RUTILE_PREBUILD", raising=False)
     return folder
+
+
+@pytest.fixture(params=[None, *(pytest.param(arch, marks=pytest.mark.needs_rust) for arch in ("sm_75", "sm_80"))])
+def tile_device(request, monkeypatch):
+    """The device at hand, and then the CPU device running what is lowered for a GPU."""
+    if request.param:
+        monkeypatch.setenv("RUTILE_EMULATE", request.param)
+        monkeypatch.setenv("RUTILE_DEVICE", "cpu")
+    return request.param

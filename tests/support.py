@@ -80,3 +80,27 @@ def python(code, **variables):
 
 def command(*arguments, **variables):
     return finish(start_python("-m", "rutile", *arguments, **variables))
+
+
+class Strided:
+    """A copy of a NumPy view on the device, with its strides and its offset. `host()` reads it back."""
+
+    def __init__(self, view):
+        base = view if view.base is None else view.base
+        self._whole, self._view = dev(base), view
+        self._offset = view.ctypes.data - base.ctypes.data
+        if self._whole.device == "cpu":
+            self.array = self._over(np.from_dlpack(self._whole))
+        else:
+            data = (self._whole._address + self._offset, False)
+            self.__cuda_array_interface__ = {**view.__array_interface__, "data": data, "strides": view.strides}
+            self.array = self
+
+    def _over(self, whole):
+        return np.ndarray(self._view.shape, self._view.dtype, whole, self._offset, self._view.strides)
+
+    def whole(self):
+        return self._whole.numpy()
+
+    def host(self):
+        return self._over(self.whole())

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rutile.loading import compile, load
     from rutile.runtime.device_array import to_device, zeros
     from rutile.runtime.devices import synchronize
+    from rutile.runtime.tensors import partition
 
 __all__ = [
     "CheckError",
@@ -30,6 +31,7 @@ __all__ = [
     "__version__",
     "compile",
     "load",
+    "partition",
     "synchronize",
     "to_device",
     "zeros",
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "compile": "loading",
     "load": "loading",
+    "partition": "runtime.tensors",
     "synchronize": "runtime.devices",
     "to_device": "runtime.device_array",
     "zeros": "runtime.device_array",

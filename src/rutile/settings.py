@@ -52,6 +52,11 @@ def stack_bytes(default: int) -> int:
     return _count("RUTILE_STACK_BYTES", default)
 
 
+def emulate() -> str | None:
+    """RUTILE_EMULATE: a GPU, such as sm_80, whose lowering of Tile kernels the CPU device runs in place of its own."""
+    return os.environ.get("RUTILE_EMULATE") or None
+
+
 def verify_ir() -> bool:
     """RUTILE_VERIFY_IR: checks the IR after every compiler stage."""
     return bool(os.environ.get("RUTILE_VERIFY_IR"))

@@ -77,12 +77,17 @@ def _twin_launch(
     return lambda: call("cuLaunchKernel", function, *grid, 1, *block, 1, 0, 0, arguments, 0)
 
 
-def launch() -> Iterator[Row]:
+def require_torch() -> Any:
     require_gpu()
     try:
         import torch
     except ImportError:
         raise Unavailable("there is no PyTorch") from None
+    return torch
+
+
+def launch() -> Iterator[Row]:
+    torch = require_torch()
     add = rutile.load(workloads.SOURCE, device="cuda").vector_add
 
     def per_call(work: Callable[[], object], count: int = 500) -> Callable[[], float]:

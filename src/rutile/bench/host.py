@@ -41,7 +41,7 @@ _PEAK = (
 
 
 @contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch() -> Iterator[Path]:
     """A folder for sources, and an empty cache that has only what is built once for a toolchain."""
     if toolchain.locate() is None:
         raise Unavailable("there is no Rust")
@@ -62,7 +62,7 @@ def _python(*arguments: str | Path) -> str:
 
 def compile_time() -> Iterator[Row]:
     nvcc, edits = require_nvcc(), itertools.count(1)
-    with _scratch() as folder:
+    with scratch() as folder:
         rust, cuda = folder / "axpy.rs", folder / "axpy.cu"
 
         def ours() -> float:
@@ -109,7 +109,7 @@ def cpu() -> Iterator[Row]:
 
 def scaling() -> Iterator[Row]:
     edits = itertools.count(1)
-    with _scratch() as folder:
+    with scratch() as folder:
         os.environ["RUTILE_PREBUILD"] = "sm_90"
 
         def compile_many(count: int) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.table import Column, Table
 
-from rutile.bench import gpu, host
+from rutile.bench import gpu, host, tiles
 from rutile.bench.measure import Unavailable
 from rutile.errors import SetupError
 from rutile.runtime import driver
@@ -17,6 +17,11 @@ PARTS = {
     "start": host.start,
     "cpu": host.cpu,
     "scaling": host.scaling,
+    "copies": tiles.copies,
+    "rows": tiles.rows,
+    "products": tiles.products,
+    "cpu-product": tiles.cpu_product,
+    "tile-compile": tiles.compile_time,
 }
 
 

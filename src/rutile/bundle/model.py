@@ -52,6 +52,7 @@ class GenericKernel:
     """The name of each generic parameter, with its type if it is a constant."""
     spellings: dict[str, str]
     """The name of each parameter, with its type as written."""
+    tiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ class Code:
     """The stack that one thread needs on the CPU, recursion aside."""
     recursive: bool = False
     fibers: bool = False
+    threads: int = 0
+    """In each block of a Tile kernel."""
+    dynamic_shared_bytes: int = 0
+    """What a Tile kernel must be launched with."""
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,9 @@ class LaunchRules:
     why_not_inferred: str = ""
     flat: bool = False
     """Whether the aligned variant also assumes a 1-D launch."""
+    tiled: bool = False
+    """A Tile kernel. Its extents count blocks, which are launched along x; its code chooses the threads."""
+    warnings: tuple[Condition, ...] = ()
 
 
 class Shape(NamedTuple):

@@ -47,7 +47,7 @@ class Layout:
             yield from field.layout.parts()
 
 
-ParameterKind = Literal["value", "pointer", "slice", "rows", "view"]
+ParameterKind = Literal["value", "pointer", "slice", "rows", "view", "tensor"]
 
 WORDS: dict[ParameterKind, int] = {"pointer": 1, "slice": 2, "rows": 3, "view": 5}
 """The 64-bit words of each kind of array: the address, then the length; the length and the row width; or the rows,
@@ -66,9 +66,16 @@ class Parameter:
     writes: bool = False
     row_width: int = 0
     """The width that an `Index2D` slice fixes."""
+    shape: tuple[int, ...] = ()
+    """A tensor's shape as its type gives it: of the whole, or of a slab or tile. -1 is any extent."""
+    role: Literal["input", "slab", "mapped"] = "input"
+    order: tuple[int, ...] = ()
+    """A mapped output's map."""
 
     @property
     def size(self) -> int:
+        if self.kind == "tensor":  # The address; the extents, the strides and the slab; and a mapped output's blocks.
+            return 8 * (2 + 3 * len(self.shape))
         return self.layout.size if self.kind == "value" else 8 * WORDS[self.kind]
 
     def slots(self) -> list[int]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import os
 from pathlib import Path
-from typing import Literal
 
 from rutile.errors import SetupError
 
-Variant = Literal["general", "aligned"]
-"""`aligned` code assumes that every array starts at a multiple of ALIGNMENT bytes. `general` code is always right."""
+Variant = str
+"""`general` code is always right, and `aligned` code assumes that every array starts at a multiple of ALIGNMENT bytes.
+A Tile kernel has more variants, which `variants.py` describes."""
 
 ALIGNMENT = 16
 
@@ -44,6 +44,11 @@ def cpu_targets() -> list[str]:
     return [f"cpu-{level}" for level, needed in _X86_LEVELS.items() if needed <= flags]
 
 
+def emulating(cpu: str, gpu: str) -> str:
+    """The target that runs a Tile kernel's lowering for a GPU on a CPU."""
+    return f"{cpu}+{gpu}"
+
+
 def parse_target(name: str) -> str:
     """Checks a target that a user named. `cpu` is this machine's."""
     if name == "cpu":
@@ -51,6 +56,8 @@ def parse_target(name: str) -> str:
     gpus = [f"sm_{number}" for number in PTX_VERSIONS]
     if name in gpus or name in cpu_targets():
         return name
+    if "+" in name and name.partition("+")[2] in gpus:
+        return emulating(parse_target(name.partition("+")[0]), name.partition("+")[2])
     raise SetupError(f"unknown architecture {name!r}; the choices are {', '.join([*gpus, 'cpu', *cpu_targets()])}")
 
 

@@ -9,13 +9,14 @@ from rutile.bundle import targets
 from rutile.bundle.model import Bundle, Code, Kernel, Options, instance_name
 from rutile.bundle.targets import Variant
 from rutile.compiler import assembler
+from rutile.compiler.diagnostics import source_line
 from rutile.compiler.request import Request, dump_name
 from rutile.errors import SetupError
 from rutile.loading.api import open_source
 from rutile.loading.cached import Cached, Source, run_compiler
 from rutile.runtime.provider import Provider
 
-_COMPILER_STAGES = ("rustc", "shared", "lowered", "optimized")
+_COMPILER_STAGES = ("rustc", "shared", "tile", "threads", "lowered", "optimized")
 
 
 def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant: Variant, options: Options) -> None:
@@ -24,7 +25,7 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
     stages = (*_COMPILER_STAGES, *(("ptx", "sass") if number else ("asm",)))
     if stage not in (None, *stages):
         raise SetupError(f"there is no stage {stage!r} for {target}; the stages are {', '.join(stages)}")
-    variant = variant if number else "general"
+    variant = variant if number or "+" in target else "general"
     source = open_source(path)
     provider: Provider = Cached(source, options) if isinstance(source, Source) else source
 
@@ -56,18 +57,31 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
                 if stage == "ptx"
                 else assembler.disassemble(assembler.assemble(blob.decode(), target).cubin)
             )
+        elif stage in ("tile", "threads") and not kernel.launch.tiled:
+            print("It is no Tile kernel.")
+        elif stage == "tile" and isinstance(source, Source) and source.path:
+            print(_with_rust_lines(dumps.blobs[dump_name(stage, kernel.symbol)].decode(), source.path))
         elif stage:
             print(dumps.blobs[dump_name(stage, kernel.symbol)].decode())
     if generics and not name and not stage:
         print(f"generic, so name an instance to inspect it: {', '.join(generics)}")
 
 
+def _with_rust_lines(listing: str, path: Path) -> str:
+    def line(match: re.Match[str]) -> str:
+        text = source_line((path if path.is_dir() else path.parent) / match[1], int(match[2]))
+        return f"// {match[1]}:{match[2]}: {(text or '').strip()}"
+
+    return re.sub(r"@ (.*):(\d+)$", line, listing, flags=re.MULTILINE)
+
+
 def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
     rules = kernel.launch
     lines = [
         f"{kernel.name}({', '.join(f'{p.name}: {p.spelling}' for p in kernel.parameters)}) at {kernel.location}",
-        "  launch: " + ("inferred" if rules.inference else f"explicit, because {rules.why_not_inferred}"),
+        "  launch: " + (f"explicit, because {rules.why_not_inferred}" if rules.why_not_inferred else "inferred"),
         *[f"  block: {rules.block}"] * bool(rules.block),
+        *[f"  block: {code.threads} threads, {code.dynamic_shared_bytes} bytes of dynamic shared memory"] * rules.tiled,
         *(f"  it {condition.message}" for condition in rules.conditions),
     ]
     if not targets.gpu_number(target):

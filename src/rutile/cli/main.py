@@ -81,7 +81,7 @@ def inspect(
     source: Annotated[Path, typer.Argument(help="A Rust file, the folder of a Cargo library, or a bundle.")],
     kernel: Annotated[str | None, typer.Argument(help="One kernel, or an instance such as 'scale<f32, 4>'.")] = None,
     stage: Annotated[
-        str | None, typer.Option(help="rustc, shared, lowered, optimized, ptx, sass, or asm for a CPU.")
+        str | None, typer.Option(help="rustc, shared, tile, threads, lowered, optimized, ptx, sass, or asm for a CPU.")
     ] = None,
     arch: Annotated[str, typer.Option(help="A GPU, or cpu.")] = "sm_90",
     aligned: Annotated[
@@ -100,7 +100,7 @@ def inspect(
 @app.command()
 def bench(
     only: Annotated[
-        list[str] | None, typer.Option(help="kernels, launch, compile, start, cpu or scaling; repeat it.")
+        list[str] | None, typer.Option(help="One part, such as kernels, launch or rows; repeat it.")
     ] = None,
 ) -> None:
     """Time Rutile beside nvcc, PyTorch and NumPy, as far as this machine allows."""

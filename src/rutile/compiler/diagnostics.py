@@ -25,18 +25,18 @@ class Refusal(Exception):
         super().__init__(message)
         self.message, self.location, self.notes, self.kind = message, location, list(notes), kind
 
-    def to_error(self, root: Path, fallback: Location) -> CompileError:
+    def to_error(self, root: Path | None, fallback: Location) -> CompileError:
         location = self.location or fallback
         margin = " " * len(str(location.line))
         lines = [f"error: {self.message}", f"{margin}--> {location}"]
-        if (text := _source_line(root / location.file, location.line)) is not None:
+        if root and (text := source_line(root / location.file, location.line)) is not None:
             indent = " " * len(text[: max(location.column - 1, 0)].expandtabs(4))
             lines += [f"{margin} |", f"{location.line} | {text.expandtabs(4)}", f"{margin} | {indent}^"]
         lines += [f"{margin} = {note}".replace("\n", f"\n{margin}     ") for note in self.notes]
         return self.kind("\n".join(lines))
 
 
-def _source_line(path: Path, number: int) -> str | None:
+def source_line(path: Path, number: int) -> str | None:
     try:
         return path.read_bytes().decode("utf-8-sig", errors="replace").split("\n")[number - 1].rstrip()
     except (OSError, IndexError):

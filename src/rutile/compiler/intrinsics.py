@@ -6,6 +6,8 @@ Our crates declare them as `rutile.<name>`. They stay opaque calls in the shared
 from __future__ import annotations
 
 import enum
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +29,9 @@ class Effect(enum.Enum):
     ATOMIC = enum.auto()
     REPORT = enum.auto()
     """Tells the host something."""
+    MEMORY = enum.auto()
+    TILE = enum.auto()
+    """An operation on whole tiles, which the tile compiler removes."""
     INTERNAL = enum.auto()
     """Has an effect that no other thread can see."""
 
@@ -40,12 +45,21 @@ class Register(NamedTuple):
 class Ptx(NamedTuple):
     text: str
     constraints: str = ""
+    """As in LLVM's inline assembly. `s` is an address in shared memory."""
+    touches_memory: bool = False
 
 
 class Routine(NamedTuple):
     """A function of the `rutile-routines` crate."""
 
     name: str
+
+
+class Model(NamedTuple):
+    """A routine that takes the arguments as an array of 64-bit words, then room for 32-bit results, then `constants`."""
+
+    name: str
+    constants: tuple[int, ...] = ()
 
 
 class PlaceField(NamedTuple):
@@ -65,7 +79,7 @@ class Special(NamedTuple):
     """Rewritten by a pass of its own, before the table is applied."""
 
 
-Lowering = Register | Ptx | Routine | PlaceField | Half | Special
+Lowering = Register | Ptx | Routine | Model | PlaceField | Half | Special
 
 
 @dataclass(frozen=True)
@@ -83,7 +97,7 @@ def _routine(effect: Effect, name: str, below: int = 0) -> Intrinsic:
 
 
 def _collective(name: str, text: str, constraints: str = "") -> Intrinsic:
-    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), Routine(f"cpu_{name}"))
+    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints, name.startswith("sync")), Routine(f"cpu_{name}"))
 
 
 AXES = "xyz"
@@ -97,7 +111,74 @@ _POSITIONS = {
     "grid_dim": ("nctaid", 36, [most + 1 for most in MAX_GRID]),
 }
 
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${n}" for n in range(first, first + count)) + "}"
+
+
+def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
+    """`load_global_N(address, enabled, words..)` gives back the words if it is not enabled. N is in bytes."""
+    for size, suffix in {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}.items():
+        words = max(size // 4, 1)
+        constraints = ",".join(["=r"] * words + ["l", "b", *map(str, range(words))])
+        for name, space in (("load_global", "global"), ("load_constant", "global.nc")):
+            text = f"@${words + 1} ld.{space}.{suffix} {_registers(0, words)}, [${words}];"
+            yield f"{name}_{size}", Intrinsic(Effect.MEMORY, Ptx(text, constraints, True), Model("load", (size,)))
+        store = Ptx(f"@$1 st.global.{suffix} [$0], {_registers(2, words)};", "l,b" + ",r" * words, True)
+        yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)))
+
+
+def _asynchronous_copies() -> Iterator[tuple[str, Intrinsic]]:
+    """`copy_async_N(shared, global, bytes)` copies `bytes`, and fills the rest of N with zeros."""
+    for size in (4, 8, 16):
+        text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
+        yield f"copy_async_{size}", Intrinsic(Effect.MEMORY, Ptx(text, "s,l,r", True), Model("copy_async", (size,)), 80)
+    yield "commit_copies", Intrinsic(Effect.MEMORY, Ptx("cp.async.commit_group;", "", True), Model("commit_copies"), 80)
+    yield "wait_copies", Intrinsic(Effect.MEMORY, Ptx("cp.async.wait_group $0;", "n", True), Model("wait_copies"), 80)
+
+
+MMA_TYPES = ("f16", "bf16", "tf32", "s8", "u8")
+"""In the order that the CPU model numbers them."""
+
+
+def _matrix_instructions() -> Iterator[tuple[str, Intrinsic]]:
+    for count, transposed in itertools.product((1, 2, 4), (False, True)):
+        text = (
+            f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16 {_registers(0, count)}, [${count}];"
+        )
+        lowerings = Ptx(text, "=r," * count + "s", True), Model("ldmatrix", (count, transposed))
+        yield f"ldmatrix_x{count}{'_trans' * transposed}", Intrinsic(Effect.COLLECTIVE, *lowerings)
+    shapes = [("f16", "f16", 8, 75), ("f16", "f16", 16, 80), ("bf16", "bf16", 16, 80), ("tf32", "tf32", 8, 80)]
+    for a, b, depth, arch in shapes + [(a, b, 32, 80) for a, b in itertools.product(("s8", "u8"), repeat=2)]:
+        halves = 1 if arch == 75 else 2
+        total, register = ("s32", "r") if depth == 32 else ("f32", "f")
+        operands = [
+            _registers(0, 4),
+            _registers(4, 2 * halves),
+            _registers(4 + 2 * halves, halves),
+            _registers(4 + 3 * halves, 4),
+        ]
+        text = f"mma.sync.aligned.m16n8k{depth}.row.col.{total}.{a}.{b}.{total} {', '.join(operands)};"
+        constraints = ",".join([f"={register}"] * 4 + ["r"] * 3 * halves + [register] * 4)
+        model = Model("mma", (MMA_TYPES.index(a), MMA_TYPES.index(b), halves))
+        yield f"mma_m16n8k{depth}_{a}_{b}", Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), model, arch)
+
+
+_TILE_OPERATIONS = "splat iota scalar valid map access reshape broadcast permute extract cat reduce scan mma load store"
+
 TABLE: dict[str, Intrinsic] = {
+    **dict(_global_accesses()),
+    **dict(_asynchronous_copies()),
+    **dict(_matrix_instructions()),
+    **{f"tile_{name}": Intrinsic(Effect.TILE) for name in (*_TILE_OPERATIONS.split(), "refuse")},
+    **{
+        f"tile_{name}": Intrinsic(Effect.PURE)
+        for name in ("block", "grid", "checks_indices", "entry_is_unsafe", "multiple_of")
+    },
+    "exp2_flushed": Intrinsic(Effect.PURE, Ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f"), Routine("cpu_exp2_flushed")),
+    "divide_approximately": Intrinsic(
+        Effect.PURE, Ptx("div.full.ftz.f32 $0, $1, $2;", "=f,f,f"), Routine("cpu_divide_flushed")
+    ),
     **{
         f"{name}_{axis}": Intrinsic(Effect.PURE, Register(f"{register}.{axis}"), PlaceField(at + 4 * i), below=ends[i])
         for name, (register, at, ends) in _POSITIONS.items()
@@ -126,7 +207,7 @@ TABLE: dict[str, Intrinsic] = {
     **{name: Intrinsic(Effect.REPORT) for name in ("panic", "print", "printf")},
     "poll": _routine(Effect.INTERNAL, "poll"),
     "check_stack": _routine(Effect.INTERNAL, "check_stack"),
-    "exit": Intrinsic(Effect.INTERNAL, Ptx("exit;"), Routine("cpu_exit")),
+    "exit": Intrinsic(Effect.INTERNAL, Ptx("exit;", touches_memory=True), Routine("cpu_exit")),
     "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause")),
     "stack_used": Intrinsic(Effect.INTERNAL, cpu=Routine("cpu_stack_used")),
 }

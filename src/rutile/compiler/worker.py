@@ -23,7 +23,7 @@ def serve(request: Request) -> Bundle:
     bundle = request.compiled or Bundle()
     if request.source:
         with frontend.start(request.source, request.instances, support) as running:
-            from rutile.compiler.simt.pipeline import compile_kernels
+            from rutile.compiler.kernels import compile_kernels
 
             bundle = compile_kernels(running.finish(), request, support)
     for target, variant in request.targets:
@@ -36,7 +36,7 @@ def serve(request: Request) -> Bundle:
         for kernel in bundle.kernels.values():
             job = Job(kernel, bundle.blobs[ir_name(kernel)], target, variant, bundle.options, support, request.dump)
             name = code_name(kernel, target, variant)
-            bundle.code[name], bundle.blobs[name] = lower(job)
+            bundle.code[name], bundle.blobs[name] = job.run(lower)
             bundle.blobs.update({dump_name(stage, kernel.symbol): text.encode() for stage, text in job.dumps.items()})
     if request.scheduler:
         bundle.blobs[scheduler_name()] = support.build_scheduler()

@@ -93,6 +93,9 @@ class Cached:
     def code(self, kernel: Kernel, targets: Sequence[str], variant: Variant) -> tuple[Code, bytes]:
         key, bundle = self._entries[kernel.name]
         names = [code_name(kernel, targets[0], variant)]
+        others = tuple((target, variant) for target, _ in every_variant(settings.prebuild()) if kernel.launch.tiled)
+        if any(code_name(kernel, *each) not in bundle.code for each in others):
+            self._add_code(key, bundle, [kernel], tuple(dict.fromkeys(others)))
         if names[0] not in bundle.code:
             if toolchain.locate() is None:
                 names = [code_name(kernel, target, v) for target in targets for v in (variant, "general")]

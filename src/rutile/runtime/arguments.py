@@ -13,7 +13,7 @@ from rutile.bundle.model import Kernel
 from rutile.bundle.signature import Parameter, end_of
 from rutile.bundle.targets import ALIGNMENT
 from rutile.errors import LaunchError
-from rutile.runtime import arrays, dtypes, values
+from rutile.runtime import arrays, dtypes, tensors, values
 from rutile.runtime.arrays import Array
 from rutile.runtime.values import BadValue
 
@@ -58,8 +58,9 @@ def bind(kernel: Kernel, arguments: Sequence[Any]) -> Bound:
             elif parameter.kind == "pointer" and (value is None or isinstance(value, numbers.Integral)):
                 packed = _address(parameter, value)
             else:
-                array = arrays.read(value)
-                packed = struct.pack(f"<Q{len(parameter.slots()) - 1}q", *_words(parameter, array))
+                given = tensors.unwrap(value)
+                array = arrays.read(given.array if parameter.kind == "tensor" else value)
+                packed = struct.pack(f"<Q{len(parameter.slots()) - 1}q", *_words(parameter, array, given))
                 bound.arrays.append((parameter, array))
         except BadValue as problem:
             raise bad_argument(kernel.name, parameter.name, problem) from None
@@ -89,7 +90,7 @@ def _address(parameter: Parameter, value: Any) -> bytes:
     return struct.pack("<Q", int(value or 0))
 
 
-def _words(parameter: Parameter, array: Array) -> list[int]:
+def _words(parameter: Parameter, array: Array, given: tensors.Partitioned) -> list[int]:
     layout, spelling = parameter.layout, parameter.spelling
     takes_any = parameter.kind == "pointer" and not layout.size
     shape = array.shape if takes_any else _outer_shape(parameter, array)
@@ -98,6 +99,8 @@ def _words(parameter: Parameter, array: Array) -> list[int]:
     if not array.is_empty and array.address % layout.align:
         raise BadValue(f"needs an address that is a multiple of {layout.align}, but the array is at {array.address:#x}")
     address = max(layout.align, ALIGNMENT) if array.is_empty else array.address  # A Rust slice is never null.
+    if parameter.kind == "tensor":
+        return [address, *tensors.words(parameter, array, given)]
     if parameter.kind in ("view", "rows") and len(shape) != 2:
         raise BadValue(f"is `{spelling}`, so it takes a 2-D array, not one of shape {array.shape}")
     if parameter.kind == "view":

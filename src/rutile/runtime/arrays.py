@@ -52,10 +52,10 @@ class Array:
     def overlaps(self, other: Array) -> bool:
         if self.is_empty or other.is_empty:
             return False
-        (low, high), (other_low, other_high) = self._span(), other._span()
+        (low, high), (other_low, other_high) = self.span(), other.span()
         return low < other_high and other_low < high and bool(np.shares_memory(self._outline(), other._outline()))
 
-    def _span(self) -> tuple[int, int]:
+    def span(self) -> tuple[int, int]:
         reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
         return self.address + sum(r for r in reaches if r < 0), self.address + self.itemsize + sum(
             r for r in reaches if r > 0

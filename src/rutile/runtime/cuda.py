@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import ctypes
+import functools
 import os
 import struct
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rutile import settings
@@ -39,6 +41,15 @@ class ArgumentBuffer:
 def configuration(shape: Shape, stream: int) -> bytes:
     """A `CUlaunchConfig`."""
     return struct.pack("<7I4xQQI4x", *shape.grid, *shape.block, shape.shared_bytes, stream, 0, 0)
+
+
+@functools.cache
+def torch_stream() -> Callable[[int], int]:
+    """The quickest way to PyTorch's current stream on a device."""
+    torch = sys.modules["torch"]
+    return getattr(
+        torch._C, "_cuda_getCurrentRawStream", lambda device: int(torch.cuda.current_stream(device).cuda_stream)
+    )
 
 
 class Gpu(Loader[Any]):

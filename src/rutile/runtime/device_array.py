@@ -32,7 +32,7 @@ class DeviceArray:
         self.dtype = outline.dtype
         self.size = math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
-        self.strides = tuple(self.dtype.itemsize * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        self.strides = _strides(self.shape, self.dtype.itemsize)
         self._device = devices.default(devices.parse(device))
         self._host: Any = None
         if self._device == CPU:
@@ -63,6 +63,15 @@ class DeviceArray:
         with self._gpu.current():
             driver.call("cuMemcpyDtoH", host.ctypes.data, self._address, self.nbytes)
         return host
+
+    def reshape(self, shape: int | tuple[int, ...]) -> DeviceArray:
+        """The same memory in another shape."""
+        view = object.__new__(DeviceArray)
+        vars(view).update(vars(self), _base=self)
+        view.shape = np.broadcast_to(np.empty((), bool), self.size).reshape(shape).shape
+        view.strides = _strides(view.shape, self.dtype.itemsize)
+        view._host = None if self._host is None else self._host.reshape(shape)
+        return view
 
     def __len__(self) -> int:
         if not self.shape:
@@ -120,6 +129,10 @@ def _sizes(shape: Any) -> tuple[int, ...]:
     if min(sizes, default=0) < 0:
         raise ValueError(f"the shape of an array cannot have a negative size, as {shape!r} does")
     return sizes
+
+
+def _strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _free(gpu: Any, address: int, process: int) -> None:

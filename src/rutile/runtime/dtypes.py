@@ -19,11 +19,12 @@ NAMES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
     "bool": "bool",
+    **{f"f8{form}": f"float8_{form}" for form in ("e4m3fn", "e5m2", "e8m0fnu")},
 }
 """The NumPy name of each Rust primitive that has one of its own."""
 
 RUST_NAMES = {numpy: rust for rust, numpy in NAMES.items()}
-_STORED_AS = {**NAMES, "usize": "uint64", "isize": "int64", "char": "uint32", "ptr": "uint64"}
+_STORED_AS = {**NAMES, "usize": "uint64", "isize": "int64", "char": "uint32", "ptr": "uint64", "tf32": "float32"}
 
 
 def describe(dtype: np.dtype[Any]) -> DType:
@@ -34,10 +35,10 @@ def as_numpy(dtype: Any) -> np.dtype[Any]:
     """From anything that NumPy takes for a dtype, `"bfloat16"`, or a PyTorch dtype."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
-    if isinstance(dtype, str) and dtype == "bfloat16":
+    if isinstance(dtype, str) and dtype.startswith(("bfloat16", "float8_")):
         import ml_dtypes
 
-        dtype = ml_dtypes.bfloat16
+        dtype = getattr(ml_dtypes, dtype, dtype)
     return np.dtype(dtype)  # type: ignore[no-any-return]
 
 

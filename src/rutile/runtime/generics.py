@@ -12,7 +12,7 @@ import numpy as np
 
 from rutile.bundle.model import GenericKernel, normalise_arguments
 from rutile.errors import LaunchError
-from rutile.runtime import arguments, arrays, dtypes, shapes
+from rutile.runtime import arguments, arrays, dtypes, shapes, tensors
 from rutile.runtime.launcher import Home, Launchable, Launcher
 from rutile.runtime.values import BadValue
 
@@ -24,7 +24,7 @@ class GenericLauncher(Launchable):
     def __init__(
         self, home: Home, generic: GenericKernel, instances: dict[str, Launcher], given: Mapping[str, str] | None = None
     ) -> None:
-        super().__init__(generic.name, generic.spellings)
+        super().__init__(generic.name, generic.spellings, generic.tiled)
         self._home, self._generic, self._instances, self._given = home, generic, instances, dict(given or {})
         self._specialized: dict[str, Launcher | GenericLauncher] = {}
 
@@ -32,7 +32,7 @@ class GenericLauncher(Launchable):
         """A type is Rust source, such as "f32", or a dtype. What is left out comes from the arguments."""
         key = repr(generics)
         if key not in self._specialized:
-            given = self._given | {name: self._spell(name, value) for name, value in generics.items()}
+            given = self._given | {name: self._spell(name, value) for name, value in self._flattened(generics)}
             is_complete = given.keys() == self._generic.generics.keys()
             self._specialized[key] = (
                 self._instance(given)
@@ -40,6 +40,29 @@ class GenericLauncher(Launchable):
                 else GenericLauncher(self._home, self._generic, self._instances, given)
             )
         return self._specialized[key]
+
+    def _flattened(self, generics: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        """`#[cutile::module]` has made `S__0` and `S__1` of `const S: [i32; 2]`."""
+        for name, value in generics.items():
+            axes = self._axes(name)
+            if axes and (not isinstance(value, tuple | list) or len(value) != len(axes)):
+                raise LaunchError(f"kernel `{self.name}`: `{name}` takes {len(axes)} integers, not {value!r}")
+            yield from zip(axes, value, strict=True) if axes else [(name, value)]
+
+    def _axes(self, name: str) -> list[str]:
+        return [generic for generic in self._generic.generics if re.fullmatch(rf"{re.escape(name)}__\d", generic)]
+
+    def _infer_tensor(self, spelling: str, value: Any) -> Iterator[tuple[str, str]]:
+        """An input's type has the array's shape, and an output's has that of its partition."""
+        given, text = tensors.unwrap(value), spelling.replace(" ", "")
+        array, element = arrays.read(given.array), re.findall(r"<([\w:]+)", text)[0]
+        if isinstance(array.dtype, str) and array.dtype in dtypes.RUST_NAMES:
+            yield element, dtypes.RUST_NAMES[array.dtype]
+        known = [given.shape, given.map] if text.startswith("&mut") or "Mapped" in text else [array.shape]
+        for names, sizes in zip(re.findall(r"(?:Dims\d<|\{\[)([^]>]*)", text), known, strict=False):
+            yield from (
+                (name.strip("{}"), str(size)) for name, size in zip(names.split(","), sizes or (), strict=False)
+            )
 
     def ptx(self, arch: str = "sm_90") -> str:
         return self._instance(self._given).ptx(arch)
@@ -62,6 +85,9 @@ class GenericLauncher(Launchable):
 
     def _infer(self, spelling: str, value: Any) -> Iterator[tuple[str, str]]:
         """From `&[T]`, `&[[T; N]]`, their kin, `[_; N]`, and `T` with a NumPy scalar."""
+        if self._generic.tiled and re.search(r"\b(Tensor|MappedPartitionMut) ?<", spelling):
+            yield from self._infer_tensor(spelling, value)
+            return
         text = re.sub(r"'\w+\s*,?|\s", "", spelling)
         is_array = _ARRAY.match(text)
         if not (element := _ELEMENT.match(is_array[1] if is_array else text)):
@@ -85,8 +111,12 @@ class GenericLauncher(Launchable):
         yield from ((name, str(size)) for name, size in zip(lengths, shape[::-1], strict=False) if name in generics)
 
     def _instance(self, given: Mapping[str, str]) -> Launcher:
-        if missing := [name for name in self._generic.generics if name not in given]:
-            example = ", ".join(f"{name}={'...' if self._generic.generics[name] else repr('f32')}" for name in missing)
+        if missing := list(
+            dict.fromkeys(re.sub(r"__\d$", "", name) for name in self._generic.generics if name not in given)
+        ):
+            example = ", ".join(
+                f"{name}={'...' if self._generic.generics.get(name, 'an array') else repr('f32')}" for name in missing
+            )
             raise LaunchError(
                 f"kernel `{self.name}` is generic, and nothing settles {' or '.join(f'`{m}`' for m in missing)}: "
                 f"use .specialize({example})"

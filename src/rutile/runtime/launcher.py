@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rutile.bundle import targets
+from rutile import settings
+from rutile.bundle import targets, variants
 from rutile.bundle.model import Kernel
 from rutile.bundle.targets import Variant
 from rutile.errors import LaunchError, SetupError
@@ -38,11 +39,12 @@ def _no_shortcut(request: shapes.Request | None, values: Sequence[Any]) -> bool:
 
 
 class Launchable:
-    """`kernel(...)` infers the launch, and `kernel[grid, block](...)` gives it."""
+    """`kernel(...)` infers the launch, and `kernel[grid, block](...)` gives it; for a Tile kernel, `kernel[grid](...)`."""
 
-    def __init__(self, name: str, spellings: dict[str, str]) -> None:
+    def __init__(self, name: str, spellings: dict[str, str], tiled: bool) -> None:
         self.name = name
         self._spellings = spellings
+        self._parse = shapes.parse_grid if tiled else shapes.parse
         self._shortcut: Shortcut = _no_shortcut
         self._last_request: tuple[Any, Callable[..., None]] | None = None
 
@@ -55,7 +57,7 @@ class Launchable:
         # Equal is not enough: 1.0 and True equal 1.
         if last and type(items) is tuple and repr(items) == last[0]:
             return last[1]
-        launch = functools.partial(self._launch_as, shapes.parse(self.name, items))
+        launch = functools.partial(self._launch_as, self._parse(self.name, items))
         self._last_request = repr(items), launch
         return launch
 
@@ -74,9 +76,11 @@ class Launchable:
 
 class Launcher(Launchable):
     def __init__(self, home: Home, kernel: Kernel) -> None:
-        super().__init__(kernel.name, {parameter.name: parameter.spelling for parameter in kernel.parameters})
+        super().__init__(
+            kernel.name, {parameter.name: parameter.spelling for parameter in kernel.parameters}, kernel.launch.tiled
+        )
         self._home, self._kernel = home, kernel
-        self._loaded: dict[tuple[int, Variant], Loaded] = {}
+        self._loaded: dict[tuple[int | str, Variant], Loaded] = {}
         self._shortcuts: dict[Any, Shortcut | None] = {}
 
     def ptx(self, arch: str = "sm_90") -> str:
@@ -118,7 +122,9 @@ class Launcher(Launchable):
                     f"kernel `{self.name}` writes `{parameter.name}`, which requires grad, "
                     "and autograd will not know how"
                 )
-        run = self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, values)
+        run = (
+            self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, request, values)
+        )
         for _, tensor in tensors:  # Before the launch, since a kernel that panics may have written a part.
             sys.modules["torch"].autograd.graph.increment_version(tensor)
         run()
@@ -128,26 +134,38 @@ class Launcher(Launchable):
 
         if self._home.pinned is None and any(array.library != "rutile" for _, array in bound.arrays):
             devices.warn_of_idle_gpu()
-        if (CPU, "general") not in self._loaded:
-            provider = self._home.provider
-            code, blob = provider.code(self._kernel, targets.cpu_targets(), "general")
-            self._loaded[CPU, "general"] = cpu.device().load(
-                self._kernel, code, blob, self._home.statics, provider.scheduler
-            )
-        return functools.partial(cpu.device().launch, self._loaded[CPU, "general"], plan.shape, bound.buffer)
-
-    def _prepare_gpu(self, number: int, plan: shapes.Plan, bound: Bound, values: Sequence[Any]) -> Callable[[], None]:
-        from rutile.runtime import cuda, shortcut
-
-        gpu = cuda.device(number)
-        variant: Variant = (
-            "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
+        emulated = settings.emulate() if self._kernel.launch.tiled else None
+        variant = self._variant(plan, bound) if self._kernel.launch.tiled else "general"
+        if (key := (emulated or CPU, variant)) not in self._loaded:
+            names, provider = targets.cpu_targets(), self._home.provider
+            names = [targets.parse_target(targets.emulating(name, emulated)) for name in names] if emulated else names
+            code, blob = provider.code(self._kernel, names, variant)
+            self._loaded[key] = cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
+        return functools.partial(
+            cpu.device().launch, self._loaded[key], plan.for_code(self._loaded[key].code), bound.buffer
         )
+
+    def _variant(self, plan: shapes.Plan, bound: Bound) -> Variant:
+        if self._kernel.launch.tiled:
+            return variants.choose(self._kernel.parameters, bytes(bound.buffer))
+        return "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
+
+    def _prepare_gpu(
+        self, number: int, plan: shapes.Plan, bound: Bound, request: shapes.Request | None, values: Sequence[Any]
+    ) -> Callable[[], None]:
+        from rutile.runtime import cuda, shortcut
+        from rutile.runtime.tile_shortcut import TileShortcut
+
+        gpu, variant = cuda.device(number), self._variant(plan, bound)
         if (number, variant) not in self._loaded:
             code, blob = self._home.provider.code(self._kernel, gpu.targets, variant)
             self._loaded[number, variant] = gpu.load(self._kernel, code, blob, self._home.statics)
         loaded = self._loaded[number, variant]
-        if variant == "aligned":
+        shape = plan.for_code(loaded.code)
+        if self._kernel.launch.tiled:
+            self._shortcut = self._shortcut if isinstance(self._shortcut, TileShortcut) else TileShortcut()
+            self._shortcut.remember(gpu, loaded, shape, request, values, bound)
+        elif variant == "aligned":
             kind = (number, *map(type, values))
             if kind not in self._shortcuts:
                 self._shortcuts[kind] = shortcut.build(gpu, loaded, values, bound)
@@ -157,7 +175,7 @@ class Launcher(Launchable):
         arrays = sorted((array for _, array in bound.arrays), key=lambda array: array.library not in ("torch", "cupy"))
         streams = list(dict.fromkeys(array.stream for array in arrays)) or [_current_stream(number)]
         borrowed = [array.owner for array in arrays if array.library == "foreign"]
-        return functools.partial(gpu.launch, loaded, plan.shape, bound.buffer, streams, borrowed)
+        return functools.partial(gpu.launch, loaded, shape, bound.buffer, streams, borrowed)
 
 
 def _current_stream(device: int) -> int:

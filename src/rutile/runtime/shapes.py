@@ -8,9 +8,10 @@ import struct
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from rutile.bundle.model import Kernel
-from rutile.bundle.rules import Condition, LaunchRules, Shape, Triple, evaluate
+from rutile.bundle.model import Code, Kernel
+from rutile.bundle.rules import Condition, Inference, LaunchRules, Shape, Triple, evaluate
 from rutile.errors import LaunchError
+from rutile.runtime import devices
 
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
@@ -26,6 +27,9 @@ class Plan(NamedTuple):
     @property
     def is_empty(self) -> bool:
         return 0 in self.shape.grid
+
+    def for_code(self, code: Code) -> Shape:
+        return Shape(self.shape.grid, (code.threads, 1, 1), code.dynamic_shared_bytes) if code.threads else self.shape
 
     @property
     def is_flat(self) -> bool:
@@ -52,6 +56,11 @@ def parse(kernel: str, items: Any) -> Request:
     )
 
 
+def parse_grid(kernel: str, items: Any) -> Request:
+    """A Tile kernel has no block to give."""
+    return Request(_triple(kernel, "grid", items), (1, 1, 1), None)
+
+
 def _triple(kernel: str, what: str, value: Any) -> Triple:
     parts = tuple(value) if isinstance(value, tuple | list) else (value,)
     if not 1 <= len(parts) <= 3 or not all(map(_is_count, parts)):
@@ -68,6 +77,8 @@ def _is_count(value: Any) -> bool:
 
 def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
     rules, inference = kernel.launch, kernel.launch.inference
+    if rules.tiled and inference:
+        return _plan_tiles(kernel, inference, arguments, request)
     explicit = f"; launch it as {kernel.name.partition('<')[0].rpartition(':')[2]}[grid, block](...)"
     if request:
         shape = Shape(
@@ -92,6 +103,28 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
             kernel, rules.conditions, arguments, shape, f"; the grid is {shape.grid} and the block is {shape.block}"
         )
     return Plan(shape, limits if kernel.limit_slots() else b"")
+
+
+def _plan_tiles(kernel: Kernel, inference: Inference, arguments: bytes, request: Request | None) -> Plan:
+    """The block and the shared memory are left for the code to say."""
+    inferred = tuple(evaluate(extent, arguments) for extent in inference.extents)
+    if not inferred and not request:
+        name = kernel.name.partition("<")[0].rpartition(":")[2]
+        raise LaunchError(
+            f"the grid of kernel `{kernel.name}` cannot be inferred, because {kernel.launch.why_not_inferred}; "
+            f"launch it as {name}[grid](...)"
+        )
+    grid = request.grid if request else inferred
+    if inferred and grid != inferred:
+        raise LaunchError(f"the outputs of kernel `{kernel.name}` give the grid {inferred}, but the launch has {grid}")
+    shape = Shape((math.prod(grid), 1, 1), (1, 1, 1), 0)
+    if shape.grid[0] > MAX_GRID[0]:
+        raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is past the limit of {MAX_GRID[0]} blocks in all")
+    _require(kernel, inference.conditions, arguments, shape, "")
+    for warning in kernel.launch.warnings:
+        if not evaluate(warning.test, arguments, shape):
+            devices.warn(f"kernel `{kernel.name}` {warning.message}")
+    return Plan(shape, struct.pack("<3Q", *grid))
 
 
 def _choose_block(rules: LaunchRules, extents: list[int]) -> Triple:

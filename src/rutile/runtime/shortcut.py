@@ -208,8 +208,7 @@ def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
         "declined": (struct.error, OverflowError, RuntimeError, values.BadValue),
     }
     if torch := sys.modules.get("torch"):
-        public_stream = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
-        scope["torch_stream"] = getattr(torch._C, "_cuda_getCurrentRawStream", public_stream)
+        scope["torch_stream"] = cuda.torch_stream()
         scope["bump_versions"] = getattr(torch._C, "_increment_version", torch.autograd.graph.increment_version)
     if cupy := sys.modules.get("cupy"):
         scope["cupy_stream"] = cupy.cuda.get_current_stream

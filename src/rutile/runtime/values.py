@@ -123,7 +123,7 @@ def _scalar(layout: Layout, value: Any, path: str) -> bytes:
         if not isinstance(value, str) or len(value) != 1 or 0xD800 <= ord(value) < 0xE000:
             raise _bad(layout, path, "a string of one character", value)
         return ord(value).to_bytes(4, "little")
-    if scalar[0] in "fb":
+    if scalar[0] in "fbt":
         if is_bool or not (isinstance(value, numbers.Real) or type(value).__module__.startswith("ml_dtypes")):
             raise _bad(layout, path, "a number", value)
         try:
@@ -142,8 +142,10 @@ def _scalar(layout: Layout, value: Any, path: str) -> bytes:
 
 
 def _float(scalar: str, value: float) -> bytes:
+    if scalar.startswith("f8"):
+        return np.array(value, dtypes.as_numpy(dtypes.NAMES[scalar])).tobytes()
     if scalar != "bf16":
-        return struct.pack({"f16": "<e", "f32": "<f", "f64": "<d"}[scalar], value)
+        return struct.pack({"f16": "<e", "tf32": "<f", "f32": "<f", "f64": "<d"}[scalar], value)
     if math.isfinite(value) and value:  # Rounds once, to 8 digits, after which an f32 holds it exactly.
         unit = math.ldexp(1, max(math.frexp(value)[1] - 8, -133))
         value = math.copysign(round(value / unit) * unit, value)

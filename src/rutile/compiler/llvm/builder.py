@@ -31,6 +31,12 @@ class Builder:
         llvm.PositionBuilderAtEnd(builder.handle, llvm.AppendBasicBlockInContext(llvm.context, function, b""))
         return builder
 
+    @classmethod
+    def at_end(cls, block: Block) -> Builder:
+        builder = cls()
+        llvm.PositionBuilderAtEnd(builder.handle, block)
+        return builder
+
     def take_line_of(self, instruction: Value) -> None:
         llvm.SetCurrentDebugLocation2(self.handle, llvm.InstructionGetDebugLoc(instruction))
 
@@ -100,6 +106,8 @@ class Builder:
         return self.cast(Op.ZEXT if bits > value.type.bits else Op.TRUNC, value, types.integer(bits))
 
     def extract(self, aggregate: Value, index: int) -> Value:
+        if aggregate.type.kind == types.TypeKind.VECTOR:
+            return Value(llvm.BuildExtractElement(self.handle, aggregate, constant(32, index), b""))
         return Value(llvm.BuildExtractValue(self.handle, aggregate, index, b""))
 
     def insert(self, aggregate: Value, value: Value, index: int) -> Value:

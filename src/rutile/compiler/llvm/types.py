@@ -92,6 +92,14 @@ def array_of(element: Type, count: int) -> Type:
     return Type(llvm.ArrayType2(element, count))
 
 
+def vector(element: Type, count: int) -> Type:
+    return Type(llvm.VectorType(element, count))
+
+
+def struct(members: Sequence[Type]) -> Type:
+    return Type(llvm.StructTypeInContext(llvm.context, array(members), len(members), False))
+
+
 def byte_array(count: int) -> Type:
     return array_of(integer(8), count)
 

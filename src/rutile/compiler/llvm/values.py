@@ -201,6 +201,9 @@ class Value(int):
     def alignment(self) -> int:
         return int(llvm.GetAlignment(self))
 
+    def set_alignment(self, alignment: int) -> None:
+        llvm.SetAlignment(self, alignment)
+
     def __str__(self) -> str:
         return take_message(llvm.PrintValueToString(self)).strip()
 

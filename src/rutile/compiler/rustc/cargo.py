@@ -18,7 +18,7 @@ from rutile.compiler.rustc.crate import Crate
 from rutile.compiler.rustc.support import CRATES, Support
 from rutile.errors import CompileError
 
-_OUR_PACKAGES = {"rutile-device": "device", "rutile-core": "core"}
+_OUR_PACKAGES = {"rutile-device": "device", "rutile-core": "core", "rutile-tile": "tile"}
 
 # Code for the device is compiled with `--target`; build scripts and macros are not. The root crate is only recorded.
 _WRAPPER = """#!/bin/sh
@@ -50,7 +50,7 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
     folders = {root: ".", cargo_home: "/cargo", CRATES: "/rutile", target: "/cargo/target"}
     flags = [f"--remap-path-prefix={real}={shown}" for real, shown in folders.items()]
     flags.append("-Zinline-mir=no")  # So that the functions of `half` and `libm` are still there to replace.
-    flags += [] if named else support.externs("cuda_device", "cuda_core")
+    flags += [] if named else support.externs("cuda_device", "cuda_core", "cutile")
 
     command, environment, wrapper = target / "command", target / "environment", target / "wrapper"
     command.unlink(missing_ok=True)
@@ -74,7 +74,7 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
     variables = dict(entry.split("=", 1) for entry in _words(environment))
     variables.pop("CARGO_MAKEFLAGS", None)  # Its job server has ended.
     crate = Crate([*_without_outputs(_words(command)), *flags], root, variables, [])
-    crate.dependencies += [] if named else [support.folder / "cuda_device.bc"]
+    crate.dependencies += [] if named else support.crates()
     crate.files += [folder / "Cargo.toml", root / "Cargo.toml", root / "Cargo.lock", root / ".cargo" / "config.toml"]
     crate.files.append(folder / "build.rs")
     folders_by_id: dict[str, Path] = {}

@@ -63,6 +63,10 @@ class Support:
             *(f"--extern={n}={self.folder / files.get(n, f'lib{n}.rlib')}" for n in names),
         ]
 
+    def crates(self) -> list[Path]:
+        """The bitcode of the crates that kernels import."""
+        return [self.folder / "cuda_device.bc", self.folder / "cutile.bc"]
+
     def build_scheduler(self) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             flags = ("--crate-type=cdylib", "-Copt-level=3", "-Cpanic=abort", "-Cstrip=symbols", f"--out-dir={folder}")
@@ -113,6 +117,7 @@ class Support:
         _wait(device)
         externs = self.externs("cuda_macros", "cuda_device")
         rest = [
+            self._start_library("tile", "cutile", *externs),
             self._start_library("core", "cuda_core", *externs),
             self._start_library("prelude", "std", *externs, subfolder="std"),
             self._start_library("prelude", "core", *externs, "--cfg=rutile_no_std", subfolder="core"),

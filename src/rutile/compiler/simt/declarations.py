@@ -22,9 +22,11 @@ class Declaration:
     instance: str
     location: Location
     is_unsafe: bool
+    is_tile: bool
     generics: dict[str, str | None]
     parameters: list[tuple[str, str]]
     contract: str | None
+    """The keys of `#[launch_contract]`, or the options of `#[cutile::entry]`."""
     max_threads: int | None
     min_blocks: int
     entry: str
@@ -43,7 +45,7 @@ class Declaration:
         return f"{readable if readable[:1].isalpha() else 'kernel_' + readable}_{cache.digest(self.name)[:10]}"
 
     def as_generic(self) -> GenericKernel:
-        return GenericKernel(self.path, self.identity, self.generics, dict(self.parameters))
+        return GenericKernel(self.path, self.identity, self.generics, dict(self.parameters), self.is_tile)
 
 
 def find(module: Module) -> list[Declaration]:
@@ -65,6 +67,7 @@ def find(module: Module) -> list[Declaration]:
                 instance=said["instance"],
                 location=Location(os.path.normpath(file), line, column),
                 is_unsafe=said["unsafe"],
+                is_tile=said["tile"],
                 generics=dict(said["generics"]),
                 parameters=[(name, _tidy(spelling)) for name, spelling in said["parameters"]],
                 contract=said["contract"],
@@ -77,5 +80,10 @@ def find(module: Module) -> list[Declaration]:
 
 
 def _tidy(spelling: str) -> str:
-    """rustc prints a macro's tokens with spaces between them."""
-    return re.sub(r"(?<=[&*<]) | (?=[<>,;])| (?=::)|(?<=::) ", "", " ".join(spelling.split()))
+    """rustc prints a macro's tokens with spaces between them, and shapes have been rewritten."""
+    spelling = re.sub(
+        r":: ?cutile ?:: ?core ?:: ?Dims\d ?<([^<>]*)>",
+        lambda m: "{[" + re.sub(r"[{} ]", "", m[1]).replace(",", ", ") + "]}",
+        " ".join(spelling.split()),
+    )
+    return re.sub(r"(?<=[&*<]) | (?=[<>,;])| (?=::)|(?<=::) ", "", spelling)

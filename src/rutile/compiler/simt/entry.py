@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
-from rutile.bundle.signature import WORDS, Parameter
+from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.kernel import KernelFacts
@@ -24,7 +25,7 @@ def is_in_memory(parameter: Parameter) -> bool:
 def _slot_types(parameter: Parameter) -> list[Type]:
     layout = parameter.layout
     if parameter.kind != "value":
-        return [types.pointer(), *[types.integer(64)] * (WORDS[parameter.kind] - 1)]
+        return [types.pointer(), *[types.integer(64)] * (len(parameter.slots()) - 1)]
     if is_in_memory(parameter) or layout.scalar == "ptr":
         return [types.pointer()] if layout.size else []
     return [types.floating(layout.scalar) if layout.scalar in ("f32", "f64") else types.integer(8 * layout.size)]
@@ -44,9 +45,15 @@ def _declare(module: Module, parameters: tuple[Parameter, ...], hidden: int = 0)
     return function
 
 
-def build(module: Module, entry: Value, parameters: tuple[Parameter, ...]) -> Value:
+def build(
+    module: Module,
+    entry: Value,
+    parameters: tuple[Parameter, ...],
+    hidden: int = 0,
+    place_tensor: Callable[[Builder, Parameter, list[Value]], Value] | None = None,
+) -> Value:
     """`entry` is the macro's function, which takes the address of each argument. Inlining leaves nothing of that."""
-    function = _declare(module, parameters)
+    function = _declare(module, parameters, hidden)
     builder = Builder.in_new_block(function)
     table = builder.alloca(types.array_of(types.pointer(), max(len(parameters), 1)), 8)
     slots = iter(function.parameters)
@@ -54,6 +61,8 @@ def build(module: Module, entry: Value, parameters: tuple[Parameter, ...]) -> Va
         values = list(itertools.islice(slots, len(parameter.slots())))
         if is_in_memory(parameter) and values:
             place = values[0]
+        elif parameter.kind == "tensor" and place_tensor:
+            place = place_tensor(builder, parameter, values)
         else:
             place = builder.alloca(types.byte_array(max(parameter.size, 1)), max(parameter.layout.align, 8))
             for word, value in enumerate(values):

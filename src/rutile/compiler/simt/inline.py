@@ -14,8 +14,7 @@ _MAX_COPIED_BLOCKS = 1500
 """A function stays a call if inlining would add more basic blocks than this in extra copies of it."""
 
 _COMBINE = "instcombine<no-verify-fixpoint>"
-# Turning branches into selects this early would hide from jump threading that an `Option` is `Some`.
-TIDY = f"sroa<modify-cfg>,early-cse<memssa>,{_COMBINE},simplifycfg<no-speculate-blocks>"
+TIDY = f"sroa<modify-cfg>,early-cse<memssa>,{_COMBINE},simplifycfg"
 
 
 def inline_all(module: Module) -> None:
@@ -27,12 +26,23 @@ def inline_all(module: Module) -> None:
     recursive = set(calls.in_cycles(graph))
     sites = collections.Counter(callee for callees in graph.values() for callee in callees)
     sizes: dict[Value, int] = dict.fromkeys(recursive, 0)
+    # Tiles exist only in the kernel's own function, and the shapes and strides of views must be seen there.
+    pending = [function for name, function in intrinsics.used(module).items() if name.startswith("tile_")]
+    with_tiles = {function for function in graph if pending and "cutile" in function.name}
+    reached: set[Value] = set()
+    while pending:
+        callers = {call.function for call in pending.pop().calls} - reached
+        reached |= callers
+        pending += callers
+    with_tiles |= reached
 
     def inlined_size(function: Value) -> int:
         """What a call of the function turns into."""
         if function not in sizes:
             size = llvm.CountBasicBlocks(function) + sum(map(inlined_size, graph[function]))
-            sizes[function] = size if size < 50 or size * (sites[function] - 1) <= _MAX_COPIED_BLOCKS else 0
+            sizes[function] = (
+                size if size < 50 or function in with_tiles or size * (sites[function] - 1) <= _MAX_COPIED_BLOCKS else 0
+            )
         return sizes[function]
 
     for function in graph:
@@ -46,7 +56,8 @@ def inline_all(module: Module) -> None:
 
 def simplify(module: Module) -> None:
     """Leaves loops as they were written, and their guards as comparisons."""
-    module.run(f"function({TIDY},jump-threading,correlated-propagation,{TIDY},adce),globaldce")
+    # `Range::next` leaves `i + (i < n)` in a loop's header. Sunk below the test, that becomes `i + 1`.
+    module.run(f"function({TIDY},jump-threading,correlated-propagation,sink,{TIDY},adce),globaldce")
 
 
 def unroll(module: Module) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rutile.bundle.signature import Field, Layout, Parameter, ParameterKind, Variant, align_up
 from rutile.compiler.diagnostics import Refusal
@@ -26,6 +26,7 @@ _MAX_ARGUMENT_BYTES = 4000
 _HALVES = {
     "cuda_device::half::f16": "f16",
     "cuda_device::half::bf16": "bf16",
+    **{f"cutile::narrow::{name}": name for name in ("tf32", "f8e4m3fn", "f8e5m2", "f8e8m0fnu")},
     "half::binary16::f16": "f16",
     "half::bfloat::bf16": "bf16",
 }
@@ -51,7 +52,13 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
     parameters, mutable, end = [], [], 0
     for position, (name, spelling) in enumerate(declaration.parameters):
         try:
+            if tensor := _tensor(kinds[position], name, spelling, align_up(end, 8)) if declaration.is_tile else None:
+                parameters.append(tensor)
+                end = tensor.offset + tensor.size
+                continue
             kind, layout, access, row_width = _classify(kinds[position])
+            if declaration.is_tile and kind != "value" and not (kind == "pointer" and declaration.is_unsafe):
+                raise _Unsupported("a Tile kernel takes tensors and values, and raw pointers if it is an `unsafe fn`")
         except _Unsupported as reason:
             raise Refusal(f"parameter `{name}` cannot be passed to a kernel: {reason}") from None
         offset = align_up(end, layout.align if kind == "value" else 8)
@@ -64,6 +71,28 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
             f"the parameters take {end} bytes, and the limit is {_MAX_ARGUMENT_BYTES}: pass large data in a slice"
         )
     return Signature(tuple(parameters), mutable)
+
+
+def _tensor(node: Node, name: str, spelling: str, offset: int) -> Parameter | None:
+    role: Literal["input", "slab", "mapped"]
+    if node.tag == Tag.POINTER and node.text(NAME).startswith("&"):
+        role, tensor = "slab" if node.text(NAME).startswith("&mut") else "input", _child(node, _BASE)
+    elif _path(node).startswith("cutile::mapped::MappedPartitionMut<"):
+        role, tensor = "mapped", _child(node.children(_ELEMENTS)[0], _BASE)
+    else:
+        return None
+    if not _path(tensor).startswith("cutile::tensor::Tensor<"):
+        return None
+    element = _layout(_child(_child(tensor.children(_ELEMENTS)[0], _BASE), _BASE))
+    lists = re.findall(r"Dims\d(?:<([-\d, ]*)>)?", (node if role == "mapped" else tensor).text(NAME))
+    shape, *order = (tuple(map(int, re.findall(r"-?\d+", text))) for text in lists)
+    if any(extent < -1 or (extent == 0 and role != "input") for extent in shape):
+        raise _Unsupported(f"its shape is {list(shape)}, and an extent is positive, or -1 for any")
+    if role != "input" and not 1 <= len(shape) <= 3:
+        raise _Unsupported(f"an output has from 1 to 3 axes, as a grid does, and its shape is {list(shape)}")
+    return Parameter(
+        name, spelling, "tensor", element, offset, role != "input", 0, shape, role, order[0] if order else ()
+    )
 
 
 def _classify(node: Node) -> tuple[ParameterKind, Layout, str, int]:
@@ -105,8 +134,8 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
     shown = re.sub(r"\b(\w+::)+", "", name)
     if name.startswith("&") or (node.tag == Tag.POINTER and not name.startswith("*")):
         raise _Unsupported(f"it is or holds `{shown}`, and a kernel takes references only as slice parameters")
-    if path.startswith(("cuda_device::", "alloc::", "std::")) and not path.startswith(
-        ("cuda_device::atomic", "cuda_device::half")
+    if path.startswith(("cuda_device::", "cutile::", "alloc::", "std::")) and not path.startswith(
+        ("cuda_device::atomic", "cuda_device::half", "cutile::narrow")
     ):
         raise _Unsupported(f"it is or holds `{shown}`, which is not plain data")
     if node.tag == Tag.POINTER:

@@ -1,28 +1,23 @@
-"""The steps from a crate's IR to one module for each kernel, in order."""
+"""The steps from rustc's IR of a SIMT kernel to the IR that all its targets share, in order."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 
 from rutile import settings
-from rutile.bundle.model import Bundle, Kernel, ir_name
+from rutile.bundle.model import Kernel, Options
 from rutile.bundle.rules import Condition, LaunchRules
 from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.diagnostics import Refusal
-from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import constant
-from rutile.compiler.request import Request, dump_name
-from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.safety.prove import prove
 from rutile.compiler.simt import (
     atomics,
     captures,
-    declarations,
     entry,
     floats,
     host_code,
@@ -38,45 +33,12 @@ from rutile.compiler.simt.layouts import read_signature
 from rutile.compiler.simt.messages import Messages
 
 
-def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bundle:
-    declared = declarations.find(emitted.code)
-    bundle = Bundle(request.source.name if request.source else "", request.options, emitted.inputs)
-    bundle.generics = {d.path: d.as_generic() for d in declared if not d.entry}
-    wanted = [d for d in declared if d.entry and bool(d.instance) == bool(request.instances)]
-    for dependency in emitted.dependencies:
-        emitted.code.link(dependency)
-    for declaration, module in _split(emitted.code, wanted):
-        if request.dump:
-            bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
-        try:
-            if declaration.name in bundle.kernels:
-                raise Refusal(f"two kernels have the path `{declaration.name}`")
-            kernel = _compile(module, declaration, emitted.layouts, request, support)
-        except Refusal as refusal:
-            refusal.notes.append(f"note: in kernel `{declaration.name}`")
-            raise refusal.to_error(emitted.folder, declaration.location) from None
-        bundle.kernels[kernel.name], bundle.blobs[ir_name(kernel)] = kernel, module.bitcode()
-        if request.dump:
-            bundle.blobs[dump_name("shared", kernel.symbol)] = str(module).encode()
-        module.dispose()
-    return bundle
-
-
-def _split(module: Module, kernels: list[Declaration]) -> Iterator[tuple[Declaration, Module]]:
-    """Gives each kernel a module with only what it reaches. Halving keeps the copying near linear."""
-    module.keep_only({module.get(kernel.entry) for kernel in kernels})
-    if len(kernels) > 1:
-        yield from _split(module.clone(), kernels[: len(kernels) // 2])
-        yield from _split(module, kernels[len(kernels) // 2 :])
-    elif kernels:
-        yield kernels[0], module
-
-
-def _compile(module: Module, declaration: Declaration, layouts: Module, request: Request, support: Support) -> Kernel:
+def compile_kernel(
+    module: Module, declaration: Declaration, layouts: Module, options: Options, support: Support
+) -> Kernel:
     parameters, mutable = read_signature(layouts, declaration)
     contract = read_contract(declaration, parameters)
     messages = Messages(module, declaration.location)
-    llvm.SetSourceFileName(module, b"kernel", 6)
 
     entry.build(module, module.get(declaration.entry), parameters)
     host_code.replace(module)  # Before inlining hides the functions that it knows.
@@ -84,14 +46,14 @@ def _compile(module: Module, declaration: Declaration, layouts: Module, request:
     threads_interact = threads.allow_for_other_threads(module)
     intrinsics.declare_effects(module)
     threads.assume_block(module, contract.block, contract.max_threads, contract.domain)
-    _link_and_inline(module, messages, support)
+    link_and_inline(module, messages, support)
     host_code.refuse(module)
     storage.check_statics(module)
-    _verify(module, "inlining")
+    verify(module, "inlining")
 
-    if request.options.fuse:  # Before unrolling, so that all copies of a loop's body round alike.
+    if options.fuse:  # Before unrolling, so that all copies of a loop's body round alike.
         floats.fuse(module)
-    if request.options.fast_math:
+    if options.fast_math:
         floats.allow_fast_math(module)
     facts, proven = _prove(module, parameters, contract, [] if declaration.is_unsafe else mutable)
     parameters = tuple(
@@ -109,11 +71,11 @@ def _compile(module: Module, declaration: Declaration, layouts: Module, request:
     for call in intrinsics.calls(module, "dynamic_shared"):
         call.set_operand(0, constant(64, max(call.arguments[0].constant or 0, contract.shared_alignment)))
     entry.promise_no_aliasing(module, parameters, threads_interact)
-    _verify(module, "the analyses")
+    verify(module, "the analyses")
     return Kernel(declaration.name, declaration.symbol, declaration.location, parameters, rules, tuple(messages.sites))
 
 
-def _link_and_inline(module: Module, messages: Messages, support: Support) -> None:
+def link_and_inline(module: Module, messages: Messages, support: Support) -> None:
     """`core` is linked only for what is left once messages are rewritten, which keeps its formatting out."""
     for library in (None, "core"):
         if library:
@@ -164,6 +126,6 @@ def _settle_index_1d(module: Module, rules: LaunchRules) -> LaunchRules:
     return dataclasses.replace(rules, flat=bool(intrinsics.calls(module, "index_1d")))
 
 
-def _verify(module: Module, stage: str) -> None:
+def verify(module: Module, stage: str) -> None:
     if settings.verify_ir():
         module.verify(stage)

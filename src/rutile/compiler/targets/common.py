@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
-from rutile.compiler.intrinsics import Half, Intrinsic, Lowering, Routine
+from rutile.compiler.intrinsics import Half, Intrinsic, Lowering, Model, Routine
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import replace_with_computed
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Linkage, Op, Value, zeros
+from rutile.compiler.llvm.values import Linkage, Op, Value, constant, zeros
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.targets.reports import ROUTINE
 
@@ -27,6 +27,9 @@ def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic]
             match choose(intrinsics.TABLE[name]):
                 case Routine(routine):
                     function.replace_uses(module.declare(ROUTINE + routine, function.value_type))
+                case Model() as model:
+                    for call in function.calls:
+                        call.erase(_call_model(call, model))
                 case Half(kind, widens):
                     for call in function.calls:
                         call.erase(_convert_half(Builder(call), call.arguments[0], kind, widens))
@@ -40,6 +43,21 @@ def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic]
             function.add_attribute("convergent")
             if not function.has_attribute("noinline"):
                 function.add_attribute("alwaysinline")
+
+
+def _call_model(call: Value, model: Model) -> Value | None:
+    builder, start, word = Builder(call), Builder.at_entry(call.function), types.integer(64)
+    inputs, outputs = (
+        start.alloca(types.array_of(word, len(call.arguments) + 1), 8),
+        start.alloca(types.byte_array(16), 4),
+    )
+    for index, argument in enumerate(call.arguments):
+        builder.store(
+            builder.resize(argument, 64) if argument.type.bits else argument, builder.offset(inputs, 8 * index)
+        )
+    constants = [constant(32, number) for number in model.constants]
+    builder.call_named(f"{ROUTINE}model_{model.name}", types.void(), [inputs, outputs, *constants])
+    return builder.load(call.type, outputs, 4) if call.is_used else None
 
 
 def _convert_half(builder: Builder, value: Value, kind: str, widens: bool) -> Value:

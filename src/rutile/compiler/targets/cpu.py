@@ -32,15 +32,15 @@ _MAX_CHECKS_IN_LOOP = 128
 """Each check is an exit from the loop over threads, and LLVM's loop passes take time quadratic in the exits."""
 
 
-def lower(job: Job) -> tuple[Code, bytes]:
-    module = job.read()
-    level = job.target.removeprefix("cpu-")
+def lower(job: Job, module: Module) -> tuple[Code, bytes]:
+    level = job.target.removeprefix("cpu-").partition("+")[0]
     target = machine(job.support.toolchain.host, level if level.startswith("x86") else "generic", "")
     kernel = module.get(intrinsics.KERNEL)
     recursive = bool(intrinsics.calls(module, "check_stack"))
     # A function that is not inlined asks the scheduler for its place, which knows the thread only if it is a fiber.
     fibers = (
         intrinsics.uses(module, Effect.COLLECTIVE)
+        or intrinsics.uses(module, Effect.MEMORY)
         or bool(intrinsics.calls(module, "poll"))
         or len(module.definitions()) > 1
     )
@@ -61,7 +61,8 @@ def lower(job: Job) -> tuple[Code, bytes]:
     module.retarget(target)
     job.finished("lowered", module)
 
-    if inlined and not fibers:  # Splitting the loop over threads where guards change lets its middle vectorise.
+    # Splitting the loop over threads where guards change lets its middle vectorise.
+    if inlined and not fibers and not job.kernel.launch.tiled:
         module.run("default<O1>,function(irce)", target)
     module.run("default<O3>", target)
     job.finished("optimized", module)

@@ -24,8 +24,8 @@ _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _KERNEL_CONVENTION = 71
 
 
-def lower(job: Job) -> tuple[Code, bytes]:
-    module, arch = job.read(), gpu_number(job.target) or 0
+def lower(job: Job, module: Module) -> tuple[Code, bytes]:
+    arch = gpu_number(job.target) or 0
     target = machine(NVPTX, job.target, f"+ptx{PTX_VERSIONS[arch]}")
     recursive = bool(intrinsics.calls(module, "check_stack"))
     _check_architecture(job, module, arch)
@@ -34,7 +34,7 @@ def lower(job: Job) -> tuple[Code, bytes]:
         for call in intrinsics.calls(module, "poll"):
             call.erase()
 
-    if common.frame_bytes(module):
+    if common.frame_bytes(module) and not job.kernel.launch.tiled:
         inline.unroll(module)
     checks.sink_shared_stores(module)
     statics = common.share_statics(module, _GLOBAL, _CONSTANT)
@@ -81,7 +81,7 @@ def _describe_entry(job: Job, module: Module) -> None:
         function.add_attribute("nvvm.maxntid", str(rules.max_threads))
     if rules.min_blocks:
         function.add_attribute("nvvm.minctasm", str(rules.min_blocks))
-    if job.variant == "aligned":
+    if job.variant == "aligned" and not rules.tiled:
         intrinsics.assume_flat(module)
         slots = job.kernel.slots()
         for parameter in job.kernel.parameters:
@@ -148,15 +148,28 @@ def _lower_intrinsics(module: Module) -> None:
         match entry.gpu:
             case Register(register):
                 function.replace_uses(module.declare(f"llvm.nvvm.read.ptx.sreg.{register}", function.value_type))
-            case Ptx(text, constraints):
-                effects = entry.effect != Effect.PURE
-                constraints = ",".join(filter(None, [constraints, "~{memory}" * name.startswith(("sync", "exit"))]))
+            case Ptx() as ptx:
                 for call in function.calls:
-                    replacement = Builder(call).assembly(text, constraints, call.type, call.arguments, effects)
-                    replacement.add_attribute("convergent" if entry.effect == Effect.COLLECTIVE else "nounwind")
-                    if not effects:
-                        replacement.add_attribute("memory", 0)
-                    call.erase(replacement)
+                    call.erase(_inline_ptx(call, ptx, entry.effect))
+
+
+def _inline_ptx(call: Value, ptx: Ptx, effect: Effect) -> Value:
+    builder, arguments = Builder(call), call.arguments
+    letters = list(filter(None, ptx.constraints.split(",")))
+    for index, letter in enumerate(letter for letter in letters if not letter.startswith("=")):
+        if letter == "s":
+            shared = builder.cast(Op.ADDRSPACECAST, arguments[index], types.pointer(_SHARED))
+            arguments[index] = builder.cast(Op.PTRTOINT, shared, types.integer(32))
+    constraints = ",".join(
+        ["r" if letter == "s" else letter for letter in letters] + ["~{memory}"] * ptx.touches_memory
+    )
+    replacement = builder.assembly(ptx.text, constraints, call.type, arguments, effects=effect != Effect.PURE)
+    if effect == Effect.COLLECTIVE:
+        replacement.add_attribute("convergent")
+    if effect == Effect.PURE:
+        replacement.add_attribute("memory", 0)
+        replacement.add_attribute("willreturn")
+    return replacement
 
 
 def _name_entry(module: Module, symbol: str) -> None:

@@ -7,12 +7,15 @@
 //! The scheduler and the fibers take turns with one `Worker`, so neither holds a reference to it across a switch.
 
 use crate::context::{prepare, switch};
+use crate::copies::Copies;
 use crate::interface::{Exchanged, Place, Services, Status};
 use crate::launch::Job;
 use crate::memory::Region;
 use std::cell::{Cell, RefCell};
 
-pub const SERVICES: Services = Services { place, barrier, exchange, pause, abandon };
+const WARP_ROOM: usize = size_of::<[[u64; 8]; 32]>();
+
+pub const SERVICES: Services = Services { place, barrier, exchange, pause, abandon, warp_room, copy, commit, wait };
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
@@ -29,8 +32,10 @@ enum State {
     Panicked,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Fiber {
+    copies: Copies,
+    warp_room: usize,
     place: Place,
     stack: usize,
     state: State,
@@ -48,6 +53,7 @@ struct Worker {
 struct Storage {
     stacks: Region,
     shared: Region,
+    warp_rooms: Region,
     fibers: Vec<Fiber>,
 }
 
@@ -85,6 +91,7 @@ impl Storage {
         let stride = (launch.stack_bytes as usize).next_multiple_of(4096) + 9 * 64;
         let stacks = self.stacks.at_least(stride.checked_mul(count as usize)?)?;
         let shared = self.shared.at_least((launch.static_shared_bytes + launch.dynamic_shared_bytes).max(1) as usize)?;
+        let warp_rooms = self.warp_rooms.at_least(32 * WARP_ROOM)?;
         self.fibers.clear();
         self.fibers.extend((0..count).map(|i| {
             let place = Place {
@@ -96,7 +103,7 @@ impl Storage {
                 stack_top: stacks + stride * (i as usize + 1),
                 dynamic_shared_bytes: launch.dynamic_shared_bytes,
             };
-            Fiber { place, ..Fiber::default() }
+            Fiber { place, warp_room: warp_rooms + i as usize / 32 * WARP_ROOM, ..Fiber::default() }
         }));
         Some(())
     }
@@ -107,6 +114,7 @@ fn run_to_end(job: &Job, fibers: &mut [Fiber], main: unsafe extern "C" fn() -> !
         // SAFETY: each fiber has a stack of its own, and whatever ran on it before is never resumed.
         fiber.stack = unsafe { prepare(fiber.place.stack_top, main) };
         fiber.state = State::Ready;
+        fiber.copies.clear();
     }
     let status = schedule(job, fibers);
     if status != Status::Finished {
@@ -231,4 +239,20 @@ unsafe extern "C" fn pause() {
 
 unsafe extern "C" fn abandon() -> ! {
     unsafe { leave(State::Panicked) }
+}
+
+unsafe extern "C" fn warp_room() -> *mut [[u64; 8]; 32] {
+    unsafe { (*(*WORKER.get()).running).warp_room as _ }
+}
+
+unsafe extern "C" fn copy(target: *mut u8, source: *const u8, bytes: u32, size: u32) {
+    unsafe { (*(*WORKER.get()).running).copies.start(target, source, bytes as usize, size as usize) }
+}
+
+unsafe extern "C" fn commit() {
+    unsafe { (*(*WORKER.get()).running).copies.commit() }
+}
+
+unsafe extern "C" fn wait(pending: u32) {
+    unsafe { (*(*WORKER.get()).running).copies.wait(pending as usize) }
 }

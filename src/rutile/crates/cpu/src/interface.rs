@@ -73,4 +73,12 @@ pub struct Services {
     pub pause: unsafe extern "C" fn(),
     /// Ends the launch, after a panic.
     pub abandon: unsafe extern "C" fn() -> !,
+    /// Room for 8 words from each lane of the thread's warp.
+    pub warp_room: unsafe extern "C" fn() -> *mut [[u64; 8]; 32],
+    /// Starts a copy of `bytes`, followed by zeros up to `size`. It lands only when it is waited for.
+    pub copy: unsafe extern "C" fn(target: *mut u8, source: *const u8, bytes: u32, size: u32),
+    /// Ends a group of copies.
+    pub commit: unsafe extern "C" fn(),
+    /// Completes all groups but the newest `pending`.
+    pub wait: unsafe extern "C" fn(pending: u32),
 }

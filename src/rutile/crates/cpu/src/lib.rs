@@ -2,6 +2,7 @@
 
 mod block;
 mod context;
+mod copies;
 mod interface;
 mod interrupt;
 mod launch;

@@ -37,7 +37,8 @@ impl bf16 {
 }
 
 /// Narrows so that rounding the result again, to fewer bits, is the same as rounding `value` directly.
-fn round_to_odd(value: f64) -> f32 {
+#[doc(hidden)]
+pub fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     if f64::from(nearest) == value || value.is_nan() {
         return nearest;

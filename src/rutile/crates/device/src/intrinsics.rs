@@ -1,32 +1,4 @@
 //! Functions that the compiler supplies. Its table of intrinsics knows each as `rutile.<name>`.
-//!
-//! In a host build they are stubs that panic, so that a crate with kernels still links.
-
-macro_rules! intrinsics {
-    ($($safety:ident fn $name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {
-        #[cfg(rutile_device)]
-        unsafe extern "Rust" {
-            $(#[link_name = concat!("rutile.", stringify!($name))]
-            pub $safety fn $name($($argument: $kind),*) $(-> $result)?;)*
-        }
-        $(#[cfg(not(rutile_device))] stub!($safety $name($($kind),*) $($result)?);)*
-    };
-}
-
-#[cfg(not(rutile_device))]
-macro_rules! stub {
-    (safe $name:ident($($kind:ty),*) $($result:ty)?) => {
-        pub fn $name($(_: $kind),*) $(-> $result)? { outside_a_kernel() }
-    };
-    (unsafe $name:ident($($kind:ty),*) $($result:ty)?) => {
-        pub unsafe fn $name($(_: $kind),*) $(-> $result)? { outside_a_kernel() }
-    };
-}
-
-#[cfg(not(rutile_device))]
-fn outside_a_kernel() -> ! {
-    panic!("device code was called outside a kernel launch")
-}
 
 intrinsics! {
     safe fn thread_x() -> u32;

@@ -4,6 +4,9 @@
 //! [`thread`].
 #![no_std]
 
+#[macro_use]
+mod declare;
+
 pub mod atomic;
 pub mod constant;
 pub mod disjoint;

@@ -38,8 +38,17 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Er
     }
     out.extend(stream(&function.head));
     out.extend([body(&function, options, contract)?]);
-    out.extend(describe(&function, contract, bounds)?);
+    let contract = contract.map(|c| json(&stream(&c.options).to_string()));
+    let track = format!(r#""tile":false,"contract":{}"#, contract.as_deref().unwrap_or("null"));
+    out.extend(describe(&function, "::cuda_device", &track, bounds)?);
     Ok(out)
+}
+
+/// `#[cutile::entry]`. The compiler reads its options.
+pub fn expand_tile(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
+    let track = format!(r#""tile":true,"contract":{}"#, json(&options.to_string()));
+    let description = describe(&Function::parse(item.clone())?, "::cutile", &track, None)?;
+    Ok(item.into_iter().chain(description).collect())
 }
 
 fn configuration<'a>(function: &'a Function, name: &str) -> Result<Option<&'a Attribute>, Error> {
@@ -69,11 +78,8 @@ fn body(function: &Function, options: TokenStream, contract: Option<&Attribute>)
     Ok(Group::new(Delimiter::Brace, fill(&binding, &[name.into(), function.body.clone().into()])).into())
 }
 
-fn describe(
-    function: &Function,
-    contract: Option<&Attribute>,
-    bounds: Option<&Attribute>,
-) -> Result<TokenStream, Error> {
+/// `home` is the crate that the expansion relies on, and `track` is the part of the description that is its own.
+fn describe(function: &Function, home: &str, track: &str, bounds: Option<&Attribute>) -> Result<TokenStream, Error> {
     let limits = bounds.map(|b| split_commas(&b.options, Context::Expression));
     let (max_threads, min_blocks) = match limits.as_deref() {
         None => (code("u32::MAX"), code("0")),
@@ -90,13 +96,13 @@ fn describe(
     // A generic kernel is described without an entry, and each requested instance with one.
     let mut statics = TokenStream::new();
     let mut add = |instance: &str, value: TokenStream| {
-        let text = TokenTree::from(Literal::string(&description(function, contract, &identity, instance)));
-        let item = "const _: () = { #[used] static __RUTILE_KERNEL: ::cuda_device::__private::Kernel =
+        let text = TokenTree::from(Literal::string(&description(function, track, &identity, instance)));
+        let item = "const _: () = { #[used] static __RUTILE_KERNEL: $2::__private::Kernel =
             $1.described(::core::concat!(::core::module_path!(), \"\\n\", $0)); };";
-        statics.extend(fill(item, &[text.into(), value]));
+        statics.extend(fill(item, &[text.into(), value, code(home)]));
     };
     let is_generic = !generics.parameters.is_empty();
-    add("", code(if is_generic { "::cuda_device::__private::Kernel::GENERIC" } else { "__rutile_kernel()" }));
+    add("", fill(if is_generic { "$0::__private::Kernel::GENERIC" } else { "__rutile_kernel()" }, &[code(home)]));
     for request in std::env::var("RUTILE_INSTANCES").unwrap_or_default().lines() {
         if let Some((_, instance)) = request.split_once('\t').filter(|(kernel, _)| *kernel == identity) {
             let types = instance.parse().map_err(|_| Error::new(span, format!("`{instance}` is not valid Rust")))?;
@@ -110,8 +116,8 @@ fn describe(
                 unsafe { all.add(position).read().cast::<T>().read() }
             }
             unsafe fn __rutile_entry<$0>(__all: *const *const u8) $1 { unsafe { $2::<$3>($4) } }
-            const fn __rutile_kernel<$0>() -> ::cuda_device::__private::Kernel $1 {
-                ::cuda_device::__private::Kernel::new(__rutile_entry::<$3>, $5, $6)
+            const fn __rutile_kernel<$0>() -> $8::__private::Kernel $1 {
+                $8::__private::Kernel::new(__rutile_entry::<$3>, $5, $6)
             }
             $7
         };",
@@ -124,12 +130,13 @@ fn describe(
             max_threads,
             min_blocks,
             statics,
+            code(home),
         ],
     ))
 }
 
 /// What only the source text says about a kernel, as JSON.
-fn description(function: &Function, contract: Option<&Attribute>, identity: &str, instance: &str) -> String {
+fn description(function: &Function, track: &str, identity: &str, instance: &str) -> String {
     let text = |tokens: &[TokenTree]| json(&stream(tokens).to_string());
     let generics =
         function.generics.parameters.iter().map(|g| {
@@ -138,7 +145,7 @@ fn description(function: &Function, contract: Option<&Attribute>, identity: &str
     let parameters = function.parameters.iter().map(|p| format!("[{},{}]", json(&p.name), text(&p.kind)));
     let span = function.name.span();
     format!(
-        r#"{{"name":{},"identity":{},"instance":{},"location":[{},{},{}],"unsafe":{},"generics":[{}],"parameters":[{}],"contract":{}}}"#,
+        r#"{{"name":{},"identity":{},"instance":{},"location":[{},{},{}],"unsafe":{},"generics":[{}],"parameters":[{}],{track}}}"#,
         json(function.name.to_string().trim_start_matches("r#")),
         json(identity),
         json(instance),
@@ -148,6 +155,5 @@ fn description(function: &Function, contract: Option<&Attribute>, identity: &str
         function.is_unsafe,
         generics.collect::<Vec<_>>().join(","),
         parameters.collect::<Vec<_>>().join(","),
-        contract.map_or("null".to_owned(), |c| text(&c.options)),
     )
 }

@@ -6,6 +6,7 @@ mod device_copy;
 mod function;
 mod kernel;
 mod printf;
+mod shapes;
 mod tokens;
 
 use proc_macro::TokenStream;
@@ -27,6 +28,24 @@ pub fn launch_bounds(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn launch_contract(options: TokenStream, item: TokenStream) -> TokenStream {
     kernel::configure("launch_contract", options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// Marks a module of Tile kernels, and lets it write shapes as arrays.
+#[proc_macro_attribute]
+pub fn module(_options: TokenStream, item: TokenStream) -> TokenStream {
+    shapes::expand(item).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
+/// Makes a function a Tile kernel.
+#[proc_macro_attribute]
+pub fn entry(options: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::expand_tile(options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// Prints once for each block. Each `{}` takes a scalar or a tile.
+#[proc_macro]
+pub fn cuda_tile_print(input: TokenStream) -> TokenStream {
+    printf::expand_tile(input).unwrap_or_else(|error| error.beside(TokenStream::new()))
 }
 
 /// Marks a device helper. Any function that a kernel reaches is device code, with or without it.

@@ -29,6 +29,19 @@ pub fn expand(input: TokenStream) -> Result<TokenStream, Error> {
     ))
 }
 
+/// `cuda_tile_print!`: every value is shown through its `Debug` form.
+pub fn expand_tile(input: TokenStream) -> Result<TokenStream, Error> {
+    let parts = split_commas(&input.into_iter().collect::<Tokens>(), Context::Expression);
+    let Some((format, values)) = parts.split_first() else {
+        return Err(Error::new(Span::call_site(), "`cuda_tile_print!` starts with a string literal"));
+    };
+    let format = code(&stream(format).to_string().replace("{}", "{:?}"));
+    let values =
+        values.iter().map(|value| fill(", ::cutile::__private::Printable::printable($0).shown()", &[stream(value)]));
+    let print = "{ use ::cutile::__private::Shown as _; ::cutile::__private::print(::core::format_args!($0 $1)) }";
+    Ok(fill(print, &[format, values.collect()]))
+}
+
 /// From the source text of the literal, gives that of the C format, and the type of each argument.
 fn translate(source: &str) -> Result<(String, Vec<&'static str>), String> {
     let has_escapes = source.starts_with('"');

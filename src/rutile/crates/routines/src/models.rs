@@ -6,7 +6,7 @@ use crate::position::cpu_lane;
 unsafe extern "Rust" {
     /// Set by the runtime when it loads a kernel.
     #[link_name = "rutile_services"]
-    static SERVICES: &'static Services;
+    pub(crate) static SERVICES: &'static Services;
 }
 
 supplied! {

@@ -1,0 +1,125 @@
+"""`rutile.ops` beside PyTorch, Triton, cuBLAS and NumPy."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import shutil
+import statistics
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import rutile
+from rutile import ops
+from rutile.bench import references
+from rutile.bench.gpu import device_time, require_gpu, require_torch
+from rutile.bench.host import scratch
+from rutile.bench.measure import Row, Unavailable, check, interleaved, wall_time
+from rutile.ops.functions import SOURCE
+
+ROW_OPERATIONS = ("softmax", "rms_norm", "layer_norm", "cross_entropy")
+ROW_LENGTHS = (1024, 2048, 4096, 8192, 16384, 32768, 5001)
+_ELEMENTS = 1 << 27
+
+
+def _race(*contenders: Callable[[], object]) -> list[float]:
+    with require_gpu().current():
+        return interleaved(7, *(functools.partial(device_time, contender) for contender in contenders))
+
+
+def _host(tensor: Any) -> Any:
+    return (tensor.double() if tensor.is_floating_point() else tensor).cpu().numpy()
+
+
+def copies() -> Iterator[Row]:
+    """Each is set against a copy of as many bytes."""
+    torch = require_torch()
+    a, b = torch.randn(2, 8192, 16384, device="cuda")
+    target = torch.empty_like(a)
+    added, turned, copied = _race(lambda: ops.add(a, b), lambda: ops.transpose(a), lambda: target.copy_(a))
+    if not torch.equal(ops.add(a, b), a + b) or not torch.equal(ops.transpose(a), a.T):
+        raise rutile.Error("add or transpose is wrong")
+    yield Row("ops.add, 2^27 f32", added, "a copy", copied * 1.5, goal="1.053")
+    yield Row("ops.transpose, 8192 x 16384 f32", turned, "a copy", copied, goal="1.176")
+
+
+def rows() -> Iterator[Row]:
+    torch = require_torch()
+    try:
+        from rutile.bench import triton_peers
+    except ImportError:
+        raise Unavailable("there is no Triton") from None
+    layers = torch.nn.functional
+    theirs: dict[str, Callable[..., Any]] = {
+        "softmax": lambda x: torch.softmax(x, -1),
+        "rms_norm": lambda x, weight: layers.rms_norm(x, weight.shape, weight, 1e-6),
+        "layer_norm": lambda x, weight, bias: layers.layer_norm(x, weight.shape, weight, bias),
+        "cross_entropy": lambda x, labels: layers.cross_entropy(x, labels, reduction="none"),
+    }
+    for name in ROW_OPERATIONS:
+        found = []
+        for n in ROW_LENGTHS:
+            x, weight, bias = (torch.randn(size, device="cuda").bfloat16() for size in ((_ELEMENTS // n, n), n, n))
+            labels = torch.randint(n, x.shape[:1], device="cuda")
+            rest = {"softmax": [], "rms_norm": [weight], "layer_norm": [weight, bias], "cross_entropy": [labels]}[name]
+            works = [getattr(ops, name), theirs[name], functools.partial(triton_peers.run, name)]
+            expected = getattr(references, name)(_host(x[-64:]), *(_host(t[-64:] if t is labels else t) for t in rest))
+            for work in works:
+                check(name, _host(work(x, *rest)[-64:]), expected, 1e-2)
+            ours, *peers = _race(*(functools.partial(work, x, *rest) for work in works))
+            best, peer = min(zip(peers, ("PyTorch", "Triton"), strict=True))
+            found.append(Row(f"ops.{name}, bf16 rows of {n:,}", ours, peer, best, goal="1.11"))
+        yield from found
+        ours, best = (
+            statistics.geometric_mean(times) for times in zip(*((row.ours, row.theirs) for row in found), strict=True)
+        )
+        yield Row(f"ops.{name}, geometric mean", ours, "the faster", best, goal="1")
+
+
+def products() -> Iterator[Row]:
+    torch = require_torch()
+    a, b = torch.randn(2, 4096, 4096, device="cuda").bfloat16()
+    check("matmul", _host(ops.matmul(a, b)), _host(a.double() @ b.double()), 5e-3)
+    ours, theirs = _race(lambda: ops.matmul(a, b), lambda: a @ b)
+    yield Row("ops.matmul, bf16, 4096", ours, "cuBLAS", theirs, goal="2")
+
+    q, k, v = torch.randn(3, 2, 32, 4096, 128, device="cuda").bfloat16()
+    for causal in (False, True):
+        expected = references.attention(*(_host(x[-1:, -1:]) for x in (q, k, v)), causal=causal)
+        our_way = functools.partial(ops.attention, q, k, v, causal=causal)
+        check("attention", _host(our_way()[-1:, -1:]), expected, 1e-2)
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+            ours, theirs = _race(
+                our_way, functools.partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=causal)
+            )
+        yield Row(
+            f"ops.attention, bf16, 64 x 4096 x 128{', causal' * causal}", ours, "PyTorch's FlashAttention", theirs
+        )
+
+
+def cpu_product() -> Iterator[Row]:
+    a, b = np.random.default_rng().standard_normal((2, 1024, 1024), np.float32)
+    on_device = rutile.to_device(a, "cpu"), rutile.to_device(b, "cpu")
+    check("matmul", ops.matmul(*on_device).numpy(), a.astype(np.float64) @ b)
+    # One after the other, since NumPy's threads keep spinning after a product.
+    (ours,) = interleaved(15, lambda: wall_time(lambda: ops.matmul(*on_device)))
+    (theirs,) = interleaved(15, lambda: wall_time(lambda: a @ b))
+    yield Row("CPU device: ops.matmul, f32, 1024", ours, "NumPy", theirs, goal="10")
+
+
+def compile_time() -> Iterator[Row]:
+    edits = itertools.count()
+    with scratch() as folder:
+        path = shutil.copy(SOURCE.with_name("attention.rs"), folder)
+
+        def from_source() -> float:
+            with open(path, "a") as file:
+                file.write(f"// {next(edits)}\n")
+            return wall_time(
+                lambda: rutile.load(path).attention.specialize(E="bf16", BM=128, BN=64, D=128, CAUSAL=True).ptx()
+            )
+
+        (seconds,) = interleaved(5, from_source)
+    yield Row("compile flash attention from source to PTX", seconds, "the limit", 2, goal="1")

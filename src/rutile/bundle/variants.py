@@ -1,0 +1,59 @@
+"""The variants of a Tile kernel: what its code assumes of its arguments.
+
+A variant's name has two characters for each tensor: the axis whose stride is 1, or `x`; then `a` if the address, the
+other strides, and the extent and any open slab extent of that axis are all multiples of 16 bytes, or else `u`. A kernel with raw pointers builds
+its own tensors, so there each pointer and integer has `xa` or `xu`, for whether it is a multiple of 16.
+`general` assumes nothing. `aligned` is all `a`, with each tensor's last axis contiguous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rutile.bundle.signature import Parameter
+from rutile.bundle.targets import ALIGNMENT, Variant
+
+
+class Assumed(NamedTuple):
+    unit_axis: int | None
+    aligned: bool
+
+
+def _specialised(parameters: Sequence[Parameter]) -> list[Parameter]:
+    kinds = ("tensor", "pointer", "value") if any(p.kind == "pointer" for p in parameters) else ("tensor",)
+    return [
+        p
+        for p in parameters
+        if p.kind in kinds and (p.kind != "value" or p.layout.scalar in ("i32", "i64", "u32", "u64", "usize"))
+    ]
+
+
+def _name(assumptions: Sequence[Assumed]) -> str:
+    return "".join(f"{'x' if axis is None else axis}{'a' if aligned else 'u'}" for axis, aligned in assumptions)
+
+
+def _best(parameters: Sequence[Parameter]) -> str:
+    return _name([Assumed(len(p.shape) - 1 if p.shape else None, True) for p in _specialised(parameters)])
+
+
+def choose(parameters: Sequence[Parameter], arguments: bytes) -> Variant:
+    assumptions = []
+    for parameter in _specialised(parameters):
+        first, *words = (int.from_bytes(arguments[at : at + 8], "little") for at in parameter.slots())
+        rank = len(parameter.shape)
+        extents, strides = words[:rank], words[rank : 2 * rank]
+        axis = next((axis for axis in reversed(range(rank)) if strides[axis] == 1), None)
+        counts = [extents[k] if k == axis else strides[k] for k in range(rank)]
+        counts += [words[2 * rank + axis]] if axis is not None and parameter.shape[axis] == -1 else []
+        is_even = not any(count * parameter.layout.size % ALIGNMENT for count in counts)
+        assumptions.append(Assumed(axis, first % ALIGNMENT == 0 and is_even and (axis is not None or not rank)))
+    name = _name(assumptions)
+    return "aligned" if name == _best(parameters) else name
+
+
+def assumptions(parameters: Sequence[Parameter], variant: Variant) -> dict[str, Assumed]:
+    """By parameter name."""
+    name = {"aligned": _best(parameters), "general": ""}.get(variant, variant)
+    pairs = zip(_specialised(parameters), name[::2], name[1::2], strict=False)
+    return {p.name: Assumed(None if axis == "x" else int(axis), aligned == "a") for p, axis, aligned in pairs}

@@ -1,0 +1,50 @@
+"""Adds loops and conditions in the middle of a basic block."""
+
+from __future__ import annotations
+
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder, add_incoming
+from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
+
+
+def split_before(instruction: Value) -> Builder:
+    """Moves what is before an instruction to a new block, and gives a builder at its end, which lacks a terminator.
+
+    The old block keeps its terminator, so the phis of its successors stay right.
+    """
+    tail = instruction.block
+    head = Block(llvm.InsertBasicBlockInContext(llvm.context, tail, b""))
+    for branch in Value(llvm.BasicBlockAsValue(tail)).users:
+        for index in range(llvm.GetNumSuccessors(branch)):
+            if llvm.GetSuccessor(branch, index) == tail:
+                llvm.SetSuccessor(branch, index, head)
+    builder = Builder.at_end(head)
+    for earlier in tail.instructions():
+        if earlier == instruction:
+            break
+        builder.move_here(earlier)
+    builder.take_line_of(instruction)
+    return builder
+
+
+def loop_before(instruction: Value, count: Value) -> tuple[Value, Value]:
+    """Adds a loop. Gives its counter, and the instruction that its body goes before."""
+    head = split_before(instruction)
+    body = Builder.in_new_block(instruction.function)
+    body.take_line_of(instruction)
+    head.branch_if(head.compare(Compare.NE, count, constant(64, 0)), body.block, instruction.block)
+    counter = body.phi(types.integer(64), [(constant(64, 0), head.block)])
+    following = body.binary(Op.ADD, counter, constant(64, 1))
+    add_incoming(counter, following, body.block)
+    body.branch_if(body.compare(Compare.ULT, following, count), body.block, instruction.block)
+    return counter, following
+
+
+def only_if(condition: Value, instruction: Value) -> None:
+    """Skips an instruction that has no result unless the condition holds."""
+    head, body = split_before(instruction), Builder.in_new_block(instruction.function)
+    head.branch_if(condition, body.block, instruction.block)
+    rest = instruction.block
+    body.move_here(instruction)
+    body.branch(rest)

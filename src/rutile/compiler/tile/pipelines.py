@@ -1,0 +1,201 @@
+"""Loads that feed a loop's products are started some rounds ahead, with `cp.async`.
+
+The loop keeps its own counters. A second set runs ahead of them: the scalar code that gives the loads' addresses, and
+that steps the counters, is copied. Loads are masked, so running past the loop's end is harmless. With S stages:
+
+    before the loop   start the loads of rounds 0 to S - 2
+    in round i        wait for round i; barrier; start round i + S - 1 in the buffer that round i - 1 has left
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from rutile.compiler import intrinsics
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder, add_incoming
+from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
+from rutile.compiler.tile import accesses, layouts
+from rutile.compiler.tile.emitter import Emitter, Shared
+from rutile.compiler.tile.facts import Facts
+from rutile.compiler.tile.ir import Program, Tile
+
+_BINARY = (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.LSHR, Op.ASHR)
+_DIVISIONS = (Op.UDIV, Op.SDIV, Op.UREM, Op.SREM)
+_CASTS = (Op.ZEXT, Op.SEXT, Op.TRUNC, Op.PTRTOINT, Op.INTTOPTR)
+_CALLS = ("llvm.smin", "llvm.smax", "llvm.umin", "llvm.umax", "llvm.usub.sat", intrinsics.PREFIX + "tile_multiple_of")
+
+
+@dataclasses.dataclass
+class Pipeline:
+    header: Block
+    body: set[Block]
+    entry: Block
+    latch: Block
+    loads: list[Tile] = dataclasses.field(default_factory=list)
+    counters: list[Value] = dataclasses.field(default_factory=list)
+    """The phis that the loads depend on."""
+    tests: list[tuple[Value, bool]] = dataclasses.field(default_factory=list)
+    """What holds in a round that reaches the loads."""
+    stages: int = 0
+    start: int = 0
+    """Of its buffers in shared memory."""
+
+    @property
+    def stage_bytes(self) -> int:
+        return sum(-(-load.size * load.bits // 1024) * 128 for load in self.loads)
+
+    def admit(self, values: Sequence[Value]) -> bool:
+        """Takes on the counters that the values need, if they can all be computed ahead."""
+        pending, seen, counters = list(values), set(values), list(self.counters)
+        while pending:
+            value = pending.pop()
+            if value.kind != Kind.INSTRUCTION or value.block not in self.body:
+                continue
+            if value.op == Op.PHI and value.block == self.header:
+                counters += [value] * (value not in counters)
+                sources = [self._incoming(value, self.latch)]
+            elif _can_copy(value):
+                sources = value.arguments if value.op == Op.CALL else value.operands
+            else:
+                return False
+            pending += [source for source in sources if source not in seen]
+            seen.update(sources)
+        self.counters = counters
+        return True
+
+    def _incoming(self, phi: Value, block: Block) -> Value:
+        return next(value for value, source in phi.incoming if source == block)
+
+    def emit(self, emitter: Emitter, facts: Facts, thread_bits: int) -> dict[Tile, Shared]:
+        """Gives the place of each load in the current round."""
+        emitter.move_to(self.entry.terminator)
+        emitter.barrier()
+        state = {phi: self._incoming(phi, self.entry) for phi in self.counters}
+        for stage in range(self.stages - 1):
+            state = self._start_round(emitter, facts, thread_bits, state, constant(32, stage * self.stage_bytes))
+
+        head = Builder(next(self.header.instructions()))
+        ahead = {phi: head.phi(phi.type, [(value, self.entry)]) for phi, value in state.items()}
+        reading = head.phi(emitter.word, [(constant(32, 0), self.entry)])
+        writing = head.phi(emitter.word, [(constant(32, (self.stages - 1) * self.stage_bytes), self.entry)])
+        emitter.move_to(self.loads[0].anchor)
+        emitter.call("wait_copies", None, [constant(32, self.stages - 2)])
+        emitter.barrier()
+        for phi, value in self._start_round(emitter, facts, thread_bits, ahead, writing).items():
+            add_incoming(ahead[phi], value, self.latch)
+        builder, places = emitter.builder, self._places(emitter, facts, reading)
+        following = builder.binary(Op.ADD, reading, constant(32, self.stage_bytes))
+        wraps = builder.compare(Compare.EQ, following, constant(32, self.stages * self.stage_bytes))
+        add_incoming(reading, builder.select(wraps, constant(32, 0), following), self.latch)
+        add_incoming(writing, reading, self.latch)
+
+        for exit_block in sorted({s for block in self.body for s in block.successors} - self.body):
+            if exit_block.terminator.op != Op.UNREACHABLE:  # The buffers may be used again, once nothing is on its way.
+                emitter.move_to(exit_block.first_non_phi)
+                emitter.call("wait_copies", None, [constant(32, 0)])
+        return places
+
+    def _places(self, emitter: Emitter, facts: Facts, stage: Value) -> dict[Tile, Shared]:
+        builder, places, offset = emitter.builder, {}, 0
+        start = builder.gep(
+            types.integer(8), emitter.allocate(self.start, self.stages * self.stage_bytes), [builder.resize(stage, 64)]
+        )
+        for load in self.loads:
+            places[load] = Shared(builder.offset(start, offset), layouts.for_matrix(load, facts.memory_order(load)[0]))
+            offset += -(-load.size * load.bits // 1024) * 128
+        return places
+
+    def _start_round(
+        self, emitter: Emitter, facts: Facts, thread_bits: int, state: dict[Value, Value], stage: Value
+    ) -> dict[Value, Value]:
+        """Gives the counters of the round after."""
+        builder, copies, wanted = emitter.builder, dict(state), constant(1, 1)
+
+        def copy(value: Value) -> Value:
+            if value.kind == Kind.INSTRUCTION and value.block in self.body and value not in copies:
+                copies[value] = _rebuild(
+                    builder, value, [copy(x) for x in (value.arguments if value.op == Op.CALL else value.operands)]
+                )
+            return copies.get(value, value)
+
+        for test, holds in self.tests:
+            wanted = builder.binary(Op.AND, wanted, builder.compare(Compare.EQ, copy(test), constant(1, holds)))
+        for load, shared in self._places(emitter, facts, stage).items():
+            early = dataclasses.replace(load, scalars=[copy(value) for value in load.scalars])
+            accesses.copy_async(emitter, facts, early, facts.vector(load), thread_bits, shared, wanted)
+        emitter.call("commit_copies")
+        return {phi: copy(self._incoming(phi, self.latch)) for phi in self.counters}
+
+
+def _can_copy(value: Value) -> bool:
+    if value.op in _DIVISIONS:
+        return 0 < (value.operand(1).constant or 0) < 1 << value.type.bits - 1
+    return value.op in (*_BINARY, *_CASTS, Op.GEP, Op.ICMP, Op.SELECT, Op.FREEZE) or value.callee_name.startswith(
+        _CALLS
+    )
+
+
+def _rebuild(builder: Builder, value: Value, operands: list[Value]) -> Value:
+    """Without the flags that promise no overflow, which held only where the original stood."""
+    if value.op == Op.GEP:
+        return builder.gep(types.Type(llvm.GetGEPSourceElementType(value)), operands[0], operands[1:])
+    if value.op == Op.ICMP:
+        return builder.compare(value.predicate, *operands)
+    if value.op == Op.SELECT:
+        return builder.select(*operands)
+    if value.op == Op.CALL:
+        return builder.call(value.callee, operands)
+    if value.op == Op.FREEZE:
+        return builder.freeze(operands[0])
+    return (
+        builder.cast(value.op, operands[0], value.type) if value.op in _CASTS else builder.binary(value.op, *operands)
+    )
+
+
+def find(program: Program, facts: Facts) -> list[Pipeline]:
+    flow, users, loops, found = program.flow, program.users(), list(program.loops()), []
+    for header, body in loops:
+        latches = flow.latches(header)
+        entries = [block for block in flow.predecessors[header] if block not in latches]
+        if len(latches) != 1 or len(entries) != 1 or any(other != header and other in body for other, _ in loops):
+            continue
+        pipeline = Pipeline(header, body, entries[0], latches[0])
+        within = [tile for tile in program.tiles if tile.anchor.block in body]
+
+        def only_feeds_products(tile: Tile, within: list[Tile] = within) -> bool:
+            return all(
+                user in within
+                and (
+                    (user.kind == "mma" and user.operands[2] is not tile)
+                    or (user.kind == "view" and user.source.is_permutation(user.size) and only_feeds_products(user))
+                )
+                for user in users[tile]
+            )
+
+        for load in (
+            tile for tile in within if tile.kind == "load" and flow.dominates(tile.anchor.block, pipeline.latch)
+        ):
+            is_stable = not any(facts.may_conflict(load, other) for other in within if other.writes)
+            is_plain = load.scalars[-1].constant == 0 and facts.vector(load) * load.bits >= 32
+            if is_stable and is_plain and only_feeds_products(load) and pipeline.admit(load.scalars):
+                pipeline.loads.append(load)
+        if not pipeline.loads:
+            continue
+        first = pipeline.loads[0].anchor.block
+        for block in (
+            block for block in flow.order if block in body and block != first and flow.dominates(block, first)
+        ):
+            stays = [successor in body for successor in flow.successors[block]]
+            branch = block.terminator
+            if (
+                branch.op == Op.BR
+                and sorted(stays) == [False, True]
+                and not flow.is_check(block)
+                and pipeline.admit([branch.operand(0)])
+            ):
+                pipeline.tests.append((branch.operand(0), stays[0]))
+        found.append(pipeline)
+    return found

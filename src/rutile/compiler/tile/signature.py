@@ -1,0 +1,166 @@
+"""A Tile kernel's own function, and the rules of its launches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rutile.bundle.rules import Condition, Expression, Inference, LaunchRules
+from rutile.bundle.signature import Parameter
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory, source
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.simt import entry
+from rutile.compiler.tile.ir import Program
+from rutile.compiler.tile.padding import spoiled_reductions
+
+_MAX_RANK = 6
+_BAND = 8
+"""The rows of blocks of a matrix product that run together, so that they share their operands in the L2 cache."""
+
+
+def place_tensor(builder: Builder, parameter: Parameter, words: list[Value]) -> Value:
+    """Fills in a `cutile::core::Tensor`, and gives the address of the argument."""
+    rank = len(parameter.shape)
+    extents, strides, slab = (words[1 + part * rank :][:rank] for part in range(3))
+    fixed = [
+        extent if size == -1 else constant(64, size)
+        for extent, size in zip(extents if parameter.role == "input" else slab, parameter.shape, strict=True)
+    ]
+    one, zero = constant(64, 1), constant(64, 0)
+    rows = (
+        [(fixed, one), (strides, zero), ([], zero)]
+        if parameter.role == "input"
+        else [(extents, one), (strides, zero), (fixed, one)]
+    )
+    if parameter.role == "slab" and parameter.shape[0] == -1:  # Tells LLVM that this is no input.
+        fixed[0] = builder.call_named("llvm.umax.i64", types.integer(64), [fixed[0], one])
+    tensor = builder.alloca(types.byte_array(8 + 3 * 8 * _MAX_RANK), 8)
+    fields = [words[0], *(value for row, filler in rows for value in (*row, *[filler] * (_MAX_RANK - len(row))))]
+    for index, value in enumerate(fields):
+        builder.store(value, builder.offset(tensor, 8 * index))
+    if parameter.role == "mapped":
+        return tensor
+    reference = builder.alloca(types.pointer(), 8)
+    builder.store(tensor, reference)
+    return reference
+
+
+def build_entry(module: Module, trampoline: Value, parameters: tuple[Parameter, ...]) -> None:
+    """The three hidden parameters are the grid."""
+    entry.build(module, trampoline, parameters, hidden=3, place_tensor=place_tensor)
+
+
+def words_of(function: Value, parameters: tuple[Parameter, ...]) -> dict[str, list[Value]]:
+    values = iter(function.parameters)
+    return {parameter.name: [next(values) for _ in parameter.slots()] for parameter in parameters}
+
+
+def number_blocks(module: Module, parameters: tuple[Parameter, ...]) -> None:
+    """Blocks are launched along x alone, which has no practical limit, and which lets us choose their order.
+
+    Where outputs give the grid, its last axis goes fastest, as memory does.
+    """
+    function = module.get(intrinsics.KERNEL)
+    builder = Builder.at_entry(function)
+    ranks = [1 if p.role == "mapped" else len(p.shape) for p in parameters if p.kind == "tensor" and p.role != "input"]
+    rank = min(ranks, default=3)
+    grid = [
+        builder.resize(size, 32) if axis < rank else constant(32, 1)
+        for axis, size in enumerate(function.parameters[-3:])
+    ]
+    number, place = builder.call_named(intrinsics.PREFIX + "block_x", types.integer(32)), [constant(32, 0)] * 3
+
+    def divide(value: Value, by: Value) -> tuple[Value, Value]:
+        return builder.binary(Op.UDIV, value, by), builder.binary(Op.UREM, value, by)
+
+    *inner, outer = reversed(range(rank)) if ranks else range(3)
+    if ranks and rank > 1 and intrinsics.calls(module, "tile_mma"):
+        rows, columns = grid[rank - 2 : rank]
+        if rank == 3:
+            place[0], number = divide(number, builder.binary(Op.MUL, rows, columns))
+        tall = builder.select(builder.compare(Compare.ULT, rows, constant(32, _BAND)), rows, constant(32, _BAND))
+        band, number = divide(number, builder.binary(Op.MUL, columns, tall))
+        first = builder.binary(Op.MUL, band, tall)
+        place[rank - 1], row = divide(
+            number, builder.call_named("llvm.umin.i32", number.type, [builder.binary(Op.SUB, rows, first), tall])
+        )
+        place[rank - 2] = builder.binary(Op.ADD, first, row)
+    else:
+        for axis in inner:
+            number, place[axis] = divide(number, grid[axis])
+        place[outer] = number
+    # The mask tells LLVM that they are not negative.
+    place = [builder.binary(Op.AND, value, constant(32, (1 << 31) - 1)) for value in place]
+    for name, values in (("tile_block", place), ("tile_grid", grid)):
+        for call in intrinsics.calls(module, name):
+            if call.function != function:
+                raise Refusal(
+                    "the block's place cannot be asked for inside `map`, or in a function that is not inlined",
+                    source.location(call),
+                )
+            call.erase(values[call.arguments[0].constant or 0])
+    intrinsics.declare_effects(module)
+
+
+def _word(parameter: Parameter, index: int) -> Expression:
+    return ["read", parameter.offset + 8 * index, 8]
+
+
+def _grid(parameter: Parameter) -> list[Expression]:
+    rank = len(parameter.shape)
+    slabs = [_word(parameter, 1 + 2 * rank + axis) for axis in range(rank)]
+    counts: list[Expression] = [
+        ["/", ["+", _word(parameter, 1 + axis), ["-", slab, 1]], slab] for axis, slab in enumerate(slabs)
+    ]
+    return [*counts, 1, 1][:3]
+
+
+def launch_rules(program: Program, parameters: tuple[Parameter, ...], options: str) -> LaunchRules:
+    outputs = [p for p in parameters if p.kind == "tensor" and p.role != "input"]
+    grids, conditions = [], []
+    for output in outputs:
+        x, y, z = grid = _grid(output)
+        if output.role == "mapped":
+            tiles, blocks = ["*", x, ["*", y, z]], _word(output, 1 + 3 * len(output.shape))
+            conditions.append(Condition(["<", tiles, 1 << 31], f"takes fewer than 2^31 tiles in `{output.name}`"))
+            grid = [["if", blocks, ["min", blocks, tiles], tiles], 1, 1]
+        grids.append(grid)
+        for mine, first in zip(grid, grids[0], strict=True) if output is not outputs[0] else ():
+            conditions.append(
+                Condition(
+                    ["==", mine, first],
+                    f"needs its outputs `{outputs[0].name}` and `{output.name}` to give the same grid",
+                )
+            )
+    hint = re.search(r"num_worker_warps_per_cta\s*=\s*(\d+)", options)
+    return LaunchRules(
+        max_threads=32 * int(hint[1]) if hint and hint[1] in ("1", "2", "4", "8", "16", "32") else 0,
+        inference=Inference(tuple(grids[0]) if grids else (), tuple(conditions), limited=True),
+        why_not_inferred="" if grids else "it has no `&mut Tensor` whose slabs give the grid",
+        tiled=True,
+        warnings=tuple({repr(warning): warning for warning in _warnings(program, parameters)}.values()),
+    )
+
+
+def _warnings(program: Program, parameters: tuple[Parameter, ...]) -> Iterator[Condition]:
+    words = words_of(program.function, parameters)
+    for reduction, (load, axis, *_) in spoiled_reductions(program):
+        for parameter in (
+            p for p in parameters if p.kind == "tensor" and memory.roots(load.origin) == {words[p.name][0]}
+        ):
+            rank = len(parameter.shape)
+            strides = words[parameter.name][1 + rank : 1 + 2 * rank]
+            if load.strides[axis] in strides:
+                real = strides.index(load.strides[axis])
+                message = (
+                    f"reduces at {source.location(reduction.anchor)} over zeros that pad axis {real} of "
+                    f"`{parameter.name}` to "
+                    f"tiles of {load.shape[axis]}; use `.padded(value)` on the tile, "
+                    "or `.with_padding(value)` on its partition"
+                )
+                yield Condition(["==", ["%", _word(parameter, 1 + real), load.shape[axis]], 0], message)

@@ -1,0 +1,127 @@
+//! CPU models of the instructions that Tile kernels are lowered to. The layouts follow the PTX manual.
+//!
+//! Each takes its operands as 64-bit words, of which only the low bytes count, and room for its 32-bit results.
+
+use crate::models::{SERVICES, cpu_sync_warp};
+use crate::position::cpu_lane;
+
+supplied! {
+    fn f16_to_f32(bits: u16) -> f32;
+}
+
+unsafe extern "C" {
+    safe fn exp2f(x: f32) -> f32;
+    safe fn abort() -> !;
+}
+
+/// A GPU faults on an access that is not aligned to its size.
+fn aligned(address: u64, size: u32) -> *mut u8 {
+    if address & u64::from(size - 1) != 0 {
+        abort();
+    }
+    address as *mut u8
+}
+
+fn flushed(x: f32) -> f32 {
+    if x.abs() < f32::MIN_POSITIVE { f32::from_bits(x.to_bits() & 1 << 31) } else { x }
+}
+
+/// Runs `read` once every lane's first `count` operands are in one place.
+unsafe fn across_warp(operands: *const u64, count: usize, read: impl FnOnce(&dyn Fn(usize, usize) -> u64)) {
+    unsafe {
+        let room = (SERVICES.warp_room)().cast::<u64>();
+        room.add(8 * cpu_lane() as usize).copy_from_nonoverlapping(operands, count);
+        cpu_sync_warp(u32::MAX);
+        read(&|lane, operand| *room.add(8 * lane + operand));
+        cpu_sync_warp(u32::MAX);
+    }
+}
+
+/// Element `index` of a register, for the types `f16`, `bf16`, `tf32`, `s8` and `u8` in that order.
+unsafe fn unpack(kind: u32, register: u64, index: usize) -> f64 {
+    match kind {
+        0 => unsafe { f16_to_f32((register >> (16 * index)) as u16) }.into(),
+        1 => f32::from_bits(((register >> (16 * index)) as u32) << 16).into(),
+        2 => f32::from_bits(register as u32 & !0x1fff).into(),
+        3 => ((register >> (8 * index)) as i8).into(),
+        _ => ((register >> (8 * index)) as u8).into(),
+    }
+}
+
+routines! {
+    fn cpu_exp2_flushed(x: f32) -> f32 {
+        flushed(exp2f(x))
+    }
+
+    fn cpu_divide_flushed(a: f32, b: f32) -> f32 {
+        flushed(flushed(a) / flushed(b))
+    }
+
+    fn model_load(operands: *const u64, results: *mut u32, size: u32) {
+        for word in 0..size.div_ceil(4) as usize {
+            *results.add(word) = if *operands.add(1) == 0 { *operands.add(2 + word) as u32 } else { 0 };
+        }
+        if *operands.add(1) != 0 {
+            results.cast::<u8>().copy_from_nonoverlapping(aligned(*operands, size), size as usize);
+        }
+    }
+
+    fn model_store(operands: *const u64, _results: *mut u32, size: u32) {
+        for word in 0..size.div_ceil(4) as usize * *operands.add(1) as usize {
+            aligned(*operands, size).add(4 * word).copy_from_nonoverlapping(operands.add(2 + word).cast(), size.min(4) as usize);
+        }
+    }
+
+    fn model_copy_async(operands: *const u64, _results: *mut u32, size: u32) {
+        (SERVICES.copy)(aligned(*operands, size), aligned(*operands.add(1), size), *operands.add(2) as u32, size);
+    }
+
+    fn model_commit_copies(_operands: *const u64, _results: *mut u32) {
+        (SERVICES.commit)();
+    }
+
+    fn model_wait_copies(operands: *const u64, _results: *mut u32) {
+        (SERVICES.wait)(*operands as u32);
+    }
+
+    /// Lane `8 * m + r` names row `r` of matrix `m`. A lane gets two neighbours in row `lane / 4`, or in that column.
+    #[inline(never)]
+    fn model_ldmatrix(operands: *const u64, results: *mut u32, count: u32, transposed: u32) {
+        let lane = cpu_lane() as usize;
+        across_warp(operands, 1, |operand| {
+            for matrix in 0..count as usize {
+                let element = |half: usize| {
+                    let (across, along) = (lane / 4, lane % 4 * 2 + half);
+                    let (row, column) = if transposed == 0 { (across, along) } else { (along, across) };
+                    u32::from(*aligned(operand(8 * matrix + row, 0), 16).cast::<u16>().add(column))
+                };
+                *results.add(matrix) = element(0) | element(1) << 16;
+            }
+        });
+    }
+
+    /// `m16n8`. A has `2 * halves` registers and B has `halves`. Four lanes side by side hold one row of A, or one
+    /// column of B, and each half is a further stretch of K.
+    #[inline(never)]
+    fn model_mma(operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, halves: u32) {
+        let (lane, halves) = (cpu_lane() as usize, halves as usize);
+        let per_register = if a_kind == 2 { 1 } else if a_kind < 2 { 2 } else { 4 };
+        across_warp(operands, 3 * halves, |operand| {
+            for place in 0..4 {
+                let (lower, column) = (place / 2, lane % 4 * 2 + place % 2);
+                let mut sum = 0.0;
+                for step in 0..4 * halves {
+                    let (half, holder) = (step / 4, step % 4);
+                    let a = operand(lane / 4 * 4 + holder, 2 * half + lower);
+                    let b = operand(column * 4 + holder, 2 * halves + half);
+                    for index in 0..per_register {
+                        sum += unpack(a_kind, a, index) * unpack(b_kind, b, index);
+                    }
+                }
+                let before = *operands.add(3 * halves + place) as u32;
+                *results.add(place) =
+                    if a_kind > 2 { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
+            }
+        });
+    }
+}

@@ -1,0 +1,84 @@
+//! The operations that the compiler knows. `compiler/tile/lift.py` reads their calls.
+
+use crate::dims::{Dims, MAX_RANK};
+use crate::element::ElementType;
+
+/// Stands for a tile. 0 stands for none.
+pub type Handle = u64;
+
+/// What a tile's Rust type claims of it.
+#[repr(C)]
+pub struct Form {
+    element: [u8; 12],
+    rank: u32,
+    extents: [i32; MAX_RANK],
+}
+
+pub fn form<E: ElementType, S: Dims>() -> &'static Form {
+    &const {
+        let mut element = [0; 12];
+        element.split_at_mut(E::NAME.len()).0.copy_from_slice(E::NAME.as_bytes());
+        Form { element, rank: S::RANK as u32, extents: S::EXTENTS }
+    }
+}
+
+/// A function of elements: `extern "C" fn(closure, flags, elements..) -> element`.
+pub type Function = *const ();
+
+/// The flag that is set in the one thread that owns an element. Others may compute copies of it. The flag 1 is clear
+/// for an element that comes from padding.
+pub const OWNER: u32 = 2;
+
+/// How the compiler may treat a function of elements.
+pub mod role {
+    pub const PLAIN: u32 = 0;
+    /// It accesses memory, so it runs once for each element, in program order.
+    pub const READS: u32 = 1;
+    pub const WRITES: u32 = 2;
+    /// The order of its two operands does not matter.
+    pub const COMMUTES: u32 = 3;
+}
+
+intrinsics! {
+    safe fn tile_block(axis: u32) -> i32;
+    safe fn tile_grid(axis: u32) -> i32;
+    safe fn tile_checks_indices() -> bool;
+    safe fn tile_entry_is_unsafe() -> bool;
+    safe fn tile_refuse(message: *const u8, length: usize);
+    safe fn tile_multiple_of(value: u64, factor: u64) -> u64;
+
+    safe fn tile_splat(form: &Form, bits: u64) -> Handle;
+    safe fn tile_iota(form: &Form) -> Handle;
+    safe fn tile_scalar(tile: Handle) -> u64;
+    safe fn tile_valid(tile: Handle) -> Handle;
+    safe fn tile_map(form: &Form, role: u32, f: Function, closure: *const (), a: Handle, b: Handle, c: Handle, d: Handle) -> Handle;
+    safe fn tile_access(form: &Form, role: u32, f: Function, closure: *const (), a: Handle, b: Handle, c: Handle, d: Handle) -> Handle;
+    safe fn tile_reshape(form: &Form, tile: Handle) -> Handle;
+    safe fn tile_broadcast(form: &Form, tile: Handle) -> Handle;
+    safe fn tile_permute(form: &Form, order: &Form, tile: Handle) -> Handle;
+    safe fn tile_extract(form: &Form, tile: Handle, i0: i32, i1: i32, i2: i32, i3: i32, i4: i32, i5: i32) -> Handle;
+    safe fn tile_cat(form: &Form, axis: i32, a: Handle, b: Handle) -> Handle;
+    safe fn tile_reduce(role: u32, f: Function, closure: *const (), axis: i32, tile: Handle) -> Handle;
+    safe fn tile_scan(reverse: bool, f: Function, closure: *const (), axis: i32, tile: Handle) -> Handle;
+    safe fn tile_mma(f: Function, a: Handle, b: Handle, accumulator: Handle) -> Handle;
+
+    // Along each axis, the first `n` elements exist, and they are `s` elements apart.
+    unsafe fn tile_load(
+        form: &Form, origin: *const u8, n0: i32, n1: i32, n2: i32, n3: i32, n4: i32, n5: i32,
+        s0: i64, s1: i64, s2: i64, s3: i64, s4: i64, s5: i64, padding: u64, is_chosen: bool
+    ) -> Handle;
+    unsafe fn tile_store(
+        form: &Form, origin: *mut u8, n0: i32, n1: i32, n2: i32, n3: i32, n4: i32, n5: i32,
+        s0: i64, s1: i64, s2: i64, s3: i64, s4: i64, s5: i64, tile: Handle
+    );
+
+    safe fn exp2_flushed(x: f32) -> f32;
+    safe fn divide_approximately(a: f32, b: f32) -> f32;
+}
+
+/// Makes it a compile error to get here, unless `condition` is known to hold.
+pub fn require(condition: bool, message: &'static str) {
+    if !condition {
+        tile_refuse(message.as_ptr(), message.len());
+    }
+}

@@ -1,0 +1,54 @@
+//! The API that Tile kernels import.
+//!
+//! A Tile kernel is the code of one block, which works on whole tiles. The compiler chooses its threads, layouts and
+//! instructions. Kernels are functions marked [`macro@entry`] in a module marked [`macro@module`], which starts with
+//! `use cutile::core::*;`.
+//!
+//! A tile is an opaque handle, and the compiler knows only the few operations in `intrinsics`. All arithmetic is
+//! ordinary Rust that it maps over a tile's elements, and views are ordinary structs.
+#![allow(non_camel_case_types)]
+
+#[macro_use]
+#[path = "../../device/src/declare.rs"]
+mod declare;
+#[macro_use]
+mod element;
+
+mod debug;
+mod dims;
+mod intrinsics;
+mod mapped;
+mod math;
+mod modes;
+mod narrow;
+mod operators;
+mod partition;
+mod pointer;
+mod reduce;
+mod rounded;
+mod tensor;
+mod tile;
+
+pub use cuda_device::half;
+pub use cuda_macros::{entry, module};
+
+/// Everything that a kernel uses.
+pub mod core {
+    pub use crate::debug::print_tko;
+    pub use crate::dims::{
+        Array, Dims, Dims0, Dims1, Dims2, Dims3, Dims4, Dims5, Dims6, Shape, get_shape_dim, permute_array,
+    };
+    pub use crate::element::{ByteElement, ElementType, Scalar, ceil_div, convert_scalar, max, min};
+    pub use crate::half::{bf16, f16};
+    pub use crate::mapped::{MappedPartitionMut, PartitionIndex};
+    pub use crate::narrow::{f8e4m3fn, f8e5m2, f8e8m0fnu, tf32};
+    pub use crate::{const_array, const_shape, cuda_tile_assert};
+    pub use crate::{math::*, modes::*, partition::*, pointer::*, reduce::*, tensor::*, tile::*};
+    pub use cuda_macros::cuda_tile_print;
+}
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::debug::{Printable, Shown, print};
+    pub use cuda_device::__private::Kernel;
+}

@@ -1,0 +1,102 @@
+//! Floats for storage and for matrix products. Arithmetic on them goes through `f32`.
+
+use cuda_device::half::round_to_odd;
+
+/// An `f32` with 10 bits of fraction. A matrix product of these may use tensor cores.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct tf32(u32);
+
+/// 4 bits of exponent and 3 of fraction. It has no infinity, so a conversion saturates at 448.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct f8e4m3fn(u8);
+
+/// 5 bits of exponent and 2 of fraction. A conversion saturates at 57344, as a GPU's does.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct f8e5m2(u8);
+
+/// A power of two, as a scale factor. A conversion keeps the exponent, so it rounds toward zero.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct f8e8m0fnu(u8);
+
+/// Drops the low `count` bits, rounding to nearest even.
+fn round_off(bits: u32, count: u32) -> u32 {
+    (bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count
+}
+
+fn to_byte(value: f32, fraction: u32, bias: u32, largest: f32) -> u8 {
+    let size = value.abs().min(largest);
+    let smallest_normal = f32::from_bits((128 - bias) << 23);
+    let magnitude = if value.is_nan() {
+        0x7f
+    } else if size < smallest_normal {
+        (size / smallest_normal * (1 << fraction) as f32).round_ties_even() as u32
+    } else {
+        round_off(size.to_bits() - ((127 - bias) << 23), 23 - fraction)
+    };
+    (value.to_bits() >> 24 & 0x80 | magnitude) as u8
+}
+
+impl tf32 {
+    pub fn from_f32(value: f32) -> Self {
+        Self(if value.is_nan() { 0x7fff_e000 } else { round_off(value.to_bits(), 13) << 13 })
+    }
+
+    pub fn to_f32(self) -> f32 {
+        f32::from_bits(self.0 & !0x1fff)
+    }
+}
+
+impl f8e4m3fn {
+    pub fn from_f32(value: f32) -> Self {
+        Self(to_byte(value, 3, 7, 448.0))
+    }
+
+    pub fn to_f32(self) -> f32 {
+        let shifted = crate::half::f16::from_bits(u16::from(self.0 & 0x80) << 8 | u16::from(self.0 & 0x7f) << 7);
+        if self.0 & 0x7f == 0x7f { f32::NAN } else { shifted.to_f32() * 256.0 }
+    }
+}
+
+impl f8e5m2 {
+    pub fn from_f32(value: f32) -> Self {
+        Self(to_byte(value, 2, 15, 57344.0))
+    }
+
+    pub fn to_f32(self) -> f32 {
+        crate::half::f16::from_bits(u16::from(self.0) << 8).to_f32()
+    }
+}
+
+impl f8e8m0fnu {
+    pub fn from_f32(value: f32) -> Self {
+        Self(if value.is_nan() { 0xff } else { (value.abs().min(f32::MAX).to_bits() >> 23) as u8 })
+    }
+
+    pub fn to_f32(self) -> f32 {
+        if self.0 == 0xff { f32::NAN } else { f32::from_bits((u32::from(self.0) << 23).max(1 << 22)) }
+    }
+}
+
+macro_rules! common {
+    ($($t:ident $bits:ident),*) => {$(
+        impl $t {
+            pub const fn from_bits(bits: $bits) -> Self {
+                Self(bits)
+            }
+
+            pub const fn to_bits(self) -> $bits {
+                self.0
+            }
+
+            pub fn from_f64(value: f64) -> Self {
+                Self::from_f32(round_to_odd(value))
+            }
+        }
+        narrow_floats!($t $bits);
+    )*};
+}
+common!(tf32 u32, f8e4m3fn u8, f8e5m2 u8, f8e8m0fnu u8);

@@ -1,0 +1,258 @@
+//! Tensors cut into grids of tiles. Every access is masked, so none can leave its tensor or its slab.
+
+use crate::dims::{Dims, MAX_RANK, Shape, each_axis, padded};
+use crate::element::{ElementType, to_bits};
+use crate::intrinsics::{self as raw, form, require};
+use crate::mapped::PartitionIndex;
+use crate::modes::{Token, dim_map, ordering, padding, scope, tma};
+use crate::tensor::Tensor;
+use crate::tile::Tile;
+use ::core::marker::PhantomData;
+
+/// A box of a tensor's elements.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Window<E> {
+    pub(crate) ptr: *mut E,
+    rank: usize,
+    /// Its size, which indices are checked against.
+    pub(crate) extents: [i64; MAX_RANK],
+    /// How much of it is inside the tensor.
+    present: [i64; MAX_RANK],
+    strides: [i64; MAX_RANK],
+    padding: Option<E>,
+}
+
+impl<E: ElementType> Window<E> {
+    pub(crate) fn new(ptr: *mut E, rank: usize, extents: [i64; MAX_RANK], strides: [i64; MAX_RANK]) -> Self {
+        Self { ptr, rank, extents, present: extents, strides, padding: None }
+    }
+
+    /// The box of a size at an index, counted in boxes. It is empty if the index is outside.
+    pub(crate) fn piece(&self, size: [i64; MAX_RANK], index: [i32; MAX_RANK]) -> Self {
+        let mut ptr = self.ptr;
+        let present = each_axis(|axis| {
+            if axis >= self.rank {
+                return 1;
+            }
+            let start = i64::from(index[axis]) * size[axis];
+            ptr = ptr.wrapping_offset(start.wrapping_mul(self.strides[axis]) as isize);
+            (self.present[axis] - start).min(if start < 0 { 0 } else { size[axis] }).max(0)
+        });
+        Self { ptr, extents: size, present, ..*self }
+    }
+
+    pub(crate) fn permuted(&self, order: [i32; MAX_RANK]) -> Self {
+        let [a, b, c, d, e, f] = each_axis(|axis| 1u32.wrapping_shl(order[axis] as u32));
+        require(a | b | c | d | e | f == 0x3f, "the order of axes must name each axis once");
+        let pick = |values: [i64; MAX_RANK]| each_axis(|axis| values[order[axis] as usize % MAX_RANK]);
+        Self { extents: pick(self.extents), present: pick(self.present), strides: pick(self.strides), ..*self }
+    }
+
+    fn tile_at<D: Dims>(&self, index: [i32; MAX_RANK]) -> (*mut u8, [i32; MAX_RANK], [i64; MAX_RANK]) {
+        require(self.rank == D::RANK, "a tile must have as many axes as its tensor");
+        let piece = self.piece(each_axis(|axis| D::EXTENTS[axis].into()), index);
+        (piece.ptr.cast(), each_axis(|axis| piece.present[axis] as i32), self.strides)
+    }
+
+    pub(crate) fn load<D: Dims>(&self, index: [i32; MAX_RANK]) -> Tile<E, D> {
+        let (origin, [a, b, c, d, e, f], [p, q, r, s, t, u]) = self.tile_at::<D>(index);
+        let (padding, is_chosen) = (self.padding.map_or(0, to_bits), self.padding.is_some());
+        // SAFETY: only the elements that are present are read.
+        Tile::new(unsafe {
+            raw::tile_load(form::<E, D>(), origin, a, b, c, d, e, f, p, q, r, s, t, u, padding, is_chosen)
+        })
+    }
+
+    pub(crate) fn store<D: Dims>(&self, tile: Tile<E, D>, index: [i32; MAX_RANK]) -> Token {
+        let (origin, [a, b, c, d, e, f], [p, q, r, s, t, u]) = self.tile_at::<D>(index);
+        // SAFETY: only the elements that are present are written, and only owners of the window get here.
+        unsafe { raw::tile_store(form::<E, D>(), origin, a, b, c, d, e, f, p, q, r, s, t, u, tile.0) };
+        Token
+    }
+
+    pub(crate) fn tiles<D: Dims>(&self) -> [i32; MAX_RANK] {
+        each_axis(|axis| {
+            (self.extents[axis] as u64).div_ceil(D::EXTENTS[axis].max(1) as u64).min(i32::MAX as u64) as i32
+        })
+    }
+
+    #[track_caller]
+    fn checked<D: Dims>(&self, index: &[i32]) -> [i32; MAX_RANK] {
+        let (index, tiles) = (padded(index), self.tiles::<D>());
+        each_axis(|axis| {
+            let (index, tiles) = (index[axis], tiles[axis]);
+            let is_valid = axis >= D::RANK || (index as u32) < tiles as u32 || !raw::tile_checks_indices();
+            assert!(is_valid, "tile index out of bounds: axis {axis} has {tiles} tiles but the index is {index}");
+            index
+        })
+    }
+}
+
+/// Any tensor that is cut into tiles.
+pub trait Tiled {
+    /// The tile's shape.
+    type Dims: Dims;
+
+    #[doc(hidden)]
+    fn tiles(&self) -> [i32; MAX_RANK];
+}
+
+macro_rules! partitions {
+    ($($(#[$doc:meta])* $Name:ident($borrow:ty) $token:ident;)*) => {$(
+        $(#[$doc])*
+        pub struct $Name<'a, E, D>(Window<E>, PhantomData<($borrow, D)>);
+
+        impl<E: ElementType, D: Dims> $Name<'_, E, D> {
+            pub(crate) fn new(window: Window<E>) -> Self {
+                Self(window, PhantomData)
+            }
+
+            /// Has loads give `value` past the tensor's edge.
+            pub fn with_padding(self, value: E) -> Self {
+                Self::new(Window { padding: Some(value), ..self.0 })
+            }
+        }
+
+        impl<E: ElementType, D: Dims> Tiled for $Name<'_, E, D> {
+            type Dims = D;
+
+            fn tiles(&self) -> [i32; MAX_RANK] {
+                self.0.tiles::<D>()
+            }
+        }
+
+        pub fn $token<E, D>(_partition: &$Name<'_, E, D>) -> Token {
+            Token
+        }
+    )*};
+}
+
+partitions! {
+    /// A tensor cut into tiles of shape `D`, for reading by tile number.
+    Partition(&'a ()) get_partition_token;
+    /// A tensor cut into tiles of shape `D`, for writing by tile number.
+    PartitionMut(&'a mut ()) get_partition_token_mut;
+}
+
+impl<E: ElementType, D: Dims> Partition<'_, E, D> {
+    /// Panics if there is no such tile.
+    #[track_caller]
+    pub fn load(&self, index: D::Index) -> Tile<E, D> {
+        self.0.load(self.0.checked::<D>(index.as_ref()))
+    }
+
+    #[track_caller]
+    pub fn load_pipelined<const LATENCY: i32>(&self, index: D::Index) -> Tile<E, D> {
+        self.load(index)
+    }
+
+    #[track_caller]
+    pub fn load_index(&self, index: PartitionIndex<D>) -> Tile<E, D> {
+        self.load(index.coords())
+    }
+}
+
+impl<E: ElementType, D: Dims> PartitionMut<'_, E, D> {
+    /// Panics if there is no such tile.
+    #[track_caller]
+    pub fn store(&mut self, tile: Tile<E, D>, index: D::Index) -> Token {
+        self.0.store(tile, self.0.checked::<D>(index.as_ref()))
+    }
+
+    #[track_caller]
+    pub fn store_index(&mut self, tile: Tile<E, D>, index: PartitionIndex<D>) -> Token {
+        self.store(tile, index.coords())
+    }
+
+    /// # Safety
+    /// Nothing is required: a tile that does not exist is all padding.
+    pub unsafe fn load(&self, index: D::Index) -> Tile<E, D> {
+        self.0.load(padded(index.as_ref()))
+    }
+
+    /// # Safety
+    /// Nothing is required: a tile that does not exist is not written.
+    pub unsafe fn store_unchecked(&mut self, tile: Tile<E, D>, index: D::Index) -> Token {
+        self.0.store(tile, padded(index.as_ref()))
+    }
+}
+
+/// The number of tiles along an axis.
+pub fn num_tiles<V: Tiled>(partition: &V, axis: i32) -> i32 {
+    partition.tiles()[..V::Dims::RANK][axis as usize]
+}
+
+/// The number of tiles along each axis.
+pub fn get_index_space_shape<V: Tiled>(partition: &V) -> <V::Dims as Dims>::Index {
+    V::Dims::index(partition.tiles())
+}
+
+fn with_mode<E: ElementType, P: padding::Mode>(window: Window<E>) -> Window<E> {
+    use padding::Which::{Nan, NegInf, NegZero, PosInf, Zero};
+    let value = match P::WHICH {
+        padding::Which::None => return window,
+        Zero => 0.0,
+        NegZero => -0.0,
+        Nan => f32::NAN,
+        PosInf => f32::INFINITY,
+        NegInf => f32::NEG_INFINITY,
+    };
+    Window { padding: Some(if P::WHICH == Zero { E::ZERO } else { value.cast() }), ..window }
+}
+
+/// The result borrows the tensor.
+pub fn make_partition_view<'a, E: ElementType, S: Dims, R: Dims, P: padding::Mode, M: dim_map::Mode>(
+    tensor: &'a Tensor<E, S>,
+    _shape: Shape<'_, R>,
+    _padding: P,
+    _order: M,
+    _token: Token,
+) -> Partition<'a, E, R> {
+    Partition::new(with_mode::<E, P>(tensor.window().permuted(M::ORDER)))
+}
+
+/// # Safety
+/// It covers the whole tensor, so no other block may use the tiles that this one writes.
+pub unsafe fn make_partition_view_mut<'a, E: ElementType, S: Dims, R: Dims, P: padding::Mode>(
+    tensor: &'a Tensor<E, S>,
+    _shape: Shape<'_, R>,
+    _padding: P,
+    _token: Token,
+) -> PartitionMut<'a, E, R> {
+    PartitionMut::new(with_mode::<E, P>(tensor.whole()))
+}
+
+/// An unchecked load. A tile that does not exist is all padding.
+pub fn load_view_tko<E: ElementType, D: Dims, O: ordering::LoadMode, C: scope::Mode, T: tma::Mode>(
+    partition: &Partition<'_, E, D>,
+    index: D::Index,
+    _ordering: O,
+    _scope: C,
+    _latency: Option<i32>,
+    _tma: T,
+) -> Tile<E, D> {
+    require(
+        O::WHICH == ordering::Which::Weak,
+        "a load of a whole tile is `ordering::Weak`; `load_ptr_tko` has the others",
+    );
+    partition.0.load(padded(index.as_ref()))
+}
+
+/// # Safety
+/// As for [`PartitionMut::store_unchecked`].
+pub unsafe fn store_view_tko_mut<E: ElementType, D: Dims, O: ordering::StoreMode, C: scope::Mode, T: tma::Mode>(
+    partition: &mut PartitionMut<'_, E, D>,
+    tile: Tile<E, D>,
+    index: D::Index,
+    _ordering: O,
+    _scope: C,
+    _latency: Option<i32>,
+    _tma: T,
+) -> Token {
+    require(
+        O::WHICH == ordering::Which::Weak,
+        "a store of a whole tile is `ordering::Weak`; `store_ptr_tko` has the others",
+    );
+    unsafe { partition.store_unchecked(tile, index) }
+}

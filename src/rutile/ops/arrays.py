@@ -1,0 +1,58 @@
+"""The little that the operations need of each array library."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from rutile.errors import LaunchError
+from rutile.runtime import dtypes
+from rutile.runtime.device_array import DeviceArray
+
+_FLOATS = ("float32", "float16", "bfloat16")
+
+
+def _library(array: Any) -> Any:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if isinstance(array, np.ndarray | DeviceArray):
+        return np if isinstance(array, np.ndarray) else None
+    if (torch and isinstance(array, torch.Tensor)) or (cupy and isinstance(array, cupy.ndarray)):
+        return torch if torch and isinstance(array, torch.Tensor) else cupy
+    raise LaunchError(f"rutile.ops takes NumPy, PyTorch, CuPy and Rutile arrays, not a {type(array).__name__}")
+
+
+def element(array: Any, floats_only: bool = True) -> str:
+    """Its Rust type."""
+    _library(array)
+    name = str(array.dtype).removeprefix("torch.")
+    if name not in (_FLOATS if floats_only else dtypes.RUST_NAMES):
+        raise LaunchError(f"this operation takes {', '.join(_FLOATS) if floats_only else 'numbers'}, not {name}")
+    return dtypes.RUST_NAMES[name]
+
+
+def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+    library = _library(like)
+    if library is None:
+        return DeviceArray(shape, dtype or like.dtype, like.device)
+    if library.__name__ == "torch":
+        return library.empty(shape, dtype=getattr(library, dtype) if dtype else like.dtype, device=like.device)
+    return library.empty_like(like, dtype=dtype or like.dtype, shape=shape, order="C")
+
+
+def reshaped(array: Any, *shape: int) -> Any:
+    """A view where the strides allow one, and otherwise a copy."""
+    return array if tuple(array.shape) == shape else array.reshape(shape)
+
+
+def merged(array: Any, kept: int) -> Any:
+    """With all but the last `kept` axes as one."""
+    return reshaped(array, math.prod(array.shape[:-kept]), *array.shape[-kept:])
+
+
+def is_contiguous(array: Any) -> bool:
+    return isinstance(array, DeviceArray) or bool(
+        array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous
+    )

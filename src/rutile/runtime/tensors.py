@@ -1,0 +1,93 @@
+"""The tensors of a Tile kernel, and how an output is shared out among blocks."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, NamedTuple
+
+from rutile.bundle.signature import Parameter
+from rutile.errors import LaunchError
+from rutile.runtime.arrays import Array
+from rutile.runtime.values import BadValue
+
+
+class Partitioned(NamedTuple):
+    array: Any
+    shape: tuple[int, ...] | None
+    map: tuple[int, ...] | None
+    blocks: int | None
+
+
+def partition(array: Any, shape: Any = None, *, map: Any = None, blocks: int | None = None) -> Partitioned:
+    """Says how an output of a Tile kernel is cut, where its type leaves that open.
+
+    `shape` is the slab of each block, or the tile of a `MappedPartitionMut`. For the latter, `map` is the order of its
+    tiles, and `blocks` the most blocks that share them out; by default each tile has its own.
+    """
+
+    def counts(what: str, value: Any) -> tuple[int, ...] | None:
+        parts = tuple(value) if isinstance(value, tuple | list) else (value,)
+        if value is not None and not all(
+            isinstance(part, numbers.Integral) and 0 < int(part) < 1 << 31 for part in parts
+        ):
+            raise LaunchError(f"the {what} of a partition must be positive and below 2^31, not {value!r}")
+        return None if value is None else tuple(int(part) for part in parts)
+
+    return Partitioned(array, counts("shape", shape), counts("map", map), (counts("blocks", blocks) or (None,))[0])
+
+
+def unwrap(value: Any) -> Partitioned:
+    return value if isinstance(value, Partitioned) else Partitioned(value, None, None, None)
+
+
+def words(parameter: Parameter, array: Array, given: Partitioned) -> list[int]:
+    """What follows the address."""
+    declared, size = parameter.shape, parameter.layout.size
+    if len(array.shape) != len(declared):
+        raise BadValue(
+            f"is `{parameter.spelling}`, so it takes an array of {len(declared)} axes, not one of shape {array.shape}"
+        )
+    if any(stride % size for stride in array.strides):
+        raise BadValue(f"needs strides that are whole elements of {size} bytes, but the array has {array.strides}")
+    strides = [
+        stride // size if extent > 1 and not array.is_empty else 0
+        for extent, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    if strides and 1 not in strides and array.shape[-1] <= 1:
+        strides[-1] = 1
+    if parameter.writes and not array.is_empty and _may_repeat(array.shape, strides):
+        raise BadValue(
+            "is written, but elements of this array may share memory: "
+            f"its shape is {array.shape} and its strides are {array.strides}"
+        )
+
+    if parameter.role == "input":
+        if given[1:] != (None, None, None):
+            raise BadValue("is an input, which every block sees whole, so it takes no partition")
+        if any(fixed not in (-1, extent) for fixed, extent in zip(declared, array.shape, strict=True)):
+            raise BadValue(f"has the shape {list(declared)}, but the array has {array.shape}")
+        return [*array.shape, *strides, *[0] * len(declared), 0]
+    slab = given.shape or tuple(
+        max(extent, 1) if fixed == -1 else fixed for fixed, extent in zip(declared, array.shape, strict=True)
+    )
+    if len(slab) != len(declared) or any(fixed not in (-1, size) for fixed, size in zip(declared, slab, strict=True)):
+        raise BadValue(f"is cut into pieces of {list(declared)}, but the partition has {list(slab)}")
+    if given.map not in (None, parameter.order) or (given.blocks and parameter.role != "mapped"):
+        raise BadValue(
+            f"has the map {list(parameter.order)}, not {list(given.map or ())}"
+            if parameter.order
+            else "is no `MappedPartitionMut`, so it takes no map or blocks"
+        )
+    return [*array.shape, *strides, *slab, given.blocks or 0]
+
+
+def _may_repeat(shape: tuple[int, ...], strides: list[int]) -> bool:
+    """False if each axis steps over all that the smaller ones reach, as in any slice or transpose of a whole array."""
+    reach = 0
+    for stride, extent in sorted(
+        (abs(stride), extent) for stride, extent in zip(strides, shape, strict=True) if extent > 1
+    ):
+        if stride <= reach:
+            return True
+        reach += stride * (extent - 1)
+    return False

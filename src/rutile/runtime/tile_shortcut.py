@@ -1,0 +1,117 @@
+"""The short way for a GPU launch of a Tile kernel whose arrays are laid out as in an earlier one.
+
+All that the general path decided depends only on the layouts, the alignments and the values. So only the addresses are
+new, and with them whether the arrays overlap.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rutile.bundle.rules import Shape
+from rutile.bundle.targets import ALIGNMENT
+from rutile.runtime import cuda, shapes
+from rutile.runtime.arguments import Bound, must_not_overlap
+from rutile.runtime.device_array import DeviceArray
+from rutile.runtime.loaded import Loaded
+
+_MAX_ENTRIES = 256
+_ADDRESS = struct.Struct("<Q")
+
+
+class _Entry(NamedTuple):
+    gpu: cuda.Gpu
+    loaded: Loaded
+    shape: Shape
+    template: bytes
+    offsets: list[int]
+    apart: list[tuple[int, int, int, int]]
+    """Two arrays, and the differences of their addresses between which they overlap."""
+    written: list[int]
+    """The positions of the PyTorch tensors that are written."""
+    buffers: list[cuda.ArgumentBuffer]
+
+
+def _describe(request: shapes.Request | None, values: Sequence[Any]) -> tuple[Any, list[int]]:
+    """A key, and the arrays' addresses. There is no key if an argument is of an unusual type."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    key, addresses = [request], []
+    for value in values:
+        kind = type(value)
+        if kind is tensor and not value.is_neg():
+            addresses.append(address := value.data_ptr())
+            key.append(
+                (value.dtype, value.shape, value.stride(), value.get_device(), address and address % ALIGNMENT + 1)
+            )  # type: ignore[arg-type]
+        elif kind is DeviceArray:
+            addresses.append(value._address)
+            key.append((value.dtype, value.shape, value._device))  # type: ignore[arg-type]
+        elif kind in (int, float, bool):
+            key.append(repr(value))  # type: ignore[arg-type]
+        else:
+            return None, []
+    return tuple(key), addresses
+
+
+class TileShortcut:
+    def __init__(self) -> None:
+        self._entries: dict[Any, _Entry] = {}
+
+    def remember(
+        self,
+        gpu: cuda.Gpu,
+        loaded: Loaded,
+        shape: Shape,
+        request: shapes.Request | None,
+        values: Sequence[Any],
+        bound: Bound,
+    ) -> None:
+        key, arrays = _describe(request, values)[0], [array for _, array in bound.arrays]
+        if key is None or len({array.library for array in arrays}) != 1 or any(array.is_empty for array in arrays):
+            return
+        apart = []
+        for (i, (first, a)), (j, (second, b)) in itertools.combinations(enumerate(bound.arrays), 2):
+            if must_not_overlap(first, second):
+                (low, high), (other_low, other_high) = (
+                    [end - array.address for end in array.span()] for array in (a, b)
+                )
+                apart.append((i, j, low - other_high, high - other_low))
+        written = [
+            loaded.kernel.parameters.index(p) for p, array in bound.arrays if p.writes and array.library == "torch"
+        ]
+        if len(self._entries) >= _MAX_ENTRIES:
+            self._entries.clear()
+        self._entries[key] = _Entry(
+            gpu, loaded, shape, bytes(bound.buffer), [p.offset for p, _ in bound.arrays], apart, written, []
+        )
+
+    def __call__(self, request: shapes.Request | None, values: Sequence[Any]) -> bool:
+        try:
+            key, addresses = _describe(request, values)
+        except RuntimeError:  # A sparse tensor, or one without memory.
+            return False
+        if (entry := self._entries.get(key)) is None or entry.gpu.needs_attention or entry.gpu.mailbox.ready.value:
+            return False
+        written = [values[position] for position in entry.written]
+        if any(low < addresses[j] - addresses[i] < high for i, j, low, high in entry.apart) or any(
+            t.requires_grad for t in written
+        ):
+            return False
+        buffer = entry.buffers.pop() if entry.buffers else cuda.ArgumentBuffer(entry.loaded.kernel, len(entry.template))
+        buffer.data.raw = entry.template
+        for offset, address in zip(entry.offsets, addresses, strict=True):
+            _ADDRESS.pack_into(buffer.data, offset, address)
+        is_torch = not any(type(value) is DeviceArray for value in values)
+        stream = cuda.torch_stream()(entry.gpu.number) if is_torch else 0
+        failed = entry.gpu.launch_kernel(
+            cuda.configuration(entry.shape, stream), ctypes.c_void_p(entry.loaded.function), buffer.pointers, None
+        )
+        entry.buffers.append(buffer)
+        if written and not failed:
+            sys.modules["torch"].autograd.graph.increment_version(written)
+        return not failed
