@@ -1,4 +1,4 @@
-//! The demo's kernels: a vector add, a sum through shared memory, and a path tracer.
+//! The demo's SIMT kernels: a vector add, a sum through shared memory, and a path tracer.
 
 use core::ops::{Add, Mul, Sub};
 

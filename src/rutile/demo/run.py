@@ -14,6 +14,7 @@ import rutile
 from rutile.runtime import devices
 
 SOURCE = Path(__file__).with_name("kernels.rs")
+TILE_SOURCE = Path(__file__).with_name("tiles.rs")
 _ROWS, _COLUMNS, _SAMPLES = 360, 640, 32
 _MATTE, _MIRROR, _CHEQUERED = range(3)
 _SPHERES = [
@@ -29,10 +30,32 @@ def run(output: Path, device: str | None) -> None:
     number = devices.default(devices.parse(device))
     device = devices.name(number)
     print(f"Running on {_describe(number)}.")
-    started = time.perf_counter()
-    kernels = rutile.load(SOURCE, device=device)
-    print(f"Loaded {SOURCE} in {time.perf_counter() - started:.2f} s.")
+    _run_tile(device)
+    _run_simt(output, device)
 
+
+def _load(track: str, source: Path, device: str) -> Any:
+    started = time.perf_counter()
+    kernels = rutile.load(source, device=device)
+    print(f"{track} kernels: loaded {source} in {time.perf_counter() - started:.2f} s.")
+    return kernels
+
+
+def _run_tile(device: str) -> None:
+    kernels, rng = _load("Tile", TILE_SOURCE, device), np.random.default_rng(0)
+    x, out = rng.standard_normal((50, 100), np.float32), rutile.zeros((50, 100), device=device)
+    kernels.softmax(out, rutile.to_device(x, device))
+    expected = np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+    _check("softmax: rows of 100 in tiles of 128", np.allclose(out.numpy(), expected))
+
+    a, b = rng.random((2, 200, 200)).astype(np.float16)
+    c = rutile.zeros((200, 200), device=device)
+    kernels.matmul(c, rutile.to_device(a, device), rutile.to_device(b, device))
+    _check("matmul: 200 x 200 halves in tiles of 64 x 64", np.allclose(c.numpy(), a.astype(np.float64) @ b, rtol=1e-4))
+
+
+def _run_simt(output: Path, device: str) -> None:
+    kernels = _load("SIMT", SOURCE, device)
     a, b = np.random.default_rng(0).random((2, 1024), np.float32)
     c, total = rutile.zeros(1024, device=device), rutile.zeros(1, device=device)
     kernels.vector_add(rutile.to_device(a, device), rutile.to_device(b, device), c)
