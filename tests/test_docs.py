@@ -7,7 +7,8 @@ import pytest
 
 from support import ROOT, command, finish, start_python
 
-PAGES = ["README.md", "docs/guide.md"]
+GUIDES = ["docs/tile-guide.md", "docs/guide.md"]
+PAGES = ["README.md", *GUIDES]
 
 
 def listings(page, folder):
@@ -28,10 +29,9 @@ def test_python_listings(page, tmp_path):
 
 
 @pytest.mark.needs_rust
-def test_the_guides_commands(tmp_path):
-    lines = [
-        line for language, text in listings("docs/guide.md", tmp_path) if language == "sh" for line in text.splitlines()
-    ]
+@pytest.mark.parametrize("page", GUIDES)
+def test_the_guides_commands(page, tmp_path):
+    lines = [line for language, text in listings(page, tmp_path) if language == "sh" for line in text.splitlines()]
     assert lines
     for line in lines:
         done = command(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
