@@ -63,7 +63,7 @@ _FUNCTIONS = {
     "qppu": "OffsetOfElement",
     "vpp": """ReplaceAllUsesWith SetInitializer PositionBuilderBefore PositionBuilderAtEnd SetCurrentDebugLocation2
         SetModuleDataLayout GetMDNodeOperands SetSubprogram SetComdat SetPersonalityFn InstructionSetDebugLoc
-        GetParamTypes AliasSetAliasee InsertIntoBuilder""",
+        GetParamTypes AliasSetAliasee InsertIntoBuilder MetadataReplaceAllUsesWith""",
     "vps": "SetTarget SetSection",
     "vpi": """SetLinkage SetVisibility SetGlobalConstant SetExternallyInitialized SetOrdering SetVolatile
         SetUnnamedAddress PassBuilderOptionsSetLoopVectorization PassBuilderOptionsSetSLPVectorization
@@ -83,7 +83,8 @@ _FUNCTIONS = {
     "ppuq": "CreateEnumAttribute",
     "ppup": "CreateTypeAttribute ConstIntOfArbitraryPrecision",
     "ppsusu": "CreateStringAttribute",
-    "pppq": "MDNodeInContext2",
+    "pppq": "MDNodeInContext2 TemporaryMDNode",
+    "ppsq": "MDStringInContext2",
     "pppui": "FunctionType StructTypeInContext",
     "ppsp": "AddFunction",
     "pppsu": "AddGlobalInAddressSpace",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
@@ -48,3 +50,18 @@ def only_if(condition: Value, instruction: Value) -> None:
     rest = instruction.block
     body.move_here(instruction)
     body.branch(rest)
+
+
+def ask_to_unroll(latches: list[Block]) -> None:
+    """Has the loop that these blocks close unrolled whatever it costs, if its length is known."""
+
+    def node(*operands: int) -> int:
+        return int(llvm.MDNodeInContext2(llvm.context, (ctypes.c_void_p * len(operands))(*operands), len(operands)))
+
+    kind, request = b"llvm.loop", b"llvm.loop.unroll.full"
+    itself = llvm.TemporaryMDNode(llvm.context, None, 0)
+    loop = node(itself, node(llvm.MDStringInContext2(llvm.context, request, len(request))))
+    llvm.MetadataReplaceAllUsesWith(itself, loop)
+    for latch in latches:
+        number = llvm.GetMDKindIDInContext(llvm.context, kind, len(kind))
+        llvm.SetMetadata(latch.terminator, number, llvm.MetadataAsValue(llvm.context, loop))

@@ -10,10 +10,11 @@ from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.intrinsics import Effect
+from rutile.compiler.llvm import control
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import constant_bytes
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Value, constant
+from rutile.compiler.llvm.values import Op, Value, constant
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.simt import floats, host_code, inline, storage
 from rutile.compiler.simt.declarations import Declaration
@@ -33,6 +34,7 @@ _OPTIONS = (
     "preconditions",
 )
 _FOR_ANY_CODE = ("f16_to_f32", "f32_to_f16", "f32_to_bf16", "exp2_flushed", "divide_approximately", "panic", "print")
+_UNROLL_ROUNDS = 4
 _READS_ALL = 0b01_00_00_01
 """LLVM's `memory` attribute: two bits for each kind of memory, of which the low one allows reads. These
 are the first and the fourth kinds: what the arguments point to, and all else that code can reach."""
@@ -52,11 +54,7 @@ def compile_entry(
     _refuse_threads(module)
     signature.number_blocks(module, parameters)
     inline.simplify(module)
-    try:
-        program = _checked(module)
-    except NotStatic:
-        inline.unroll(module)  # A short loop may walk an array of tiles, or its counter may be an axis.
-        program = _checked(module)
+    program = _unrolled_as_needed(module)
     if _fold_scalars(program):
         inline.inline_all(module)
         inline.simplify(module)
@@ -138,6 +136,27 @@ def _refuse_threads(module: Module) -> None:
             "atomics or mutable statics"
         )
         raise Refusal(message, source.location(uses[0]))
+
+
+def _unrolled_as_needed(module: Module) -> Program:
+    """A loop may walk an array of tiles, or its counter may be an axis. Each round can unroll one level of a nest."""
+    for attempt in range(_UNROLL_ROUNDS):
+        try:
+            return _checked(module)
+        except NotStatic as problem:
+            program = Program(module, module.get(intrinsics.KERNEL))
+            kept = [i for i in program.function.instructions() if i.op == Op.STORE and _is_tile(i.operand(0))]
+            loops = sorted(program.loops(), key=lambda loop: len(loop[1]))
+            for at in filter(None, (problem.at, *kept)) if attempt else ():  # LLVM's own choice may be enough.
+                for header in [header for header, body in loops if at.block in body][:1]:
+                    control.ask_to_unroll(program.flow.latches(header))
+            inline.unroll(module)
+    return _checked(module)
+
+
+def _is_tile(value: Value) -> bool:
+    name = intrinsics.name_of(value)
+    return bool(name) and name != "tile_scalar" and intrinsics.TABLE[name].effect == Effect.TILE
 
 
 def _checked(module: Module) -> Program:

@@ -24,6 +24,8 @@ _MAX_ELEMENTS = 1 << 24
 class NotStatic(Refusal):
     """Something is not known at compile time, though it may be once loops are unrolled."""
 
+    at: Value | None = None
+
 
 class _Cycle(Exception):
     """A phi's shape was needed to find its shape."""
@@ -50,7 +52,10 @@ def lift(module: Module) -> Program:
 
 
 def _error(at: Value, message: str, kind: type[Refusal] = Refusal) -> Refusal:
-    return kind(message, source.location(at))
+    error = kind(message, source.location(at))
+    if isinstance(error, NotStatic):
+        error.at = at
+    return error
 
 
 class _Lifter:
@@ -101,7 +106,10 @@ class _Lifter:
         for index, value in enumerate(inputs):
             at = merge.blocks[index].terminator if merge.blocks else merge.anchor
             if value.kind == Kind.INSTRUCTION:
-                merge.operands.append(self._as(self.tile(value, at), merge.shape, at, "a tile changes its shape from"))
+                tile = self.tile(value, at)
+                if tile.register != merge.register:  # The variants of an enum share the place of their handles.
+                    raise _error(at, f"one place holds tiles of both {merge.type_name} and {tile.type_name} here")
+                merge.operands.append(self._as(tile, merge.shape, at, "a tile changes its shape from"))
             else:  # The unused half of an `Option`.
                 merge.operands.append(Tile("splat", merge.shape, merge.element, at, scalars=[constant(64, 0)]))
 
