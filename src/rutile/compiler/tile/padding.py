@@ -22,8 +22,11 @@ class Overhang(NamedTuple):
 def spoiled_reductions(program: Program) -> Iterator[tuple[Tile, Overhang]]:
     """A sum of what is still zero does no harm. A `select`, or a chosen padding, is taken as the author's care."""
     found: dict[Tile, set[Overhang]] = {}
+    blank: set[Tile] = set()
     for tile in (*program.tiles, *program.tiles):  # Twice, for what goes round a loop.
-        found[tile] = set(_overhangs(tile, [found.get(operand, set()) for operand in tile.operands]))
+        if _starts_as_zeros(tile, [operand in blank for operand in tile.operands if operand in found]):
+            blank.add(tile)
+        found[tile] = set(_overhangs(tile, [found.get(operand, set()) for operand in tile.operands], blank))
     for tile in program.of_kind("reduce"):
         assert tile.function is not None
         bits = axis_bits(tile.operands[0].shape, tile.axis)
@@ -36,7 +39,14 @@ def spoiled_reductions(program: Program) -> Iterator[tuple[Tile, Overhang]]:
                 yield tile, overhang
 
 
-def _overhangs(tile: Tile, inputs: list[set[Overhang]]) -> Iterator[Overhang]:
+def _starts_as_zeros(tile: Tile, operands: list[bool]) -> bool:
+    """As an accumulator does."""
+    if tile.kind == "splat":
+        return tile.scalars[0].constant == 0
+    return tile.kind in ("view", "phi") and all(operands)
+
+
+def _overhangs(tile: Tile, inputs: list[set[Overhang]], blank: set[Tile]) -> Iterator[Overhang]:
     if tile.kind == "load" and not tile.flag:
         axes = (axis for axis, extent in enumerate(tile.shape) if extent > 1 and may_overhang(tile, axis))
         yield from (Overhang(tile, axis, axis_bits(tile.shape, axis)[-1]) for axis in axes)
@@ -49,7 +59,8 @@ def _overhangs(tile: Tile, inputs: list[set[Overhang]]) -> Iterator[Overhang]:
         yield from (each._replace(is_masked=True) for each in set().union(*inputs))
     elif tile.kind == "map" and tile.function:
         is_product = elements.keeps_zero(tile.function)
-        keeps_zero = is_product or (elements.adds(tile.function) and all(inputs))
+        all_padded = all(each or operand in blank for operand, each in zip(tile.operands, inputs, strict=True))
+        keeps_zero = is_product or (elements.adds(tile.function) and all_padded)
         # A product is harmless where either factor is zero, as after masking by multiplication.
         zeros = {each.bit for each in set().union(*inputs) if each.is_zero and is_product}
         yield from (
