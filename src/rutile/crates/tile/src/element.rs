@@ -15,7 +15,7 @@ pub enum Class {
 }
 
 /// A type that tiles and tensors can hold.
-pub trait ElementType: Copy + 'static {
+pub trait ElementType: Copy + Sync + 'static {
     const ZERO: Self;
 
     #[doc(hidden)]

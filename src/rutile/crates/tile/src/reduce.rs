@@ -37,7 +37,7 @@ macro_rules! reductions {
 reductions!(reduce_sum row_sum add, reduce_prod row_prod multiply, reduce_max row_max max, reduce_min row_min min);
 
 /// Removes the axis, despite its type: reshape the result. `f` must be associative, and `identity` its identity.
-pub fn reduce<E: ElementType, S: Dims, F: Fn(E, E) -> E>(
+pub fn reduce<E: ElementType, S: Dims, F: Fn(E, E) -> E + Sync>(
     tile: Tile<E, S>,
     axis: i32,
     _identity: E,
@@ -47,7 +47,7 @@ pub fn reduce<E: ElementType, S: Dims, F: Fn(E, E) -> E>(
 }
 
 /// An inclusive running fold. `f` must be associative, and `identity` its identity.
-pub fn scan<E: ElementType, S: Dims, R: reverse::Mode, F: Fn(E, E) -> E>(
+pub fn scan<E: ElementType, S: Dims, R: reverse::Mode, F: Fn(E, E) -> E + Sync>(
     tile: Tile<E, S>,
     axis: i32,
     _direction: R,

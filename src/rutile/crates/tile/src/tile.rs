@@ -71,12 +71,18 @@ impl<E: ElementType, S: Dims> Tile<E, S> {
     }
 
     /// Runs any Rust function on each element. Where it would panic on padding, the result is zero instead.
-    pub fn map<R: ElementType>(self, f: impl Fn(E) -> R) -> Tile<R, S> {
+    ///
+    /// It must be `Sync`: each thread has its own copy of the captures, so a `Cell` would make the threads disagree.
+    pub fn map<R: ElementType>(self, f: impl Fn(E) -> R + Sync) -> Tile<R, S> {
         map1(self, f)
     }
 
     /// As [`Self::map`], on the elements of two tiles.
-    pub fn zip_map<B: ElementType, R: ElementType>(self, other: Tile<B, S>, f: impl Fn(E, B) -> R) -> Tile<R, S> {
+    pub fn zip_map<B: ElementType, R: ElementType>(
+        self,
+        other: Tile<B, S>,
+        f: impl Fn(E, B) -> R + Sync,
+    ) -> Tile<R, S> {
         map2(self, other, f)
     }
 
