@@ -50,14 +50,17 @@ impl Rewriter {
             } else if is_word(token, "use") && !rest.iter().take(3).any(|t| is_word(t, "cutile")) {
                 let path = stream(&rest[..rest.iter().position(|t| is_punct(t, ';')).unwrap_or(0)]).to_string();
                 self.own.extend(path.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned));
+            } else if is_word(token, "crate") || is_word(token, "super") {
+                let path = rest.iter().take_while(|t| matches!(t, TokenTree::Ident(_)) || is_punct(t, ':'));
+                self.own.extend(path.filter(|t| !is_punct(t, ':')).map(ToString::to_string));
             } else if let Some((name, rank)) = array_parameter(&tokens[i..])
                 && rest.get(3).is_some_and(|t| is_punct(t, '='))
             {
                 let axes =
                     (0..rank).map(|axis| fill(&format!("$0[{axis}]"), &[name.clone().into()]).into_iter().collect());
                 constants.insert(name.to_string(), axes.collect());
-            } else if let Some(inner) = group(token, Delimiter::Brace) {
-                self.survey(&inner, &mut Arrays::new());
+            } else if let TokenTree::Group(inner) = token {
+                self.survey(&inner.stream().into_iter().collect::<Tokens>(), &mut Arrays::new());
             }
         }
     }
