@@ -60,9 +60,11 @@ class GenericLauncher(Launchable):
             yield element, dtypes.RUST_NAMES[array.dtype]
         known = [given.shape, given.map] if text.startswith("&mut") or "Mapped" in text else [array.shape]
         for names, sizes in zip(re.findall(r"(?:Dims\d<|\{\[)([^]>]*)", text), known, strict=False):
-            yield from (
-                (name.strip("{}"), str(size)) for name, size in zip(names.split(","), sizes or (), strict=False)
-            )
+            axes = [name.strip("{}") for name in names.split(",") if name]
+            if sizes is not None and len(sizes) != len(axes):
+                what = "an array of shape" if sizes is array.shape else "a partition with"
+                raise BadValue(f"has {len(axes)} axes, so it cannot take {what} {list(sizes)}")
+            yield from zip(axes, map(str, sizes or ()), strict=False)
 
     def ptx(self, arch: str = "sm_90") -> str:
         return self._instance(self._given).ptx(arch)
