@@ -1,0 +1,264 @@
+"""Kernels in the style of cutile-rs, the ways to launch them, and the tools around them."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rutile
+from rutile import partition
+from rutile.bench import references
+from rutile.bundle import targets
+from rutile.compiler import assembler
+from rutile.ops import functions
+from support import KERNELS, NO_RUST, Strided, command, dev, floats, line_of, panics, python
+
+pytestmark = pytest.mark.filterwarnings("error")
+every_lowering, needs_rust = pytest.mark.usefixtures("tile_device"), pytest.mark.needs_rust
+
+SOURCE = KERNELS / "tile_upstream.rs"
+
+
+@pytest.fixture(scope="module")
+def upstream():
+    return rutile.load(SOURCE)
+
+
+@every_lowering
+def test_a_shape_comes_from_the_partition_or_from_specialize(upstream):
+    x, y = floats(9, 21), floats(21, 9, seed=1).T
+    first, second = rutile.zeros(x.shape), rutile.zeros(x.shape)
+    upstream.add(partition(first, (4, 8)), dev(x), Strided(y).array)
+    upstream.add.specialize(S=(4, 8))[3, 3](second, dev(x), Strided(y).array)
+    assert_array_equal([first.numpy(), second.numpy()], [x + y] * 2)
+
+
+@every_lowering
+def test_one_launcher_takes_other_types_and_partitions_in_turn(upstream):
+    for dtype, slab in [("f4", 16), ("f2", 16), ("f4", 64), ("f4", 16)]:
+        y = dev(np.ones(100), dtype)
+        upstream.saxpy(partition(y, slab), 3, dev(np.arange(100), dtype))
+        assert_array_equal(y.numpy(), 3 * np.arange(100) + 1)
+
+
+@every_lowering
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0)])
+def test_empty_tensors(upstream, shape):
+    upstream.add(partition(rutile.zeros(shape), (4, 8)), rutile.zeros(shape), rutile.zeros(shape))
+    x, z = floats(5, 5), rutile.zeros((5, 5))
+    upstream.add(partition(z, (4, 8)), dev(x), rutile.zeros(shape))
+    assert_array_equal(z.numpy(), x)
+
+
+def test_launches_that_do_not_fit_say_why(upstream):
+    z, x = rutile.zeros((9, 21)), rutile.zeros((9, 21))
+    for launch, message in [
+        (lambda: upstream.add(z, x, x), "nothing settles `S`"),
+        (lambda: upstream.add(partition(z, 4), x, x), r"\[4\]"),
+        (lambda: upstream.add(partition(z, (4, 8)), x.reshape(189), x), "2 axes"),
+        (lambda: upstream.add(partition(z, (4, 8)), partition(x, (4, 8)), x), "takes no partition"),
+        (lambda: upstream.add(partition(z, (4, 8), blocks=2), x, x), "takes no map or blocks"),
+        (lambda: upstream.add(partition(z, (4, 8)), z, x), "`z`.*`x`"),
+        (lambda: upstream.add[4, 3](partition(z, (4, 8)), x, x), "grid"),
+        (lambda: upstream.add[2, 3](partition(z, (4, 8)), x, x), "grid"),
+        (lambda: upstream.add.specialize(S=(4, 8))(partition(z, (4, 4)), x, x), r"\[4, 8\].*\[4, 4\]"),
+        (lambda: upstream.imported(z, x), r"\[-1, 16\].*\(9, 21\)"),
+        (lambda: upstream.hello(rutile.zeros(4), 1), "grid"),
+    ]:
+        with pytest.raises(rutile.LaunchError, match=message):
+            launch()
+
+
+@every_lowering
+def test_gemm(upstream):
+    x, y, z = floats(40, 72).astype("f2"), floats(72, 56, seed=1).astype("f2"), dev(np.ones((40, 56)), "f4")
+    upstream.gemm.specialize(BK=16)(partition(z, (32, 32)), dev(x), dev(y))
+    assert_allclose(z.numpy(), x.astype("f8") @ y + 1, atol=1e-4)
+
+
+@every_lowering
+@pytest.mark.parametrize("blocks", [None, 1, 5, 1000])
+def test_a_persistent_gemm(upstream, blocks):
+    x, y, z = floats(70, 52), floats(52, 40, seed=1), rutile.zeros((70, 40))
+    upstream.persistent.specialize(BK=8)(partition(z, (16, 16), map=(2, 1), blocks=blocks), dev(x), dev(y))
+    assert_allclose(z.numpy(), x.astype("f8") @ y, atol=1e-4)
+
+
+@every_lowering
+def test_a_map_sets_the_order_of_tiles(upstream):
+    z = rutile.zeros((2, 3, 5), "i4")
+    upstream.owners(partition(z, (1, 1, 2), map=(1, 2, 2), blocks=7))
+    plane = np.array([[0, 1, 4], [2, 3, 5], [6, 7, 8]]).repeat(2, 1)[:, :5]
+    assert_array_equal(z.numpy(), np.array([plane, plane + 9]) % 7)
+
+
+@every_lowering
+def test_softmax_warns_only_where_padding_spoils_it(upstream):
+    x, y = floats(6, 32), rutile.zeros((6, 32))
+    upstream.softmax(partition(y, (4, 32)), dev(x))
+    assert_allclose(y.numpy(), references.softmax(x), rtol=1e-5)
+    with pytest.warns(UserWarning, match=r"zeros that pad axis 1 of `x`.*\.padded") as caught:
+        upstream.softmax(partition(rutile.zeros((6, 16 + 1)), (4, 32)), dev(x[:, :17]))
+    assert f"tile_upstream.rs:{line_of(SOURCE, '// The largest.')}" in str(caught[0].message)
+
+
+@every_lowering
+def test_a_slab_that_is_no_power_of_two(upstream):
+    x, w, out = floats(3, 200).astype("f2"), floats(200, seed=1).astype("f2"), rutile.zeros((3, 200), "f2")
+    upstream.rms_norm.specialize(BLOCK_SIZE=64)(dev(x), dev(w), out, 1e-5)
+    assert_allclose(out.numpy(), x / np.sqrt((x.astype("f8") ** 2).mean(1)[:, None] + 1e-5) * w, rtol=1e-3, atol=1e-6)
+
+
+@every_lowering
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention(upstream, causal):
+    inputs, out = [floats(2, 2, 40, 16, seed=seed) for seed in range(3)], rutile.zeros((4, 40, 16))
+    upstream.attention.specialize(BN=16, CAUSAL=causal)(partition(out, (1, 16, 16)), *map(dev, inputs), 0.25)
+    assert_allclose(out.numpy(), references.attention(*inputs, causal=causal).reshape(4, 40, 16), atol=1e-5)
+
+
+@every_lowering
+def test_an_order_of_axes_as_a_generic(upstream):
+    x, y = np.arange(512, dtype="i4").reshape(4, 8, 16), rutile.zeros((16, 4, 8), "i4")
+    upstream.reorder.specialize(ORDER=(2, 0, 1))(partition(y, y.shape), dev(x))
+    assert_array_equal(y.numpy(), x.transpose(2, 0, 1))
+
+
+@every_lowering
+def test_aliases_constants_and_functions_of_another_module(upstream):
+    x, y = floats(3, 16), rutile.zeros((3, 16))
+    upstream.imported(y, dev(x))
+    assert_allclose(y.numpy(), x.clip(0) ** 2 + 2 * x.clip(0).sum(1)[:, None], rtol=1e-5)
+
+
+@every_lowering
+def test_each_block_has_its_place(upstream):
+    y = rutile.zeros((2, 3, 5), "i4")
+    upstream.places(y)
+    assert_array_equal(y.numpy(), np.tensordot([10000, 100, 1], np.indices(y.shape), 1))
+
+
+@every_lowering
+def test_print_and_assert(upstream, capsys):
+    upstream.hello[2](dev(np.arange(6), "f4"), 2)
+    rutile.synchronize()
+    assert sorted(capsys.readouterr().out.splitlines()) == [
+        "block <0, 0> of 2: [0.0, 1.0, 2.0, 3.0]",
+        "block <1, 0> of 2: [4.0, 5.0, 0.0, 0.0]",
+    ]
+    with panics("too many blocks"):
+        upstream.hello[2](dev(np.arange(6), "f4"), 1)
+
+
+@every_lowering
+def test_views_of_raw_pointers(upstream):
+    x, y = floats(70, 24) - 9, rutile.zeros((70, 21))
+    upstream.raw_views.specialize(B=16)[2, 2](y, dev(x), 70, 21, 24)
+    assert_array_equal(y.numpy(), np.hstack([part - part.max(1)[:, None] for part in (x[:, :16], x[:, 16:21])]))
+
+
+@every_lowering
+def test_gather_and_scatter(upstream):
+    x, picks = floats(50), np.random.default_rng(0).permutation(50).astype("i4") - 5
+    y, z, scattered = rutile.zeros(50), rutile.zeros(50), np.zeros(50)
+    upstream.gather_scatter(y, z, dev(x), dev(picks))
+    scattered[picks[picks >= 0]] = x[picks >= 0]
+    assert_array_equal([y.numpy(), z.numpy()], [np.where(picks < 0, -1, x[picks]), scattered])
+
+
+@every_lowering
+def test_atomics_happen_once_for_each_element(upstream):
+    x = np.random.default_rng(0).integers(-999, 999, 256, "i4")
+    tickets, winners, cells = (rutile.zeros(shape, "i4") for shape in (256, 256, (4, 8)))
+    sums, narrow = rutile.zeros(8), rutile.zeros(8, "f2")
+    upstream.atomics(tickets, winners, cells, sums, narrow, dev(x))
+    for number, mine in enumerate(x % 8 == np.arange(8)[:, None]):
+        assert sorted(tickets.numpy()[mine]) == list(range(mine.sum()))
+        assert winners.numpy()[mine].sum() == 1
+        assert cells.numpy()[:, number].tolist() == [mine.sum(), x[mine].max(), x[mine].min(), 1]
+        assert (sums.numpy()[number], narrow.numpy()[number]) == (x[mine].sum(), mine.sum() * (number % 2))
+
+
+@needs_rust
+@pytest.mark.parametrize("arch", [f"sm_{number}" for number in targets.PTX_VERSIONS])
+def test_every_architecture_assembles(upstream, arch):
+    operations = rutile.load(KERNELS / "tile_operations.rs")
+    products = [
+        operations.product.specialize(I=inner, E=given, O=total, M=16, N=8, K=32)
+        for inner, given, total in [("bf16", "bf16", "f32"), ("tf32", "f32", "f32"), ("i8", "i8", "i32")]
+    ]
+    gemm = upstream.gemm.specialize(E="f16", BM=32, BN=32, BK=16, K=72)
+    for kernel in (*products, gemm, upstream.atomics, upstream.hello, operations.conversions):
+        assert assembler.assemble(kernel.ptx(arch), arch).registers > 0
+    assert "mma.sync" in gemm.ptx(arch)
+    assert ("cp.async" in gemm.ptx(arch)) == (arch != "sm_75")
+
+
+@needs_rust
+@pytest.mark.parametrize("arch", [f"sm_{number}" for number in targets.PTX_VERSIONS])
+def test_the_library_assembles_for_every_architecture(arch):
+    kernels = rutile.load(functions.SOURCE)
+    for kernel in (
+        kernels.matmul.specialize(E="bf16", BM=64, BN=64, BK=64),
+        kernels.attention.specialize(E="f16", BM=64, BN=64, D=64, CAUSAL=True),
+        kernels.softmax.specialize(E="f32", R=2, N=1024, WHOLE=True),
+    ):
+        assert assembler.assemble(kernel.ptx(arch), arch).registers > 0
+
+
+@needs_rust
+def test_inspect_shows_tiles_against_their_lines():
+    done = command("inspect", SOURCE, "softmax<4, 32>", "--stage", "tile")
+    assert re.search(
+        rf"tile_upstream\.rs:{line_of(SOURCE, '// The largest.')}\b.*\n.*= reduce .*axis 1", done.stdout
+    ), done
+    assert "f32[4, 32] = load" in done.stdout
+
+
+@needs_rust
+def test_a_kernel_calls_into_another_crate(tmp_path):
+    package = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2024"\n[lib]\npath = "lib.rs"\n'
+    files = {
+        "helper/Cargo.toml": package.format("helper"),
+        "helper/lib.rs": """#[inline(never)] pub fn cube(x: f32) -> f32 { x * x * x }
+            pub fn twice<T: Copy + core::ops::Add<Output = T>>(x: T) -> T { x + x }""",
+        "gpu/Cargo.toml": package.format("gpu") + '[dependencies]\nhelper = { path = "../helper" }',
+        "gpu/lib.rs": """#[cutile::module] mod m {
+            use cutile::core::*;
+            #[cutile::entry] fn k(y: &mut Tensor<f32, { [4] }>) {
+                let t = y.load();
+                y.store(helper::twice(t.map(helper::cube)));
+            }
+        }""",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    y = dev([1, 2, 3], "f4")
+    rutile.load(tmp_path / "gpu").k(y)
+    assert y.numpy().tolist() == [2, 16, 54]
+
+
+@needs_rust
+def test_a_bundle_of_tile_kernels_runs_without_rust(tmp_path):
+    source, bundle = tmp_path / "small.rs", tmp_path / "small.rutile"
+    source.write_text("""#[cutile::module] mod small {
+        use cutile::core::*;
+        #[cutile::entry] fn double<const S: [i32; 2]>(y: &mut Tensor<f32, S>, x: &Tensor<f32, { [-1, -1] }>) {
+            y.store(load_tile_like(x, y) * 2.0);
+        }
+    }""")
+    done = command("build", source, "--arch", "sm_80", "--instance", "double<2, 4>", "-o", bundle)
+    assert done.returncode == 0, done.stderr
+    program = f"""
+        import numpy as np, rutile
+        double, x = rutile.load({str(bundle)!r}, device="cpu").double, np.arange(64, dtype="f4").reshape(8, 8)
+        for view in (x, x.T, x[1:, 1:6], x[::2, ::2]):
+            y = np.zeros(view.shape, "f4")
+            double(rutile.partition(y, (2, 4)), view)
+            print((y == 2 * view).all())
+        print(".target sm_80" in double.specialize(S=(2, 4)).ptx("sm_89"))
+    """
+    done = python(program, RUTILE_CACHE=tmp_path / "none", **NO_RUST)
+    assert (done.stdout, done.stderr) == ("True\n" * 5, "")
