@@ -269,3 +269,13 @@ def test_a_guard_that_is_a_whole_number_of_blocks(kind, size):
     kernels.narrow(total)
     assert out.numpy().tolist() == [2] * size * size + [0] * 5
     assert total.numpy()[0] == 8 * size
+
+
+def test_a_guard_of_the_shorter_length():
+    source = """#[kernel] fn copy(a: &[u32], out: &mut [u32]) {
+        let i = thread::index_1d().get();
+        if i < a.len().min(out.len()) { out[i] += a[i] + 1 }
+    }"""
+    out = counts(700)
+    rutile.compile(source).copy(counts(500), out)
+    assert out.numpy().tolist() == [1] * 500 + [0] * 200

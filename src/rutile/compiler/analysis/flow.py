@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value
 
 _NEGATED = {
@@ -129,7 +130,7 @@ class Flow:
         if op == Op.ICMP:
             predicate = test.predicate if holds else _NEGATED[test.predicate]
             left, right = reversed(operands) if predicate in _SWAPPED else operands
-            yield Guard(_SWAPPED.get(predicate, predicate), left, right, is_check)
+            yield from _with_parts(Guard(_SWAPPED.get(predicate, predicate), left, right, is_check))
             if predicate in (Compare.EQ, Compare.NE) and (number := _number(right)) is not None:
                 yield from self._chosen(left, number, predicate == Compare.EQ, is_check)
         elif op in (Op.AND if holds else Op.OR, Op.FREEZE):
@@ -161,6 +162,16 @@ class Flow:
             yield from self._implied(chosen, bool(number) == equal, is_check)
         else:
             yield from self._chosen(chosen, number, equal, is_check)
+
+
+def _with_parts(guard: Guard) -> Iterator[Guard]:
+    """LLVM makes `a | b < 4` of `a < 4 && b < 4`, and `a | b == 0` of `a == 0 && b == 0`."""
+    yield guard
+    is_zero = guard.predicate == Compare.EQ and guard.right.constant == 0
+    is_bound = is_zero or guard.predicate in (Compare.ULT, Compare.ULE)
+    if is_bound and guard.left.op == Op.OR and not llvm.GetIsDisjoint(guard.left):
+        for part in guard.left.operands:
+            yield from _with_parts(guard._replace(left=part))
 
 
 def _number(value: Value) -> int | None:
