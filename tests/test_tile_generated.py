@@ -28,6 +28,7 @@ def arranged(rng, values):
     return view
 
 
+@pytest.mark.filterwarnings("ignore:.*over zeros that pad")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RUTILE_TEST_SEEDS", "4"))))
 def test_generated_tile_kernels_match_numpy(seed, tile_device):
     generator, rng = TileGenerator(seed), np.random.default_rng(seed)

@@ -38,9 +38,10 @@ class TileGenerator:
         slab = self.factor(math.prod(self.shapes[-1]), 2)
         self.to(len(self.shapes) - 1, slab)
         tensor, body = "&Tensor<i32, { [-1, -1] }>", "\n        ".join(self.lines)
+        halves = tensor.replace("i32", "f16")
         source = f"""
     #[cutile::entry]
-    fn {name}(out: &mut Tensor<i32, {dims(slab)}>, a: {tensor}, b: {tensor}, ha: {tensor.replace("i32", "f16")}, n: i32) {{
+    fn {name}(out: &mut Tensor<i32, {dims(slab)}>, a: {tensor}, b: {tensor}, ha: {halves}, n: i32) {{
         let (x, y, _) = get_tile_block_id();
         {body}
         out.store(t{len(self.shapes) - 1});

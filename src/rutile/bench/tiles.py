@@ -87,7 +87,7 @@ def products() -> Iterator[Row]:
 
     q, k, v = torch.randn(3, 2, 32, 4096, 128, device="cuda").bfloat16()
     for causal in (False, True):
-        expected = references.attention(*(_host(x[-1:, -1:]) for x in (q, k, v)), causal=causal)
+        expected = references.attention(_host(q[-1:, -1:]), _host(k[-1:, -1:]), _host(v[-1:, -1:]), causal)
         our_way = functools.partial(ops.attention, q, k, v, causal=causal)
         check("attention", _host(our_way()[-1:, -1:]), expected, 1e-2)
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):

@@ -1,9 +1,9 @@
 """The variants of a Tile kernel: what its code assumes of its arguments.
 
 A variant's name has two characters for each tensor: the axis whose stride is 1, or `x`; then `a` if the address, the
-other strides, and the extent and any open slab extent of that axis are all multiples of 16 bytes, or else `u`. A kernel with raw pointers builds
-its own tensors, so there each pointer and integer has `xa` or `xu`, for whether it is a multiple of 16.
-`general` assumes nothing. `aligned` is all `a`, with each tensor's last axis contiguous.
+other strides, and the extent and any open slab extent of that axis are all multiples of 16 bytes, or else `u`. A kernel
+with raw pointers builds its own tensors, so there each pointer and integer has `xa` or `xu`, for whether it is a
+multiple of 16. `general` assumes nothing. `aligned` is all `a`, with each tensor's last axis contiguous.
 """
 
 from __future__ import annotations

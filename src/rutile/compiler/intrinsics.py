@@ -56,7 +56,7 @@ class Routine(NamedTuple):
 
 
 class Model(NamedTuple):
-    """A routine that takes the arguments as an array of 64-bit words, then room for 32-bit results, then `constants`."""
+    """A routine that takes the arguments as an array of 64-bit words, room for 32-bit results, and `constants`."""
 
     name: str
     constants: tuple[int, ...] = ()

@@ -158,7 +158,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 
 def attention(q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None) -> Any:
-    """`softmax(q @ k.T * scale) @ v`, for `q[batch, heads, queries, size]` and `k`, `v` `[batch, kv_heads, keys, size]`.
+    """`softmax(q @ k.T * scale) @ v`, for `q[batch, heads, queries, size]` and `k, v[batch, kv_heads, keys, size]`.
 
     `heads` is a multiple of `kv_heads`. `scale` is `1 / sqrt(size)` by default. If `causal`, the last query sees every
     key, and each query before it one fewer; a query that sees none gives zeros.

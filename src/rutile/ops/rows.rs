@@ -11,15 +11,18 @@ mod rows {
     struct Rows<'a, E, const R: i32, const N: i32> {
         matrix: &'a Matrix<E>,
         tiles: i32,
+        padding: f32,
     }
 
     impl<'a, E: ElementType, const R: i32, const N: i32> Rows<'a, E, R, N> {
-        fn new(matrix: &'a Matrix<E>, whole: bool) -> Self {
-            Self { matrix, tiles: if whole { 1 } else { num_tiles(&matrix.partition(const_shape![R, N]), 1) } }
+        fn new(matrix: &'a Matrix<E>, whole: bool, padding: f32) -> Self {
+            let tiles = if whole { 1 } else { num_tiles(&matrix.partition(const_shape![R, N]), 1) };
+            Self { matrix, tiles, padding }
         }
 
         fn tile(&self, column: i32) -> Tile<f32, { [R, N] }> {
-            self.matrix.load_tile(const_shape![R, N], [get_tile_block_id().0, column]).cast()
+            let tiles = self.matrix.partition(const_shape![R, N]).with_padding(convert_scalar(self.padding));
+            tiles.load([get_tile_block_id().0, column]).cast()
         }
 
         fn mean(&self, f: impl Fn(Tile<f32, { [R, N] }>) -> Tile<f32, { [R, N] }>) -> Tile<f32, { [R, 1] }> {
@@ -30,7 +33,7 @@ mod rows {
         /// Each row's largest element, and the sum of the exponentials of the row less that.
         fn softmax_terms(&self) -> (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>) {
             let terms = |column| {
-                let x = self.tile(column).padded(f32::NEG_INFINITY);
+                let x = self.tile(column);
                 // The bound keeps a tile of nothing but -inf from giving NaN.
                 let top = max_tile(x.row_max(), constant(f32::MIN, const_shape![R, 1]));
                 (top, exp_fast(x - across(top)).row_sum())
@@ -70,9 +73,9 @@ mod rows {
         out: &mut Tensor<E, { [R, -1] }>,
         x: &Tensor<E, { [-1, -1] }>,
     ) {
-        let x = Rows::<E, R, N>::new(x, WHOLE);
+        let x = Rows::<E, R, N>::new(x, WHOLE, f32::NEG_INFINITY);
         let (top, sum) = x.softmax_terms();
-        x.write(out, |column| exp_fast(x.tile(column).padded(f32::NEG_INFINITY) - across(top)) * across(1.0 / sum));
+        x.write(out, |column| exp_fast(x.tile(column) - across(top)) * across(1.0 / sum));
     }
 
     #[cutile::entry]
@@ -82,7 +85,7 @@ mod rows {
         weight: &Tensor<E, { [-1] }>,
         epsilon: f32,
     ) {
-        let x = Rows::<E, R, N>::new(x, WHOLE);
+        let x = Rows::<E, R, N>::new(x, WHOLE, 0.0);
         let scale = rsqrt(x.mean(|x| x * x) + epsilon, ftz::Disabled);
         x.write(out, |column| x.tile(column) * across(scale) * down(weight, column));
     }
@@ -95,7 +98,7 @@ mod rows {
         bias: &Tensor<E, { [-1] }>,
         epsilon: f32,
     ) {
-        let x = Rows::<E, R, N>::new(x, WHOLE);
+        let x = Rows::<E, R, N>::new(x, WHOLE, 0.0);
         let mean = across(x.mean(|x| x));
         let variance = x.mean(|x| (x - mean).padded(0.0).map(|deviation| deviation * deviation));
         let scale = across(rsqrt(variance + epsilon, ftz::Disabled));
@@ -111,7 +114,7 @@ mod rows {
     ) {
         let label: i64 = tile_to_scalar(labels.load_tile_like(loss).reshape(const_shape![]));
         let chosen = logits.load_tile(const_shape![1, 1], [get_tile_block_id().0, label as i32]).cast::<f32>();
-        let (top, sum) = Rows::<E, 1, N>::new(logits, WHOLE).softmax_terms();
+        let (top, sum) = Rows::<E, 1, N>::new(logits, WHOLE, f32::NEG_INFINITY).softmax_terms();
         let classes = logits.shape()[1];
         assert!(label < classes.into(), "the label {label} is not one of the {classes} classes");
         let value = (top - chosen + log(sum)).reshape(const_shape![1]);

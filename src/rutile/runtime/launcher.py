@@ -39,7 +39,7 @@ def _no_shortcut(request: shapes.Request | None, values: Sequence[Any]) -> bool:
 
 
 class Launchable:
-    """`kernel(...)` infers the launch, and `kernel[grid, block](...)` gives it; for a Tile kernel, `kernel[grid](...)`."""
+    """`kernel(...)` infers the launch, and `kernel[grid, block](...)` or a Tile `kernel[grid](...)` gives it."""
 
     def __init__(self, name: str, spellings: dict[str, str], tiled: bool) -> None:
         self.name = name

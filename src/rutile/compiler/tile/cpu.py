@@ -103,9 +103,10 @@ class Lowering:
     def _map(self, tile: Tile) -> None:
         nest = _Nest(tile.anchor, [tile.size])
         builder, (position,) = nest.builder, nest.indices
-        flags = tile.mask and builder.binary(
-            Op.OR, builder.resize(self._get(nest, tile.mask, position), 32), constant(32, OWNER)
-        )
+        flags = None
+        if tile.mask:
+            flags = builder.resize(self._get(nest, tile.mask, position), 32)
+            flags = builder.binary(Op.OR, flags, constant(32, OWNER))
         self._set(
             nest,
             tile,

@@ -113,6 +113,9 @@ class Emitter:
             return [builder.cast(Op.BITCAST, pair, tile.register) for pair in pairs]
         if tile.bits == 32 or count == 1:
             return [from_word(builder, tile, word) for word in words]
+        if tile.element == "bf16":  # Widening either half is then one shift or mask.
+            halves = (half for word in words for half in (word, builder.binary(Op.LSHR, word, constant(32, 16))))
+            return [from_word(builder, tile, half) for half in halves]
         step = 32 // tile.bits
         vectors = [builder.cast(Op.BITCAST, word, types.vector(tile.register, step)) for word in words]
         return [builder.extract(vectors[index // step], index % step) for index in range(count)]

@@ -84,7 +84,7 @@ class Facts:
     def memory_order(self, access: Tile) -> list[int]:
         """The bits of a position, those that move least in memory first."""
         unit = self.unit_axis(access)
-        axes = sorted(reversed(range(len(access.shape))), key=lambda axis: axis != unit)
+        axes = sorted(range(len(access.shape)), key=lambda axis: (axis != unit, -axis))
         return [bit for axis in axes for bit in axis_bits(access.shape, axis)]
 
     def vector(self, access: Tile) -> int:

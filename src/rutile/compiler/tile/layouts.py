@@ -138,7 +138,7 @@ def for_exchange(tile: Tile, writer: Linear, reader: Linear) -> Linear:
 
 def for_matrix(tile: Tile, first_bit: int) -> Linear:
     """A place for an operand of a product, in which the axis of `first_bit` is contiguous."""
-    axes = sorted(reversed(range(len(tile.shape))), key=lambda axis: first_bit not in axis_bits(tile.shape, axis))
+    axes = sorted(range(len(tile.shape)), key=lambda axis: (first_bit not in axis_bits(tile.shape, axis), -axis))
     order = [bit for axis in axes for bit in axis_bits(tile.shape, axis)]
     rows = order[log2(tile.shape[axes[0]]) :] if axes else []
     return swizzled(order, tile.bits // 8, _VECTOR_BYTES * 8 // tile.bits, rows)

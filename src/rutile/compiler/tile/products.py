@@ -39,7 +39,7 @@ class Operand:
         return self._words[position]
 
     def _load_matrices(self, position: int) -> bool:
-        """`ldmatrix` reads 8 rows of 16 bytes. It fits if K is contiguous, or for 16-bit elements if the other axis is."""
+        """`ldmatrix` reads 8 rows of 16 bytes. K must be contiguous, or for 16-bit elements either axis."""
         if self.shared is None:
             return False
         packed = self.depth[: log2(32 // self.tile.bits)]
