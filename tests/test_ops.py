@@ -103,6 +103,7 @@ def test_the_benchmarks_instances(tile_device):
         for name, rest in zip(tiles.ROW_OPERATIONS, ([], [weight], [weight, bias], [np.arange(8)]), strict=True):
             check(name, [x, *rest])
     check("add", inputs(np.float32, (64, 64), (64, 64)))
+    check("transpose", inputs(np.float32, (64, 64)))
     check("matmul", inputs(BF16, (512, 128), (128, 512)))
     for causal in (False, True):
         check("attention", inputs(BF16, *[(1, 2, 256, 128)] * 3), causal=causal)

@@ -59,7 +59,6 @@ def transpose(x: Any) -> Any:
 
 
 def _row_tiles(length: int) -> dict[str, Any]:
-    """A row that would leave much of one large tile empty goes in several smaller ones."""
     width = _power_of_two(length, 32)
     if width > _LONGEST_TILE:
         return {"N": 8192, "WHOLE": False}
@@ -78,7 +77,7 @@ def _along_rows(name: str, x: Any, vectors: tuple[Any, ...] = (), *scalars: floa
         *vectors,
     )
     out, tiles = empty(x, tuple(x.shape)), _row_tiles(x.shape[-1])
-    _kernel(name, E=kind, R=max(2048 // tiles["N"], 1), **tiles)(merged(out, 1), merged(x, 1), *vectors, *scalars)
+    _kernel(name, E=kind, R=max(1024 // tiles["N"], 1), **tiles)(merged(out, 1), merged(x, 1), *vectors, *scalars)
     return out
 
 
@@ -101,16 +100,19 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     """The loss of each row, as `float32`. A row with a negative label has none; a label that is too large panics."""
     kind, label_kind = element(logits), element(labels, floats_only=False)
     _require(
-        bool(logits.shape) and tuple(logits.shape[:-1]) == tuple(labels.shape),
+        bool(logits.shape) and logits.shape[-1] > 0 and tuple(logits.shape[:-1]) == tuple(labels.shape),
         "cross_entropy",
-        "one label for each row",
+        "at least one class, and one label for each row",
         logits,
         labels,
     )
     if label_kind[0] not in "iu":
         raise LaunchError(f"cross_entropy takes integer labels, not {labels.dtype}")
     out, rows = empty(logits, tuple(labels.shape), "float32"), math.prod(labels.shape)
-    kernel = _kernel("cross_entropy", E=kind, L=label_kind, **_row_tiles(logits.shape[-1]))
+    # Each element is used once, so there is no gain in holding a whole row.
+    classes = logits.shape[-1]
+    width = min(_power_of_two(classes, 32), 1024 if classes % 8 else 2048)
+    kernel = _kernel("cross_entropy", E=kind, L=label_kind, N=width, WHOLE=classes <= width)
     kernel(reshaped(out, rows), merged(logits, 1), reshaped(labels, rows))
     return out
 
