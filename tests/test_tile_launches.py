@@ -180,6 +180,31 @@ def test_atomics_happen_once_for_each_element(upstream):
         assert (sums.numpy()[number], narrow.numpy()[number]) == (x[mine].sum(), mine.sum() * (number % 2))
 
 
+@every_lowering
+def test_bitwise_unsigned_and_exchanging_atomics(upstream):
+    x = np.random.default_rng(0).integers(-999, 999, 96, "i4")
+    swapped, cells = rutile.zeros(96, "i4"), dev([-1, 0, 0, 0, -1, 5000], "i4")
+    upstream.bit_atomics(swapped, cells, dev(x))
+    *found, last = cells.numpy().tolist()
+    unsigned = x.view("u4")
+    bitwise = [np.bitwise_and.reduce(x | 5), np.bitwise_or.reduce(x & 0x0F0F), np.bitwise_xor.reduce(x)]
+    assert found == [*bitwise, x[unsigned.argmax()], x[unsigned.argmin()]]
+    assert sorted([*swapped.numpy(), last]) == sorted([*x, 5000])
+
+
+@every_lowering
+def test_loading_by_an_index_object(upstream):
+    x, z = np.arange(190, dtype="i4").reshape(10, 19), rutile.zeros((10, 19), "i4")
+    upstream.copy_by_index(z, dev(x))
+    assert_array_equal(z.numpy(), x)
+
+
+def test_a_long_printed_tile_is_marked_as_cut(upstream, capsys):
+    upstream.print_bytes[1]()
+    rutile.synchronize()
+    assert capsys.readouterr().out == f"[{', '.join(map(str, range(32)))}, ..]\n"
+
+
 @needs_rust
 @pytest.mark.parametrize("arch", [f"sm_{number}" for number in targets.PTX_VERSIONS])
 def test_every_architecture_assembles(upstream, arch):

@@ -238,6 +238,30 @@ mod upstream {
         base.reshape(const_shape![1]).broadcast(const_shape![32]).offset_tile(offsets)
     }
 
+    #[cutile::entry()]
+    unsafe fn bit_atomics(swapped: &mut Tensor<i32, { [32] }>, cells: *mut i32, x: &Tensor<i32, { [-1] }>) {
+        let (first, values) = (spread(cells, constant(0, const_shape![32])), load_tile_like(x, swapped));
+        let (order, reach) = (ordering::Relaxed, scope::Device);
+        atomic_rmw_tko(first, values | 5, atomic::And, order, reach, None, None);
+        atomic_rmw_tko(first.offset(1), values & 0x0f0f, atomic::Or, order, reach, None, None);
+        atomic_rmw_tko(first.offset(2), values, atomic::Xor, order, reach, None, None);
+        atomic_rmw_tko(first.offset(3), values, atomic::Umax, order, reach, None, None);
+        atomic_rmw_tko(first.offset(4), values, atomic::Umin, order, reach, None, None);
+        swapped.store(atomic_rmw_tko(first.offset(5), values, atomic::Xchg, order, reach, None, None).0);
+    }
+
+    #[cutile::entry()]
+    fn copy_by_index(mut z: MappedPartitionMut<i32, { [4, 8] }, { [1, 1] }>, x: &Tensor<i32, { [-1, -1] }>) {
+        for index in z.iter_indices() {
+            z.store(x.partition(const_shape![4, 8]).load_index(index), index);
+        }
+    }
+
+    #[cutile::entry()]
+    fn print_bytes() {
+        cuda_tile_print!("{}\n", iota::<u8, _>(const_shape![64]));
+    }
+
     /// `y[i] = x[picks[i]]` and `z[picks[i]] = x[i]`. A negative pick gives -1, and writes nothing.
     #[cutile::entry()]
     unsafe fn gather_scatter(y: &mut Tensor<f32, { [32] }>, z: *mut f32, x: *mut f32, picks: &Tensor<i32, { [-1] }>) {

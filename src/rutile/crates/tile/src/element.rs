@@ -25,7 +25,7 @@ pub trait ElementType: Copy + Sync + 'static {
     /// How the compiler holds one: as `f32`, `f64`, or an unsigned integer of its size.
     #[doc(hidden)]
     type Register: Copy;
-    /// The type that it is printed as.
+    /// The type that it is printed as. It has at least 4 bytes, so that the host marks where a long tile is cut.
     #[doc(hidden)]
     type Printed: ElementType + ::core::fmt::Debug;
 
@@ -116,14 +116,14 @@ macro_rules! widened {
 }
 
 macro_rules! primitives {
-    ($($t:ident $name:literal $class:ident $register:ident $from:ident;)*) => {$(
+    ($($t:ident $name:literal $class:ident $register:ident $printed:ident $from:ident;)*) => {$(
         #[allow(clippy::unnecessary_cast)]
         impl ElementType for $t {
             const ZERO: Self = 0 as $t;
             const NAME: &'static str = $name;
             const CLASS: Class = Class::$class;
             type Register = $register;
-            type Printed = $t;
+            type Printed = $printed;
 
             fn from_wide_f32(value: f32) -> Self { value as $t }
             fn from_wide_f64(value: f64) -> Self { value as $t }
@@ -135,17 +135,17 @@ macro_rules! primitives {
 }
 
 primitives! {
-    f32 "f32" F32 f32 from_wide_f32;
-    f64 "f64" F64 f64 from_wide_f64;
-    i8 "i8" I32 u8 from_wide_i64;
-    i16 "i16" I32 u16 from_wide_i64;
-    i32 "i32" I32 u32 from_wide_i64;
-    i64 "i64" I64 u64 from_wide_i64;
-    u8 "u8" U32 u8 from_wide_u64;
-    u16 "u16" U32 u16 from_wide_u64;
-    u32 "u32" U32 u32 from_wide_u64;
-    u64 "u64" U64 u64 from_wide_u64;
-    usize "u64" U64 u64 from_wide_u64;
+    f32 "f32" F32 f32 f32 from_wide_f32;
+    f64 "f64" F64 f64 f64 from_wide_f64;
+    i8 "i8" I32 u8 i32 from_wide_i64;
+    i16 "i16" I32 u16 i32 from_wide_i64;
+    i32 "i32" I32 u32 i32 from_wide_i64;
+    i64 "i64" I64 u64 i64 from_wide_i64;
+    u8 "u8" U32 u8 u32 from_wide_u64;
+    u16 "u16" U32 u16 u32 from_wide_u64;
+    u32 "u32" U32 u32 u32 from_wide_u64;
+    u64 "u64" U64 u64 u64 from_wide_u64;
+    usize "u64" U64 u64 u64 from_wide_u64;
 }
 
 impl ElementType for bool {
