@@ -6,8 +6,6 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
-
 from rutile.errors import LaunchError
 from rutile.runtime import dtypes
 from rutile.runtime.device_array import DeviceArray
@@ -16,11 +14,11 @@ _FLOATS = ("float32", "float16", "bfloat16")
 
 
 def _library(array: Any) -> Any:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if isinstance(array, np.ndarray | DeviceArray):
-        return np if isinstance(array, np.ndarray) else None
-    if (torch and isinstance(array, torch.Tensor)) or (cupy and isinstance(array, cupy.ndarray)):
-        return torch if torch and isinstance(array, torch.Tensor) else cupy
+    if isinstance(array, DeviceArray):
+        return None
+    for name, kind in (("torch", "Tensor"), ("numpy", "ndarray"), ("cupy", "ndarray")):
+        if (library := sys.modules.get(name)) and isinstance(array, getattr(library, kind)):
+            return library
     raise LaunchError(f"rutile.ops takes NumPy, PyTorch, CuPy and Rutile arrays, not a {type(array).__name__}")
 
 

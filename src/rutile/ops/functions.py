@@ -58,13 +58,6 @@ def transpose(x: Any) -> Any:
     return out
 
 
-def _row_tiles(length: int) -> dict[str, Any]:
-    width = _power_of_two(length, 32)
-    if width > _LONGEST_TILE:
-        return {"N": 8192, "WHOLE": False}
-    return {"N": width, "WHOLE": True}
-
-
 def _along_rows(name: str, x: Any, vectors: tuple[Any, ...] = (), *scalars: float) -> Any:
     kind = element(x)
     for vector in vectors:
@@ -76,8 +69,10 @@ def _along_rows(name: str, x: Any, vectors: tuple[Any, ...] = (), *scalars: floa
         x,
         *vectors,
     )
-    out, tiles = empty(x, tuple(x.shape)), _row_tiles(x.shape[-1])
-    _kernel(name, E=kind, R=max(1024 // tiles["N"], 1), **tiles)(merged(out, 1), merged(x, 1), *vectors, *scalars)
+    out, length = empty(x, tuple(x.shape)), x.shape[-1]
+    width = _power_of_two(length, 32) if length <= _LONGEST_TILE else 8192
+    kernel = _kernel(name, E=kind, R=max(1024 // width, 1), N=width, WHOLE=length <= width)
+    kernel(merged(out, 1), merged(x, 1), *vectors, *scalars)
     return out
 
 

@@ -26,7 +26,7 @@ def choose_threads(program: Program) -> int:
         return 32 if held <= 512 else 128 if held <= 128 * 128 else 256
     largest = max((tile.size for tile in program.tiles), default=1)
     if program.of_kind("reduce"):  # Every thread pays for the shuffles and barriers, so each should have more to add.
-        return min(max(largest // 32, 32), 1024)
+        return min(max(min(largest // 32, 256), largest // 64, 32), 1024)
     return min(max(largest // 16, min(largest // 8, 128), 32), 1024)
 
 
