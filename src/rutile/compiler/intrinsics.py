@@ -5,91 +5,20 @@ Our crates declare them as `rutile.<name>`. They stay opaque calls in the shared
 
 from __future__ import annotations
 
-import enum
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
+from rutile.compiler import hopper_instructions
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Value
+from rutile.compiler.lowerings import Effect as Effect
+from rutile.compiler.lowerings import Half, Intrinsic, Model, PlaceField, Ptx, Register, Routine, registers
 
 PREFIX = "rutile."
 KERNEL = "rutile.kernel"
 """The kernel's own function, until a target names it."""
-
-
-class Effect(enum.Enum):
-    PURE = enum.auto()
-    """The same in one thread wherever it is asked."""
-    COLLECTIVE = enum.auto()
-    """Waits for other threads of the block."""
-    ATOMIC = enum.auto()
-    REPORT = enum.auto()
-    """Tells the host something."""
-    MEMORY = enum.auto()
-    TILE = enum.auto()
-    """An operation on whole tiles, which the tile compiler removes."""
-    INTERNAL = enum.auto()
-    """Has an effect that no other thread can see."""
-
-
-class Register(NamedTuple):
-    """A PTX special register. These go through LLVM's own intrinsics, whose ranges it knows."""
-
-    name: str
-
-
-class Ptx(NamedTuple):
-    text: str
-    constraints: str = ""
-    """As in LLVM's inline assembly. `s` is an address in shared memory."""
-    touches_memory: bool = False
-
-
-class Routine(NamedTuple):
-    """A function of the `rutile-routines` crate."""
-
-    name: str
-
-
-class Model(NamedTuple):
-    """A routine that takes the arguments as an array of 64-bit words, room for 32-bit results, and `constants`."""
-
-    name: str
-    constants: tuple[int, ...] = ()
-
-
-class PlaceField(NamedTuple):
-    """A `u32` in the CPU scheduler's `Place`."""
-
-    offset: int
-
-
-class Half(NamedTuple):
-    """A conversion between `f32` and the bits of a 16-bit float, by LLVM's own instructions."""
-
-    kind: str
-    widens: bool
-
-
-class Special(NamedTuple):
-    """Rewritten by a pass of its own, before the table is applied."""
-
-
-Lowering = Register | Ptx | Routine | Model | PlaceField | Half | Special
-
-
-@dataclass(frozen=True)
-class Intrinsic:
-    effect: Effect
-    gpu: Lowering = Special()  # noqa: RUF009
-    cpu: Lowering = Special()  # noqa: RUF009
-    min_arch: int = 75
-    below: int = 0
-    """What the result is known to be below, if anything."""
 
 
 def _routine(effect: Effect, name: str, below: int = 0) -> Intrinsic:
@@ -112,19 +41,15 @@ _POSITIONS = {
 }
 
 
-def _registers(first: int, count: int) -> str:
-    return "{" + ", ".join(f"${n}" for n in range(first, first + count)) + "}"
-
-
 def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
     """`load_global_N(address, enabled, words..)` gives back the words if it is not enabled. N is in bytes."""
     for size, suffix in {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}.items():
         words = max(size // 4, 1)
         constraints = ",".join(["=r"] * words + ["l", "b", *map(str, range(words))])
         for name, space in (("load_global", "global"), ("load_constant", "global.nc")):
-            text = f"@${words + 1} ld.{space}.{suffix} {_registers(0, words)}, [${words}];"
+            text = f"@${words + 1} ld.{space}.{suffix} {registers(0, words)}, [${words}];"
             yield f"{name}_{size}", Intrinsic(Effect.MEMORY, Ptx(text, constraints, True), Model("load", (size,)))
-        store = Ptx(f"@$1 st.global.{suffix} [$0], {_registers(2, words)};", "l,b" + ",r" * words, True)
+        store = Ptx(f"@$1 st.global.{suffix} [$0], {registers(2, words)};", "l,b" + ",r" * words, True)
         yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)))
 
 
@@ -144,7 +69,7 @@ MMA_TYPES = ("f16", "bf16", "tf32", "s8", "u8")
 def _matrix_instructions() -> Iterator[tuple[str, Intrinsic]]:
     for count, transposed in itertools.product((1, 2, 4), (False, True)):
         text = (
-            f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16 {_registers(0, count)}, [${count}];"
+            f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16 {registers(0, count)}, [${count}];"
         )
         lowerings = Ptx(text, "=r," * count + "s", True), Model("ldmatrix", (count, transposed))
         yield f"ldmatrix_x{count}{'_trans' * transposed}", Intrinsic(Effect.COLLECTIVE, *lowerings)
@@ -153,10 +78,10 @@ def _matrix_instructions() -> Iterator[tuple[str, Intrinsic]]:
         halves = 1 if arch == 75 else 2
         total, register = ("s32", "r") if depth == 32 else ("f32", "f")
         operands = [
-            _registers(0, 4),
-            _registers(4, 2 * halves),
-            _registers(4 + 2 * halves, halves),
-            _registers(4 + 3 * halves, 4),
+            registers(0, 4),
+            registers(4, 2 * halves),
+            registers(4 + 2 * halves, halves),
+            registers(4 + 3 * halves, 4),
         ]
         text = f"mma.sync.aligned.m16n8k{depth}.row.col.{total}.{a}.{b}.{total} {', '.join(operands)};"
         constraints = ",".join([f"={register}"] * 4 + ["r"] * 3 * halves + [register] * 4)
@@ -170,6 +95,7 @@ TABLE: dict[str, Intrinsic] = {
     **dict(_global_accesses()),
     **dict(_asynchronous_copies()),
     **dict(_matrix_instructions()),
+    **hopper_instructions.TABLE,
     **{f"tile_{name}": Intrinsic(Effect.TILE) for name in (*_TILE_OPERATIONS.split(), "refuse")},
     **{
         f"tile_{name}": Intrinsic(Effect.PURE)

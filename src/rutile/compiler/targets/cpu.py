@@ -14,13 +14,13 @@ from rutile.bundle.model import Code
 from rutile.bundle.signature import align_up
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
-from rutile.compiler.intrinsics import Effect, PlaceField
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, scope_id
 from rutile.compiler.llvm.constants import replace_with_computed
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, zeros
+from rutile.compiler.lowerings import Effect, PlaceField
 from rutile.compiler.targets import common, reports
 from rutile.compiler.targets.job import Job
 

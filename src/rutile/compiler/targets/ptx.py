@@ -9,12 +9,12 @@ from rutile.bundle.model import Code
 from rutile.bundle.targets import ALIGNMENT, PTX_VERSIONS, gpu_number
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
-from rutile.compiler.intrinsics import Effect, Ptx, Register
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
+from rutile.compiler.lowerings import Effect, Ptx, Register
 from rutile.compiler.simt import inline
 from rutile.compiler.targets import checks, common, gpu_atomics, libdevice, reports
 from rutile.compiler.targets.job import Job
