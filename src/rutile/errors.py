@@ -24,7 +24,14 @@ class SetupError(Error):
 
 
 class CheckError(Error):
-    """The CPU device found a fault in a running kernel, such as a deadlock."""
+    """The CPU device found a fault in a running kernel, such as a race. The kernel's outputs may be partly written."""
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message, kind)
+        self.kind = kind
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class KernelPanic(Error):

@@ -22,6 +22,13 @@ def device() -> str | None:
     return os.environ.get("RUTILE_DEVICE") or None
 
 
+def check() -> bool:
+    """RUTILE_CHECK: 1 runs kernels on the CPU device under the checker, wherever the program does not choose."""
+    if (text := os.environ.get("RUTILE_CHECK") or "0") not in ("0", "1"):
+        raise SetupError(f"RUTILE_CHECK must be 0 or 1, not {text!r}")
+    return text == "1"
+
+
 def rustc() -> str | None:
     """RUTILE_RUSTC: the Rust compiler to use."""
     return os.environ.get("RUTILE_RUSTC") or None

@@ -69,7 +69,9 @@ fn reverse_dynamically(data: &mut [f64]) {
     let stage = DynamicSharedArray::<f64>::get();
     unsafe {
         *stage.add(last - t) = data[i];
-        ODD[t % 3] = 1;
+        if t < 3 {
+            ODD[t] = 1;
+        }
     }
     thread::sync_threads();
     data[i] = unsafe { *stage.add(last + 1 - thread::blockDim_x() as usize + t) * f64::from(ODD[1]) };

@@ -49,6 +49,15 @@ def emulating(cpu: str, gpu: str) -> str:
     return f"{cpu}+{gpu}"
 
 
+def checked(cpu: str) -> str:
+    """The target whose code runs under the checker."""
+    return f"{cpu}+check"
+
+
+def is_checked(target: str) -> bool:
+    return "check" in target.split("+")
+
+
 def parse_target(name: str) -> str:
     """Checks a target that a user named. `cpu` is this machine's."""
     if name == "cpu":
@@ -56,9 +65,13 @@ def parse_target(name: str) -> str:
     gpus = [f"sm_{number}" for number in PTX_VERSIONS]
     if name in gpus or name in cpu_targets():
         return name
-    if "+" in name and name.partition("+")[2] in gpus:
-        return emulating(parse_target(name.partition("+")[0]), name.partition("+")[2])
-    raise SetupError(f"unknown architecture {name!r}; the choices are {', '.join([*gpus, 'cpu', *cpu_targets()])}")
+    cpu, _, last = name.rpartition("+")
+    if cpu.startswith("cpu") and last in gpus and "+sm_" not in cpu:
+        return emulating(parse_target(cpu), last)
+    if cpu.startswith("cpu") and last == "check" and "+" not in cpu:
+        return checked(parse_target(cpu))
+    choices = ", ".join([*gpus, "cpu", *cpu_targets(), checked("cpu")])
+    raise SetupError(f"unknown architecture {name!r}; the choices are {choices}")
 
 
 def variants(target: str) -> tuple[Variant, ...]:

@@ -17,36 +17,45 @@ def load(
     source: str | os.PathLike[str],
     *,
     device: str | None = None,
+    check: bool | None = None,
     fuse: bool | None = None,
     fast_math: bool | None = None,
 ) -> Module:
     """Loads the kernels of a Rust file, a Cargo library's folder, or a built bundle.
 
     `device` is "cpu", "cuda" or "cuda:N"; without it, a kernel runs where its arrays are. `fuse` (on by default) makes
-    `a * b + c` round once. `fast_math` (off by default) allows approximate functions and reordered sums.
+    `a * b + c` round once. `fast_math` (off by default) allows approximate functions and reordered sums. `check` runs
+    kernels on the CPU device under the checker, which raises `CheckError` for races and other faults.
     """
     if not isinstance(source, str | os.PathLike):
         raise SetupError(f"rutile.load takes the path of a Rust file, a crate or a bundle, not {type(source).__name__}")
-    pinned = devices.parse(device)
+    pinned = devices.parse(device, check)
     found = open_source(Path(source))
     if isinstance(found, Source):
-        return Module(Cached(found, _options(Options(), fuse, fast_math)), pinned)
+        return Module(Cached(found, _options(Options(), fuse, fast_math)), pinned, check)
     if _options(found.bundle.options, fuse, fast_math) != found.bundle.options:
         raise SetupError(
             f"{source} was built with {found.bundle.options}, and loading cannot change that; build it again"
         )
-    return Module(found, pinned)
+    return Module(found, pinned, check)
 
 
-def compile(text: str, *, device: str | None = None, fuse: bool | None = None, fast_math: bool | None = None) -> Module:
+def compile(
+    text: str,
+    *,
+    device: str | None = None,
+    check: bool | None = None,
+    fuse: bool | None = None,
+    fast_math: bool | None = None,
+) -> Module:
     """As `load`, for Rust source in a string."""
     if not isinstance(text, str):
         raise CompileError(
             f"rutile.compile takes Rust source as a string, not {type(text).__name__}; rutile.load takes a path"
         )
-    pinned = devices.parse(device)
+    pinned = devices.parse(device, check)
     return Module(
-        Cached(Source(None, text.encode(errors="surrogatepass")), _options(Options(), fuse, fast_math)), pinned
+        Cached(Source(None, text.encode(errors="surrogatepass")), _options(Options(), fuse, fast_math)), pinned, check
     )
 
 

@@ -16,13 +16,21 @@ from rutile import settings
 from rutile.bundle.model import Code, Kernel
 from rutile.bundle.rules import Shape
 from rutile.errors import CheckError, LaunchError, SetupError
+from rutile.runtime import checker
+from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.loaded import Loaded, Loader, Statics
 from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
 
 _RECURSION_BYTES = 256 << 10
-_PANICKED, _DEADLOCKED, _OUT_OF_MEMORY = 1, 2, 3
+_OUT_OF_MEMORY = 2
+_KINDS = dict(enumerate(("deadlock", "instruction", "race", "bounds", "alignment", "uninitialised", "divergence"), 3))
+"""By their numbers in `Status`, in `crates/cpu/src/interface.rs`."""
 _opened = itertools.count(1)
+
+
+class _Outcome(ctypes.Structure):
+    _fields_ = (("status", ctypes.c_uint32), ("message", ctypes.c_char * 2044))
 
 
 class Cpu(Loader[ctypes.CDLL]):
@@ -51,9 +59,10 @@ class Cpu(Loader[ctypes.CDLL]):
                 kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0
             )
 
-    def launch(self, loaded: Loaded, shape: Shape, arguments: bytearray) -> None:
+    def launch(self, loaded: Loaded, shape: Shape, bound: Bound, check: bool) -> None:
         self.check_shared(loaded, shape.shared_bytes)
-        code, outcome = loaded.code, (ctypes.c_uint32 * 4)()
+        code, arguments, outcome = loaded.code, bound.buffer, _Outcome()
+        given = checker.describe(loaded.kernel, bound) if check else None
         alignment = max((parameter.layout.align for parameter in loaded.kernel.parameters), default=1) | 8
         storage = ctypes.create_string_buffer(len(arguments) + 2 * alignment)
         start = ctypes.addressof(storage) + -ctypes.addressof(storage) % (1 << alignment.bit_length() - 1)
@@ -61,30 +70,24 @@ class Cpu(Loader[ctypes.CDLL]):
         sizes = (code.shared_bytes, shape.shared_bytes, code.stack_bytes + loaded.stack_bytes)
         launch = struct.pack(
             "<2Q8IQ2I", loaded.function, start, *shape.grid, *shape.block, *sizes, code.fibers, settings.cpu_threads()
-        )
+        ) + struct.pack("<Q", ctypes.addressof(given) if given else 0)
         with self._lock:
             assert self._scheduler is not None
             try:
                 if code.fibers and _interrupt_raises():  # Only fibers can wait for each other.
-                    self._scheduler.rutile_cpu_launch_interruptibly(launch, outcome)
+                    self._scheduler.rutile_cpu_launch_interruptibly(launch, ctypes.byref(outcome))
                 else:
-                    self._scheduler.rutile_cpu_launch(launch, outcome)
+                    self._scheduler.rutile_cpu_launch(launch, ctypes.byref(outcome))
                 panic = self._mailbox.panic()
             finally:
                 if any(counters := self._memory[:COUNTER_BYTES]):
                     self._memory[:COUNTER_BYTES] = bytes(COUNTER_BYTES)
                     self._mailbox.empty(counters)
+        if outcome.status == _OUT_OF_MEMORY or outcome.status in _KINDS:  # Such a fault may be the cause of a panic.
+            message = f"kernel `{loaded.kernel.name}` {outcome.message.decode()}"
+            raise CheckError(message, _KINDS[outcome.status]) if outcome.status in _KINDS else LaunchError(message)
         if panic:
             raise panic
-        if outcome[0] == _DEADLOCKED:
-            raise CheckError(
-                f"kernel `{loaded.kernel.name}` deadlocked in block {tuple(outcome[1:])}: "
-                "its threads wait for each other at different barriers or warp operations"
-            )
-        if outcome[0] == _OUT_OF_MEMORY:
-            raise LaunchError(
-                f"kernel `{loaded.kernel.name}`: there is no memory for stacks of {sizes[2]} bytes a thread"
-            )
 
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[ctypes.CDLL, int]:
         assert self._scheduler is not None

@@ -21,8 +21,12 @@ def name(device: int) -> str:
     return {CPU: "cpu", ANY_GPU: "cuda"}.get(device, f"cuda:{device}")
 
 
-def parse(device: object) -> int | None:
-    """A pin from the program, or else from the environment."""
+def parse(device: object, check: bool | None = None) -> int | None:
+    """A pin from the program, or else from the environment. The checker pins the CPU."""
+    if check and device is not None and parse(device) != CPU:
+        raise SetupError(f"the checker runs on the CPU device, so check=True cannot go with device={str(device)!r}")
+    if device is None and (settings.check() if check is None else check):
+        return CPU
     text = settings.device() if device is None else str(device)
     if text is None:
         return None

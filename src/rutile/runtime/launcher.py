@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,8 @@ class Home:
 
     provider: Provider
     pinned: int | None
+    check: bool | None
+    """None leaves it to the environment."""
     statics: Statics = field(default_factory=Statics)
 
 
@@ -80,7 +82,7 @@ class Launcher(Launchable):
             kernel.name, {parameter.name: parameter.spelling for parameter in kernel.parameters}, kernel.launch.tiled
         )
         self._home, self._kernel = home, kernel
-        self._loaded: dict[tuple[int | str, Variant], Loaded] = {}
+        self._loaded: dict[tuple[Hashable, Variant], Loaded] = {}
         self._shortcuts: dict[Any, Shortcut | None] = {}
 
     def ptx(self, arch: str = "sm_90") -> str:
@@ -136,14 +138,15 @@ class Launcher(Launchable):
             devices.warn_of_idle_gpu()
         emulated = settings.emulate() if self._kernel.launch.tiled else None
         variant = self._variant(plan, bound) if self._kernel.launch.tiled else "general"
-        if (key := (emulated or CPU, variant)) not in self._loaded:
+        check = settings.check() if self._home.check is None else self._home.check
+        if (key := ((emulated, check), variant)) not in self._loaded:
             names, provider = targets.cpu_targets(), self._home.provider
+            names = [targets.checked(name) for name in names] if check else names
             names = [targets.parse_target(targets.emulating(name, emulated)) for name in names] if emulated else names
             code, blob = provider.code(self._kernel, names, variant)
             self._loaded[key] = cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
-        return functools.partial(
-            cpu.device().launch, self._loaded[key], plan.for_code(self._loaded[key].code), bound.buffer
-        )
+        loaded = self._loaded[key]
+        return functools.partial(cpu.device().launch, loaded, plan.for_code(loaded.code), bound, check)
 
     def _variant(self, plan: shapes.Plan, bound: Bound) -> Variant:
         if self._kernel.launch.tiled:

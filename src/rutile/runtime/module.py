@@ -17,8 +17,8 @@ from rutile.runtime.provider import Provider
 class Module:
     """`module.name` is a kernel. Where two share a name, `module["path::name"]` tells them apart."""
 
-    def __init__(self, provider: Provider, pinned: int | None) -> None:
-        home, self.__bundle = Home(provider, pinned), provider.bundle
+    def __init__(self, provider: Provider, pinned: int | None, check: bool | None) -> None:
+        home, self.__bundle = Home(provider, pinned, check), provider.bundle
         kernels: dict[str, Launcher | GenericLauncher] = {
             name: Launcher(home, kernel) for name, kernel in provider.bundle.kernels.items() if "<" not in name
         }

@@ -38,6 +38,7 @@ _FUNCTIONS = {
         BasicBlockAsValue GetFirstParam GetNextParam IsAConstantInt""",
     "sp": "GetSection GetSectionName",
     "ip": """GetValueKind GetInstructionOpcode GetConstOpcode GetTypeKind GetNumOperands GetICmpPredicate IsDeclaration
+        GetCmpXchgFailureOrdering
         IsGlobalConstant GetLinkage GetOrdering GetVolatile IsThreadLocal GetAtomicRMWBinOp GetDiagInfoSeverity
         StripModuleDebugInfo CanValueUseFastMathFlags GetIsDisjoint GetNUW IsAtomic GetCmpXchgSuccessOrdering""",
     "up": """GetIntTypeWidth CountBasicBlocks GetNumArgOperands GetNumSuccessors CountIncoming GetAlignment
@@ -45,7 +46,8 @@ _FUNCTIONS = {
         GetPointerAddressSpace GetAtomicSyncScopeID DITypeGetAlignInBits GetFunctionCallConv GetFastMathFlags
         CountParamTypes""",
     "hp": "GetDINodeTag",
-    "qp": "ConstIntGetZExtValue GetBufferSize GetArrayLength2 DITypeGetSizeInBits DITypeGetOffsetInBits",
+    "qp": """ConstIntGetZExtValue GetBufferSize GetArrayLength2 DITypeGetSizeInBits DITypeGetOffsetInBits
+        GetEnumAttributeValue""",
     "vp": """InstructionEraseFromParent InstructionRemoveFromParent DeleteFunction DeleteGlobal DisposeModule
         DisposeMemoryBuffer DisposeMessage
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
@@ -73,7 +75,7 @@ _FUNCTIONS = {
     "vpup": "SetSuccessor SetOperand SetMetadata AddAttributeAtIndex AddCallSiteAttribute",
     "vpuu": "RemoveEnumAttributeAtIndex RemoveCallSiteEnumAttribute",
     "vpusu": "RemoveStringAttributeAtIndex",
-    "ppuu": "GetEnumAttributeAtIndex",
+    "ppuu": "GetEnumAttributeAtIndex GetCallSiteEnumAttribute",
     "usq": "GetEnumAttributeKindForName",
     "upsq": "GetSyncScopeID",
     "upsu": "GetMDKindIDInContext",
@@ -85,6 +87,7 @@ _FUNCTIONS = {
     "ppsusu": "CreateStringAttribute",
     "pppq": "MDNodeInContext2 TemporaryMDNode",
     "ppsq": "MDStringInContext2",
+    "ppsqi": "ConstStringInContext2",
     "pppui": "FunctionType StructTypeInContext",
     "ppsp": "AddFunction",
     "pppsu": "AddGlobalInAddressSpace",

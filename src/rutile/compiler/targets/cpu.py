@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rutile.bundle.model import Code
 from rutile.bundle.signature import align_up
+from rutile.bundle.targets import is_checked
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.llvm import types
@@ -21,7 +22,7 @@ from rutile.compiler.llvm.constants import replace_with_computed
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, zeros
 from rutile.compiler.lowerings import Effect, PlaceField
-from rutile.compiler.targets import common, reports
+from rutile.compiler.targets import checker, common, reports
 from rutile.compiler.targets.job import Job
 
 _THREAD_MAIN = intrinsics.PREFIX + "thread_main"
@@ -37,9 +38,12 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     target = machine(job.support.toolchain.host, level if level.startswith("x86") else "generic", "")
     kernel = module.get(intrinsics.KERNEL)
     recursive = bool(intrinsics.calls(module, "check_stack"))
+    if checked := is_checked(job.target):
+        checker.instrument(module, job.kernel)
     # A function that is not inlined asks the scheduler for its place, which knows the thread only if it is a fiber.
     fibers = (
-        intrinsics.uses(module, Effect.COLLECTIVE)
+        checked
+        or intrinsics.uses(module, Effect.COLLECTIVE)
         or intrinsics.uses(module, Effect.MEMORY)
         or bool(intrinsics.calls(module, "poll"))
         or len(module.definitions()) > 1
@@ -64,7 +68,7 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     # Splitting the loop over threads where guards change lets its middle vectorise.
     if inlined and not fibers and not job.kernel.launch.tiled:
         module.run("default<O1>,function(irce)", target)
-    module.run("default<O3>", target)
+    module.run("default<O1>" if checked else "default<O3>", target)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) + _SPARE_STACK, recursive, fibers)
     if job.dump:

@@ -2,6 +2,7 @@
 //!
 //! A copy spoils its target at once, and lands as late as it may. So a missing wait or barrier gives a wrong result.
 
+use crate::check::Time;
 use std::collections::VecDeque;
 
 struct Copy {
@@ -10,6 +11,8 @@ struct Copy {
     bytes: usize,
     size: usize,
     group: usize,
+    /// By the checker's clock.
+    started: Time,
 }
 
 #[derive(Default)]
@@ -25,16 +28,18 @@ impl Copies {
 
     /// # Safety
     /// Until the copy lands, `target` must be valid for `size` bytes, and `source` for `bytes`.
-    pub unsafe fn start(&mut self, target: *mut u8, source: *const u8, bytes: usize, size: usize) {
+    pub unsafe fn start(&mut self, target: *mut u8, source: *const u8, bytes: usize, size: usize, started: Time) {
         unsafe { target.write_bytes(0xff, size) };
-        self.pending.push_back(Copy { target, source, bytes, size, group: self.committed });
+        self.pending.push_back(Copy { target, source, bytes, size, group: self.committed, started });
     }
 
     pub fn commit(&mut self) {
         self.committed += 1;
     }
 
-    pub fn wait(&mut self, groups_left: usize) {
+    /// Tells when the last of the copies that landed was started.
+    pub fn wait(&mut self, groups_left: usize) -> Option<Time> {
+        let mut last = None;
         while let Some(copy) = self.pending.pop_front_if(|copy| copy.group + groups_left < self.committed) {
             // SAFETY: by the promise made to `start`.
             unsafe {
@@ -43,6 +48,8 @@ impl Copies {
                     copy.target.copy_from(copy.source, copy.bytes);
                 }
             }
+            last = Some(copy.started);
         }
+        last
     }
 }

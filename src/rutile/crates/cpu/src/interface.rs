@@ -18,25 +18,53 @@ pub struct Launch {
     pub fibers: u32,
     /// The most operating-system threads to use.
     pub workers: u32,
+    /// Null, unless the kernel was compiled for the checker.
+    pub check: *const Check,
+}
+
+/// The memory that a checked launch is given.
+#[repr(C)]
+pub struct Check {
+    /// One for each of the kernel's parameters.
+    pub arrays: *const Array,
+    pub count: u32,
+    /// Nonzero if the arguments hold bare addresses, so that the kernel may reach other memory too.
+    pub open: u32,
+}
+
+#[repr(C)]
+pub struct Array {
+    /// The parameter's name, or null if it was not given an array.
+    pub name: *const core::ffi::c_char,
+    pub start: usize,
+    pub bytes: usize,
+    /// 0 if the elements are not side by side.
+    pub element_bytes: u32,
+    pub writable: u32,
 }
 
 /// How a launch ended.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
 pub struct Outcome {
     pub status: Status,
-    /// The block that did not finish.
-    pub block: [u32; 3],
+    /// What went wrong, worded to follow the kernel's name. It ends with a zero.
+    pub message: [u8; 2044],
 }
 
 #[repr(u32)]
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Status {
-    #[default]
     Finished = 0,
     Panicked = 1,
-    Deadlocked = 2,
-    OutOfMemory = 3,
+    OutOfMemory = 2,
+    Deadlock = 3,
+    /// An instruction's model refused its operands.
+    Instruction = 4,
+    Race = 5,
+    Bounds = 6,
+    Alignment = 7,
+    Uninitialised = 8,
+    Divergence = 9,
 }
 
 /// Where a thread is. Compiled kernels read it by offset.
@@ -63,14 +91,50 @@ pub struct Exchanged {
     pub nonzero: u32,
 }
 
+/// The kinds of exchange. Lanes meet only in the same kind.
+#[repr(u32)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meeting {
+    /// The only one that orders memory.
+    Barrier,
+    Shuffle,
+    Vote,
+    Matrix,
+}
+
+/// What an access or a fence does, as bits.
+pub mod how {
+    pub const READS: u32 = 1;
+    pub const WRITES: u32 = 2;
+    /// Atomic, for the threads of the block.
+    pub const BLOCK: u32 = 4;
+    /// Atomic, for all threads.
+    pub const DEVICE: u32 = 8;
+    pub const ACQUIRES: u32 = 16;
+    pub const RELEASES: u32 = 32;
+    /// Other threads may write the same `value` here, at the same site.
+    pub const ALIKE: u32 = 64;
+    /// Writes only if it finds `value`.
+    pub const COMPARES: u32 = 128;
+    /// The alignment that it needs stands above these bits.
+    pub const ALIGNMENT_SHIFT: u32 = 8;
+}
+
+/// The `origin` of an address that may point into anything.
+pub const ANYWHERE: u32 = u32::MAX;
+
 /// What a running thread can ask of the scheduler.
 #[repr(C)]
 pub struct Services {
     pub place: unsafe extern "C" fn() -> *const Place,
     pub barrier: unsafe extern "C" fn(),
-    pub exchange: unsafe extern "C" fn(mask: u32, value: u32, source: u32) -> Exchanged,
+    pub exchange: unsafe extern "C" fn(meeting: Meeting, mask: u32, value: u32, source: u32) -> Exchanged,
     /// Lets the block's other threads run.
     pub pause: unsafe extern "C" fn(),
+    /// Pauses a thread that waits for another of its block. `again` promises that it has done nothing since it last did.
+    pub stall: unsafe extern "C" fn(again: bool),
+    /// Ends the launch with a model's message, in which `{}` stands for `value`.
+    pub fail: unsafe extern "C" fn(status: Status, message: *const u8, length: usize, value: u64) -> !,
     /// Ends the launch, after a panic.
     pub abandon: unsafe extern "C" fn() -> !,
     /// Room for 8 words from each lane of the thread's warp.
@@ -81,4 +145,23 @@ pub struct Services {
     pub commit: unsafe extern "C" fn(),
     /// Completes all groups but the newest `pending`.
     pub wait: unsafe extern "C" fn(pending: u32),
+
+    // What models tell the checker. `crates/routines/src/checks.rs` describes them. Without a checker they do nothing.
+    pub access: unsafe extern "C" fn(address: usize, bytes: usize, how: u32),
+    pub access_later: unsafe extern "C" fn(address: usize, bytes: usize, how: u32, object: usize, key: u32),
+    pub release: unsafe extern "C" fn(object: usize, key: u32),
+    pub acquire: unsafe extern "C" fn(object: usize, key: u32),
+
+    // What the compiler adds to a checked kernel. A site or a name is the number of a line of `labels`.
+    /// True in the launch's first thread, which must then declare the kernel's variables.
+    pub begin: unsafe extern "C" fn(labels: *const u8, length: usize) -> bool,
+    /// Origins are numbered in the order of these calls, after the parameters.
+    pub declare: unsafe extern "C" fn(start: usize, bytes: usize, writable: bool, name: u32),
+    /// Comes before each collective operation, each model, and each round of a loop that waits.
+    pub at: unsafe extern "C" fn(site: u32),
+    /// Comes before each access.
+    pub touch: unsafe extern "C" fn(address: usize, bytes: usize, how: u32, origin: u32, site: u32, value: *const u8),
+    /// Comes before an access that leaves the local variable that its address came from.
+    pub overrun: unsafe extern "C" fn(offset: isize, bytes: usize, how: u32, size: usize, site: u32),
+    pub fence: unsafe extern "C" fn(how: u32),
 }

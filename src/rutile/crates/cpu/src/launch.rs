@@ -3,6 +3,7 @@
 //! A block starts only after all lower blocks have been taken, and a worker finishes a block before it starts another.
 //! So a block may wait for a lower one, as it may on a GPU.
 
+use crate::fault::Fault;
 use crate::interface::{Launch, Outcome, Status};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -10,11 +11,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub struct Job {
     pub launch: Launch,
-    blocks: u64,
+    pub blocks: u64,
     /// How many blocks a worker takes at a time.
     batch: u64,
     next: AtomicU64,
-    failure: OnceLock<Outcome>,
+    failure: OnceLock<Fault>,
 }
 
 // SAFETY: the parameters are only read.
@@ -28,7 +29,8 @@ impl Job {
     }
 
     pub fn helpers_wanted(&self) -> usize {
-        self.blocks.min(u64::from(self.launch.workers)).saturating_sub(1) as usize
+        let workers = if self.launch.check.is_null() { self.launch.workers } else { 1 };
+        self.blocks.min(u64::from(workers)).saturating_sub(1) as usize
     }
 
     pub fn take(&self) -> Option<Range<u64>> {
@@ -36,25 +38,30 @@ impl Job {
         (start < self.blocks && !self.has_failed()).then(|| start..self.blocks.min(start + self.batch))
     }
 
-    pub fn coordinates(&self, block: u64) -> [u32; 3] {
-        let [width, height, _] = self.launch.grid.map(u64::from);
-        if block < width {
-            [block as u32, 0, 0]
-        } else {
-            [block % width, block / width % height, block / width / height].map(|n| n as u32)
-        }
-    }
-
     /// Records the first failure, which stops the launch.
-    pub fn fail(&self, status: Status, block: [u32; 3]) {
-        self.failure.get_or_init(|| Outcome { status, block });
+    pub fn fail(&self, fault: Fault) {
+        self.failure.get_or_init(|| fault);
     }
 
     pub fn has_failed(&self) -> bool {
         self.failure.get().is_some() || crate::interrupt::is_pending()
     }
 
-    pub fn outcome(&self) -> Outcome {
-        self.failure.get().copied().unwrap_or_default()
+    pub fn report(&self, outcome: &mut Outcome) {
+        let (status, message) = self.failure.get().map_or((Status::Finished, ""), |f| (f.status, &f.message));
+        let length = message.floor_char_boundary(outcome.message.len() - 1);
+        outcome.status = status;
+        outcome.message[..length].copy_from_slice(&message.as_bytes()[..length]);
+        outcome.message[length] = 0;
+    }
+}
+
+/// The place of a block in its grid, or of a thread in its block.
+pub fn coordinates(number: u64, extents: [u32; 3]) -> [u32; 3] {
+    let [width, height, _] = extents.map(u64::from);
+    if number < width {
+        [number as u32, 0, 0]
+    } else {
+        [number % width, number / width % height, number / width / height].map(|n| n as u32)
     }
 }

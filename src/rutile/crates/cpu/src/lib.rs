@@ -1,19 +1,24 @@
 //! The CPU device: runs the blocks of a launch on all cores, and the threads of a block as a loop or as fibers.
 
 mod block;
+mod check;
 mod context;
 mod copies;
+mod fault;
+mod fiber;
 mod interface;
 mod interrupt;
 mod launch;
 mod memory;
 mod pool;
+mod services;
+mod warp;
 
 pub use interface::{Launch, Outcome, Services};
 
 /// What a kernel's `rutile_services` must point to.
 #[unsafe(export_name = "rutile_cpu_services")]
-pub static SERVICES: Services = block::SERVICES;
+pub static SERVICES: Services = services::SERVICES;
 
 /// Runs a launch to its end.
 ///
@@ -23,7 +28,7 @@ pub static SERVICES: Services = block::SERVICES;
 pub unsafe extern "C" fn rutile_cpu_launch(launch: &Launch, outcome: &mut Outcome) {
     let job = launch::Job::new(*launch);
     pool::run(job.helpers_wanted(), &|| block::work_on(&job));
-    *outcome = job.outcome();
+    job.report(outcome);
 }
 
 /// As `rutile_cpu_launch`, but SIGINT ends the launch early. The host learns of that from its own handler.

@@ -5,6 +5,8 @@ use std::ffi::{c_int, c_void};
 unsafe extern "C" {
     fn mmap(at: *mut c_void, length: usize, protection: c_int, flags: c_int, file: c_int, offset: i64) -> *mut c_void;
     fn munmap(at: *mut c_void, length: usize) -> c_int;
+    fn mincore(at: *mut c_void, length: usize, resident: *mut u8) -> c_int;
+    safe fn getpagesize() -> c_int;
 }
 
 const READ_WRITE: c_int = 0x3;
@@ -40,4 +42,11 @@ impl Drop for Region {
             unsafe { munmap(self.start as *mut c_void, self.length) };
         }
     }
+}
+
+/// Whether the process has memory at an address.
+pub fn is_mapped(address: usize) -> bool {
+    let page = address & !(getpagesize() as usize - 1);
+    // SAFETY: it writes one byte for the one page.
+    unsafe { mincore(page as *mut c_void, 1, &mut 0) == 0 }
 }

@@ -2,7 +2,9 @@
 //!
 //! Each takes its operands as 64-bit words, of which only the low bytes count, and room for its 32-bit results.
 
-use crate::models::{SERVICES, cpu_sync_warp};
+use crate::checks::{self, aligned};
+use crate::interface::Meeting;
+use crate::models::SERVICES;
 use crate::position::cpu_lane;
 
 supplied! {
@@ -11,15 +13,6 @@ supplied! {
 
 unsafe extern "C" {
     safe fn exp2f(x: f32) -> f32;
-    safe fn abort() -> !;
-}
-
-/// A GPU faults on an access that is not aligned to its size.
-fn aligned(address: u64, size: u32) -> *mut u8 {
-    if address & u64::from(size - 1) != 0 {
-        abort();
-    }
-    address as *mut u8
 }
 
 fn flushed(x: f32) -> f32 {
@@ -31,9 +24,9 @@ unsafe fn across_warp(operands: *const u64, count: usize, read: impl FnOnce(&dyn
     unsafe {
         let room = (SERVICES.warp_room)().cast::<u64>();
         room.add(8 * cpu_lane() as usize).copy_from_nonoverlapping(operands, count);
-        cpu_sync_warp(u32::MAX);
+        (SERVICES.exchange)(Meeting::Matrix, u32::MAX, 0, 0);
         read(&|lane, operand| *room.add(8 * lane + operand));
-        cpu_sync_warp(u32::MAX);
+        (SERVICES.exchange)(Meeting::Matrix, u32::MAX, 0, 0);
     }
 }
 
@@ -62,11 +55,13 @@ routines! {
             *results.add(word) = if *operands.add(1) == 0 { *operands.add(2 + word) as u32 } else { 0 };
         }
         if *operands.add(1) != 0 {
+            checks::read(*operands, size as usize);
             results.cast::<u8>().copy_from_nonoverlapping(aligned(*operands, size), size as usize);
         }
     }
 
     fn model_store(operands: *const u64, _results: *mut u32, size: u32) {
+        checks::write(*operands, size as usize * *operands.add(1) as usize);
         for word in 0..size.div_ceil(4) as usize * *operands.add(1) as usize {
             aligned(*operands, size).add(4 * word).copy_from_nonoverlapping(operands.add(2 + word).cast(), size.min(4) as usize);
         }
@@ -88,12 +83,15 @@ routines! {
     #[inline(never)]
     fn model_ldmatrix(operands: *const u64, results: *mut u32, count: u32, transposed: u32) {
         let lane = cpu_lane() as usize;
+        if lane < 8 * count as usize {
+            checks::read(aligned(*operands, 16) as u64, 16);
+        }
         across_warp(operands, 1, |operand| {
             for matrix in 0..count as usize {
                 let element = |half: usize| {
                     let (across, along) = (lane / 4, lane % 4 * 2 + half);
                     let (row, column) = if transposed == 0 { (across, along) } else { (along, across) };
-                    u32::from(*aligned(operand(8 * matrix + row, 0), 16).cast::<u16>().add(column))
+                    u32::from(*(operand(8 * matrix + row, 0) as *const u16).add(column))
                 };
                 *results.add(matrix) = element(0) | element(1) << 16;
             }

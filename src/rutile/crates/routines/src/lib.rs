@@ -25,6 +25,7 @@ macro_rules! supplied {
     };
 }
 
+pub mod checks;
 pub mod instructions;
 #[path = "../../cpu/src/interface.rs"]
 #[allow(dead_code)]

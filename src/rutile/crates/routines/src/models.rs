@@ -1,6 +1,6 @@
 //! What GPU instructions do, for the CPU device, and the entries that its scheduler calls.
 
-use crate::interface::{Place, Services};
+use crate::interface::{Meeting, Place, Services};
 use crate::position::cpu_lane;
 
 unsafe extern "Rust" {
@@ -16,7 +16,7 @@ supplied! {
 
 /// The `value` of lane `source`, once every lane in `mask` has come with one.
 unsafe fn value_of(mask: u32, value: u32, source: u32) -> u32 {
-    unsafe { (SERVICES.exchange)(mask, value, source).value }
+    unsafe { (SERVICES.exchange)(Meeting::Shuffle, mask, value, source).value }
 }
 
 routines! {
@@ -59,7 +59,7 @@ routines! {
     }
 
     fn cpu_sync_warp(mask: u32) {
-        value_of(mask, 0, 0);
+        (SERVICES.exchange)(Meeting::Barrier, mask, 0, 0);
     }
 
     fn cpu_shuffle_idx(mask: u32, value: u32, lane: u32) -> u32 {
@@ -79,7 +79,7 @@ routines! {
     }
 
     fn cpu_ballot(mask: u32, predicate: bool) -> u32 {
-        (SERVICES.exchange)(mask, u32::from(predicate), 0).nonzero
+        (SERVICES.exchange)(Meeting::Vote, mask, u32::from(predicate), 0).nonzero
     }
 
     fn cpu_f32_to_bf16(value: f32) -> u16 {

@@ -81,8 +81,8 @@ routines! {
 
     /// Runs in each round of a loop that waits for other threads, which may have ended in a panic.
     fn poll(rounds: *mut u32) {
-        *rounds = (*rounds).wrapping_add(1);
-        if (*rounds).is_multiple_of(256) {
+        *rounds = (*rounds).wrapping_add(1) % 256;
+        if *rounds == 0 {
             if (*LINK.counters).panicked.load(Relaxed) != 0 {
                 exit();
             }

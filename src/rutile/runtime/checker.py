@@ -1,0 +1,40 @@
+"""Tells the CPU device's checker what memory a launch is given. `crates/cpu/src/interface.rs` has the other side."""
+
+from __future__ import annotations
+
+import ctypes
+
+from rutile.bundle.model import Kernel
+from rutile.runtime.arguments import Bound
+
+
+class _Array(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("start", ctypes.c_size_t),
+        ("bytes", ctypes.c_size_t),
+        ("element_bytes", ctypes.c_uint32),
+        ("writable", ctypes.c_uint32),
+    )
+
+
+class Check(ctypes.Structure):
+    _fields_ = (("arrays", ctypes.POINTER(_Array)), ("count", ctypes.c_uint32), ("open", ctypes.c_uint32))
+
+
+def describe(kernel: Kernel, bound: Bound) -> Check:
+    given, arrays = {parameter.name: array for parameter, array in bound.arrays}, (_Array * len(kernel.parameters))()
+    is_open = any(part.scalar == "ptr" for parameter in kernel.parameters for part in parameter.layout.parts())
+    for index, parameter in enumerate(kernel.parameters):
+        name, array = parameter.name.encode(), given.get(parameter.name)
+        address = int.from_bytes(bound.buffer[parameter.offset : parameter.offset + 8], "little")
+        if array and not array.is_empty:
+            low, high = array.span()
+            # Nothing is promised to the optimiser about a raw pointer, so a kernel may cast `*const` to `*mut`.
+            writable = parameter.writes or (parameter.kind == "pointer" and not array.read_only)
+            arrays[index] = _Array(name, low, high - low, parameter.layout.size * array.is_contiguous(), writable)
+        elif array or (parameter.kind == "pointer" and not address):
+            arrays[index] = _Array(name, address, 0, parameter.layout.size, True)
+        elif parameter.kind == "pointer":
+            is_open = True
+    return Check(arrays, len(arrays), is_open)
