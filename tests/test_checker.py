@@ -178,6 +178,13 @@ def test_deadlock(kernels):
     assert at("wait_for nobody") in str(fault(kernels.wait_for[1, 1024], 1, words(1), words(1)))
 
 
+def test_it_stops_at_its_limit_of_memory(kernels, monkeypatch):
+    monkeypatch.setenv("RUTILE_CHECK_MEGABYTES", "4")
+    error = fault(kernels.shift[1024, 256], 0, words(1 << 18))
+    assert (error.kind, "RUTILE_CHECK_MEGABYTES" in str(error)) == ("limit", True)
+    assert verdict(kernels.shift[64, 256], 0, words(1 << 14)) == "clean"
+
+
 def test_a_panic_is_still_a_panic(kernels):
     with pytest.raises(rutile.KernelPanic, match="index out of bounds"):
         kernels.broadcast[2, 64](0, words(100))

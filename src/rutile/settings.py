@@ -29,6 +29,11 @@ def check() -> bool:
     return text == "1"
 
 
+def check_megabytes() -> int:
+    """RUTILE_CHECK_MEGABYTES: the most memory that the checker may take for one launch."""
+    return _count("RUTILE_CHECK_MEGABYTES", 4096)
+
+
 def rustc() -> str | None:
     """RUTILE_RUSTC: the Rust compiler to use."""
     return os.environ.get("RUTILE_RUSTC") or None

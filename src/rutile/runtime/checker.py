@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
+from rutile import settings
 from rutile.bundle.model import Kernel
 from rutile.runtime.arguments import Bound
 
@@ -19,7 +20,12 @@ class _Array(ctypes.Structure):
 
 
 class Check(ctypes.Structure):
-    _fields_ = (("arrays", ctypes.POINTER(_Array)), ("count", ctypes.c_uint32), ("open", ctypes.c_uint32))
+    _fields_ = (
+        ("arrays", ctypes.POINTER(_Array)),
+        ("count", ctypes.c_uint32),
+        ("open", ctypes.c_uint32),
+        ("megabytes", ctypes.c_uint32),
+    )
 
 
 def describe(kernel: Kernel, bound: Bound) -> Check:
@@ -37,4 +43,4 @@ def describe(kernel: Kernel, bound: Bound) -> Check:
             arrays[index] = _Array(name, address, 0, parameter.layout.size, True)
         elif parameter.kind == "pointer":
             is_open = True
-    return Check(arrays, len(arrays), is_open)
+    return Check(arrays, len(arrays), is_open, settings.check_megabytes())

@@ -24,7 +24,9 @@ from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
 
 _RECURSION_BYTES = 256 << 10
 _OUT_OF_MEMORY = 2
-_KINDS = dict(enumerate(("deadlock", "instruction", "race", "bounds", "alignment", "uninitialised", "divergence"), 3))
+_KINDS = dict(
+    enumerate(("deadlock", "instruction", "race", "bounds", "alignment", "uninitialised", "divergence", "limit"), 3)
+)
 """By their numbers in `Status`, in `crates/cpu/src/interface.rs`."""
 _opened = itertools.count(1)
 

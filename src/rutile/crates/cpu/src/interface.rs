@@ -30,6 +30,8 @@ pub struct Check {
     pub count: u32,
     /// Nonzero if the arguments hold bare addresses, so that the kernel may reach other memory too.
     pub open: u32,
+    /// The most memory that the checker may take.
+    pub megabytes: u32,
 }
 
 #[repr(C)]
@@ -65,6 +67,8 @@ pub enum Status {
     Alignment = 7,
     Uninitialised = 8,
     Divergence = 9,
+    /// The launch is too large to check.
+    Limit = 10,
 }
 
 /// Where a thread is. Compiled kernels read it by offset.

@@ -98,6 +98,13 @@ impl Checker {
     }
 
     #[cold]
+    pub(super) fn too_large(&self) -> Box<Fault> {
+        let (most, block) = (self.most_bytes >> 20, self.block(self.order.block));
+        let advice = "check it on smaller arrays, or raise RUTILE_CHECK_MEGABYTES";
+        fault(Status::Limit, format!("took the checker past its limit of {most} MB in {block}: {advice}"))
+    }
+
+    #[cold]
     pub(super) fn divergence<'a>(&self, what: &str, fibers: impl Iterator<Item = &'a Fiber>) -> Box<Fault> {
         fault(Status::Divergence, format!("has {what}, in {}{}", self.block(self.order.block), self.census(fibers)))
     }

@@ -1,5 +1,6 @@
 //! The checker. It runs the blocks of a launch one after another, and sees each access before it is made.
 
+mod budget;
 mod clock;
 mod history;
 mod messages;
@@ -74,6 +75,7 @@ impl Touch {
 pub struct Checker {
     pub order: Order,
     launch: Launch,
+    most_bytes: usize,
     labels: Vec<String>,
     regions: Regions,
     shadow: Shadow,
@@ -88,12 +90,13 @@ impl Checker {
     pub unsafe fn new(job: &Job, check: &Check, place: &Place) -> Checked<Self> {
         let launch = job.launch;
         if job.blocks > u32::MAX.into() {
-            return Err(fault(Status::OutOfMemory, "has 2^32 blocks or more, too many to check".into()));
+            return Err(fault(Status::Limit, "has 2^32 blocks or more, too many to check".into()));
         }
         let shared_bytes = (launch.static_shared_bytes + launch.dynamic_shared_bytes) as usize;
         Ok(Self {
             order: Order::new(job.blocks, launch.block.iter().product::<u32>() as usize),
             launch,
+            most_bytes: (check.megabytes as usize) << 20,
             labels: Vec::new(),
             regions: unsafe { Regions::new(check) },
             shadow: Shadow::new(place.shared..place.shared + shared_bytes),
@@ -159,6 +162,9 @@ impl Checker {
             if let Err(old) = self.shadow.word(word).add(&arrival) {
                 let new = arrival.access;
                 return Err(self.race(&old, &new, word + (old.bytes & new.bytes).trailing_zeros() as usize));
+            }
+            if budget::used() > self.most_bytes {
+                return Err(self.too_large());
             }
             word += 4;
         }

@@ -91,7 +91,7 @@ impl Order {
     /// Gives the time before.
     pub fn tick(&mut self) -> Checked<Time> {
         self.now = self.now.checked_add(1).ok_or_else(|| {
-            fault(Status::OutOfMemory, "synchronises more than 2^32 times in a block, too often to check".into())
+            fault(Status::Limit, "synchronises more than 2^32 times in a block, too often to check".into())
         })?;
         Ok(self.now - 1)
     }
@@ -219,7 +219,7 @@ impl Order {
             self.agents - 1
         });
         if agent >> AGENT_BITS != 0 {
-            return Err(fault(Status::OutOfMemory, "has too many kinds of asynchronous work to check".into()));
+            return Err(fault(Status::Limit, "has too many kinds of asynchronous work to check".into()));
         }
         Ok(agent)
     }

@@ -1,0 +1,48 @@
+"""What the checker costs. Each launch has a process of its own, whose peak memory is the launch's."""
+
+from __future__ import annotations
+
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import rutile
+from rutile.bench.measure import Row, Unavailable, wall_time
+
+SOURCE = Path(__file__).with_suffix(".rs")
+KERNELS = ("stencil", "reduction", "product", "histogram", "last_thread")
+_BLOCK = 256
+
+
+def launch(name: str, threads: int) -> float:
+    """Gives the seconds."""
+    kernel = rutile.load(SOURCE, check=True)[name]
+    a, b = np.random.default_rng(0).integers(1 << 16, size=threads, dtype="u4"), np.zeros(threads, "u4")
+    return wall_time(lambda: kernel[threads // _BLOCK, _BLOCK](threads, a, b))
+
+
+def _measure(name: str, threads: int) -> tuple[float, float]:
+    command = [sys.executable, "-m", __name__, name, str(threads)]
+    seconds, megabytes = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()
+    return float(seconds), float(megabytes)
+
+
+def cost() -> Iterator[Row]:
+    for name in KERNELS:
+        try:
+            launch(name, _BLOCK)
+        except rutile.SetupError:
+            raise Unavailable("there is no Rust, and the cache is not prepared") from None
+        (seconds, megabytes), (longer, _) = _measure(name, 1 << 20), _measure(name, 1 << 22)
+        yield Row(f"checker: {name}, 2^20 threads", seconds, "the limit", 10, goal="1")
+        yield Row("  memory of the process", megabytes, "the limit", 2048, "MB", "1")
+        yield Row("  2^22 threads", longer, "2^20 threads", seconds, goal="4")
+
+
+if __name__ == "__main__":
+    launch(sys.argv[1], _BLOCK)
+    print(launch(sys.argv[1], int(sys.argv[2])), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
