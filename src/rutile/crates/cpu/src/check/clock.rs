@@ -31,9 +31,10 @@ impl Default for Clock {
 }
 
 impl Clock {
-    /// A clock for keys of `bits` that has `time` for those that equal `key` but for their `low` bits.
-    pub fn of(bits: u32, key: u64, low: u32, time: Time) -> Self {
-        (low..bits).step_by(LEVEL as usize).fold(Self::Flat(time), |child, shift| {
+    /// Makes a clock for keys of `low` bits the part of one for keys of `bits` that `key` lies in.
+    pub fn placed(self, low: u32, key: u64, bits: u32) -> Self {
+        let time = self.parts().1;
+        (low..bits).step_by(LEVEL as usize).filter(|_| time > 0).fold(self, |child, shift| {
             let present = 1 << (key >> shift & 31);
             Self::Split(Rc::new(Node { floor: 0, latest: time, present, children: Box::new([child]) }))
         })
@@ -52,13 +53,9 @@ impl Clock {
         clock.parts().0
     }
 
-    pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Flat(0))
-    }
-
     /// Takes the later time for each key.
     pub fn join(&mut self, other: &Self) {
-        if !other.is_empty() && !self.is(other) {
+        if !matches!(other, Self::Flat(0)) && !self.is(other) {
             *self = self.joined(other);
         }
     }
@@ -80,13 +77,19 @@ impl Clock {
     }
 
     /// Gives one of the two wherever it can, so that sharing is kept.
+    #[inline(always)]
     fn joined(&self, other: &Self) -> Self {
-        let ((floor_a, latest_a, in_a, a), (floor_b, latest_b, in_b, b)) = (self.parts(), other.parts());
-        if latest_b <= floor_a || self.is(other) {
-            return self.clone();
-        } else if latest_a <= floor_b {
-            return other.clone();
+        if self.is(other) || other.parts().1 <= self.parts().0 {
+            self.clone()
+        } else if self.parts().1 <= other.parts().0 {
+            other.clone()
+        } else {
+            self.merged(other)
         }
+    }
+
+    fn merged(&self, other: &Self) -> Self {
+        let ((floor_a, latest_a, in_a, a), (floor_b, latest_b, in_b, b)) = (self.parts(), other.parts());
         let (floor, flat_a, flat_b) = (floor_a.max(floor_b), Self::Flat(floor_a), Self::Flat(floor_b));
         let (mut is_a, mut is_b) = (floor == floor_a, floor == floor_b);
         let (mut next_a, mut next_b, mut left, mut present) = (a.iter(), b.iter(), in_a | in_b, 0);

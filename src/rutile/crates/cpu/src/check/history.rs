@@ -32,8 +32,11 @@ pub struct History {
 
 /// Accesses of one kind to the same bytes. An access that does not conflict with the kind need not look at them.
 struct Crowd {
-    /// Oldest first, and never empty.
-    members: Vec<Access>,
+    /// A copy of a member from the earliest block.
+    oldest: Access,
+    newest: Access,
+    /// All members but the newest.
+    earlier: Vec<Access>,
     has_agents: bool,
 }
 
@@ -65,7 +68,7 @@ impl Arrival<'_> {
     /// Whether all of a crowd came before the block's last barrier.
     #[inline]
     fn is_past(&self, crowd: &Crowd) -> bool {
-        !crowd.has_agents && crowd.members[0].block == self.access.block && crowd.newest().time < self.order.floor
+        !crowd.has_agents && crowd.oldest.block == self.access.block && crowd.newest.time < self.order.floor
     }
 
     /// Whether it conflicts with all that `old` conflicts with.
@@ -103,12 +106,12 @@ impl History {
             }
         }
         if let Some(crowds) = &mut self.crowds {
-            for crowd in crowds.iter_mut().filter(|crowd| arrival.conflicts(&crowd.members[0])) {
+            for crowd in crowds.iter_mut().filter(|crowd| arrival.conflicts(&crowd.oldest)) {
                 crowd.check(arrival)?;
             }
             if u32::from(new.kind) == how::WRITES {
-                crowds.retain(|crowd| !arrival.covers(&crowd.members[0]));
-            } else if let Some(crowd) = crowds.iter_mut().find(|crowd| is_like(&crowd.members[0], &new)) {
+                crowds.retain(|crowd| !arrival.covers(&crowd.oldest));
+            } else if let Some(crowd) = crowds.iter_mut().find(|crowd| is_like(&crowd.oldest, &new)) {
                 crowd.add(arrival);
                 return Ok(());
             }
@@ -117,7 +120,7 @@ impl History {
             *free = new;
         } else if !self.few.iter().any(|old| is_like(old, &new) && arrival.order.is_adrift(old)) {
             let crowds = self.crowds.get_or_insert_with(|| Box::new(Vec::with_capacity(1)));
-            crowds.push(Crowd { members: vec![new], has_agents: new.agent >= THREADS });
+            crowds.push(Crowd::of(new));
         }
         Ok(())
     }
@@ -129,48 +132,50 @@ fn is_like(a: &Access, b: &Access) -> bool {
 }
 
 impl Crowd {
-    fn newest(&self) -> &Access {
-        &self.members[self.members.len() - 1]
+    fn of(access: Access) -> Self {
+        Self { oldest: access, newest: access, earlier: Vec::new(), has_agents: access.agent >= THREADS }
     }
 
     fn check(&self, arrival: &Arrival) -> Result<(), Access> {
         if arrival.is_past(self) {
             return Ok(());
         }
-        self.members.iter().find(|old| arrival.conflicts(old) && !arrival.follows(old)).map_or(Ok(()), |old| Err(*old))
+        let mut members = self.earlier.iter().chain([&self.newest]);
+        members.find(|old| arrival.conflicts(old) && !arrival.follows(old)).map_or(Ok(()), |old| Err(*old))
     }
 
     #[inline]
     fn add(&mut self, arrival: &Arrival) {
         let new = arrival.access;
-        if arrival.order.is_adrift(&self.members[0]) {
-            // Whatever conflicts with the new one races with this one.
-            if self.members.len() > 1 {
-                self.members = vec![self.members[0]];
-            }
+        if arrival.order.is_adrift(&self.oldest) {
+            *self = Self::of(self.oldest); // Whatever conflicts with the others races with this one.
             return;
         } else if arrival.is_past(self) {
-            self.members.clear();
-        } else if (self.newest().block, self.newest().agent) == (new.block, new.agent) {
-            self.members.pop();
-        } else if self.members.len() == self.members.capacity() && self.members.len() >= 2 * usize::from(THREADS) {
-            self.thin_out(arrival);
+            self.earlier.clear();
+            self.oldest = new;
+        } else if (self.newest.block, self.newest.agent) != (new.block, new.agent) {
+            if self.earlier.len() == self.earlier.capacity() {
+                self.make_room(arrival);
+            }
+            self.earlier.push(self.newest);
         }
-        self.has_agents = new.agent >= THREADS || (self.has_agents && !self.members.is_empty());
-        self.members.push(new);
+        self.has_agents |= new.agent >= THREADS;
+        self.newest = new;
     }
 
-    /// Keeps the newest access of each agent, or just one that is adrift.
+    /// Of a large crowd, keeps the newest access of each agent, or just one that is adrift.
     #[cold]
-    fn thin_out(&mut self, arrival: &Arrival) {
-        if let Some(adrift) = self.members.iter().find(|old| arrival.order.is_adrift(old)) {
-            self.members = vec![*adrift];
-            return;
+    fn make_room(&mut self, arrival: &Arrival) {
+        let earlier = &mut self.earlier;
+        if earlier.len() >= 2 * usize::from(THREADS) {
+            if let Some(adrift) = earlier.iter().find(|old| arrival.order.is_adrift(old)) {
+                *earlier = vec![*adrift];
+            }
+            earlier.retain(|old| !(arrival.covers(old) && arrival.follows(old)));
+            earlier.sort_unstable_by_key(|old| (old.block, old.agent, !old.time));
+            earlier.dedup_by_key(|old| (old.block, old.agent));
+            self.oldest = *earlier.first().unwrap_or(&self.newest);
         }
-        self.members.retain(|old| !(arrival.covers(old) && arrival.follows(old)));
-        self.members.sort_unstable_by_key(|old| (old.block, old.agent, !old.time));
-        self.members.dedup_by_key(|old| (old.block, old.agent));
-        self.members.sort_unstable_by_key(|old| (old.block, old.time));
-        self.members.reserve(self.members.len());
+        earlier.reserve(earlier.len().max(4));
     }
 }

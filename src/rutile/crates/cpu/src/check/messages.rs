@@ -99,7 +99,7 @@ impl Checker {
 
     #[cold]
     pub(super) fn too_large(&self) -> Box<Fault> {
-        let (most, block) = (self.most_bytes >> 20, self.block(self.order.block));
+        let (most, block) = (self.megabytes, self.block(self.order.block));
         let advice = "check it on smaller arrays, or raise RUTILE_CHECK_MEGABYTES";
         fault(Status::Limit, format!("took the checker past its limit of {most} MB in {block}: {advice}"))
     }

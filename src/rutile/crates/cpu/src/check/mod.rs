@@ -75,7 +75,7 @@ impl Touch {
 pub struct Checker {
     pub order: Order,
     launch: Launch,
-    most_bytes: usize,
+    megabytes: u32,
     labels: Vec<String>,
     regions: Regions,
     shadow: Shadow,
@@ -92,11 +92,12 @@ impl Checker {
         if job.blocks > u32::MAX.into() {
             return Err(fault(Status::Limit, "has 2^32 blocks or more, too many to check".into()));
         }
+        budget::restart();
         let shared_bytes = (launch.static_shared_bytes + launch.dynamic_shared_bytes) as usize;
         Ok(Self {
             order: Order::new(job.blocks, launch.block.iter().product::<u32>() as usize),
             launch,
-            most_bytes: (check.megabytes as usize) << 20,
+            megabytes: check.megabytes,
             labels: Vec::new(),
             regions: unsafe { Regions::new(check) },
             shadow: Shadow::new(place.shared..place.shared + shared_bytes),
@@ -163,7 +164,7 @@ impl Checker {
                 let new = arrival.access;
                 return Err(self.race(&old, &new, word + (old.bytes & new.bytes).trailing_zeros() as usize));
             }
-            if budget::used() > self.most_bytes {
+            if budget::exceeds(self.megabytes) {
                 return Err(self.too_large());
             }
             word += 4;

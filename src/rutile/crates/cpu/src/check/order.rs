@@ -17,16 +17,25 @@ pub const THREADS: u16 = 1 << (2 * LEVEL);
 /// An address, and a key such as the phase.
 pub type Object = (usize, u32);
 
+/// The accesses that come before some point. The running block's are apart, because only they keep changing.
+#[derive(Clone, Default)]
+struct Known {
+    /// By agent.
+    near: Clock,
+    /// By block and agent.
+    far: Clock,
+}
+
 /// What is known within the block, and what of that the other blocks may learn.
 #[derive(Clone, Default)]
 struct Scoped {
-    block: Clock,
-    device: Clock,
+    block: Known,
+    device: Known,
 }
 
 #[derive(Clone, Default)]
 struct Thread {
-    clock: Clock,
+    clock: Known,
     /// What its fences have released, for its later atomic writes to carry.
     fenced: Scoped,
     /// What its atomic reads have met, for its later fences to acquire.
@@ -37,13 +46,13 @@ struct Thread {
 #[derive(Default)]
 struct Carried {
     clocks: Scoped,
-    /// The block that `clocks.block` is for.
+    /// The block that was running when it was last used.
     block: u32,
 }
 
 #[derive(Default)]
 struct Released {
-    clock: Clock,
+    clock: Known,
     agent: Option<u16>,
 }
 
@@ -78,8 +87,13 @@ impl Order {
     /// Whether an earlier access happens before what `thread` does now.
     #[inline]
     pub fn precedes(&self, access: &Access, thread: u16) -> bool {
-        (access.block == self.block && (access.agent == thread || (access.agent < THREADS && access.time < self.floor)))
-            || access.time < self.threads[usize::from(thread)].clock.get(self.key_bits, key(access.block, access.agent))
+        let known = || &self.threads[usize::from(thread)].clock;
+        if access.block != self.block {
+            return access.time < known().far.get(self.key_bits, key(access.block, access.agent));
+        }
+        access.agent == thread
+            || (access.agent < THREADS && access.time < self.floor)
+            || access.time < known().near.get(AGENT_BITS, access.agent.into())
     }
 
     /// Whether an access is from a block that has ended, and can never be ordered before anything.
@@ -96,18 +110,13 @@ impl Order {
         Ok(self.now - 1)
     }
 
-    /// All that the agents that equal `agent` but for their `low` bits have done before `time`.
-    fn work_of(&self, agent: u16, low: u32, time: Time) -> Clock {
-        Clock::of(self.key_bits, key(self.block, agent), low, time)
-    }
-
     /// All that happens before this point of a thread.
-    fn past(&mut self, thread: u16, how: u32) -> Checked<Clock> {
+    fn past(&mut self, thread: u16, how: u32) -> Checked<Known> {
         self.tick()?;
         if how & how::DEVICE != 0 {
             self.published[self.block as usize] = self.now;
         }
-        let mut past = self.work_of(thread, 0, self.now);
+        let mut past = Known::work_of(thread, 0, self.now);
         past.join(&self.threads[usize::from(thread)].clock);
         Ok(past)
     }
@@ -115,7 +124,7 @@ impl Order {
     pub fn barrier(&mut self) -> Checked {
         self.tick()?;
         self.floor = self.now;
-        self.meet(self.work_of(0, 2 * LEVEL, self.now), 0..self.threads.len());
+        self.meet(Known::work_of(0, 2 * LEVEL, self.now), 0..self.threads.len());
         Ok(())
     }
 
@@ -123,18 +132,18 @@ impl Order {
     pub fn warp_barrier(&mut self, first: u16, lanes: u32) -> Checked {
         self.tick()?;
         let members = (0..32).filter(move |lane| lanes >> lane & 1 == 1).map(move |lane| first + lane);
-        let mut work = Clock::default();
+        let mut work = Known::default();
         if lanes == u32::MAX {
-            work = self.work_of(first, LEVEL, self.now);
+            work = Known::work_of(first, LEVEL, self.now);
         } else {
-            members.clone().for_each(|thread| work.join(&self.work_of(thread, 0, self.now)));
+            members.clone().for_each(|thread| work.join(&Known::work_of(thread, 0, self.now)));
         }
         self.meet(work, members.map(usize::from));
         Ok(())
     }
 
-    fn meet(&mut self, work: Clock, members: impl Iterator<Item = usize> + Clone) {
-        let mut all = Clock::default();
+    fn meet(&mut self, work: Known, members: impl Iterator<Item = usize> + Clone) {
+        let mut all = Known::default();
         members.clone().for_each(|thread| all.join(&self.threads[thread].clock));
         all.join(&work);
         members.for_each(|thread| self.threads[thread].clock = all.clone());
@@ -160,16 +169,19 @@ impl Order {
         let own = &mut self.threads[usize::from(thread)];
         if how & how::READS == 0 {
             self.variables.remove(&address);
-        } else if let Some(carried) = self.variables.get(&address) {
-            let acquires = how & how::ACQUIRES != 0;
-            if carried.block == self.block {
-                if acquires { &mut own.clock } else { &mut own.met.block }.join(&carried.clocks.block);
+        } else if let Some(carried) = self.variables.get_mut(&address) {
+            if carried.block != self.block {
+                let Known { near, mut far } = std::mem::take(&mut carried.clocks).device;
+                far.join(&near.placed(AGENT_BITS, key(carried.block, 0), self.key_bits));
+                (carried.block, carried.clocks.device.far) = (self.block, far);
             }
+            let acquires = how & how::ACQUIRES != 0;
+            if acquires { &mut own.clock } else { &mut own.met.block }.join(&carried.clocks.block);
             if how & how::DEVICE != 0 {
                 if acquires { &mut own.clock } else { &mut own.met.device }.join(&carried.clocks.device);
             }
         }
-        if how & how::WRITES == 0 || (how & how::RELEASES == 0 && own.fenced.block.is_empty()) {
+        if how & how::WRITES == 0 || (how & how::RELEASES == 0 && matches!(own.fenced.block.near, Clock::Flat(0))) {
             return Ok(());
         }
         let mut released = own.fenced.clone();
@@ -177,9 +189,7 @@ impl Order {
             released.set(self.past(thread, how)?, how);
         }
         let carried = self.variables.entry(address).or_default();
-        if carried.block != self.block {
-            (carried.block, carried.clocks.block) = (self.block, Clock::default());
-        }
+        carried.block = self.block;
         carried.clocks.block.join(&released.block);
         if how & how::DEVICE != 0 {
             carried.clocks.device.join(&released.device);
@@ -204,7 +214,7 @@ impl Order {
     pub fn acquire(&mut self, thread: u16, object: Object) -> Checked {
         self.tick()?;
         if let Some(released) = self.objects.get(&object) {
-            let work = released.agent.map(|agent| self.work_of(agent, 0, self.now)).unwrap_or_default();
+            let work = released.agent.map(|agent| Known::work_of(agent, 0, self.now)).unwrap_or_default();
             let clock = &mut self.threads[usize::from(thread)].clock;
             clock.join(&released.clock);
             clock.join(&work);
@@ -226,13 +236,25 @@ impl Order {
 
     /// Orders a thread after its copies, up to the one that it started at `last`.
     pub fn await_copies(&mut self, thread: u16, last: Time) {
-        let work = self.work_of(THREADS + thread, 0, last + 1);
+        let work = Known::work_of(THREADS + thread, 0, last + 1);
         self.threads[usize::from(thread)].clock.join(&work);
     }
 }
 
+impl Known {
+    /// All that the agents that equal `agent` but for their `low` bits have done before `time`.
+    fn work_of(agent: u16, low: u32, time: Time) -> Self {
+        Self { near: Clock::Flat(time).placed(low, agent.into(), AGENT_BITS), far: Clock::default() }
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.near.join(&other.near);
+        self.far.join(&other.far);
+    }
+}
+
 impl Scoped {
-    fn set(&mut self, clock: Clock, how: u32) {
+    fn set(&mut self, clock: Known, how: u32) {
         if how & how::DEVICE != 0 {
             self.device = clock.clone();
         }
