@@ -40,7 +40,9 @@ def empty_cache(tmp_path_factory, monkeypatch):
     return folder
 
 
-@pytest.fixture(params=[None, *(pytest.param(arch, marks=pytest.mark.needs_rust) for arch in ("sm_75", "sm_80"))])
+@pytest.fixture(
+    params=[None, *(pytest.param(arch, marks=pytest.mark.needs_rust) for arch in ("sm_75", "sm_80", "sm_90"))]
+)
 def tile_device(request, monkeypatch):
     """The device at hand, and then the CPU device running what is lowered for a GPU."""
     if request.param:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from rutile.bundle.messages import Location, Site
 from rutile.bundle.rules import LaunchRules
-from rutile.bundle.signature import Parameter, end_of
+from rutile.bundle.signature import Parameter, align_up, end_of
 from rutile.bundle.targets import Variant
+
+DESCRIPTOR_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,14 @@ class Kernel:
         start = end_of(self.parameters)
         return [start, start + 8, start + 16] if self.launch.inference and self.launch.inference.limited else []
 
-    def slots(self) -> list[int]:
+    def descriptor_slot(self) -> int:
+        """The buffer offset of the descriptors, for code that takes any."""
+        return align_up(end_of(self.parameters) + 8 * len(self.limit_slots()), DESCRIPTOR_BYTES)
+
+    def slots(self, descriptors: bool = False) -> list[int]:
         """The buffer offset of each PTX parameter."""
-        return [slot for parameter in self.parameters for slot in parameter.slots()] + self.limit_slots()
+        own = [slot for parameter in self.parameters for slot in parameter.slots()]
+        return own + self.limit_slots() + [self.descriptor_slot()] * descriptors
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,18 @@ class GenericKernel:
     spellings: dict[str, str]
     """The name of each parameter, with its type as written."""
     tiled: bool = False
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """How TMA moves boxes of a tensor. The launcher encodes it, with the tensor's address, extents and strides."""
+
+    parameter: int
+    axes: tuple[int, ...]
+    """The tensor's axes, the one with stride 1 first."""
+    box: tuple[int, ...]
+    swizzle: int
+    """In bytes: 0, 32, 64 or 128."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,12 @@ class Code:
     """In each block of a Tile kernel."""
     dynamic_shared_bytes: int = 0
     """What a Tile kernel must be launched with."""
+    descriptors: tuple[Descriptor, ...] = ()
+    """If there are any, the code runs on its target alone, and on no later GPU."""
+    persistent: bool = False
+    """Each launched block works through many, so the launch should have no more than can run at once."""
+    paired_axis: int | None = None
+    """If the grid is even along this axis, the launch should be in clusters of two."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +126,15 @@ class Bundle:
 
 def code_name(kernel: Kernel, target: str, variant: Variant) -> str:
     return f"{target}/{variant}/{kernel.symbol}"
+
+
+def stand_ins(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: Variant) -> Iterator[str]:
+    """The names of the code in a bundle that can run as a variant for the first of the targets, best first."""
+    for target in targets:
+        may_use_tma = (target == targets[0] or "+" in target) and "tma=0" not in variant
+        for name in (code_name(kernel, target, each) for each in (variant, variant.partition("+")[0], "general")):
+            if name in bundle.code and (may_use_tma or not bundle.code[name].descriptors):
+                yield name
 
 
 def ir_name(kernel: Kernel) -> str:

@@ -54,6 +54,8 @@ class Shape(NamedTuple):
     grid: Triple
     block: Triple
     shared_bytes: int
+    is_paired: bool = False
+    """In clusters of two."""
 
 
 def _checked(value: int) -> int:

@@ -4,6 +4,8 @@ A variant's name has two characters for each tensor: the axis whose stride is 1,
 other strides, and the extent and any open slab extent of that axis are all multiples of 16 bytes, or else `u`. A kernel
 with raw pointers builds its own tensors, so there each pointer and integer has `xa` or `xu`, for whether it is a
 multiple of 16. `general` assumes nothing. `aligned` is all `a`, with each tensor's last axis contiguous.
+
+A schedule may follow after a `+`, as in `aligned+warps=8,stages=4`.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rutile.bundle.schedule import Schedule
 from rutile.bundle.signature import Parameter
 from rutile.bundle.targets import ALIGNMENT, Variant
 
@@ -52,8 +55,17 @@ def choose(parameters: Sequence[Parameter], arguments: bytes) -> Variant:
     return "aligned" if name == _best(parameters) else name
 
 
+def scheduled(variant: Variant, schedule: Schedule) -> Variant:
+    return f"{variant.partition('+')[0]}+{schedule}".removesuffix("+")
+
+
+def schedule_of(variant: Variant) -> Schedule:
+    return Schedule.parse(variant.partition("+")[2])
+
+
 def assumptions(parameters: Sequence[Parameter], variant: Variant) -> dict[str, Assumed]:
     """By parameter name."""
-    name = {"aligned": _best(parameters), "general": ""}.get(variant, variant)
+    name = variant.partition("+")[0]
+    name = {"aligned": _best(parameters), "general": ""}.get(name, name)
     pairs = zip(_specialised(parameters), name[::2], name[1::2], strict=False)
     return {p.name: Assumed(None if axis == "x" else int(axis), aligned == "a") for p, axis, aligned in pairs}

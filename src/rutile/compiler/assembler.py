@@ -37,6 +37,7 @@ def require_tool(name: str) -> str:
 
 
 def assemble(ptx: str, arch: str) -> Assembled:
+    arch += "a" * (f".target {arch}a" in ptx)
     with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [require_tool("ptxas"), "--verbose", f"--gpu-name={arch}", "kernel.ptx", "-o", "kernel.cubin"]

@@ -27,6 +27,7 @@ def _synchronisation() -> Iterator[tuple[str, Intrinsic]]:
         "barrier_arrive_in",
         "{ .reg .b32 a; @$1 mapa.shared::cluster.u32 a, $0, $2; @$1 mbarrier.arrive.shared::cluster.b64 _, [a]; }",
         "s,b,r",
+        model="barrier_arrive",
     )
     yield _entry(
         "barrier_wait",
@@ -34,11 +35,12 @@ def _synchronisation() -> Iterator[tuple[str, Intrinsic]]:
         "s,r",
     )
     yield _entry("fence_barrier_init", "fence.mbarrier_init.release.cluster;", model="nothing")
-    yield _entry("fence_async", "fence.proxy.async.shared::cta;")
+    yield _entry("fence_async", "fence.proxy.async.shared::cta;", model="nothing")
     # (number, threads)
     yield _entry("sync_group", "bar.sync $0, $1;", "r,r", 1, model="group_barrier")
     yield _entry("arrive_group", "bar.arrive $0, $1;", "r,r", 0, model="group_barrier")
     yield _entry("sync_cluster", "barrier.cluster.arrive; barrier.cluster.wait;")
+    yield _entry("outlive_cluster", "barrier.cluster.arrive; barrier.cluster.wait;", model="nothing")
     yield _entry("elect", "elect.sync _|$0, -1;", "=b")
     for name, direction in (("raise_registers", "inc"), ("lower_registers", "dec")):
         yield _entry(name, f"setmaxnreg.{direction}.sync.aligned.u32 $0;", "n", model="nothing")
@@ -87,9 +89,9 @@ def _products() -> Iterator[tuple[str, Intrinsic]]:
     # These emit nothing, but keep a register's writes before the fence and its reads after the wait. `take` also says
     # how many groups have been committed since the register's own.
     for kind, letter in (("f32", "f"), ("i32", "r")):
-        yield _entry(f"wgmma_give_{kind}", "", f"={letter},0", model="wgmma_give")
+        yield _entry(f"wgmma_give_{kind}", "", f"={letter},0", 1, model="wgmma_give")
         yield _entry(f"wgmma_take_{kind}", "", f"={letter},0,n", model="wgmma_take")
-    yield _entry("wgmma_give_operand", "", "=r,0")
+    yield _entry("wgmma_give_operand", "", "=r,0", 0, model="wgmma_give")
 
 
 def _pure(name: str, text: str, constraints: str) -> tuple[str, Intrinsic]:
@@ -101,6 +103,7 @@ TABLE = dict(
         *_synchronisation(),
         *_tensor_copies(),
         *_products(),
+        ("descriptors", Intrinsic(Effect.PURE)),
         _pure("shared_offset", "mov.u32 $0, $1;", "=r,s"),
         _pure("cluster_rank", "mov.u32 $0, %cluster_ctarank;", "=r"),
         _pure("cluster_size", "mov.u32 $0, %cluster_nctarank;", "=r"),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rutile.bundle import archive
-from rutile.bundle.model import Code, GenericKernel, Kernel, code_name, instance_name, scheduler_name
+from rutile.bundle.model import Code, GenericKernel, Kernel, instance_name, scheduler_name, stand_ins
 from rutile.bundle.targets import Variant
 from rutile.errors import SetupError
 
@@ -24,9 +24,8 @@ class Built:
         return self.bundle.kernels[name]
 
     def code(self, kernel: Kernel, targets: Sequence[str], variant: Variant) -> tuple[Code, bytes]:
-        for name in (code_name(kernel, target, v) for target in targets for v in (variant, "general")):
-            if name in self.bundle.code:
-                return self.bundle.code[name], self.bundle.blobs[name]
+        if name := next(stand_ins(self.bundle, kernel, targets, variant), None):
+            return self.bundle.code[name], self.bundle.blobs[name]
         raise self._missing(f"no code for {targets[0]}", targets=targets[:1])
 
     def scheduler(self) -> bytes:

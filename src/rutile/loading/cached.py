@@ -28,6 +28,7 @@ from rutile.bundle.model import (
     ir_name,
     normalise_arguments,
     scheduler_name,
+    stand_ins,
 )
 from rutile.bundle.targets import Variant
 from rutile.compiler.request import Request
@@ -92,16 +93,14 @@ class Cached:
 
     def code(self, kernel: Kernel, targets: Sequence[str], variant: Variant) -> tuple[Code, bytes]:
         key, bundle = self._entries[kernel.name]
-        names = [code_name(kernel, targets[0], variant)]
+        name = code_name(kernel, targets[0], variant)
         others = tuple((target, variant) for target, _ in every_variant(settings.prebuild()) if kernel.launch.tiled)
         if any(code_name(kernel, *each) not in bundle.code for each in others):
             self._add_code(key, bundle, [kernel], tuple(dict.fromkeys(others)))
-        if names[0] not in bundle.code:
-            if toolchain.locate() is None:
-                names = [code_name(kernel, target, v) for target in targets for v in (variant, "general")]
-            if not bundle.code.keys() & names:
-                self._add_code(key, bundle, [kernel], ((targets[0], variant),))
-        name = next(name for name in names if name in bundle.code)
+        if name not in bundle.code and toolchain.locate() is None:
+            name = next(stand_ins(bundle, kernel, targets, variant), name)
+        if name not in bundle.code:
+            self._add_code(key, bundle, [kernel], ((targets[0], variant),))
         return bundle.code[name], bundle.blobs[name]
 
     def scheduler(self) -> bytes:

@@ -1,5 +1,6 @@
 #[cutile::module]
 mod attention {
+    use core::f32::consts::LOG2_E;
     use cutile::core::*;
 
     /// Flash attention: `softmax(q · kᵀ · scale) · v`, for `BM` queries a block and `BN` keys at a time.
@@ -28,22 +29,23 @@ mod attention {
         let last_sees = if CAUSAL { keys.min(first_sees + BM - 1) } else { keys };
         let sees = iota::<i32, _>(const_shape![BM, 1]) * i32::from(CAUSAL) + first_sees;
 
+        // Scaling after the maximum saves a step, but needs a positive scale. Any other is applied with the mask.
+        let (early, scale) = if scale > 0.0 { (1.0, scale * LOG2_E) } else { (scale, LOG2_E) };
         let mut top = constant(f32::MIN, const_shape![BM, 1]);
         let mut sum = constant(0.0f32, const_shape![BM, 1]);
         let mut total = constant(0.0f32, const_shape![BM, D]);
         for step in 0..ceil_div(last_sees, BN) {
             let mut scores = mma(queries, rows(k, step).transpose(), constant(0.0f32, scores_shape));
-            scores *= scale * core::f32::consts::LOG2_E;
-            if (step + 1) * BN > first_sees {
+            if (step + 1) * BN > first_sees || early != 1.0 {
                 let key = (iota(const_shape![1, BN]) + step * BN).broadcast(scores_shape);
                 scores = select(
                     lt_tile(key, sees.broadcast(scores_shape)),
-                    scores,
+                    scores * early,
                     constant(f32::NEG_INFINITY, scores_shape),
                 );
             }
-            let new_top = max_tile(top, scores.row_max());
-            let weights = exp2(scores - new_top.broadcast(scores_shape), ftz::Enabled);
+            let new_top = max_tile(top, scores.row_max() * scale);
+            let weights = exp2(scores * scale - new_top.broadcast(scores_shape), ftz::Enabled);
             let shrink = exp2(top - new_top, ftz::Enabled);
             sum = sum * shrink + weights.row_sum();
             total = mma(weights.cast(), rows(v, step), total * shrink.broadcast(total.shape()));

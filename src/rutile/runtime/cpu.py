@@ -16,7 +16,7 @@ from rutile import settings
 from rutile.bundle.model import Code, Kernel
 from rutile.bundle.rules import Shape
 from rutile.errors import CheckError, LaunchError, SetupError
-from rutile.runtime import checker
+from rutile.runtime import checker, descriptors
 from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.loaded import Loaded, Loader, Statics
@@ -63,7 +63,10 @@ class Cpu(Loader[ctypes.CDLL]):
 
     def launch(self, loaded: Loaded, shape: Shape, bound: Bound, check: bool) -> None:
         self.check_shared(loaded, shape.shared_bytes)
-        code, arguments, outcome = loaded.code, bound.buffer, _Outcome()
+        code, outcome = loaded.code, _Outcome()
+        arguments = descriptors.for_models(loaded.kernel, code, bound.buffer) if code.descriptors else bound.buffer
+        if code.persistent:  # Few, so that even a small launch has each block take several places.
+            shape = shape._replace(grid=(min(shape.grid[0], 3), 1, 1))
         given = checker.describe(loaded.kernel, bound) if check else None
         alignment = max((parameter.layout.align for parameter in loaded.kernel.parameters), default=1) | 8
         storage = ctypes.create_string_buffer(len(arguments) + 2 * alignment)

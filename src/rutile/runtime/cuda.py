@@ -15,10 +15,10 @@ from typing import Any
 
 from rutile import settings
 from rutile.bundle import targets
-from rutile.bundle.model import Code, Kernel
+from rutile.bundle.model import DESCRIPTOR_BYTES, Code, Kernel
 from rutile.bundle.rules import Shape
 from rutile.errors import Error, LaunchError, SetupError
-from rutile.runtime import driver, watcher
+from rutile.runtime import descriptors, driver, watcher
 from rutile.runtime.driver import DriverError, call
 from rutile.runtime.loaded import Loaded, Loader, Statics
 from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
@@ -32,15 +32,30 @@ _MAPPED_AND_PORTABLE, _NON_BLOCKING, _NO_TIMING = 3, 1, 2
 class ArgumentBuffer:
     """A packed argument buffer, with the array of pointers into it that the driver takes."""
 
-    def __init__(self, kernel: Kernel, size: int) -> None:
-        self.data = ctypes.create_string_buffer(size + 8)
-        slots = kernel.slots()
-        self.pointers = (ctypes.c_void_p * (len(slots) + 1))(*(ctypes.addressof(self.data) + slot for slot in slots))
+    def __init__(self, kernel: Kernel, size: int, descriptors: int = 0) -> None:
+        size = kernel.descriptor_slot() + descriptors * DESCRIPTOR_BYTES if descriptors else size + 8
+        storage = ctypes.create_string_buffer(size + DESCRIPTOR_BYTES)
+        self.data = (ctypes.c_char * size).from_buffer(storage, -ctypes.addressof(storage) % DESCRIPTOR_BYTES)
+        start, slots = ctypes.addressof(self.data), kernel.slots(bool(descriptors))
+        self.pointers = (ctypes.c_void_p * (len(slots) + 1))(*(start + slot for slot in slots))
+        self.descriptors = start + kernel.descriptor_slot()
+
+    @classmethod
+    def holding(cls, loaded: Loaded, arguments: bytes | bytearray) -> ArgumentBuffer:
+        buffer = cls(loaded.kernel, len(arguments), len(loaded.code.descriptors))
+        buffer.data.raw = bytes(arguments)
+        descriptors.encode(loaded.kernel, loaded.code, arguments, buffer.descriptors)
+        return buffer
+
+
+_PAIRS = ctypes.create_string_buffer(struct.pack("<I4x3I", 4, 2, 1, 1), 72)
+"""A `CUlaunchAttribute` for clusters of two."""
 
 
 def configuration(shape: Shape, stream: int) -> bytes:
     """A `CUlaunchConfig`."""
-    return struct.pack("<7I4xQQI4x", *shape.grid, *shape.block, shape.shared_bytes, stream, 0, 0)
+    attributes = ctypes.addressof(_PAIRS), int(shape.is_paired)
+    return struct.pack("<7I4xQQI4x", *shape.grid, *shape.block, shape.shared_bytes, stream, *attributes)
 
 
 @functools.cache
@@ -63,6 +78,7 @@ class Gpu(Loader[Any]):
         if not self.targets:
             raise SetupError(f"{self.name} is sm_{self.capability}, and Rutile needs sm_75 or newer")
         self.max_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.context = call("cuDevicePrimaryCtxRetain", self._handle)
         self.launch_kernel = driver.direct("cuLaunchKernelEx", 11060)
         self.needs_attention = False
@@ -132,6 +148,28 @@ class Gpu(Loader[Any]):
                 call("cuFuncSetAttribute", loaded.function, attribute, shape.shared_bytes)
             loaded.shared_allowed = shape.shared_bytes
 
+    def fitted(self, loaded: Loaded, shape: Shape) -> Shape:
+        """Persistent code gets no more blocks than can run at once."""
+        if not loaded.code.persistent:
+            return shape
+        if shape.is_paired not in loaded.capacity:
+            self.prepare(loaded, shape)
+            loaded.capacity[shape.is_paired] = self._capacity(loaded, shape)
+        return shape._replace(grid=(min(shape.grid[0], loaded.capacity[shape.is_paired]), 1, 1))
+
+    def _capacity(self, loaded: Loaded, shape: Shape) -> int:
+        with self.current():
+            if not shape.is_paired:
+                each = call(
+                    "cuOccupancyMaxActiveBlocksPerMultiprocessor", loaded.function, shape.block[0], shape.shared_bytes
+                )
+                return max(int(each), 1) * self.multiprocessors
+            clusters, function = ctypes.c_int(), ctypes.c_void_p(loaded.function)
+            count = driver.direct("cuOccupancyMaxActiveClusters", 11080)
+            if status := count(ctypes.byref(clusters), function, configuration(shape, 0)):
+                raise driver.error("cuOccupancyMaxActiveClusters", status)
+            return 2 * max(clusters.value, 1)
+
     def launch(
         self, loaded: Loaded, shape: Shape, arguments: bytearray, streams: Sequence[int], borrowed: Sequence[Any]
     ) -> None:
@@ -140,10 +178,9 @@ class Gpu(Loader[Any]):
         `borrowed` are the arrays whose libraries know nothing of our stream. They are kept alive until the kernel ends.
         """
         stream, *others = streams
-        buffer = ArgumentBuffer(loaded.kernel, len(arguments))
-        buffer.data.raw = bytes(arguments)
         self.prepare(loaded, shape)
         with self.current():
+            buffer = ArgumentBuffer.holding(loaded, arguments)
             capturing = self.is_capturing(stream)
             if not capturing:
                 self.collect_if_needed()

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rutile.bundle.model import GenericKernel, normalise_arguments
+from rutile.bundle.schedule import CHOICES, Schedule
 from rutile.errors import LaunchError
 from rutile.runtime import arguments, arrays, dtypes, shapes, tensors
 from rutile.runtime.launcher import Home, Launchable, Launcher
@@ -22,22 +23,32 @@ _ELEMENT = re.compile(r"(\[*)([\w:]+)((?:;[^;\]]+\])*)(?:$|[],>])")
 
 class GenericLauncher(Launchable):
     def __init__(
-        self, home: Home, generic: GenericKernel, instances: dict[str, Launcher], given: Mapping[str, str] | None = None
+        self,
+        home: Home,
+        generic: GenericKernel,
+        instances: dict[str, Launcher],
+        given: Mapping[str, str] | None = None,
+        choices: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(generic.name, generic.spellings, generic.tiled)
-        self._home, self._generic, self._instances, self._given = home, generic, instances, dict(given or {})
+        self._home, self._generic, self._instances = home, generic, instances
+        self._given, self._choices = dict(given or {}), dict(choices or {})
         self._specialized: dict[str, Launcher | GenericLauncher] = {}
 
     def specialize(self, /, **generics: Any) -> Launcher | GenericLauncher:
-        """A type is Rust source, such as "f32", or a dtype. What is left out comes from the arguments."""
+        """A type is Rust source, such as "f32", or a dtype. What is left out comes from the arguments.
+
+        A Tile kernel also takes the choices of its schedule.
+        """
         key = repr(generics)
         if key not in self._specialized:
+            names = CHOICES.keys() - self._generic.generics.keys() if self._generic.tiled else set()
+            choices = self._choices | {name: generics.pop(name) for name in names & generics.keys()}
+            Schedule().changed(**choices)
             given = self._given | {name: self._spell(name, value) for name, value in self._flattened(generics)}
-            is_complete = given.keys() == self._generic.generics.keys()
+            further = GenericLauncher(self._home, self._generic, self._instances, given, choices)
             self._specialized[key] = (
-                self._instance(given)
-                if is_complete
-                else GenericLauncher(self._home, self._generic, self._instances, given)
+                further._instance(given) if given.keys() == self._generic.generics.keys() else further
             )
         return self._specialized[key]
 
@@ -126,7 +137,7 @@ class GenericLauncher(Launchable):
         text = normalise_arguments(", ".join(given[name] for name in self._generic.generics))
         if text not in self._instances:
             self._instances[text] = Launcher(self._home, self._home.provider.instance(self._generic, text))
-        return self._instances[text]
+        return self._instances[text].specialize(**self._choices)
 
     def _spell(self, name: str, value: Any) -> str:
         generics = self._generic.generics

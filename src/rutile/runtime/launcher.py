@@ -13,9 +13,10 @@ import numpy as np
 from rutile import settings
 from rutile.bundle import targets, variants
 from rutile.bundle.model import Kernel
+from rutile.bundle.schedule import CHOICES, Schedule
 from rutile.bundle.targets import Variant
 from rutile.errors import LaunchError, SetupError
-from rutile.runtime import arguments, devices, dtypes, shapes
+from rutile.runtime import arguments, descriptors, devices, dtypes, shapes
 from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.loaded import Loaded, Statics
@@ -77,11 +78,12 @@ class Launchable:
 
 
 class Launcher(Launchable):
-    def __init__(self, home: Home, kernel: Kernel) -> None:
+    def __init__(self, home: Home, kernel: Kernel, schedule: Schedule | None = None) -> None:
         super().__init__(
             kernel.name, {parameter.name: parameter.spelling for parameter in kernel.parameters}, kernel.launch.tiled
         )
-        self._home, self._kernel = home, kernel
+        self._home, self._kernel, self._schedule = home, kernel, schedule or Schedule()
+        self._scheduled: dict[Schedule, Launcher] = {self._schedule: self}
         self._loaded: dict[tuple[Hashable, Variant], Loaded] = {}
         self._shortcuts: dict[Any, Shortcut | None] = {}
 
@@ -90,7 +92,8 @@ class Launcher(Launchable):
         number = targets.gpu_number(targets.parse_target(arch))
         if number is None:
             raise SetupError(f"PTX is for GPUs, and {arch!r} is not one")
-        return self._home.provider.code(self._kernel, targets.gpu_targets(number), "aligned")[1].decode()
+        variant = variants.scheduled("aligned", self._schedule)
+        return self._home.provider.code(self._kernel, targets.gpu_targets(number), variant)[1].decode()
 
     def dtype(self, parameter: str) -> np.dtype[Any]:
         """The NumPy dtype of a parameter, or of its elements."""
@@ -99,10 +102,13 @@ class Launcher(Launchable):
                 return dtypes.dtype_of(candidate.layout)
         raise LaunchError(f"kernel `{self.name}` has no parameter `{parameter}`, only {', '.join(self._spellings)}")
 
-    def specialize(self, /, **generics: Any) -> Launcher:
-        if generics:
-            raise LaunchError(f"kernel `{self.name}` has no generic parameter `{next(iter(generics))}` left to give")
-        return self
+    def specialize(self, /, **choices: Any) -> Launcher:
+        """All that is left to give is a Tile kernel's schedule."""
+        for name in (name for name in choices if name not in CHOICES or not self._kernel.launch.tiled):
+            raise LaunchError(f"kernel `{self.name}` has no generic parameter `{name}` left to give")
+        if (schedule := self._schedule.changed(**choices)) not in self._scheduled:
+            self._scheduled[schedule] = Launcher(self._home, self._kernel, schedule)
+        return self._scheduled[schedule]
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
         bound = arguments.bind(self._kernel, values)
@@ -139,18 +145,27 @@ class Launcher(Launchable):
         emulated = settings.emulate() if self._kernel.launch.tiled else None
         variant = self._variant(plan, bound) if self._kernel.launch.tiled else "general"
         check = settings.check() if self._home.check is None else self._home.check
-        if (key := ((emulated, check), variant)) not in self._loaded:
+
+        def load(variant: Variant) -> Loaded:
             names, provider = targets.cpu_targets(), self._home.provider
             names = [targets.checked(name) for name in names] if check else names
             names = [targets.parse_target(targets.emulating(name, emulated)) for name in names] if emulated else names
             code, blob = provider.code(self._kernel, names, variant)
-            self._loaded[key] = cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
-        loaded = self._loaded[key]
+            return cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
+
+        loaded = self._code_for((emulated, check), variant, bound, load)
         return functools.partial(cpu.device().launch, loaded, plan.for_code(loaded.code), bound, check)
+
+    def _code_for(self, place: Hashable, variant: Variant, bound: Bound, load: Callable[[Variant], Loaded]) -> Loaded:
+        if (place, variant) not in self._loaded:
+            self._loaded[place, variant] = load(variant)
+        if descriptors.can_describe(self._kernel, self._loaded[place, variant].code, bound.buffer):
+            return self._loaded[place, variant]
+        return self._code_for(place, variants.scheduled(variant, self._schedule.changed(tma=0)), bound, load)
 
     def _variant(self, plan: shapes.Plan, bound: Bound) -> Variant:
         if self._kernel.launch.tiled:
-            return variants.choose(self._kernel.parameters, bytes(bound.buffer))
+            return variants.scheduled(variants.choose(self._kernel.parameters, bytes(bound.buffer)), self._schedule)
         return "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
 
     def _prepare_gpu(
@@ -160,11 +175,13 @@ class Launcher(Launchable):
         from rutile.runtime.tile_shortcut import TileShortcut
 
         gpu, variant = cuda.device(number), self._variant(plan, bound)
-        if (number, variant) not in self._loaded:
+
+        def load(variant: Variant) -> Loaded:
             code, blob = self._home.provider.code(self._kernel, gpu.targets, variant)
-            self._loaded[number, variant] = gpu.load(self._kernel, code, blob, self._home.statics)
-        loaded = self._loaded[number, variant]
-        shape = plan.for_code(loaded.code)
+            return gpu.load(self._kernel, code, blob, self._home.statics)
+
+        loaded = self._code_for(number, variant, bound, load)
+        shape = gpu.fitted(loaded, plan.for_code(loaded.code))
         if self._kernel.launch.tiled:
             self._shortcut = self._shortcut if isinstance(self._shortcut, TileShortcut) else TileShortcut()
             self._shortcut.remember(gpu, loaded, shape, request, values, bound)

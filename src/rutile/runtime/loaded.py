@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from rutile.bundle.model import Code, Kernel
@@ -21,6 +21,8 @@ class Loaded:
     stack_bytes: int
     """What recursion may use."""
     shared_allowed: int = 0
+    capacity: dict[bool, int] = field(default_factory=dict)
+    """The blocks that can run at once, alone and in pairs."""
 
 
 class Statics(dict[tuple[int, str], int]):

@@ -29,7 +29,10 @@ class Plan(NamedTuple):
         return 0 in self.shape.grid
 
     def for_code(self, code: Code) -> Shape:
-        return Shape(self.shape.grid, (code.threads, 1, 1), code.dynamic_shared_bytes) if code.threads else self.shape
+        if not code.threads:
+            return self.shape
+        is_paired = code.paired_axis is not None and self.limits[8 * code.paired_axis] % 2 == 0
+        return Shape(self.shape.grid, (code.threads, 1, 1), code.dynamic_shared_bytes, is_paired)
 
     @property
     def is_flat(self) -> bool:
@@ -142,7 +145,7 @@ def _choose_block(rules: LaunchRules, extents: list[int]) -> Triple:
 
 
 def _check_limits(kernel: Kernel, shape: Shape) -> None:
-    rules, (grid, block, _) = kernel.launch, shape
+    rules, grid, block = kernel.launch, shape.grid, shape.block
     if rules.block and block != tuple(rules.block):
         raise LaunchError(f"kernel `{kernel.name}` declares the block {tuple(rules.block)}, but the launch has {block}")
     if not 1 <= math.prod(block) <= rules.max_threads or block[2] > MAX_BLOCK[2]:

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 from rutile.bundle.rules import Shape
 from rutile.bundle.targets import ALIGNMENT
-from rutile.runtime import cuda, shapes
+from rutile.runtime import cuda, descriptors, shapes
 from rutile.runtime.arguments import Bound, must_not_overlap
 from rutile.runtime.device_array import DeviceArray
+from rutile.runtime.driver import DriverError
 from rutile.runtime.loaded import Loaded
 
 _MAX_ENTRIES = 256
@@ -34,7 +35,25 @@ class _Entry(NamedTuple):
     """Two arrays, and the differences of their addresses between which they overlap."""
     written: list[int]
     """The positions of the PyTorch tensors that are written."""
-    buffers: list[cuda.ArgumentBuffer]
+    is_torch: bool
+    described: list[int]
+    """The array of each descriptor."""
+    buffers: list[tuple[cuda.ArgumentBuffer, list[int]]]
+    """The free ones, each with the addresses that it holds."""
+
+    def buffer_with(self, addresses: list[int]) -> cuda.ArgumentBuffer:
+        try:
+            buffer, held = self.buffers.pop()
+        except IndexError:
+            with self.gpu.current():
+                buffer, held = cuda.ArgumentBuffer.holding(self.loaded, self.template), [-1] * len(addresses)
+        if held != addresses:
+            for offset, address in zip(self.offsets, addresses, strict=True):
+                _ADDRESS.pack_into(buffer.data, offset, address)
+            for number, array in enumerate(self.described):
+                if held[array] != addresses[array]:
+                    descriptors.move(buffer.descriptors, number, addresses[array])
+        return buffer
 
 
 def _describe(request: shapes.Request | None, values: Sequence[Any]) -> tuple[Any, list[int]]:
@@ -87,8 +106,11 @@ class TileShortcut:
         ]
         if len(self._entries) >= _MAX_ENTRIES:
             self._entries.clear()
+        parameters = [parameter for parameter, _ in bound.arrays]
+        offsets, is_torch = [parameter.offset for parameter in parameters], arrays[0].library == "torch"
+        described = [parameters.index(loaded.kernel.parameters[each.parameter]) for each in loaded.code.descriptors]
         self._entries[key] = _Entry(
-            gpu, loaded, shape, bytes(bound.buffer), [p.offset for p, _ in bound.arrays], apart, written, []
+            gpu, loaded, shape, bytes(bound.buffer), offsets, apart, written, is_torch, described, []
         )
 
     def __call__(self, request: shapes.Request | None, values: Sequence[Any]) -> bool:
@@ -103,16 +125,15 @@ class TileShortcut:
             t.requires_grad for t in written
         ):
             return False
-        buffer = entry.buffers.pop() if entry.buffers else cuda.ArgumentBuffer(entry.loaded.kernel, len(entry.template))
-        buffer.data.raw = entry.template
-        for offset, address in zip(entry.offsets, addresses, strict=True):
-            _ADDRESS.pack_into(buffer.data, offset, address)
-        is_torch = not any(type(value) is DeviceArray for value in values)
-        stream = cuda.torch_stream()(entry.gpu.number) if is_torch else 0
+        try:
+            buffer = entry.buffer_with(addresses)
+        except DriverError:  # The thread has no context.
+            return False
+        stream = cuda.torch_stream()(entry.gpu.number) if entry.is_torch else 0
         failed = entry.gpu.launch_kernel(
             cuda.configuration(entry.shape, stream), ctypes.c_void_p(entry.loaded.function), buffer.pointers, None
         )
-        entry.buffers.append(buffer)
+        entry.buffers.append((buffer, addresses))
         if written and not failed:
             sys.modules["torch"].autograd.graph.increment_version(written)
         return not failed

@@ -35,7 +35,7 @@ _FUNCTIONS = {
         PrintTypeToString CreateBuilderInContext CreateTargetDataLayout GetModuleDataLayout GetErrorMessage GetUndef
         GetPoison ConstNull VoidTypeInContext HalfTypeInContext BFloatTypeInContext FloatTypeInContext
         DoubleTypeInContext BuildRetVoid BuildUnreachable GetInsertBlock GetDiagInfoDescription ValueAsMetadata
-        BasicBlockAsValue GetFirstParam GetNextParam IsAConstantInt""",
+        BasicBlockAsValue GetFirstParam GetNextParam IsAConstantInt InstructionClone""",
     "sp": "GetSection GetSectionName",
     "ip": """GetValueKind GetInstructionOpcode GetConstOpcode GetTypeKind GetNumOperands GetICmpPredicate IsDeclaration
         GetCmpXchgFailureOrdering
@@ -65,7 +65,7 @@ _FUNCTIONS = {
     "qppu": "OffsetOfElement",
     "vpp": """ReplaceAllUsesWith SetInitializer PositionBuilderBefore PositionBuilderAtEnd SetCurrentDebugLocation2
         SetModuleDataLayout GetMDNodeOperands SetSubprogram SetComdat SetPersonalityFn InstructionSetDebugLoc
-        GetParamTypes AliasSetAliasee InsertIntoBuilder MetadataReplaceAllUsesWith""",
+        GetParamTypes AliasSetAliasee InsertIntoBuilder MetadataReplaceAllUsesWith MoveBasicBlockBefore""",
     "vps": "SetTarget SetSection",
     "vpi": """SetLinkage SetVisibility SetGlobalConstant SetExternallyInitialized SetOrdering SetVolatile
         SetUnnamedAddress PassBuilderOptionsSetLoopVectorization PassBuilderOptionsSetSLPVectorization

@@ -52,6 +52,30 @@ def only_if(condition: Value, instruction: Value) -> None:
     body.branch(rest)
 
 
+def copy_blocks(blocks: list[Block]) -> tuple[dict[Block, Block], dict[Value, Value]]:
+    """Copies all the blocks of a function, which are in reverse post-order, to its end."""
+    function = blocks[0].terminator.function
+    builders = {block: Builder.in_new_block(function) for block in blocks}
+    twins = {block: builder.block for block, builder in builders.items()}
+    copies = {Value(llvm.BasicBlockAsValue(old)): Value(llvm.BasicBlockAsValue(new)) for old, new in twins.items()}
+    phis = []
+    for block, builder in builders.items():
+        for instruction in block.instructions():
+            builder.take_line_of(instruction)
+            if instruction.op == Op.PHI:
+                copies[instruction] = builder.phi(instruction.type)
+                phis.append(instruction)
+                continue
+            copies[instruction] = copy = Value(llvm.InstructionClone(instruction))
+            llvm.InsertIntoBuilder(builder.handle, copy)
+            for index, operand in enumerate(copy.operands):
+                copy.set_operand(index, copies.get(operand, operand))
+    for phi in phis:
+        for value, block in phi.incoming:
+            add_incoming(copies[phi], copies.get(value, value), twins[block])
+    return twins, copies
+
+
 def ask_to_unroll(latches: list[Block]) -> None:
     """Has the loop that these blocks close unrolled whatever it costs, if its length is known."""
 

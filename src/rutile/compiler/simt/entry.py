@@ -31,8 +31,9 @@ def _slot_types(parameter: Parameter) -> list[Type]:
     return [types.floating(layout.scalar) if layout.scalar in ("f32", "f64") else types.integer(8 * layout.size)]
 
 
-def _declare(module: Module, parameters: tuple[Parameter, ...], hidden: int = 0) -> Value:
-    kinds = [kind for parameter in parameters for kind in _slot_types(parameter)] + [types.integer(64)] * hidden
+def _declare(module: Module, parameters: tuple[Parameter, ...], hidden: int = 0, *more: Type) -> Value:
+    kinds = [kind for parameter in parameters for kind in _slot_types(parameter)]
+    kinds += [*[types.integer(64)] * hidden, *more]
     function = module.declare(intrinsics.KERNEL, types.function(types.void(), kinds))
     function.add_attribute("nounwind")
     function.add_attribute("convergent")
@@ -89,11 +90,29 @@ def add_limits(module: Module, parameters: tuple[Parameter, ...], axes: list[int
             Op.AND, inside, start.compare(Compare.ULT, intrinsics.global_index(start, axis), (x, y, z)[axis])
         )
     start.branch_if(inside, run.block, end.block)
-    for index in range(len(arguments)):
-        inner.remove_attributes("byval", index=index + 1)
     run.call(inner, arguments)
     run.branch(end.block)
     end.ret()
+    _absorb(module, function, inner)
+
+
+def add_parameter(module: Module, parameters: tuple[Parameter, ...], size: int, alignment: int) -> Value:
+    """Adds an array of bytes after the three hidden parameters, and gives the kernel's new function."""
+    inner = module.get(intrinsics.KERNEL)
+    inner.rename("")
+    function = _declare(module, parameters, 3, types.pointer())
+    function.add_attribute("byval", types.byte_array(size), len(function.parameters))
+    function.add_attribute("align", alignment, len(function.parameters))
+    builder = Builder.in_new_block(function)
+    builder.call(inner, function.parameters[:-1])
+    builder.ret()
+    _absorb(module, function, inner)
+    return function
+
+
+def _absorb(module: Module, function: Value, inner: Value) -> None:
+    for index in range(len(inner.parameters)):
+        inner.remove_attributes("byval", index=index + 1)
     llvm.SetSubprogram(function, llvm.GetSubprogram(inner))
     llvm.SetSubprogram(inner, None)
     inner.add_attribute("alwaysinline")

@@ -59,7 +59,7 @@ class _Instrumenter:
         self.labels: list[str] = []
         self.lines: dict[str, int] = {}
         self.variables = [variable for variable in module.globals() if not variable.is_declaration]
-        arguments = dict(zip(kernel.slots(), self.function.parameters, strict=True))
+        arguments = dict(zip(kernel.slots(), self.function.parameters, strict=False))
         self.origins = {arguments[p.offset]: n for n, p in enumerate(kernel.parameters) if p.kind != "value"}
         self.dynamic = len(kernel.parameters)
         self.origins |= dict.fromkeys(intrinsics.calls(module, "dynamic_shared"), self.dynamic)

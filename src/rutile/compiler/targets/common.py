@@ -49,7 +49,7 @@ def _call_model(call: Value, model: Model) -> Value | None:
     builder, start, word = Builder(call), Builder.at_entry(call.function), types.integer(64)
     inputs, outputs = (
         start.alloca(types.array_of(word, len(call.arguments) + 1), 8),
-        start.alloca(types.byte_array(16), 4),
+        start.alloca(types.byte_array(4 * len(call.arguments) + 16), 4),
     )
     for index, argument in enumerate(call.arguments):
         builder.store(

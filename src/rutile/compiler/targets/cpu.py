@@ -53,7 +53,7 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
 
     statics = common.share_statics(module, 0, 0)
     reports.expand(module)
-    _add_thread_main(module, kernel, job.kernel.slots())
+    _add_thread_main(module, kernel, job.kernel.slots(job.has_descriptors))
     entry = _add_entry(module, fibers)
     common.link_routines(module, job.support, lambda intrinsic: intrinsic.cpu)
     reports.inline_panics(module)

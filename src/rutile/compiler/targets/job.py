@@ -23,28 +23,30 @@ class Job:
     support: Support
     dump: bool
     dumps: dict[str, str] = field(default_factory=dict)
+    has_descriptors: bool = False
 
     def run(self, lower: Callable[[Job, Module], tuple[Code, bytes]]) -> tuple[Code, bytes]:
         """A Tile kernel is first made into the code of one thread."""
         self.support.load_llvm()
-        module = Module.read(self.bitcode)
         if not self.kernel.launch.tiled:
-            return lower(self, module)
-        from rutile.compiler.tile.lower import lower as lower_tiles
+            return lower(self, Module.read(self.bitcode))
+        from rutile.compiler.tile.lower import Lowerer
 
-        arch = gpu_number(self.target.rpartition("+")[2])
+        lowerer = Lowerer(self.bitcode, self.kernel, self.variant, self.options, self.dump)
         try:
-            threads, shared_bytes, listing = lower_tiles(
-                module, self.kernel, arch, self.variant, self.options, self.dump
-            )
+            module, tiled, resident, listing = lowerer.lower(gpu_number(self.target.rpartition("+")[2]))
         except Refusal as refusal:
             refusal.notes.append(f"note: in kernel `{self.kernel.name}`, for {self.target}")
             raise refusal.to_error(None, self.kernel.location) from None
         self.dumps.update({"tile": listing} if self.dump else {})
         self.finished("threads", module)
-        kernel = replace(self.kernel, launch=replace(self.kernel.launch, block=(threads, 1, 1)))
-        code, blob = lower(replace(self, kernel=kernel), module)
-        return replace(code, threads=threads, dynamic_shared_bytes=shared_bytes), blob
+        kernel = replace(
+            self.kernel, launch=replace(self.kernel.launch, block=(tiled.threads, 1, 1), min_blocks=resident)
+        )
+        code, blob = lower(replace(self, kernel=kernel, has_descriptors=bool(tiled.descriptors)), module)
+        return replace(
+            code, **{name: value for name, value in vars(tiled).items() if value != getattr(Code, name)}
+        ), blob
 
     def finished(self, stage: str, module: Module) -> None:
         if settings.verify_ir():

@@ -26,7 +26,9 @@ _KERNEL_CONVENTION = 71
 
 def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     arch = gpu_number(job.target) or 0
-    target = machine(NVPTX, job.target, f"+ptx{PTX_VERSIONS[arch]}")
+    # `wgmma` and `setmaxnreg` need the target with an `a`, which no later GPU runs.
+    name, version = (f"{job.target}a", 80) if job.has_descriptors else (job.target, PTX_VERSIONS[arch])
+    target = machine(NVPTX, name, f"+ptx{version}")
     recursive = bool(intrinsics.calls(module, "check_stack"))
     _check_architecture(job, module, arch)
     _describe_entry(job, module)

@@ -40,8 +40,7 @@ class Assignment:
         self.recomputed: set[Tile] = set()
         """The tiles that are computed afresh in whatever layout each user wants."""
         for tile in program.tiles:
-            is_plain = tile.kind in ("view", "cat") or (tile.kind == "map" and tile.is_pure and not tile.closure)
-            if tile.kind in ("splat", "iota", "inside") or (is_plain and self.recomputed.issuperset(tile.operands)):
+            if self._is_recomputed(tile):
                 self.recomputed.add(tile)
             elif tile.kind not in ("view", "store") and tile.size * tile.bits // 8 > REGISTER_FILE_BYTES:
                 message = (
@@ -50,9 +49,7 @@ class Assignment:
                 )
                 raise Refusal(message, source.location(tile.anchor), ["help: use smaller tiles, and a loop over them"])
         keep_rows = any(self._needs_whole_rows(product, set()) for product in program.of_kind("mma"))
-        self.products: dict[Tile, Product] = {
-            tile: layouts.product_layouts(tile, arch, self.thread_bits, keep_rows) for tile in program.of_kind("mma")
-        }
+        self.products = {tile: self._lay_out_product(tile, keep_rows) for tile in program.of_kind("mma")}
         for tile in program.tiles * 3:  # More than once, for what goes round loops.
             self._flow_forward(tile)
         for tile in program.tiles[::-1] * 2:
@@ -61,6 +58,15 @@ class Assignment:
                 for operand, layout in self.requests(tile, self.layouts[tile]):
                     if self._can_adopt(operand, layout):
                         self._adopt(operand, layout)
+
+    def _is_recomputed(self, tile: Tile) -> bool:
+        is_plain = tile.kind in ("view", "cat") or (tile.kind == "map" and tile.is_pure and not tile.closure)
+        return tile.kind in ("splat", "iota", "inside") or (is_plain and self.recomputed.issuperset(tile.operands))
+
+    def _lay_out_product(self, tile: Tile, keep_rows: bool) -> Product:
+        instruction, depth = layouts.tensor_core_instruction(tile, self.arch)
+        total = layouts.for_total(tile, bool(instruction), self.thread_bits, keep_rows)
+        return layouts.product_layouts(tile, total, instruction, depth)
 
     def _needs_whole_rows(self, tile: Tile, seen: set[Tile]) -> bool:
         seen.add(tile)

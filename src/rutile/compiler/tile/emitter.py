@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,15 +27,22 @@ class Shared(NamedTuple):
     start: Value
     place: Linear
     """From positions to offsets, in elements."""
+    swizzle: int = 0
+    """The bytes of a row, if it is laid out as TMA and `wgmma` swizzle."""
+
+    def through(self, onto: Linear) -> Shared:
+        """For a view of the tile."""
+        return self._replace(place=onto.then(self.place))
 
 
 class Emitter:
-    def __init__(self, function: Value) -> None:
-        self._start = Builder.at_entry(function)
+    def __init__(self, start: Builder, alignment: int = 128) -> None:
+        """`start` takes what is computed only once."""
+        self._start, self.alignment = start, alignment
         self.builder = self._start
         self.word = types.integer(32)
         self.thread = self.call("thread_x", self.word)
-        self._shared = self.call("dynamic_shared", types.pointer(), [constant(64, 128)])
+        self._shared = self.call("dynamic_shared", types.pointer(), [constant(64, alignment)])
         self._parts: dict[Linear, Value] = {}
         self.conditional: list[tuple[Value, Value]] = []
         """Conditions, each with an instruction to put under it once blocks may be split."""
@@ -56,6 +64,10 @@ class Emitter:
 
     def barrier(self) -> None:
         self.call("sync_threads")
+
+    def hand_to_products(self) -> None:
+        """Lets every thread's products read what this one has written to shared memory."""
+        self.barrier()
 
     def mapped(self, builder: Builder, linear: Linear, number: Value) -> Value:
         """Applies a map to a 32-bit value: one mask and shift for all the bits that move equally far."""
@@ -167,10 +179,10 @@ class Emitter:
         return found
 
     def write_shared(self, tile: Tile, shared: Shared, layout: Linear, values: Registers) -> list[Value]:
-        """Gives the stores."""
-        mask = layouts.register_mask(layout, tile.size)
+        """`values` may be a part of the thread's elements. Gives the stores."""
+        mask = functools.reduce(operator.or_, values) & ~min(values)
         group, stores = Linear(self.vector_bits(tile, shared, layout, mask)), []
-        for first in subsets(mask & ~group.span):
+        for first in (position for position in sorted(values) if not position & group.span):
             elements = [values[first | group(index)] for index in range(1 << len(group))]
             stores.append(
                 self.builder.store(self._vector(tile, elements), self.shared_address(tile, shared, layout, first))

@@ -24,13 +24,15 @@ class Facts:
         self.module = module
         self._multiples: dict[Value, int] = {}
         self._read_only: set[Value] = set()
-        self._tensors: set[Value] = set()
+        self._tensors: dict[Value, tuple[int, list[Value]]] = {}
+        """By address: the number of the parameter, and its strides."""
         words, assumed = words_of(module.get(intrinsics.KERNEL), parameters), variants.assumptions(parameters, variant)
-        for parameter in parameters:
+        for number, parameter in enumerate(parameters):
             own, rank = words[parameter.name], len(parameter.shape)
             unit, aligned = assumed.get(parameter.name, (None, False))
             if parameter.kind == "tensor":
-                self._tensors.add(own[0])
+                strides = [constant(64, 1) if axis == unit else own[1 + rank + axis] for axis in range(rank)]
+                self._tensors[own[0]] = number, strides
                 self._read_only |= set() if parameter.writes else {own[0]}
             if unit is not None:
                 own[1 + rank + unit].replace_uses(constant(64, 1))
@@ -100,6 +102,16 @@ class Facts:
         origin = min(self.multiple(access.origin), ALIGNMENT) // size
         return max(min(origin, access.shape[unit], self.multiple(access.counts[unit]), *others), 1)
 
+    def tensor_axes(self, access: Tile) -> tuple[int, list[int]] | None:
+        """The aligned parameter that an access is a box of, and that tensor's axis for each of its own."""
+        roots = memory.roots(access.origin)
+        if not access.corner or len(roots) != 1 or not roots <= self._tensors.keys():
+            return None
+        number, strides = self._tensors[roots.pop()]
+        if sorted(access.strides) != sorted(strides) or self.multiple(access.origin) < ALIGNMENT:
+            return None
+        return number, [strides.index(stride) for stride in access.strides]
+
     def is_constant(self, load: Tile) -> bool:
         """Whether nothing writes what it reads while the kernel runs."""
         return memory.roots(load.origin) <= self._read_only
@@ -109,7 +121,7 @@ class Facts:
         first, second = (memory.roots(tile.origin) if tile.kind != "access" else set() for tile in (a, b))
         if not (a.writes or b.writes):
             return False
-        if any(roots and roots <= self._tensors for roots in (first, second)):
+        if any(roots and roots <= self._tensors.keys() for roots in (first, second)):
             return bool(first & second) or any(
                 root.kind != Kind.ARGUMENT and root.op != Op.INTTOPTR for root in first | second
             )

@@ -11,7 +11,6 @@ from rutile.compiler.analysis import memory, source
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.intrinsics import Effect
 from rutile.compiler.llvm import control
-from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import constant_bytes
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op, Value, constant
@@ -21,8 +20,8 @@ from rutile.compiler.simt.declarations import Declaration
 from rutile.compiler.simt.layouts import read_signature
 from rutile.compiler.simt.messages import Messages
 from rutile.compiler.simt.pipeline import link_and_inline, verify
-from rutile.compiler.tile import elements, signature
-from rutile.compiler.tile.ir import Program, Tile, apply, from_word, to_word
+from rutile.compiler.tile import elements, grid, scalars, signature
+from rutile.compiler.tile.ir import Program
 from rutile.compiler.tile.lift import NotStatic, lift
 
 _OPTIONS = (
@@ -52,10 +51,10 @@ def compile_entry(
     _declare_effects(module)
     link_and_inline(module, messages, support)
     _refuse_threads(module)
-    signature.number_blocks(module, parameters)
+    grid.settle_shape(module, parameters)
     inline.simplify(module)
     program = _unrolled_as_needed(module)
-    if _fold_scalars(program):
+    if scalars.fold(program):
         inline.inline_all(module)
         inline.simplify(module)
         program = lift(module)
@@ -146,7 +145,7 @@ def _unrolled_as_needed(module: Module) -> Program:
         except NotStatic as problem:
             program = Program(module, module.get(intrinsics.KERNEL))
             kept = [i for i in program.function.instructions() if i.op == Op.STORE and _is_tile(i.operand(0))]
-            loops = sorted(program.loops(), key=lambda loop: len(loop[1]))
+            loops = sorted(program.loops.items(), key=lambda loop: len(loop[1]))
             for at in filter(None, (problem.at, *kept)) if attempt else ():  # LLVM's own choice may be enough.
                 for header in [header for header, body in loops if at.block in body][:1]:
                     control.ask_to_unroll(program.flow.latches(header))
@@ -164,26 +163,3 @@ def _checked(module: Module) -> Program:
         text, length = call.arguments
         raise NotStatic((constant_bytes(module, text) or b"")[: length.constant].decode(), source.location(call))
     return lift(module)
-
-
-def _fold_scalars(program: Program) -> bool:
-    """A scalar that went through tiles of one value is ordinary scalar code, which LLVM can see through."""
-
-    def is_uniform(tile: Tile) -> bool:
-        is_plain = tile.kind == "view" or (tile.kind == "map" and tile.is_pure and not tile.closure)
-        return tile.kind == "splat" or (is_plain and all(map(is_uniform, tile.operands)))
-
-    def compute(builder: Builder, tile: Tile) -> Value:
-        if tile.kind == "splat":
-            return from_word(builder, tile, tile.scalars[0])
-        operands = [compute(builder, operand) for operand in tile.operands]
-        return operands[0] if tile.kind == "view" else apply(builder, tile, operands)
-
-    folded = {}
-    for tile in program.of_kind("scalar"):
-        if is_uniform(tile.operands[0]):
-            builder = Builder(tile.anchor)
-            folded[tile.anchor] = to_word(builder, tile, compute(builder, tile.operands[0]))
-    for call, value in folded.items():
-        call.replace_uses(value)
-    return bool(folded)

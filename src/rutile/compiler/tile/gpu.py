@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 
 from rutile.compiler import intrinsics
@@ -12,8 +13,7 @@ from rutile.compiler.llvm.values import Block, Compare, Op, constant
 from rutile.compiler.tile import accesses, layouts, pipelines, products, reductions
 from rutile.compiler.tile.assign import Assignment
 from rutile.compiler.tile.emitter import Emitter, Registers, Shared
-from rutile.compiler.tile.facts import Facts
-from rutile.compiler.tile.ir import OWNER, VALID, Program, Tile, apply, axis_bits, embedding, from_word, to_word
+from rutile.compiler.tile.ir import OWNER, VALID, Tile, apply, axis_bits, beneath, embedding, from_word, to_word
 from rutile.compiler.tile.linear import Linear
 
 SHARED_BYTES = {
@@ -30,88 +30,75 @@ _LEAST_SHARED = 99 << 10
 
 
 class Lowering:
-    def __init__(self, program: Program, facts: Facts, arch: int, threads: int) -> None:
-        self.program, self.facts, self.arch = program, facts, arch
-        self.budget = SHARED_BYTES.get(arch, _LEAST_SHARED)
-        self.assignment = Assignment(program, facts, arch, threads)
-        self.loops = dict(program.loops())
-        self.emitter = Emitter(program.function)
+    def __init__(self, assignment: Assignment, emitter: Emitter) -> None:
+        self.program, self.facts, self.arch = assignment.program, assignment.facts, assignment.arch
+        self.assignment, self.emitter = assignment, emitter
+        self.budget = SHARED_BYTES.get(self.arch, _LEAST_SHARED)
         self.values: dict[Tile, Registers] = {}
         self.in_shared: dict[Tile, Shared] = {}
-        self.pipelines = pipelines.find(program, facts) if arch >= 80 else []
+        self.notes: dict[Tile, str] = {}
+        """For the listing, where a tile's layout does not tell its story."""
         self._converted: dict[tuple[Tile, Linear], list[tuple[Block, Registers]]] = {}
         self._parked = self._choose_parked()
-        self._reserved = self._plan_shared()
+        self._reserved = sum(map(self._footprint, self._parked))
+        """The bytes that scratch space must stay clear of inside loops."""
 
-    def _depth(self, tile: Tile) -> int:
-        return sum(tile.anchor.block in body for body in self.loops.values())
-
-    def _base(self, tile: Tile) -> tuple[Tile, Linear]:
-        """The tile under any reshapes and permutes, and the map of positions onto it."""
-        if tile.kind != "view" or not tile.source.is_permutation(tile.size):
-            return tile, Linear.identity(tile.size)
-        base, onto = self._base(tile.operands[0])
-        return base, tile.source.then(onto)
+    def _footprint(self, tile: Tile) -> int:
+        return max(tile.size * tile.bits // 8, self.emitter.alignment)
 
     def _is_in_registers(self, operand: Tile, layout: Linear) -> bool:
         return operand in self.assignment.recomputed or self.assignment.layouts.get(operand) == layout
 
-    def _choose_parked(self) -> dict[Tile, int]:
-        """Operands that are made before their product's loop wait in shared memory. Gives each one's offset."""
-        parked, offset = {}, 0
+    def _choose_parked(self) -> dict[Tile, tuple[int, Tile, int]]:
+        """Operands that are made before their product's loop wait in shared memory: where, and for which side of it."""
+        parked, offset, depth = {}, 0, self.program.depth
         for tile, product in self.assignment.products.items():
-            for operand, layout in zip(tile.operands, product[:2], strict=False):
-                base = self._base(operand)[0]
+            for side, (operand, layout) in enumerate(zip(tile.operands, product[:2], strict=False)):
+                base = beneath(operand)[0]
                 is_held = base.kind not in ("view", "cat", "phi") and not self._is_in_registers(operand, layout)
-                if is_held and base not in parked and self._depth(base) < self._depth(tile):
-                    parked[base], offset = offset, offset + _footprint(base)
+                if is_held and base not in parked and depth(base.anchor.block) < depth(tile.anchor.block):
+                    parked[base], offset = (offset, tile, side), offset + self._footprint(base)
         return parked
 
-    def _plan_shared(self) -> int:
-        """Chooses the stages, and gives the bytes that scratch space must stay clear of inside loops."""
-        parked = sum(map(_footprint, self._parked))
-        for pipeline in self.pipelines:
+    def start_pipelines(self, stages: int | None) -> None:
+        # Deep enough to hide the latency, and if possible small enough for two blocks at once, or for any GPU.
+        parked, is_light = self._reserved, self.budget > 200 << 10 and self.assignment.thread_bits < 8
+        roomy = (self.budget // 2 - 1024 if is_light else self.budget * 3 // 4) - parked
+        for pipeline in pipelines.find(self.program, self.facts):
+            size = pipeline.stage_bytes
             pipeline.start = parked
-            # Deep enough to hide the latency, and if possible small enough for two blocks at once, or for any GPU.
-            roomy = (
-                self.budget // 2 - 1024
-                if self.budget > 200 << 10 and self.assignment.thread_bits < 8
-                else self.budget * 3 // 4
-            ) - parked
-            pipeline.stages = min(max(roomy // pipeline.stage_bytes, 2), 4)
-        self.pipelines = [p for p in self.pipelines if parked + p.stages * p.stage_bytes <= self.budget]
-        return parked + max((p.stages * p.stage_bytes for p in self.pipelines), default=0)
+            pipeline.stages = min(stages or min(max(roomy // size, 2), 4), (self.budget - parked) // size)
+            if pipeline.stages >= 2:
+                self._reserved = max(self._reserved, parked + pipeline.stages * size)
+                self.in_shared |= pipeline.emit(self.emitter, self.facts, self.assignment.thread_bits)
+                self.notes |= dict.fromkeys(
+                    pipeline.loads, f"in shared memory, by cp.async in {pipeline.stages} stages"
+                )
 
-    def run(self) -> int:
-        """Gives the bytes of shared memory."""
-        emitter, assignment = self.emitter, self.assignment
-        for pipeline in self.pipelines:
-            self.in_shared |= pipeline.emit(emitter, self.facts, assignment.thread_bits)
-        for tile in self.program.of_kind("phi"):
-            builder = Builder(tile.anchor)
-            self.values[tile] = {
-                p: builder.phi(tile.register) for p in layouts.registers(assignment.layouts[tile], tile.size)
-            }
-        before_loops = self.program.flow.reaching(self.loops)
-        for tile in self.program.tiles:
-            if (
-                tile not in assignment.recomputed
-                and tile.kind not in ("view", "cat", "phi")
-                and tile not in self.in_shared
-            ):
-                emitter.move_to(tile.anchor)
-                emitter.scratch_start = self._reserved if tile.anchor.block in before_loops else 0
-                self._emit(tile, assignment.layouts[tile])
-        emitter.scratch_start = self._reserved
-        for tile in self.program.of_kind("phi"):
-            arriving: dict[Block, Registers] = {}
+    def run(self) -> None:
+        emitter, program = self.emitter, self.program
+        within, arriving = collections.defaultdict(list), collections.defaultdict(list)
+        for tile in program.tiles:
+            within[tile.anchor.block].append(tile)
+        for tile in program.of_kind("phi"):
+            builder, layout = Builder(tile.anchor), self.assignment.layouts[tile]
+            self.values[tile] = {p: builder.phi(tile.register) for p in layouts.registers(layout, tile.size)}
             for operand, block in zip(tile.operands, tile.blocks, strict=True):
-                emitter.move_to(block.terminator)
-                arriving[block] = arriving.get(block) or self.get(operand, assignment.layouts[tile])
+                arriving[block].append((tile, operand))
+        needs_reserve = self._blocks_with_reserve()
+        for block in program.flow.order:
+            emitter.scratch_start = self._reserved if block in needs_reserve else 0
+            self._enter(block)
+            for tile in within[block]:
+                self._visit(tile)
+            emitter.move_to(block.terminator)
+            for tile, operand in arriving[block]:
+                values = self._arrive(tile, operand)
                 for position, phi in self.values[tile].items():
-                    add_incoming(phi, arriving[block][position], block)
-        for call in intrinsics.calls(self.program.module, "print"):
-            if call.function == self.program.function:
+                    add_incoming(phi, values[position], block)
+            self._leave(block)
+        for call in intrinsics.calls(program.module, "print"):
+            if call.function == program.function:
                 emitter.conditional.append((Builder(call).compare(Compare.EQ, emitter.thread, constant(32, 0)), call))
         for condition, instruction in emitter.conditional:
             control.only_if(condition, instruction)
@@ -121,26 +108,42 @@ class Lowering:
                 f"and a block on sm_{self.arch} has {self.budget}"
             )
             raise Refusal(message, notes=["help: use smaller tiles"])
-        return emitter.shared_bytes
+
+    def _blocks_with_reserve(self) -> set[Block]:
+        return self.program.flow.reaching(self.program.loops)
+
+    def _enter(self, block: Block) -> None:
+        """Comes before a block's tiles."""
+
+    def _leave(self, block: Block) -> None:
+        """Comes after them, at its terminator."""
+
+    def _visit(self, tile: Tile) -> None:
+        is_lazy = tile in self.assignment.recomputed or tile.kind in ("view", "cat")
+        if not is_lazy and tile.kind != "phi" and tile not in self.in_shared:
+            self.emitter.move_to(tile.anchor)
+            self._emit(tile, self.assignment.layouts[tile])
+
+    def _arrive(self, phi: Tile, operand: Tile) -> Registers:
+        return self.get(operand, self.assignment.layouts[phi])
 
     def get(self, tile: Tile, layout: Linear) -> Registers:
         """The thread's elements of a tile in a layout, here."""
-        if self.assignment.layouts.get(tile) == layout and tile in self.values:
-            return self.values[tile]
         here, earlier = self.emitter.builder.block, self._converted.setdefault((tile, layout), [])
         for block, values in earlier:
-            if (
-                block in self.program.flow.dominator
-                and here in self.program.flow.dominator
-                and self.program.flow.dominates(block, here)
-            ):
+            if self.program.flow.dominates(block, here):
                 return values
-        if tile in self.values:
-            values = self.emitter.convert(tile, self.values[tile], self.assignment.layouts[tile], layout)
-        else:
+        if tile not in self.values:
             values = self._compute(tile, layout)
+        elif (own := self.assignment.layouts[tile]) == layout:
+            values = self._held(tile)
+        else:
+            values = self.emitter.convert(tile, self.get(tile, own), own, layout)
         earlier.append((here, values))
         return values
+
+    def _held(self, tile: Tile) -> Registers:
+        return self.values[tile]
 
     def _compute(self, tile: Tile, layout: Linear) -> Registers:
         """For what needs nothing from other threads."""
@@ -202,11 +205,9 @@ class Lowering:
             if tile.kind == "access" and 0 in layout and self.assignment.users[tile]:
                 self.values[tile] = self._share_with_copies(tile, layout)
         if tile in self._parked:
-            shared = Shared(emitter.allocate(self._parked[tile], _footprint(tile)), self._matrix_place(tile, layout))
-            emitter.barrier()
-            emitter.write_shared(tile, shared, layout, self.values[tile])
-            emitter.barrier()
-            self.in_shared[tile] = shared
+            offset, product, side = self._parked[tile]
+            self.in_shared[tile] = self._place_operand(product, side, offset)
+            self._write_operands([(tile, self.in_shared[tile])])
 
     def _must_wait(self, tile: Tile) -> bool:
         """Whether another thread may still be at an earlier access that conflicts with this one."""
@@ -223,7 +224,7 @@ class Lowering:
         """Only an element's owner went to memory for it."""
         emitter = self.emitter
         shared = Shared(
-            emitter.allocate(emitter.scratch_start, _footprint(tile)), layouts.for_exchange(tile, layout, layout)
+            emitter.allocate(emitter.scratch_start, self._footprint(tile)), layouts.for_exchange(tile, layout, layout)
         )
         emitter.barrier()
         is_owner = emitter.is_owner(layout)
@@ -258,37 +259,46 @@ class Lowering:
             for p in layouts.registers(layout, tile.size)
         }
 
-    def _matrix_place(self, tile: Tile, layout: Linear) -> Linear:
+    def _place_operand(self, product: Tile, side: int, offset: int) -> Shared:
         """The axis that the tile came from memory along, or that its lanes run along, stays contiguous."""
-        first = self.facts.memory_order(tile)[:1] if tile.kind == "load" else [bit for bit in layout if bit][:1]
-        return layouts.for_matrix(tile, first[0] if first else 0)
+        tile = beneath(product.operands[side])[0]
+        order = self.facts.memory_order(tile) if tile.kind == "load" else self.assignment.natural(tile)
+        place = layouts.for_matrix(tile, next(filter(None, order), 0))
+        return Shared(self.emitter.allocate(offset, self._footprint(tile)), place)
+
+    def _write_operands(self, places: list[tuple[Tile, Shared]]) -> None:
+        held = [self.assignment.natural(tile) for tile, _ in places]
+        values = [self.get(tile, layout) for (tile, _), layout in zip(places, held, strict=True)]
+        self.emitter.barrier()
+        for (tile, shared), layout, registers in zip(places, held, values, strict=True):
+            self.emitter.write_shared(tile, shared, layout, registers)
+        self.emitter.hand_to_products()
+
+    def _sources(self, tile: Tile) -> tuple[list[Registers | Shared], bool]:
+        """Where a product finds its operands, and whether any had to be put in the scratch space."""
+        sources: list[Registers | Shared] = []
+        staged: list[tuple[Tile, Shared]] = []
+        for side, operand in enumerate(tile.operands[:2]):
+            if (source := self._at_hand(tile, side)) is None:
+                base, onto = beneath(operand)
+                offset = self.emitter.scratch_start + sum(self._footprint(each) for each, _ in staged)
+                staged.append((base, self._place_operand(tile, side, offset)))
+                source = staged[-1][1].through(onto)
+            sources.append(source)
+        if staged:
+            self._write_operands(staged)
+        return sources, bool(staged)
+
+    def _at_hand(self, tile: Tile, side: int) -> Registers | Shared | None:
+        operand, layout = tile.operands[side], self.assignment.products[tile].operand(side)
+        base, onto = beneath(operand)
+        if base in self.in_shared:
+            return self.in_shared[base].through(onto)
+        return self.get(operand, layout) if self._is_in_registers(operand, layout) else None
 
     def _multiply(self, tile: Tile) -> Registers:
         emitter, product, rank = self.emitter, self.assignment.products[tile], len(tile.shape)
-        totals = self.get(tile.operands[2], product.total)
-        sources: list[Registers | Shared] = []
-        staged: list[tuple[Tile, Shared, Linear, Registers]] = []
-        for operand, layout in zip(tile.operands, product[:2], strict=False):
-            base, onto = self._base(operand)
-            if base in self.in_shared:
-                sources.append(Shared(self.in_shared[base].start, onto.then(self.in_shared[base].place)))
-            elif self._is_in_registers(operand, layout):
-                sources.append(self.get(operand, layout))
-            else:
-                held = self.assignment.natural(base)
-                start = emitter.scratch_start + sum(_footprint(each[0]) for each in staged)
-                shared = Shared(emitter.allocate(start, _footprint(base)), self._matrix_place(base, held))
-                staged.append((base, shared, held, self.get(base, held)))
-                sources.append(Shared(shared.start, onto.then(shared.place)))
-        if staged:
-            emitter.barrier()
-            for each in staged:
-                emitter.write_shared(*each)
-            emitter.barrier()
+        totals, (sources, _) = self.get(tile.operands[2], product.total), self._sources(tile)
         a = products.Operand(emitter, tile.operands[0], product.a, rank - 1, sources[0])
         b = products.Operand(emitter, tile.operands[1], product.b, rank - 2, sources[1])
         return products.multiply(emitter, tile, product, a, b, totals)
-
-
-def _footprint(tile: Tile) -> int:
-    return max(tile.size * tile.bits // 8, 128)

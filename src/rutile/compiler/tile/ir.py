@@ -6,8 +6,9 @@ a reshape changes nothing, and a permute or a broadcast only moves bits or drops
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -39,7 +40,7 @@ Kind = Literal[
     "choose",
 ]
 
-PLAIN, READS, WRITES, COMMUTES = range(4)
+PLAIN, READS, WRITES, COMMUTES, WIDENS = range(5)
 """The roles of a function of elements."""
 
 VALID, OWNER = 1, 2
@@ -58,6 +59,8 @@ class Tile:
     operands: list[Tile] = field(default_factory=list)
     scalars: list[Value] = field(default_factory=list)
     """A splat's bits; an extract's piece; a choice's test; or what `Memory` names."""
+    corner: list[Value] = field(default_factory=list)
+    """The coordinates of a load or a store in its tensor, if nothing but the tensor's edge can cut it short."""
     function: Value | None = None
     closure: Value | None = None
     role: int = PLAIN
@@ -145,6 +148,14 @@ def view(tile: Tile, shape: Sequence[int], anchor: Value, source: Linear | None 
     )
 
 
+def beneath(tile: Tile) -> tuple[Tile, Linear]:
+    """The tile under any reshapes and permutes, and the map of positions onto it."""
+    if tile.kind != "view" or not tile.source.is_permutation(tile.size):
+        return tile, Linear.identity(tile.size)
+    base, onto = beneath(tile.operands[0])
+    return base, tile.source.then(onto)
+
+
 class Program:
     def __init__(self, module: Module, function: Value) -> None:
         self.module, self.function = module, function
@@ -186,10 +197,14 @@ class Program:
                 found[operand].append(tile)
         return found
 
-    def loops(self) -> Iterator[tuple[Block, set[Block]]]:
-        for header in self.flow.order:
-            if latches := self.flow.latches(header):
-                yield header, self.flow.reaching(latches, stop=header)
+    @functools.cached_property
+    def loops(self) -> dict[Block, set[Block]]:
+        """The body of each loop, by its header."""
+        flow = self.flow
+        return {header: flow.reaching(latches, header) for header in flow.order if (latches := flow.latches(header))}
+
+    def depth(self, block: Block) -> int:
+        return sum(block in body for body in self.loops.values())
 
     def replace_scalar(self, tile: Tile, value: Value) -> None:
         """Takes effect with `erase_handles`, since other tiles may hold the old value until then."""

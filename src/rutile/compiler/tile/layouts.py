@@ -58,6 +58,9 @@ class Product(NamedTuple):
     depth: int
     """The K of one instruction."""
 
+    def operand(self, side: int) -> Linear:
+        return self.b if side else self.a
+
 
 def tensor_core_instruction(product: Tile, arch: int) -> tuple[str, int]:
     a, b, _ = product.operands
@@ -73,7 +76,7 @@ def tensor_core_instruction(product: Tile, arch: int) -> tuple[str, int]:
     return (f"mma_m16n8k{depth}_{names[a.element]}_{names[b.element]}", depth) if a.shape[-1] >= depth else ("", 1)
 
 
-def product_layouts(product: Tile, arch: int, thread_bits: int, keep_rows: bool) -> Product:
+def for_total(product: Tile, on_tensor_cores: bool, thread_bits: int, keep_rows: bool) -> Linear:
     """For `mma.sync`, as the PTX manual draws its fragments, with p elements in a 32-bit register:
 
                  lane % 4          lane / 4     registers
@@ -84,28 +87,35 @@ def product_layouts(product: Tile, arch: int, thread_bits: int, keep_rows: bool)
     A tile with fewer than 16 rows or 8 columns repeats them. With `keep_rows`, a warp has whole rows if it can, so that
     they can be reduced, or multiplied again, without leaving its registers.
     """
-    a, b, _ = product.operands
     rank = len(product.shape)
     rows, columns = axis_bits(product.shape, rank - 2), axis_bits(product.shape, rank - 1)
     batches = axis_bits(product.shape, 0) if rank == 3 else []
-    instruction, depth = tensor_core_instruction(product, arch)
-    if instruction:
+    if on_tensor_cores:
         lanes = [*filled(columns[1:], 2), *filled(rows, 3)]
         spare_rows, spare_columns, warps = rows[4:], columns[3:], list(batches)
         while spare_rows or spare_columns:
             by_row = spare_rows and (keep_rows or len(spare_rows) + 1 >= len(spare_columns))
             warps.append((spare_rows if by_row else spare_columns).pop())
-        total = Linear(filled(lanes + warps, thread_bits))
-    else:  # Each thread has blocks of 4 x 4, for as long as that leaves no thread idle.
-        wanted = [*columns[2:5], *rows[2:4], *itertools.chain(*itertools.zip_longest(rows[4:], columns[5:])), *batches]
-        total = Linear(filled([*filter(None, wanted), *rows[1::-1], *columns[1::-1]], thread_bits))
+        return Linear(filled(lanes + warps, thread_bits))
+    # Each thread has blocks of 4 x 4, for as long as that leaves no thread idle.
+    wanted = [*columns[2:5], *rows[2:4], *itertools.chain(*itertools.zip_longest(rows[4:], columns[5:])), *batches]
+    return Linear(filled([*filter(None, wanted), *rows[1::-1], *columns[1::-1]], thread_bits))
 
-    def project(operand: Tile, axis: int) -> list[int]:
-        kept = [(axis_bits(product.shape, k), axis_bits(operand.shape, k)) for k in {0 if rank == 3 else axis, axis}]
-        moved = {old: new for olds, news in kept for old, new in zip(olds, news, strict=True)}
-        return [moved.get(bit, 0) for bit in total]
 
-    left, right = project(a, rank - 2), project(b, rank - 1)
+def onto_operand(product: Tile, side: int) -> Linear:
+    """From a position in a product to where its row of A, or its column of B, starts."""
+    rank, operand = len(product.shape), product.operands[side]
+    axes = [0] * (rank == 3) + [rank - 2 + side]
+    moved = dict(
+        pair for k in axes for pair in zip(axis_bits(product.shape, k), axis_bits(operand.shape, k), strict=True)
+    )
+    return Linear(moved.get(bit, 0) for bit in bits_of(product.size - 1))
+
+
+def product_layouts(product: Tile, total: Linear, instruction: str, depth: int) -> Product:
+    """The operands' layouts follow from the total's."""
+    (a, b, _), rank = product.operands, len(product.shape)
+    left, right = (list(total.then(onto_operand(product, side))) for side in range(2))
     if instruction:
         packed = log2(32 // a.bits)
         left[:2] = axis_bits(a.shape, rank - 1)[packed:][:2]

@@ -147,7 +147,8 @@ class _Lifter:
     def _with_function(self, tile: Tile, function: Value, closure: Value | None) -> Tile:
         if function.kind != Kind.FUNCTION:
             raise _error(tile.anchor, "the function of elements must be known at compile time", NotStatic)
-        tile.function, tile.closure = function, None if closure is None or closure.kind == Kind.NULL else closure
+        has_captures = closure is not None and closure.kind != Kind.NULL and function.parameters[0].is_used
+        tile.function, tile.closure = function, closure if has_captures else None
         tile.is_pure = tile.kind != "map" or elements.is_pure(function)
         return tile
 
@@ -261,15 +262,10 @@ class _Lifter:
     def _load(self, call: Value, form: Value, origin: Value, *rest: Value) -> Tile:
         shape, element = self._form(call, form)
         scalars = [origin, *rest[: len(shape)], *rest[_MAX_RANK : _MAX_RANK + len(shape)]]
+        corner = list(rest[2 * _MAX_RANK :][: len(shape)]) if rest[3 * _MAX_RANK].constant else []
         if intrinsics.name_of(call) == "tile_load":
-            return Tile("load", shape, element, call, scalars=[*scalars, rest[-2]], flag=rest[-1].constant != 0)
-        return Tile(
-            "store",
-            shape,
-            element,
-            call,
-            [self._as(self.tile(rest[-1], call), shape, call, "cannot store a tile of shape")],
-            scalars,
-        )
+            return Tile("load", shape, element, call, [], [*scalars, rest[-2]], corner, flag=rest[-1].constant != 0)
+        stored = self._as(self.tile(rest[-1], call), shape, call, "cannot store a tile of shape")
+        return Tile("store", shape, element, call, [stored], scalars, corner)
 
     _store = _load

@@ -4,70 +4,122 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rutile.bundle.model import Kernel, Options
+from rutile.bundle import variants
+from rutile.bundle.model import Code, Kernel, Options
 from rutile.bundle.targets import Variant
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import source
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.simt import threads
 from rutile.compiler.tile import cpu, elements, gpu, masks
 from rutile.compiler.tile.assign import Assignment, choose_threads
+from rutile.compiler.tile.emitter import Emitter
 from rutile.compiler.tile.facts import Facts
+from rutile.compiler.tile.grid import Order
+from rutile.compiler.tile.hopper import lower as hopper
+from rutile.compiler.tile.hopper import plan
 from rutile.compiler.tile.ir import Program, Tile
 from rutile.compiler.tile.lift import lift
 
 
 class Lowered(NamedTuple):
-    threads: int
-    shared_bytes: int
+    module: Module
+    code: Code
+    """What the launch must know. A target fills in the rest."""
+    resident: int
+    """The blocks that must fit on an SM, or 0."""
     listing: str
 
 
-def lower(
-    module: Module, kernel: Kernel, arch: int | None, variant: Variant, options: Options, listed: bool
-) -> Lowered:
-    """`arch` is None for native loops on the CPU."""
-    facts = Facts(module, kernel.parameters, variant)
-    program = lift(module)
-    masks.resolve(program)
-    if options.fuse:
-        elements.fuse(program)
-    if arch is None:
-        result = Lowered(1, 0, _listing(program, None, []) if listed else "")
-        cpu.Lowering(program).run()
-    else:
-        count = kernel.launch.max_threads or choose_threads(program)
-        lowering = gpu.Lowering(program, facts, arch, count)
-        notes = [
-            (load, f"in shared memory, by cp.async in {p.stages} stages")
-            for p in lowering.pipelines
-            for load in p.loads
-        ]
-        listing = _listing(program, lowering.assignment, notes) if listed else ""
-        result = Lowered(count, lowering.run(), listing)
+class Lowerer:
+    def __init__(self, bitcode: bytes, kernel: Kernel, variant: Variant, options: Options, listed: bool) -> None:
+        self.bitcode, self.kernel, self.variant, self.options, self.listed = bitcode, kernel, variant, options, listed
+        schedule = variants.schedule_of(variant)
+        self.schedule = schedule.changed(warps=schedule.warps or kernel.launch.max_threads // 32 or None)
+
+    def lower(self, arch: int | None) -> Lowered:
+        """`arch` is None for native loops on the CPU."""
+        module = Module.read(self.bitcode)
+        if arch != plan.ARCH or self.schedule.tma == 0 or not intrinsics.calls(module, "tile_mma"):
+            return self._portable(module, arch)
+        try:
+            return self._for_hopper(module)
+        except (plan.Unsuited, Refusal) as reason:
+            lowered = self._portable(Module.read(self.bitcode), arch)
+            return lowered._replace(listing=f"// Without TMA and wgmma, because {reason}\n{lowered.listing}")
+
+    def _facts(self, module: Module) -> Facts:
+        return Facts(module, self.kernel.parameters, self.variant)
+
+    def _lift(self, module: Module) -> tuple[Program, Facts, Order]:
+        facts, program = self._facts(module), lift(module)
+        masks.resolve(program)
+        if self.options.fuse:
+            elements.fuse(program)
+        return program, facts, Order.of(program, self.kernel.parameters, self.schedule.band)
+
+    def _portable(self, module: Module, arch: int | None) -> Lowered:
+        program, facts, order = self._lift(module)
+        lines = _operations(program) if self.listed else {}
+        if arch is None:
+            cpu.Lowering(program).run()
+            code, listing = Code(threads=1), _listing(lines, None)
+        else:
+            count = 32 * (self.schedule.warps or 0) or choose_threads(program)
+            emitter = Emitter(Builder.at_entry(program.function))
+            lowering = gpu.Lowering(Assignment(program, facts, arch, count), emitter)
+            if arch >= 80:
+                lowering.start_pipelines(self.schedule.stages)
+            lowering.run()
+            code, listing = Code(threads=count, dynamic_shared_bytes=emitter.shared_bytes), _listing(lines, lowering)
+        builder = Builder.at_entry(program.function)
+        number = builder.call_named(intrinsics.PREFIX + "block_x", types.integer(32))
+        order.answer(intrinsics.calls(module, "tile_block"), builder, number)
+        _finish(program, code)
+        return Lowered(module, code, 0, listing)
+
+    def _for_hopper(self, module: Module) -> Lowered:
+        hopper.prepare(module, self._facts(module))
+        program, facts, order = self._lift(module)
+        lines = _operations(program) if self.listed else {}
+        lowering, code, resident = hopper.lower(program, facts, order, self.schedule)
+        _finish(program, code)
+        hopper.add_descriptors(module, self.kernel.parameters, code)
+        return Lowered(module, code, resident, _listing(lines, lowering))
+
+
+def _finish(program: Program, code: Code) -> None:
+    module = program.module
     program.erase_handles()
     for call in intrinsics.calls(module, "tile_multiple_of"):
         call.erase(call.arguments[0])
     intrinsics.declare_effects(module)
-    threads.assume_block(module, (result.threads, 1, 1), result.threads, 1)
+    threads.assume_block(module, (code.threads, 1, 1), code.threads, 1)
     for function in dict.fromkeys(filter(None, (tile.function for tile in program.tiles))):
         function.add_attribute("alwaysinline")
     module.run("always-inline,globaldce")
-    return result
 
 
-def _listing(program: Program, assignment: Assignment | None, notes: list[tuple[Tile, str]]) -> str:
-    """Each operation with its layout, under the Rust line that it comes from."""
-    numbers, lines, line = {tile: f"%{number}" for number, tile in enumerate(program.tiles)}, [], None
-    bodies = [body for _, body in program.loops()]
+def _operations(program: Program) -> dict[Tile, tuple[str, str]]:
+    """Each operation's text, and before it the Rust line that it comes from, if that is a new one."""
+    numbers, found, line = {tile: f"%{number}" for number, tile in enumerate(program.tiles)}, {}, None
     for tile in program.tiles:
-        indent = "  " * (1 + sum(tile.anchor.block in body for body in bodies))
+        indent, heading = "  " * program.depth(tile.anchor.block), ""
         if (where := source.location(tile.anchor)) and where[:2] != line:
-            line = where[:2]
-            lines.append(f"{indent[2:]}@ {where.file}:{where.line}")
-        details = [numbers[operand] for operand in tile.inputs] + [f"axis {tile.axis}"] * (
-            tile.kind in ("reduce", "scan", "cat")
-        )
-        text = f"{indent}{numbers[tile]}: {tile.type_name} = {tile.kind} {', '.join(details)}"
-        lines.append(f"{text:<60}{dict(notes).get(tile) or assignment.describe(tile)}" if assignment else text.rstrip())
-    return "\n".join(lines)
+            line, heading = where[:2], f"{indent}@ {where.file}:{where.line}\n"
+        details = [numbers[operand] for operand in tile.inputs]
+        details += [f"axis {tile.axis}"] * (tile.kind in ("reduce", "scan", "cat"))
+        found[tile] = heading, f"{indent}  {numbers[tile]}: {tile.type_name} = {tile.kind} {', '.join(details)}"
+    return found
+
+
+def _listing(operations: dict[Tile, tuple[str, str]], lowering: gpu.Lowering | None) -> str:
+    def layout(tile: Tile) -> str:
+        if lowering is None or tile not in lowering.assignment.users:
+            return ""
+        return lowering.notes.get(tile) or lowering.assignment.describe(tile)
+
+    return "\n".join(f"{heading}{text:<60}{layout(tile)}".rstrip() for tile, (heading, text) in operations.items())

@@ -12,20 +12,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from rutile.compiler import intrinsics
 from rutile.compiler.llvm import types
-from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
-from rutile.compiler.tile import accesses, layouts
+from rutile.compiler.tile import accesses, layouts, scalars
 from rutile.compiler.tile.emitter import Emitter, Shared
 from rutile.compiler.tile.facts import Facts
 from rutile.compiler.tile.ir import Program, Tile
-
-_BINARY = (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.LSHR, Op.ASHR)
-_DIVISIONS = (Op.UDIV, Op.SDIV, Op.UREM, Op.SREM)
-_CASTS = (Op.ZEXT, Op.SEXT, Op.TRUNC, Op.PTRTOINT, Op.INTTOPTR)
-_CALLS = ("llvm.smin", "llvm.smax", "llvm.umin", "llvm.umax", "llvm.usub.sat", intrinsics.PREFIX + "tile_multiple_of")
 
 
 @dataclasses.dataclass
@@ -45,7 +38,7 @@ class Pipeline:
 
     @property
     def stage_bytes(self) -> int:
-        return sum(-(-load.size * load.bits // 1024) * 128 for load in self.loads)
+        return sum(map(_buffer_bytes, self.loads))
 
     def admit(self, values: Sequence[Value]) -> bool:
         """Takes on the counters that the values need, if they can all be computed ahead."""
@@ -57,8 +50,8 @@ class Pipeline:
             if value.op == Op.PHI and value.block == self.header:
                 counters += [value] * (value not in counters)
                 sources = [self._incoming(value, self.latch)]
-            elif _can_copy(value):
-                sources = value.arguments if value.op == Op.CALL else value.operands
+            elif scalars.can_copy(value):
+                sources = scalars.inputs(value)
             else:
                 return False
             pending += [source for source in sources if source not in seen]
@@ -105,7 +98,7 @@ class Pipeline:
         )
         for load in self.loads:
             places[load] = Shared(builder.offset(start, offset), layouts.for_matrix(load, facts.memory_order(load)[0]))
-            offset += -(-load.size * load.bits // 1024) * 128
+            offset += _buffer_bytes(load)
         return places
 
     def _start_round(
@@ -115,11 +108,7 @@ class Pipeline:
         builder, copies, wanted = emitter.builder, dict(state), constant(1, 1)
 
         def copy(value: Value) -> Value:
-            if value.kind == Kind.INSTRUCTION and value.block in self.body and value not in copies:
-                copies[value] = _rebuild(
-                    builder, value, [copy(x) for x in (value.arguments if value.op == Op.CALL else value.operands)]
-                )
-            return copies.get(value, value)
+            return scalars.copy(builder, value, copies, lambda x: x.kind == Kind.INSTRUCTION and x.block in self.body)
 
         for test, holds in self.tests:
             wanted = builder.binary(Op.AND, wanted, builder.compare(Compare.EQ, copy(test), constant(1, holds)))
@@ -130,33 +119,12 @@ class Pipeline:
         return {phi: copy(self._incoming(phi, self.latch)) for phi in self.counters}
 
 
-def _can_copy(value: Value) -> bool:
-    if value.op in _DIVISIONS:
-        return 0 < (value.operand(1).constant or 0) < 1 << value.type.bits - 1
-    return value.op in (*_BINARY, *_CASTS, Op.GEP, Op.ICMP, Op.SELECT, Op.FREEZE) or value.callee_name.startswith(
-        _CALLS
-    )
-
-
-def _rebuild(builder: Builder, value: Value, operands: list[Value]) -> Value:
-    """Without the flags that promise no overflow, which held only where the original stood."""
-    if value.op == Op.GEP:
-        return builder.gep(types.Type(llvm.GetGEPSourceElementType(value)), operands[0], operands[1:])
-    if value.op == Op.ICMP:
-        return builder.compare(value.predicate, *operands)
-    if value.op == Op.SELECT:
-        return builder.select(*operands)
-    if value.op == Op.CALL:
-        return builder.call(value.callee, operands)
-    if value.op == Op.FREEZE:
-        return builder.freeze(operands[0])
-    return (
-        builder.cast(value.op, operands[0], value.type) if value.op in _CASTS else builder.binary(value.op, *operands)
-    )
+def _buffer_bytes(load: Tile) -> int:
+    return -(-load.size * load.bits // 1024) * 128
 
 
 def find(program: Program, facts: Facts) -> list[Pipeline]:
-    flow, users, loops, found = program.flow, program.users(), list(program.loops()), []
+    flow, users, loops, found = program.flow, program.users(), program.loops.items(), []
     for header, body in loops:
         latches = flow.latches(header)
         entries = [block for block in flow.predecessors[header] if block not in latches]

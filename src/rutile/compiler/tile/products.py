@@ -72,16 +72,8 @@ class Operand:
 def multiply(emitter: Emitter, tile: Tile, product: Product, a: Operand, b: Operand, totals: Registers) -> Registers:
     rank, totals = len(tile.shape), dict(totals)
     rows, columns = axis_bits(tile.shape, rank - 2), axis_bits(tile.shape, rank - 1)
-
-    def onto(operand: Operand, axis: int) -> Linear:
-        pairs = (
-            zip(axis_bits(tile.shape, k), axis_bits(operand.tile.shape, k), strict=True)
-            for k in {0 if rank == 3 else axis, axis}
-        )
-        moved = {old: new for pair in pairs for old, new in pair}
-        return Linear(moved.get(bit, 0) for bit in bits_of(tile.size - 1))
-
-    in_a, in_b, along_a, along_b = onto(a, rank - 2), onto(b, rank - 1), Linear(a.depth), Linear(b.depth)
+    in_a, in_b = (layouts.onto_operand(tile, side) for side in range(2))
+    along_a, along_b = Linear(a.depth), Linear(b.depth)
     steps = range(0, a.tile.shape[-1], product.depth)
     if not product.instruction:
         for k in steps:

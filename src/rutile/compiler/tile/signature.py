@@ -7,20 +7,16 @@ from collections.abc import Iterator
 
 from rutile.bundle.rules import Condition, Expression, Inference, LaunchRules
 from rutile.bundle.signature import Parameter
-from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
-from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.llvm.values import Value, constant
 from rutile.compiler.simt import entry
 from rutile.compiler.tile.ir import Program
 from rutile.compiler.tile.padding import spoiled_reductions
 
 _MAX_RANK = 6
-_BAND = 8
-"""The rows of blocks of a matrix product that run together, so that they share their operands in the L2 cache."""
 
 
 def place_tensor(builder: Builder, parameter: Parameter, words: list[Value]) -> Value:
@@ -58,53 +54,6 @@ def build_entry(module: Module, trampoline: Value, parameters: tuple[Parameter, 
 def words_of(function: Value, parameters: tuple[Parameter, ...]) -> dict[str, list[Value]]:
     values = iter(function.parameters)
     return {parameter.name: [next(values) for _ in parameter.slots()] for parameter in parameters}
-
-
-def number_blocks(module: Module, parameters: tuple[Parameter, ...]) -> None:
-    """Blocks are launched along x alone, which has no practical limit, and which lets us choose their order.
-
-    Where outputs give the grid, its last axis goes fastest, as memory does.
-    """
-    function = module.get(intrinsics.KERNEL)
-    builder = Builder.at_entry(function)
-    ranks = [1 if p.role == "mapped" else len(p.shape) for p in parameters if p.kind == "tensor" and p.role != "input"]
-    rank = min(ranks, default=3)
-    grid = [
-        builder.resize(size, 32) if axis < rank else constant(32, 1)
-        for axis, size in enumerate(function.parameters[-3:])
-    ]
-    number, place = builder.call_named(intrinsics.PREFIX + "block_x", types.integer(32)), [constant(32, 0)] * 3
-
-    def divide(value: Value, by: Value) -> tuple[Value, Value]:
-        return builder.binary(Op.UDIV, value, by), builder.binary(Op.UREM, value, by)
-
-    *inner, outer = reversed(range(rank)) if ranks else range(3)
-    if ranks and rank > 1 and intrinsics.calls(module, "tile_mma"):
-        rows, columns = grid[rank - 2 : rank]
-        if rank == 3:
-            place[0], number = divide(number, builder.binary(Op.MUL, rows, columns))
-        tall = builder.select(builder.compare(Compare.ULT, rows, constant(32, _BAND)), rows, constant(32, _BAND))
-        band, number = divide(number, builder.binary(Op.MUL, columns, tall))
-        first = builder.binary(Op.MUL, band, tall)
-        place[rank - 1], row = divide(
-            number, builder.call_named("llvm.umin.i32", number.type, [builder.binary(Op.SUB, rows, first), tall])
-        )
-        place[rank - 2] = builder.binary(Op.ADD, first, row)
-    else:
-        for axis in inner:
-            number, place[axis] = divide(number, grid[axis])
-        place[outer] = number
-    # The mask tells LLVM that they are not negative.
-    place = [builder.binary(Op.AND, value, constant(32, (1 << 31) - 1)) for value in place]
-    for name, values in (("tile_block", place), ("tile_grid", grid)):
-        for call in intrinsics.calls(module, name):
-            if call.function != function:
-                raise Refusal(
-                    "the block's place cannot be asked for inside `map`, or in a function that is not inlined",
-                    source.location(call),
-                )
-            call.erase(values[call.arguments[0].constant or 0])
-    intrinsics.declare_effects(module)
 
 
 def _word(parameter: Parameter, index: int) -> Expression:

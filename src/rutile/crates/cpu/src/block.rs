@@ -47,7 +47,7 @@ impl Storage {
         let mut own =
             unsafe { launch.check.as_ref().map(|check| Checker::new(job, check, &fibers[0].place)) }.transpose()?;
         let checks = own.as_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut);
-        let mut worker = Worker { job, checker: checks, scheduler: 0, running: std::ptr::null_mut() };
+        let mut worker = Worker { job, checker: checks, scheduler: 0, running: std::ptr::null_mut(), room: [0; 32] };
         WORKER.set(&raw mut worker);
         if launch.fibers == 0 {
             return run_to_end(job, fibers, loop_main);
@@ -101,7 +101,10 @@ fn run_to_end(job: &Job, fibers: &mut [Fiber], main: unsafe extern "C" fn() -> !
         fiber.stack = unsafe { prepare(fiber.place.stack_top, main) };
         fiber.state = State::Ready;
         fiber.copies.clear();
+        fiber.room = None;
     }
+    // SAFETY: no fiber is running.
+    unsafe { (*WORKER.get()).room = [0; 32] };
     let worker = WORKER.get();
     // The rounds in a row in which no thread did anything. One may pass while a model completes work for another thread.
     let mut idle_rounds = 0;

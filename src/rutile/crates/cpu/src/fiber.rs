@@ -5,7 +5,7 @@
 use crate::check::Checker;
 use crate::context::switch;
 use crate::copies::Copies;
-use crate::interface::{Exchanged, Meeting, Place};
+use crate::interface::{Exchanged, Meeting, Place, Room};
 use crate::launch::Job;
 use std::cell::Cell;
 
@@ -38,6 +38,7 @@ pub struct Fiber {
     pub site: u16,
     pub copies: Copies,
     pub warp_room: usize,
+    pub room: Option<Box<Room>>,
     pub place: Place,
     pub stack: usize,
     pub state: State,
@@ -50,6 +51,7 @@ pub struct Worker {
     pub checker: *mut Checker,
     pub scheduler: usize,
     pub running: *mut Fiber,
+    pub room: Room,
 }
 
 thread_local! {

@@ -127,6 +127,8 @@ pub mod how {
 /// The `origin` of an address that may point into anything.
 pub const ANYWHERE: u32 = u32::MAX;
 
+pub type Room = [u64; 32];
+
 /// What a running thread can ask of the scheduler.
 #[repr(C)]
 pub struct Services {
@@ -143,6 +145,9 @@ pub struct Services {
     pub abandon: unsafe extern "C" fn() -> !,
     /// Room for 8 words from each lane of the thread's warp.
     pub warp_room: unsafe extern "C" fn() -> *mut [[u64; 8]; 32],
+    /// Room for the models' state of the thread, and of the block. Both start as zeros.
+    pub thread_room: unsafe extern "C" fn() -> *mut Room,
+    pub block_room: unsafe extern "C" fn() -> *mut Room,
     /// Starts a copy of `bytes`, followed by zeros up to `size`. It lands only when it is waited for.
     pub copy: unsafe extern "C" fn(target: *mut u8, source: *const u8, bytes: u32, size: u32),
     /// Ends a group of copies.

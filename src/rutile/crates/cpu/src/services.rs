@@ -3,7 +3,7 @@
 use crate::check::{Checker, Touch};
 use crate::fault::{Checked, Fault, fault, triple};
 use crate::fiber::{Fiber, State, WORKER, checker, leave, suspend};
-use crate::interface::{Exchanged, Meeting, Place, Services, Status};
+use crate::interface::{Exchanged, Meeting, Place, Room, Services, Status};
 
 pub const SERVICES: Services = Services {
     place,
@@ -14,6 +14,8 @@ pub const SERVICES: Services = Services {
     fail,
     abandon,
     warp_room,
+    thread_room,
+    block_room,
     copy,
     commit,
     wait,
@@ -97,6 +99,14 @@ unsafe extern "C" fn abandon() -> ! {
 
 unsafe extern "C" fn warp_room() -> *mut [[u64; 8]; 32] {
     unsafe { (*running()).warp_room as _ }
+}
+
+unsafe extern "C" fn thread_room() -> *mut Room {
+    unsafe { &raw mut **(*running()).room.get_or_insert_default() }
+}
+
+unsafe extern "C" fn block_room() -> *mut Room {
+    unsafe { &raw mut (*WORKER.get()).room }
 }
 
 unsafe extern "C" fn copy(target: *mut u8, source: *const u8, bytes: u32, size: u32) {

@@ -20,7 +20,7 @@ fn flushed(x: f32) -> f32 {
 }
 
 /// Runs `read` once every lane's first `count` operands are in one place.
-unsafe fn across_warp(operands: *const u64, count: usize, read: impl FnOnce(&dyn Fn(usize, usize) -> u64)) {
+pub(crate) unsafe fn across_warp(operands: *const u64, count: usize, read: impl FnOnce(&dyn Fn(usize, usize) -> u64)) {
     unsafe {
         let room = (SERVICES.warp_room)().cast::<u64>();
         room.add(8 * cpu_lane() as usize).copy_from_nonoverlapping(operands, count);
@@ -30,14 +30,19 @@ unsafe fn across_warp(operands: *const u64, count: usize, read: impl FnOnce(&dyn
     }
 }
 
-/// Element `index` of a register, for the types `f16`, `bf16`, `tf32`, `s8` and `u8` in that order.
-unsafe fn unpack(kind: u32, register: u64, index: usize) -> f64 {
+/// Element `index` of a register, for the types `f16`, `bf16`, `tf32`, `s8`, `u8`, `e4m3` and `e5m2` in that order.
+pub(crate) unsafe fn unpack(kind: u32, register: u64, index: usize) -> f64 {
     match kind {
         0 => unsafe { f16_to_f32((register >> (16 * index)) as u16) }.into(),
         1 => f32::from_bits(((register >> (16 * index)) as u32) << 16).into(),
         2 => f32::from_bits(register as u32 & !0x1fff).into(),
         3 => ((register >> (8 * index)) as i8).into(),
-        _ => ((register >> (8 * index)) as u8).into(),
+        4 => ((register >> (8 * index)) as u8).into(),
+        5 => match (register >> (8 * index)) as u16 {
+            byte if byte & 0x7f == 0x7f => f64::NAN,
+            byte => 256.0 * f64::from(unsafe { f16_to_f32((byte & 0x80) << 8 | (byte & 0x7f) << 7) }),
+        },
+        _ => unsafe { f16_to_f32(((register >> (8 * index)) as u16) << 8) }.into(),
     }
 }
 

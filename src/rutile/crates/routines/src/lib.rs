@@ -26,6 +26,7 @@ macro_rules! supplied {
 }
 
 pub mod checks;
+pub mod hopper;
 pub mod instructions;
 #[path = "../../cpu/src/interface.rs"]
 #[allow(dead_code)]

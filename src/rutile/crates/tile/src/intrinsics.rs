@@ -37,7 +37,12 @@ pub mod role {
     pub const WRITES: u32 = 2;
     /// The order of its two operands does not matter.
     pub const COMMUTES: u32 = 3;
+    /// It widens a product's operand, for tensor cores that cannot take it as it is.
+    pub const WIDENS: u32 = 4;
 }
+
+/// The coordinate of a tile that does not exist.
+pub const FAR: u32 = 1 << 30;
 
 intrinsics! {
     safe fn tile_block(axis: u32) -> i32;
@@ -62,14 +67,17 @@ intrinsics! {
     safe fn tile_scan(reverse: bool, f: Function, closure: *const (), axis: i32, tile: Handle) -> Handle;
     safe fn tile_mma(f: Function, a: Handle, b: Handle, accumulator: Handle) -> Handle;
 
-    // Along each axis, the first `n` elements exist, and they are `s` elements apart.
+    // Along each axis, the first `n` elements exist, and they are `s` elements apart. If `is_boxed`, those are the ones
+    // that a tensor with no extent above `FAR` has from its coordinates `c` on.
     unsafe fn tile_load(
         form: &Form, origin: *const u8, n0: i32, n1: i32, n2: i32, n3: i32, n4: i32, n5: i32,
-        s0: i64, s1: i64, s2: i64, s3: i64, s4: i64, s5: i64, padding: u64, is_chosen: bool
+        s0: i64, s1: i64, s2: i64, s3: i64, s4: i64, s5: i64,
+        c0: u32, c1: u32, c2: u32, c3: u32, c4: u32, c5: u32, is_boxed: bool, padding: u64, is_chosen: bool
     ) -> Handle;
     unsafe fn tile_store(
         form: &Form, origin: *mut u8, n0: i32, n1: i32, n2: i32, n3: i32, n4: i32, n5: i32,
-        s0: i64, s1: i64, s2: i64, s3: i64, s4: i64, s5: i64, tile: Handle
+        s0: i64, s1: i64, s2: i64, s3: i64, s4: i64, s5: i64,
+        c0: u32, c1: u32, c2: u32, c3: u32, c4: u32, c5: u32, is_boxed: bool, tile: Handle
     );
 
     safe fn exp2_flushed(x: f32) -> f32;

@@ -2,7 +2,7 @@
 
 use crate::dims::{Dims, MAX_RANK, Shape, each_axis, padded};
 use crate::element::{ElementType, to_bits};
-use crate::intrinsics::{self as raw, form, require};
+use crate::intrinsics::{self as raw, FAR, form, require};
 use crate::mapped::PartitionIndex;
 use crate::modes::{Token, dim_map, ordering, padding, scope, tma};
 use crate::tensor::Tensor;
@@ -20,12 +20,14 @@ pub struct Window<E> {
     /// How much of it is inside the tensor.
     present: [i64; MAX_RANK],
     strides: [i64; MAX_RANK],
+    /// Where it starts in the tensor, unless it is all of it.
+    corner: Option<[u32; MAX_RANK]>,
     padding: Option<E>,
 }
 
 impl<E: ElementType> Window<E> {
     pub(crate) fn new(ptr: *mut E, rank: usize, extents: [i64; MAX_RANK], strides: [i64; MAX_RANK]) -> Self {
-        Self { ptr, rank, extents, present: extents, strides, padding: None }
+        Self { ptr, rank, extents, present: extents, strides, corner: None, padding: None }
     }
 
     /// The box of a size at an index, counted in boxes. It is empty if the index is outside.
@@ -39,35 +41,59 @@ impl<E: ElementType> Window<E> {
             ptr = ptr.wrapping_offset(start.wrapping_mul(self.strides[axis]) as isize);
             (self.present[axis] - start).min(if start < 0 { 0 } else { size[axis] }).max(0)
         });
-        Self { ptr, extents: size, present, ..*self }
+        Self { ptr, extents: size, present, corner: Some(self.corner_of(size, index)), ..*self }
+    }
+
+    fn corner_of(&self, size: [i64; MAX_RANK], index: [i32; MAX_RANK]) -> [u32; MAX_RANK] {
+        each_axis(|axis| {
+            let (size, index) = ((size[axis] as u32).max(1), index[axis] as u32);
+            match self.corner {
+                None => index.min(FAR.div_ceil(size)).wrapping_mul(size),
+                Some(corner) if index < self.extents[axis] as u32 / size => {
+                    corner[axis].wrapping_add(index.wrapping_mul(size))
+                }
+                Some(_) => FAR,
+            }
+        })
+    }
+
+    /// Whether only the tensor's edge can cut a tile short.
+    fn is_boxed<D: Dims>(&self) -> bool {
+        let [a, b, c, d, e, f] = each_axis(|axis| self.extents[axis] & (i64::from(D::EXTENTS[axis]) - 1));
+        self.corner.is_none() || a | b | c | d | e | f == 0
     }
 
     pub(crate) fn permuted(&self, order: [i32; MAX_RANK]) -> Self {
         let [a, b, c, d, e, f] = each_axis(|axis| 1u32.wrapping_shl(order[axis] as u32));
         require(a | b | c | d | e | f == 0x3f, "the order of axes must name each axis once");
-        let pick = |values: [i64; MAX_RANK]| each_axis(|axis| values[order[axis] as usize % MAX_RANK]);
-        Self { extents: pick(self.extents), present: pick(self.present), strides: pick(self.strides), ..*self }
+        let from = |axis: usize| order[axis] as usize % MAX_RANK;
+        let pick = |values: [i64; MAX_RANK]| each_axis(|axis| values[from(axis)]);
+        let corner = self.corner.map(|corner| each_axis(|axis| corner[from(axis)]));
+        Self { extents: pick(self.extents), present: pick(self.present), strides: pick(self.strides), corner, ..*self }
     }
 
-    fn tile_at<D: Dims>(&self, index: [i32; MAX_RANK]) -> (*mut u8, [i32; MAX_RANK], [i64; MAX_RANK]) {
+    fn tile_at<D: Dims>(&self, index: [i32; MAX_RANK]) -> (*mut u8, [i32; MAX_RANK], [u32; MAX_RANK]) {
         require(self.rank == D::RANK, "a tile must have as many axes as its tensor");
-        let piece = self.piece(each_axis(|axis| D::EXTENTS[axis].into()), index);
-        (piece.ptr.cast(), each_axis(|axis| piece.present[axis] as i32), self.strides)
+        let size = each_axis(|axis| D::EXTENTS[axis].into());
+        let piece = self.piece(size, index);
+        (piece.ptr.cast(), each_axis(|axis| piece.present[axis] as i32), self.corner_of(size, index))
     }
 
     pub(crate) fn load<D: Dims>(&self, index: [i32; MAX_RANK]) -> Tile<E, D> {
-        let (origin, [a, b, c, d, e, f], [p, q, r, s, t, u]) = self.tile_at::<D>(index);
-        let (padding, is_chosen) = (self.padding.map_or(0, to_bits), self.padding.is_some());
+        let (origin, [a, b, c, d, e, f], [g, h, i, j, k, l]) = self.tile_at::<D>(index);
+        let (form, [p, q, r, s, t, u], boxed) = (form::<E, D>(), self.strides, self.is_boxed::<D>());
+        let (padding, chosen) = (self.padding.map_or(0, to_bits), self.padding.is_some());
         // SAFETY: only the elements that are present are read.
         Tile::new(unsafe {
-            raw::tile_load(form::<E, D>(), origin, a, b, c, d, e, f, p, q, r, s, t, u, padding, is_chosen)
+            raw::tile_load(form, origin, a, b, c, d, e, f, p, q, r, s, t, u, g, h, i, j, k, l, boxed, padding, chosen)
         })
     }
 
     pub(crate) fn store<D: Dims>(&self, tile: Tile<E, D>, index: [i32; MAX_RANK]) -> Token {
-        let (origin, [a, b, c, d, e, f], [p, q, r, s, t, u]) = self.tile_at::<D>(index);
+        let (origin, [a, b, c, d, e, f], [g, h, i, j, k, l]) = self.tile_at::<D>(index);
+        let (form, [p, q, r, s, t, u], boxed) = (form::<E, D>(), self.strides, self.is_boxed::<D>());
         // SAFETY: only the elements that are present are written, and only owners of the window get here.
-        unsafe { raw::tile_store(form::<E, D>(), origin, a, b, c, d, e, f, p, q, r, s, t, u, tile.0) };
+        unsafe { raw::tile_store(form, origin, a, b, c, d, e, f, p, q, r, s, t, u, g, h, i, j, k, l, boxed, tile.0) };
         Token
     }
 

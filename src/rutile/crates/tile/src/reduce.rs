@@ -5,7 +5,7 @@ use crate::element::{Class, ElementType, is_float, max, min};
 use crate::half::f16;
 use crate::intrinsics::{self as raw, Function, form, require, role};
 use crate::modes::{reverse, signedness};
-use crate::tile::{Tile, address_of, call2, call3};
+use crate::tile::{Tile, address_of, call1, call2, call3};
 
 fn add<E: ElementType>(a: E, b: E) -> E {
     widened!(E: a, b => float a + b, integer a.wrapping_add(b))
@@ -91,7 +91,7 @@ pub fn mmaf<EI: ElementType, EO: ElementType, A: Dims, B: Dims, C: Dims>(
         // A narrower accumulator is rounded once for each product. Every 8-bit float but the scale is an `f16`.
         let wide = accumulator.cast::<f32>();
         if const { size_of::<EI>() == 1 && !crate::element::same_name(EI::NAME, "f8e8m0fnu") } {
-            return product(a.cast::<f16>(), b.cast::<f16>(), wide).cast();
+            return product(as_f16(a), as_f16(b), wide).cast();
         }
         return product(a, b, wide).cast();
     }
@@ -114,6 +114,13 @@ pub fn mmai<EA: ElementType, EB: ElementType, A: Dims, B: Dims, C: Dims, SA: sig
         (Unsigned, Signed) => product(a.cast::<u8>(), b.cast::<i8>(), accumulator),
         (Unsigned, Unsigned) => product(a.cast::<u8>(), b.cast::<u8>(), accumulator),
     }
+}
+
+fn as_f16<E: ElementType, S: Dims>(tile: Tile<E, S>) -> Tile<f16, S> {
+    fn function<E: ElementType, F: Fn(E) -> f16>(_: F) -> Function {
+        call1::<E, f16, F> as Function
+    }
+    Tile::new(raw::tile_map(form::<f16, S>(), role::WIDENS, function(E::cast), ::core::ptr::null(), tile.0, 0, 0, 0))
 }
 
 fn product<EA: ElementType, EB: ElementType, EO: ElementType, A, B, C>(

@@ -1,0 +1,51 @@
+"""The choices in lowering a Tile kernel that change its speed, and not what it computes."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from typing import Any
+
+from rutile.errors import LaunchError
+
+_SWITCH = (0, 1)
+CHOICES = {
+    "warps": (1, 2, 4, 8, 16, 32),
+    "stages": tuple(range(2, 17)),
+    "band": (1, 2, 4, 8, 16, 32, 64),
+    "tma": _SWITCH,
+    "resident": (1, 2, 3, 4),
+    "persistent": _SWITCH,
+    "cluster": (1, 2),
+    "overlap": _SWITCH,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The compiler chooses what is None. Each choice is a wish, which a kernel or a GPU may have no use for."""
+
+    warps: int | None = None
+    stages: int | None = None
+    band: int | None = None
+    tma: int | None = None
+    resident: int | None = None
+    persistent: int | None = None
+    cluster: int | None = None
+    overlap: int | None = None
+
+    def __str__(self) -> str:
+        return ",".join(f"{name}={value}" for name, value in vars(self).items() if value is not None)
+
+    @classmethod
+    def parse(cls, text: str) -> Schedule:
+        pairs = (part.partition("=") for part in "".join(text.split()).split(",") if part)
+        return cls().changed(**{name: int(value) if value.isdecimal() else value for name, _, value in pairs})
+
+    def changed(self, /, **choices: Any) -> Schedule:
+        for name, value in choices.items():
+            if name not in CHOICES:
+                raise LaunchError(f"`{name}` is not a choice of the schedule, which are {', '.join(CHOICES)}")
+            if value is not None and not (isinstance(value, numbers.Integral) and value in CHOICES[name]):
+                raise LaunchError(f"`{name}` is one of {', '.join(map(str, CHOICES[name]))}, not {value!r}")
+        return dataclasses.replace(self, **{name: None if x is None else int(x) for name, x in choices.items()})

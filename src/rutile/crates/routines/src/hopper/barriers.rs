@@ -1,0 +1,86 @@
+//! mbarriers, and named barriers.
+
+use crate::checks::{self, aligned, fail};
+use crate::models::SERVICES;
+
+/// A phase completes when its arrivals have all come, and the bytes that they announced.
+#[repr(C)]
+pub(super) struct Barrier {
+    bytes: i32,
+    pending: u16,
+    /// The arrivals of a phase, above the low two bits of the phase's number.
+    state: u16,
+}
+
+impl Barrier {
+    pub(super) unsafe fn at<'a>(address: u64) -> &'a mut Self {
+        unsafe {
+            checks::read(address, 8);
+            &mut *aligned(address, 8).cast()
+        }
+    }
+
+    pub(super) fn phase(&self) -> u32 {
+        u32::from(self.state & 3)
+    }
+
+    pub(super) fn count(&mut self, arrivals: u16, bytes: i32) {
+        self.bytes = self.bytes.wrapping_add(bytes);
+        self.pending = self.pending.wrapping_sub(arrivals);
+        if self.pending == 0 && self.bytes == 0 {
+            self.pending = self.state >> 2;
+            self.state = self.state & !3 | self.state.wrapping_add(1) & 3;
+        }
+    }
+}
+
+unsafe fn arrive(address: u64, bytes: i32) {
+    unsafe {
+        let barrier = Barrier::at(address);
+        if barrier.pending == 0 {
+            fail("the mbarrier has had all {} arrivals of its phase", (barrier.state >> 2).into());
+        }
+        checks::release(address, barrier.phase());
+        barrier.count(1, bytes);
+    }
+}
+
+routines! {
+    fn model_barrier_init(operands: *const u64, _results: *mut u32) {
+        let count = *operands.add(1) as u16;
+        checks::write(*operands, 8);
+        aligned(*operands, 8).cast::<Barrier>().write(Barrier { bytes: 0, pending: count, state: count << 2 });
+    }
+
+    fn model_barrier_expect(operands: *const u64, _results: *mut u32) {
+        arrive(*operands, *operands.add(1) as i32);
+    }
+
+    fn model_barrier_arrive(operands: *const u64, _results: *mut u32) {
+        if *operands.add(1) != 0 {
+            arrive(*operands, 0);
+        }
+    }
+
+    #[inline(never)]
+    fn model_barrier_wait(operands: *const u64, _results: *mut u32) {
+        let (address, parity) = (*operands, *operands.add(1) as u32);
+        Barrier::at(address);
+        let phase = || (address as *const Barrier).read_volatile().phase();
+        checks::wait_until(|| phase() & 1 != parity);
+        checks::acquire(address, phase().wrapping_sub(1) & 3);
+    }
+
+    /// A named barrier's word has the number of its round above the threads that have come.
+    #[inline(never)]
+    fn model_group_barrier(operands: *const u64, _results: *mut u32, waits: u32) {
+        let word = (SERVICES.block_room)().cast::<u64>().add(*operands as usize % 16);
+        let (round, count) = (*word >> 32, *word & 0xffff_ffff);
+        checks::release(word as u64, round as u32 & 3);
+        *word = if count + 1 == *operands.add(1) { (round + 1) << 32 } else { *word + 1 };
+        if waits != 0 {
+            checks::wait_until(|| word.read_volatile() >> 32 != round);
+            checks::acquire(word as u64, round as u32 & 3);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! `wgmma`. A product is computed at once, but the checker knows that its reads go on until it is waited for.
+//!
+//! Totals are scrambled while the tensor cores have them, so one that skips `give` or `take` comes out wrong.
+
+use super::{dynamic_shared, swizzled, thread};
+use crate::checks::{self, fail};
+use crate::instructions::{across_warp, unpack};
+use crate::interface::Meeting;
+use crate::models::SERVICES;
+
+const SCRAMBLE: u32 = 0x5a5a_5a5a;
+const DEPTH_BYTES: usize = 32;
+
+#[repr(C)]
+pub(super) struct Groups {
+    committed: u32,
+    finished: u32,
+    /// Whether a product has started since the last commit.
+    is_open: bool,
+    /// Whether a fence has come since registers were last handed over.
+    is_fenced: bool,
+}
+
+/// An operand in shared memory.
+struct Matrix {
+    start: u64,
+    leading: u64,
+    stride: u64,
+    row_bytes: u64,
+    is_transposed: bool,
+}
+
+impl Matrix {
+    unsafe fn new(descriptor: u64, is_transposed: u64) -> Self {
+        let field = |at: u32| (descriptor >> at & 0x3fff) << 4;
+        if descriptor >> 62 == 0 || descriptor & 0x3fff_c000_c000_c000 != 0 {
+            unsafe { fail("the matrix descriptor {} has no swizzle, or has bits outside its fields", descriptor) };
+        }
+        let (start, row_bytes) = (unsafe { dynamic_shared(1) } as u64 + field(0), 256 >> (descriptor >> 62));
+        Self { start, leading: field(16), stride: field(32), row_bytes, is_transposed: is_transposed != 0 }
+    }
+
+    /// Of a byte along K in a row of A or a column of B. Transposed, the elements have two bytes.
+    fn address(&self, line: u64, byte: u64) -> u64 {
+        let offset = if self.is_transposed {
+            let (along, k) = (2 * line, byte / 2);
+            let (panel, along) = (along >> self.row_bytes.trailing_zeros(), along & (self.row_bytes - 1));
+            panel * self.leading + along + k % 8 * self.row_bytes + k / 8 * self.stride
+        } else {
+            line / 8 * self.stride + line % 8 * self.row_bytes + byte
+        };
+        swizzled(self.start + offset, self.row_bytes as u32)
+    }
+
+    /// A line's 32 bytes, as words.
+    unsafe fn line(&self, line: usize) -> [u32; 8] {
+        let half = |byte: usize| u32::from(unsafe { *(self.address(line as u64, byte as u64) as *const u16) });
+        core::array::from_fn(|word| half(4 * word) | half(4 * word + 2) << 16)
+    }
+
+    unsafe fn report(&self, first: usize, count: usize, groups: &Groups) {
+        for line in (first..first + count).map(|line| line as u64) {
+            for half in 0..2 {
+                // Transposed, eight lines share the chunks of all sixteen steps of K.
+                let (line, byte) =
+                    if self.is_transposed { (line & !7, 16 * half + line % 8 * 2) } else { (line, 16 * half) };
+                unsafe {
+                    checks::read_later(self.address(line, byte), 16, &raw const *groups as u64, groups.committed & 7)
+                };
+            }
+        }
+    }
+}
+
+routines! {
+    fn model_wgmma_fence(_operands: *const u64, _results: *mut u32) {
+        thread().products.is_fenced = true;
+    }
+
+    fn model_wgmma_commit(_operands: *const u64, _results: *mut u32) {
+        let groups = &mut thread().products;
+        (groups.committed, groups.is_open) = (groups.committed + 1, false);
+    }
+
+    #[inline(never)]
+    fn model_wgmma_wait(operands: *const u64, _results: *mut u32) {
+        (SERVICES.exchange)(Meeting::Matrix, u32::MAX, 0, 0);
+        let groups = &mut thread().products;
+        while groups.finished + (*operands as u32) < groups.committed {
+            checks::acquire(&raw const *groups as u64, groups.finished & 7);
+            groups.finished += 1;
+        }
+    }
+
+    #[inline(never)]
+    fn model_wgmma_give(operands: *const u64, results: *mut u32, is_total: u32) {
+        thread().products.is_fenced = false;
+        *results = *operands as u32 ^ (SCRAMBLE * is_total);
+    }
+
+    #[inline(never)]
+    fn model_wgmma_take(operands: *const u64, results: *mut u32) {
+        let groups = &thread().products;
+        if groups.is_open || groups.finished + (*operands.add(1) as u32) < groups.committed {
+            fail("a total is read before the `wgmma` group {} has been waited for", groups.finished.into());
+        }
+        *results = *operands as u32 ^ SCRAMBLE;
+    }
+
+    /// A thread has rows `lane / 4` and 8 more of its warp's 16, and two of every 8 columns.
+    #[inline(never)]
+    fn model_wgmma(operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, width: u32, in_registers: u32) {
+        let (groups, number) = (&mut thread().products, (*(SERVICES.place)()).thread[0] as usize);
+        let (count, lane, first_row) = (width as usize / 2, number % 32, number / 32 % 4 * 16);
+        let rest = operands.add(count + if in_registers == 0 { 1 } else { 4 });
+        if !groups.is_fenced {
+            fail("`wgmma` group {} uses registers that were written since the last fence", groups.committed.into());
+        }
+        groups.is_open = true;
+        let mut rows = [[0; 8]; 2];
+        if in_registers == 0 {
+            let a = Matrix::new(*operands.add(count), *rest.add(2));
+            a.report(first_row, 16 * usize::from(lane == 0), groups);
+            rows = [0, 8].map(|lower| a.line(first_row + lower + lane / 4));
+        } else {
+            across_warp(operands.add(count), 4, |operand| {
+                rows = [0, 1].map(|lower| core::array::from_fn(|word| operand(lane / 4 * 4 + word % 4, word / 4 * 2 + lower) as u32));
+            });
+        }
+        let b = Matrix::new(*rest, *rest.add(3));
+        b.report(0, width as usize * usize::from(lane == 0), groups);
+        let shift = match a_kind { 0 | 1 => 1, 2 => 0, _ => 2 };
+        let widen = |kind: u32, words: [u32; 8]| -> [f64; DEPTH_BYTES] {
+            core::array::from_fn(|k| words.get(k >> shift).map_or(0.0, |&word| unpack(kind, word.into(), k & ((1 << shift) - 1))))
+        };
+        let rows = rows.map(|row| widen(a_kind, row));
+        for place in (0..count).filter(|place| place & 2 == 0) {
+            let column = widen(b_kind, b.line(place / 4 * 8 + lane % 4 * 2 + place % 2));
+            for (place, row) in [place, place + 2].into_iter().zip(&rows) {
+                let sum: f64 = row.iter().zip(&column).take(8 << shift).map(|(a, b)| a * b).sum();
+                let before = if *rest.add(1) == 0 { 0 } else { *operands.add(place) as u32 ^ SCRAMBLE };
+                let is_integer = a_kind == 3 || a_kind == 4;
+                let after = if is_integer { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
+                *results.add(place) = after ^ SCRAMBLE;
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+"""The descriptors through which TMA reaches a launch's tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rutile.bundle.model import DESCRIPTOR_BYTES, Code, Descriptor, Kernel
+from rutile.runtime import driver
+
+_MAX_EXTENT, _MAX_STRIDE, _MAX_RANK = 1 << 30, 1 << 40, 5
+"""A kernel gives the coordinate 2^30 to a tile that does not exist."""
+_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_L2_256_BYTES = 3
+
+
+class Tensor(NamedTuple):
+    """In a descriptor's order of axes."""
+
+    descriptor: Descriptor
+    address: int
+    extents: list[int]
+    strides: list[int]
+    """In bytes."""
+
+
+def _tensors(kernel: Kernel, code: Code, arguments: bytes | bytearray) -> Iterator[Tensor]:
+    for descriptor in code.descriptors:
+        parameter, rank = kernel.parameters[descriptor.parameter], len(descriptor.axes)
+        address, *words = struct.unpack_from(f"<Q{2 * rank}q", arguments, parameter.offset)
+        extents, strides = ([words[part + axis] for axis in descriptor.axes] for part in (0, rank))
+        yield Tensor(descriptor, address, extents, [stride * parameter.layout.size for stride in strides])
+
+
+def can_describe(kernel: Kernel, code: Code, arguments: bytes | bytearray) -> bool:
+    return all(
+        0 < extent <= _MAX_EXTENT and 0 <= stride < _MAX_STRIDE
+        for tensor in _tensors(kernel, code, arguments)
+        for extent, stride in zip(tensor.extents, tensor.strides, strict=True)
+    )
+
+
+def encode(kernel: Kernel, code: Code, arguments: bytes | bytearray, start: int) -> None:
+    """Has the driver write them, from an aligned address on. It needs a current context."""
+    for number, (descriptor, address, extents, strides) in enumerate(_tensors(kernel, code, arguments)):
+        rank = len(extents)
+        status = driver.direct("cuTensorMapEncodeTiled", 12000)(
+            ctypes.c_void_p(start + number * DESCRIPTOR_BYTES),
+            _TYPES[strides[0]],
+            rank,
+            ctypes.c_void_p(address),
+            struct.pack(f"<{rank}Q", *extents),
+            struct.pack(f"<{rank}Q", *strides[1:], 0),
+            struct.pack(f"<{rank}I", *descriptor.box),
+            struct.pack(f"<{rank}I", *[1] * rank),
+            0,
+            _SWIZZLES[descriptor.swizzle],
+            _L2_256_BYTES,
+            0,
+        )
+        if status:
+            raise driver.error(f"describing `{kernel.parameters[descriptor.parameter].name}` for TMA", status)
+
+
+def move(start: int, number: int, address: int) -> None:
+    """Points an encoded descriptor at another tensor of the same layout."""
+    place = ctypes.c_void_p(start + number * DESCRIPTOR_BYTES)
+    if status := driver.direct("cuTensorMapReplaceAddress", 12000)(place, ctypes.c_void_p(address)):
+        raise driver.error("cuTensorMapReplaceAddress", status)
+
+
+def for_models(kernel: Kernel, code: Code, arguments: bytes | bytearray) -> bytes:
+    """The arguments, and after them the descriptors that the CPU device's models read."""
+    packed = bytes(arguments).ljust(kernel.descriptor_slot(), b"\0")
+    for descriptor, address, extents, strides in _tensors(kernel, code, arguments):
+        rest = _MAX_RANK - len(extents)
+        words = (*strides, *[0] * rest, *extents, *[1] * rest, *descriptor.box, *[1] * rest)
+        entry = struct.pack("<6Q13I", address, *words, len(extents), strides[0], descriptor.swizzle)
+        packed += entry.ljust(DESCRIPTOR_BYTES, b"\0")
+    return packed
