@@ -15,6 +15,8 @@ import pytest
 import rutile
 from rutile.bundle import archive, cache
 from rutile.compiler.rustc import toolchain
+from rutile.loading.cached import Source
+from rutile.loading.verdicts import judge
 
 KERNELS = Path(__file__).parent / "kernels"
 ROOT = Path(__file__).parent.parent
@@ -58,6 +60,11 @@ def native(program):
             subprocess.run([toolchain.require().rustc, *flags, "main.rs"], cwd=folder, check=True)
             archive.write_atomically(saved, subprocess.run([f"{folder}/main"], capture_output=True, check=True).stdout)
     return saved.read_text()
+
+
+def verdicts(source):
+    """On each kernel of a source, which is compiled once however many are refused."""
+    return {verdict.kernel: verdict for verdict in judge(Source(None, source.encode()))[0]}
 
 
 def start_python(*arguments, cwd=None, **variables):

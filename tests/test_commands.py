@@ -77,10 +77,10 @@ def test_damaged_and_newer_bundles_are_refused(bundle, tmp_path):
 @needs_rust
 def test_a_failed_build_changes_nothing(tmp_path):
     source, output = tmp_path / "bad.rs", tmp_path / "out.rutile"
-    source.write_text("#[kernel] fn k(y: &mut [u8]) { y[0] = 1; }")
+    source.write_text("#[kernel] fn k(y: &mut [u8]) { y[0] = thread::threadIdx_x() as u8; }")
     output.write_text("before")
     for arguments, message in [
-        (["-o", output], "do not race"),
+        (["-o", output], "threads race on `y`"),
         (["-o", source], "source file"),
         (["--arch", "sm_9"], "sm_9"),
     ]:

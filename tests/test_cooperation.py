@@ -110,7 +110,10 @@ def test_atomics_in_shared_memory(kernels):
 def test_the_cpu_device_reports_a_deadlock(kernels):
     if on_gpu():
         pytest.skip("a GPU would hang")
-    with pytest.raises(rutile.CheckError, match=r"deadlocked in block \(0, 0, 0\)"):
+    with (
+        pytest.warns(UserWarning, match="may hang or go wrong at cooperation.rs"),
+        pytest.raises(rutile.CheckError, match=r"deadlocked in block \(0, 0, 0\)"),
+    ):
         kernels.deadlock[1, 32]()
 
 

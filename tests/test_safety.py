@@ -1,10 +1,10 @@
-"""A write through `&mut` is accepted at the thread's own element, and refused anywhere else."""
+"""A write through `&mut` is accepted at the thread's own element, and refused where threads could meet."""
 
 import numpy as np
 import pytest
 
 import rutile
-from support import line_of
+from support import line_of, verdicts
 
 TEMPLATE = """
 #[inline(never)]
@@ -40,8 +40,8 @@ REFUSED = {
     "the place in the block": "y[thread::threadIdx_x() as usize][0] = 1;",
     "a fill": "y.fill([1; 4]);",
     "a longer subslice": "y[i..i + 2].copy_from_slice(&[[5; 4]; 2]);",
-    "a flattened overrun": "y.as_flattened_mut()[4 * i + n] = 1;",
-    "a raw overrun": "unsafe { *y[i].as_mut_ptr().add(4) = 1 };",
+    "a flattened overrun": "y[i][0] = 2; y.as_flattened_mut()[4 * i + n] = 1;",
+    "a raw overrun": "y[i][0] = 2; unsafe { *y[i].as_mut_ptr().add(4) = 1 };",
     "an address through an integer": "unsafe { *((y.as_mut_ptr() as usize + n) as *mut u32) = 1 };",
     "recursion": "deep(y, n);",
     "a dynamic call": "let f: [fn(&mut [[u32; 4]], usize); 2] = [set, deep]; f[n](y, i);",
@@ -60,14 +60,21 @@ def test_accepted(case):
     assert y.numpy().tolist() == [expected] * 300
 
 
+@pytest.fixture(scope="module")
+def refused():
+    modules = (f"mod m{n} {{ {TEMPLATE.format(unsafe='', body=body)} }}" for n, body in enumerate(REFUSED.values()))
+    source = "\n".join(modules)
+    return source, verdicts(source)
+
+
 @pytest.mark.needs_rust
 @pytest.mark.parametrize("case", REFUSED)
-def test_refused(case):
-    source = TEMPLATE.format(unsafe="", body=REFUSED[case])
-    with pytest.raises(rutile.RaceError, match="do not race on `y`") as caught:
-        rutile.compile(source)
-    assert f"source.rs:{line_of(source, '// body')}:" in str(caught.value)
-    assert "unsafe fn" in str(caught.value)
+def test_refused(refused, case):
+    source, found = refused
+    error = found[f"m{list(REFUSED).index(case)}::k"].error
+    assert "race on `y`" in error
+    assert f"source.rs:{line_of(source, f'    {REFUSED[case]} // body')}:" in error
+    assert "unsafe fn" in error
 
 
 @pytest.mark.needs_rust
@@ -154,7 +161,7 @@ def test_rows_that_would_overlap_are_refused_at_launch(guard, width):
     "arguments",
     [
         ("usize", "c <= w"),
-        ("usize", "c - 1 < w"),
+        ("usize", "c / 2 < w"),
         ("usize", "c < r"),
         ("usize", "c + 1 < w", "thread::index_1d().get()"),
         ("i32", "c < w", "thread::index_1d().get()"),
@@ -165,11 +172,11 @@ def test_rows_that_overlap(arguments):
         matrix_kernel(*arguments)
 
 
-@pytest.mark.needs_rust
-def test_an_iterator_over_a_long_element_gets_advice():
-    body = "for v in o[thread::index_1d()].iter_mut() { *v = v.sin() }"
-    with pytest.raises(rutile.RaceError, match=r"index it, as in `o\[i\]\[k\]`"):
-        rutile.compile(f"#[kernel] fn k(o: &mut [[f32; 640]]) {{ {body} }}")
+def test_an_iterator_over_a_long_element():
+    body = "for v in o[thread::index_1d()].iter_mut() { *v = v.cos() }"
+    out = rutile.zeros((6, 640))
+    rutile.compile(f"#[kernel] fn k(o: &mut [[f32; 640]]) {{ {body} }}").k[2, 3](out)
+    np.testing.assert_array_equal(out.numpy(), np.ones((6, 640)))
 
 
 BORROWED = """

@@ -48,6 +48,8 @@ class LaunchRules:
     tiled: bool = False
     """A Tile kernel. Its extents count blocks, which are launched along x; its code chooses the threads."""
     warnings: tuple[Condition, ...] = ()
+    proven_for: str = ""
+    """The class of launches that the conditions admit, in words. Empty if the kernel's safety was not proven."""
 
 
 class Shape(NamedTuple):
@@ -97,6 +99,10 @@ def evaluate(expression: Expression, arguments: bytes, shape: Shape | None = Non
             return int.from_bytes(arguments[offset : offset + size], "little")
         case ["threads", int(axis)] if shape:
             return shape.grid[axis] * shape.block[axis]
+        case ["grid", int(axis)] if shape:
+            return shape.grid[axis]
+        case ["block", int(axis)] if shape:
+            return shape.block[axis]
         case ["shared"] if shape:
             return shape.shared_bytes
     return _OPERATORS[expression[0]](*(evaluate(operand, arguments, shape) for operand in expression[1:]))

@@ -80,6 +80,7 @@ def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
     lines = [
         f"{kernel.name}({', '.join(f'{p.name}: {p.spelling}' for p in kernel.parameters)}) at {kernel.location}",
         "  launch: " + (f"explicit, because {rules.why_not_inferred}" if rules.why_not_inferred else "inferred"),
+        *[f"  proven safe for these launches: {rules.proven_for}"] * bool(rules.proven_for),
         *[f"  block: {rules.block}"] * bool(rules.block),
         *[f"  block: {code.threads} threads, {code.dynamic_shared_bytes} bytes of dynamic shared memory"] * rules.tiled,
         *(f"  it {condition.message}" for condition in rules.conditions),

@@ -14,6 +14,7 @@ from rutile.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 SourceArgument = Annotated[Path, typer.Argument(help="A Rust file, or the folder of a Cargo library.")]
+Instances = Annotated[list[str] | None, typer.Option(help="A generic instance, such as 'scale<f32, 4>'; repeat it.")]
 Fuse = Annotated[bool, typer.Option(help="Round `a * b + c` once.")]
 FastMath = Annotated[bool, typer.Option(help="Allow approximate functions and reordered sums.")]
 
@@ -61,9 +62,7 @@ def build(
     arch: Annotated[
         list[str] | None, typer.Option(help="A GPU, such as sm_90; repeat it. By default sm_75, sm_80 and sm_90.")
     ] = None,
-    instance: Annotated[
-        list[str] | None, typer.Option(help="A generic instance, such as 'scale<f32, 4>'; repeat it.")
-    ] = None,
+    instance: Instances = None,
     cpu: Annotated[bool, typer.Option(help="Include code for this machine's kind of CPU.")] = True,
     fuse: Fuse = True,
     fast_math: FastMath = False,
@@ -95,6 +94,17 @@ def inspect(
     from rutile.cli.inspect import inspect
 
     inspect(source, kernel, stage, arch, "aligned" if aligned else "general", Options(fuse, fast_math))
+
+
+@app.command()
+def check(
+    source: Annotated[Path, typer.Argument(help="A Rust file, the folder of a Cargo library, or a bundle.")],
+    instance: Instances = None,
+) -> None:
+    """Prove each kernel free of races, and show the launches that it is proven for. Fails if one is refused."""
+    from rutile.cli.check import check
+
+    raise typer.Exit(0 if check(source, instance or []) else 1)
 
 
 @app.command()

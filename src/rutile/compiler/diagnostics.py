@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from rutile.bundle.messages import Location
 from rutile.errors import CompileError
 
 FOREIGN = ("/rustc/", "/rust/", "/rutile/", "/cargo/")
 """The folders that the standard library, our crates and registry crates are mapped to."""
+
+
+class Label(NamedTuple):
+    """Words under a piece of source."""
+
+    location: Location
+    text: str
+    is_main: bool = True
 
 
 class Refusal(Exception):
@@ -21,19 +30,42 @@ class Refusal(Exception):
         location: Location | None = None,
         notes: Iterable[str] = (),
         kind: type[CompileError] = CompileError,
+        labels: Iterable[Label] = (),
     ) -> None:
         super().__init__(message)
-        self.message, self.location, self.notes, self.kind = message, location, list(notes), kind
+        self.message, self.notes, self.kind, self.labels = message, list(notes), kind, list(dict.fromkeys(labels))
+        self.location = location or next((label.location for label in self.labels), None)
 
     def to_error(self, root: Path | None, fallback: Location) -> CompileError:
         location = self.location or fallback
-        margin = " " * len(str(location.line))
-        lines = [f"error: {self.message}", f"{margin}--> {location}"]
-        if root and (text := source_line(root / location.file, location.line)) is not None:
-            indent = " " * len(text[: max(location.column - 1, 0)].expandtabs(4))
-            lines += [f"{margin} |", f"{location.line} | {text.expandtabs(4)}", f"{margin} | {indent}^"]
+        labels = self.labels or [Label(location, "")]
+        margin = " " * len(str(max(label.location.line for label in labels)))
+        lines, last = [f"error: {self.message}", f"{margin}--> {location}"], location._replace(line=0)
+        for place, words, is_main in sorted(labels, key=lambda each: (each[0].file != location.file, each[0][:2])):
+            if not root or (text := source_line(root / place.file, place.line)) is None:
+                lines += [f"{margin} = {place}: {words}"] * bool(words)
+                continue
+            if place[:2] != last[:2]:
+                if place.file != last.file:
+                    lines.append(f"{margin}::: {place}")
+                if place.file != last.file or not last.line or place.line > last.line + 1:
+                    lines.append("..." if last.line and place.file == last.file else f"{margin} |")
+                lines.append(f"{place.line:{len(margin)}} | {text.expandtabs(4)}")
+            start, last = max(place.column - 1, 0), place
+            marks = ("^" if is_main else "-") * (_extent(text[start:]) if words else 1)
+            lines.append(f"{margin} | {' ' * len(text[:start].expandtabs(4))}{marks} {words}".rstrip())
         lines += [f"{margin} = {note}".replace("\n", f"\n{margin}     ") for note in self.notes]
         return self.kind("\n".join(lines))
+
+
+def _extent(text: str) -> int:
+    """The length of the place or the call that the text starts with. Debug information has only its column."""
+    depth = 0
+    for index, letter in enumerate(text):
+        depth += (letter in "([") - (letter in ")]")
+        if depth < 0 or (depth == 0 and not (letter.isalnum() or letter in "_.:!)]" or (letter == "*" and not index))):
+            return max(index, 1)
+    return max(len(text), 1)
 
 
 def source_line(path: Path, number: int) -> str | None:

@@ -114,6 +114,7 @@ TABLE: dict[str, Intrinsic] = {
     "index_1d": _routine(Effect.PURE, "index_1d"),
     "is_2d": _routine(Effect.PURE, "is_2d"),
     "lane": Intrinsic(Effect.PURE, Register("laneid"), Routine("cpu_lane"), below=32),
+    "shared_storage": Intrinsic(Effect.INTERNAL),
     "dynamic_shared": Intrinsic(Effect.PURE),
     "dynamic_shared_size": Intrinsic(Effect.PURE, Ptx("mov.u32 $0, %dynamic_smem_size;", "=r"), PlaceField(64)),
     "f16_to_f32": Intrinsic(Effect.PURE, Half("f16", True), Half("f16", True)),
@@ -171,6 +172,9 @@ def declare_effects(module: Module) -> None:
             mark_pure(function)
         elif TABLE[name].effect == Effect.COLLECTIVE:
             function.add_attribute("convergent")
+        elif name == "shared_storage":  # Each call stands for its own storage, so it is neither copied nor merged.
+            function.add_attribute("convergent")
+            function.add_attribute("nomerge")
         if TABLE[name].below and not function.has_attribute("range", 0):
             function.set_result_range(TABLE[name].below)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import time
 from collections.abc import Iterator
 
 from rutile.bundle.model import Bundle, ir_name
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.request import Request, dump_name
+from rutile.compiler.request import Request, Verdict, dump_name
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.simt import declarations
@@ -25,6 +27,7 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
     for declaration, module in _split(emitted.code, wanted):
         if request.dump:
             bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
+        started = time.perf_counter()
         try:
             if declaration.name in bundle.kernels:
                 raise Refusal(f"two kernels have the path `{declaration.name}`")
@@ -36,10 +39,18 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
             kernel = compile_one(module, declaration, emitted.layouts, request.options, support)
         except Refusal as refusal:
             refusal.notes.append(f"note: in kernel `{declaration.name}`")
-            raise refusal.to_error(emitted.folder, declaration.location) from None
-        bundle.kernels[kernel.name], bundle.blobs[ir_name(kernel)] = kernel, module.bitcode()
+            error = refusal.to_error(emitted.folder, declaration.location)
+            if not request.verdicts:
+                raise error from None
+            verdict = Verdict(declaration.name, f"refused: {refusal.message}", str(error))
+        else:
+            verdict = Verdict.on(kernel)
+            bundle.kernels[kernel.name], bundle.blobs[ir_name(kernel)] = kernel, module.bitcode()
+        if request.verdicts:
+            verdict = verdict._replace(seconds=time.perf_counter() - started)
+            bundle.blobs[dump_name("verdict", declaration.symbol)] = json.dumps(verdict).encode()
         if request.dump:
-            bundle.blobs[dump_name("shared", kernel.symbol)] = str(module).encode()
+            bundle.blobs[dump_name("shared", declaration.symbol)] = str(module).encode()
         module.dispose()
     return bundle
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from rutile.bundle.model import Bundle, Options
+from rutile.bundle.model import Bundle, Kernel, Options
 from rutile.bundle.targets import Variant
 
 
@@ -22,6 +23,28 @@ class Request:
     scheduler: bool = False
     dump: bool = False
     """Adds the text of each stage, as blobs named by `dump_name`."""
+    verdicts: bool = False
+    """Goes on past a kernel that is refused, and adds each one's `Verdict` in JSON, as the stage `verdict`."""
+
+
+class Verdict(NamedTuple):
+    kernel: str
+    summary: str
+    error: str = ""
+    """The whole message, if it was refused."""
+    seconds: float = 0
+    """From rustc's IR to the shared IR, which includes the proof."""
+
+    @classmethod
+    def on(cls, kernel: Kernel) -> Verdict:
+        rules = kernel.launch
+        if rules.tiled:
+            return cls(kernel.name, "a Tile kernel, which needs no proof")
+        if rules.proven_for:
+            return cls(kernel.name, f"proven; launches: {rules.proven_for}")
+        return cls(
+            kernel.name, f"not proven: it {rules.warnings[0].message}" if rules.warnings else "unsafe, so not examined"
+        )
 
 
 def dump_name(stage: str, symbol: str) -> str:

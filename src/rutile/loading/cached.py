@@ -78,6 +78,17 @@ def scheduler() -> bytes:
     return bundle.blobs[scheduler_name()]
 
 
+def find_instance(generics: dict[str, GenericKernel], name: str, source: str) -> tuple[GenericKernel, str]:
+    """The kernel and the arguments of an instance that is written `scale<f32, 4>`."""
+    path, _, arguments = name.strip().removesuffix(">").partition("<")
+    path = path.strip().removesuffix("::")
+    found = [generics[path]] if path in generics else [g for g in generics.values() if g.name.endswith(f"::{path}")]
+    if len(found) != 1 or not arguments:
+        known = ", ".join(f"{generic.name}<{', '.join(generic.generics)}>" for generic in generics.values()) or "none"
+        raise CompileError(f"`{name}` does not name an instance of one generic kernel; those of {source} are: {known}")
+    return found[0], normalise_arguments(arguments)
+
+
 class Cached:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, options
@@ -125,17 +136,7 @@ class Cached:
         return self.instance(*self.parse_instance(name))
 
     def parse_instance(self, name: str) -> tuple[GenericKernel, str]:
-        path, _, arguments = name.strip().removesuffix(">").partition("<")
-        path, generics = path.strip().removesuffix("::"), self.bundle.generics
-        found = [generics[path]] if path in generics else [g for g in generics.values() if g.name.endswith(f"::{path}")]
-        if len(found) != 1 or not arguments:
-            known = (
-                ", ".join(f"{generic.name}<{', '.join(generic.generics)}>" for generic in generics.values()) or "none"
-            )
-            raise CompileError(
-                f"`{name}` does not name an instance of one generic kernel; those of {self.source.name} are: {known}"
-            )
-        return found[0], normalise_arguments(arguments)
+        return find_instance(self.bundle.generics, name, self.source.name)
 
     def _complete(self, key: str, bundle: Bundle, wanted: tuple[tuple[str, Variant], ...]) -> None:
         if lacking := [

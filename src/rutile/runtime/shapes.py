@@ -105,6 +105,7 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
         _require(
             kernel, rules.conditions, arguments, shape, f"; the grid is {shape.grid} and the block is {shape.block}"
         )
+        _warn(kernel, arguments, shape)
     return Plan(shape, limits if kernel.limit_slots() else b"")
 
 
@@ -124,10 +125,14 @@ def _plan_tiles(kernel: Kernel, inference: Inference, arguments: bytes, request:
     if shape.grid[0] > MAX_GRID[0]:
         raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is past the limit of {MAX_GRID[0]} blocks in all")
     _require(kernel, inference.conditions, arguments, shape, "")
+    _warn(kernel, arguments, shape)
+    return Plan(shape, struct.pack("<3Q", *grid))
+
+
+def _warn(kernel: Kernel, arguments: bytes, shape: Shape) -> None:
     for warning in kernel.launch.warnings:
         if not evaluate(warning.test, arguments, shape):
             devices.warn(f"kernel `{kernel.name}` {warning.message}")
-    return Plan(shape, struct.pack("<3Q", *grid))
 
 
 def _choose_block(rules: LaunchRules, extents: list[int]) -> Triple:

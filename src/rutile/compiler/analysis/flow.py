@@ -111,11 +111,11 @@ class Flow:
         if block not in self._guards:
             above = self.dominator[block]
             entries = [p for p in self.predecessors[block] if not self.dominates(block, p)]
-            own = list(self._edge_guards(above, block)) if entries == [above] else []
+            own = list(self.edge_guards(above, block)) if entries == [above] else []
             self._guards[block] = self.guards(above) + own
         return self._guards[block]
 
-    def _edge_guards(self, source: Block, target: Block) -> Iterator[Guard]:
+    def edge_guards(self, source: Block, target: Block) -> Iterator[Guard]:
         branch, ways = source.terminator, self.successors[source]
         is_check = self.is_check(source) and not self._only_panics(target)
         if ways.count(target) > 1 or len(ways) < 2:
@@ -156,7 +156,7 @@ class Flow:
         if value.op == Op.SELECT:
             yield from self._implied(value.operand(0), index == 0, is_check)
         elif (source := value.incoming[index][1]) in self.dominator:
-            found = [*self.guards(source), *self._edge_guards(source, value.block)]
+            found = [*self.guards(source), *self.edge_guards(source, value.block)]
             yield from (guard._replace(is_check=guard.is_check or is_check) for guard in found)
         if chosen.type.bits == 1:
             yield from self._implied(chosen, bool(number) == equal, is_check)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rutile.compiler import intrinsics
+from rutile.compiler.llvm.constants import holders
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Value
 
@@ -53,24 +54,27 @@ def _only_reads(name: str) -> bool:
     return name in ("memcmp", "bcmp", "strlen", intrinsics.PREFIX + "panic", intrinsics.PREFIX + "print")
 
 
+def _sources(address: Value) -> list[Value]:
+    op = address.op
+    if op in _PASSING:
+        return [address.operand(0)]
+    return address.operands[op == Op.SELECT :] if op in (Op.PHI, Op.SELECT) else []
+
+
+def derivation(address: Value) -> list[Value]:
+    """An address, and all that it may be derived from."""
+    found, seen = [address], {address}
+    for value in found:
+        fresh = [source for source in dict.fromkeys(_sources(value)) if source not in seen]
+        found += fresh
+        seen.update(fresh)
+    return found
+
+
 def roots(address: Value) -> set[Value]:
     """Where an address may come from: parameters, allocas, globals, and whatever cannot be traced, such as loads."""
-    found, seen, pending = set(), {address}, [address]
-    while pending:
-        value = pending.pop()
-        op = value.op
-        sources = (
-            [value.operand(0)]
-            if op in _PASSING
-            else value.operands[op == Op.SELECT :]
-            if op in (Op.PHI, Op.SELECT)
-            else []
-        )
-        if not sources and value.kind not in (Kind.UNDEF, Kind.POISON, Kind.NULL):
-            found.add(value)
-        pending += [source for source in sources if source not in seen]
-        seen.update(sources)
-    return found
+    ends = (value for value in derivation(address) if not _sources(value))
+    return {value for value in ends if value.kind not in (Kind.UNDEF, Kind.POISON, Kind.NULL)}
 
 
 def is_shared(root: Value) -> bool:
@@ -98,6 +102,8 @@ def escapes(pointer: Value) -> list[Value]:
                 )
             elif op in (Op.STORE, Op.ATOMICRMW, Op.CMPXCHG):
                 found += [user] if value in (user.operands[:1] if op == Op.STORE else user.operands[1:]) else []
+            elif user.kind != Kind.INSTRUCTION:
+                found += [holder for holder in holders(user) if holder.kind == Kind.INSTRUCTION]
             elif op not in (Op.LOAD, Op.ICMP):
                 found.append(user)
     return found

@@ -20,10 +20,14 @@ def stack(instruction: Value) -> list[debug.Frame]:
     return [frame for frame in frames if "__rutile_" not in frame.function]
 
 
+def locations(instruction: Value) -> list[Location]:
+    """The frames that are the user's, innermost first."""
+    frames = stack(instruction) if instruction.kind == Kind.INSTRUCTION else []
+    return [Location(f.file, f.line, f.column) for f in frames if f.line and not f.file.startswith(FOREIGN)]
+
+
 def location(instruction: Value) -> Location | None:
-    """The innermost frame that is the user's."""
-    mine = (frame for frame in stack(instruction) if frame.line and not frame.file.startswith(FOREIGN))
-    return next((Location(frame.file, frame.line, frame.column) for frame in mine), None)
+    return next(iter(locations(instruction)), None)
 
 
 def first_instruction_using(value: Value) -> Value | None:

@@ -7,6 +7,7 @@ width. Widening is only sound if nothing wrapped, so it adds a `Fit`, which beco
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -37,8 +38,11 @@ class Polynomial(dict[Monomial, int]):
         return self + other * Polynomial.of(times=-1)
 
     def __mul__(self, other: Polynomial) -> Polynomial:
-        products = (Polynomial.of(*a, *b, times=x * y) for a, x in self.items() for b, y in other.items())
-        return sum(products, Polynomial())
+        sums: dict[Monomial, int] = {}
+        for (a, x), (b, y) in itertools.product(self.items(), other.items()):
+            monomial = tuple(sorted(a + b))
+            sums[monomial] = sums.get(monomial, 0) + x * y
+        return Polynomial((monomial, total) for monomial, total in sums.items() if total)
 
     def wrapped(self, bits: int) -> Polynomial:
         """With each coefficient as the signed number nearest to zero."""
@@ -89,6 +93,11 @@ _MAX_OPERATIONS = 256
 """In an expression for the host. It is a tree, so a value that is used twice doubles its size."""
 _MAX_TERMS, _MAX_DEGREE = 32, 8
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": "<="}
+
+
+def wrap_message(bits: int) -> str:
+    cure = "use `usize` for it" if bits < 63 else "check the sizes"
+    return f"computes an index that would wrap at 2^{bits} in this launch: {cure}, or use fewer threads"
 
 
 class Symbols:
@@ -162,13 +171,9 @@ class Symbols:
         return total
 
     def conditions(self, fits: tuple[Fit, ...] | list[Fit]) -> list[Condition]:
-        found = []
-        for polynomial, bits in fits:
-            message = (
-                f"computes an index that would wrap at 2^{bits} in this launch: use `usize` for it, or fewer threads"
-            )
-            found.append(Condition(["<", self.expression(polynomial), 1 << bits], message))
-        return found
+        return [
+            Condition(["<", self.expression(fit.polynomial), 1 << fit.bits], wrap_message(fit.bits)) for fit in fits
+        ]
 
     def term(self, value: Value) -> Term:
         if value not in self._terms:

@@ -44,7 +44,7 @@ _FUNCTIONS = {
     "up": """GetIntTypeWidth CountBasicBlocks GetNumArgOperands GetNumSuccessors CountIncoming GetAlignment
         CountStructElementTypes GetVectorSize DILocationGetLine DILocationGetColumn GetMDNodeNumOperands
         GetPointerAddressSpace GetAtomicSyncScopeID DITypeGetAlignInBits GetFunctionCallConv GetFastMathFlags
-        CountParamTypes""",
+        CountParamTypes GEPGetNoWrapFlags""",
     "hp": "GetDINodeTag",
     "qp": """ConstIntGetZExtValue GetBufferSize GetArrayLength2 DITypeGetSizeInBits DITypeGetOffsetInBits
         GetEnumAttributeValue""",

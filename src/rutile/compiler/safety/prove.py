@@ -1,91 +1,159 @@
-"""Every thread gets the same `&mut` parameter, so each must keep to its own element of it.
+"""Proves a kernel safe: no two threads conflict on a `&mut` parameter or in `shared!`, and all reach each barrier.
 
-IR does not show `unsafe`, so every access derived from such a parameter is held to that, and whatever the analysis
-cannot follow is refused. A kernel that is an `unsafe fn` is not examined.
+IR does not show `unsafe`, so every access derived from those is held to that, and whatever the analysis cannot follow
+is refused. A kernel that is an `unsafe fn` is not examined.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rutile.bundle.rules import Condition
 from rutile.bundle.signature import Parameter
-from rutile.compiler.analysis import memory, source
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import loops, source
 from rutile.compiler.analysis.kernel import KernelFacts
-from rutile.compiler.analysis.memory import Access
 from rutile.compiler.diagnostics import Refusal
-from rutile.compiler.intrinsics import AXES
-from rutile.compiler.llvm.values import Op, Value
-from rutile.compiler.safety.own_element import Own, own_element
+from rutile.compiler.intrinsics import AXES, Effect
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.safety import arrays, classes
+from rutile.compiler.safety.arrays import VOUCH, Array, Certain, SharedStorage
+from rutile.compiler.safety.classes import Latitude, is_one_thread_wide
+from rutile.compiler.safety.own_element import own_element
 from rutile.errors import RaceError
 
-_WAYS_OUT = (
-    "help: index it with `thread::index_1d()`, or with `row * n + col` under `col < n`",
-    "help: if threads must share elements, take a slice of atomics such as `&[DeviceAtomicU32]`",
-    "help: to vouch for the kernel yourself, make it an `unsafe fn`",
-)
+
+class Subject(NamedTuple):
+    """What is to be proven."""
+
+    parameters: tuple[Parameter, ...]
+    mutable: list[str]
+    shared: list[SharedStorage]
+    latitude: Latitude
 
 
-def prove(facts: KernelFacts, mutable: Iterable[Parameter]) -> list[Condition]:
-    """Gives the conditions on the launch under which no two threads conflict."""
-    return [condition for parameter in mutable for condition in _prove_parameter(facts, parameter)]
+@dataclass
+class Proof:
+    conditions: list[Condition] = field(default_factory=list)
+    """On the launch."""
+    warnings: list[Condition] = field(default_factory=list)
+    launch_class: str = ""
+    written_first: set[str] = field(default_factory=set)
+    """The symbols of the shared arrays that need no zeros."""
 
 
-def is_one_thread_wide(axis: int, message: str) -> Condition:
-    return Condition(["==", ["threads", axis], 1], message)
+def prove(module: Module, subject: Subject) -> tuple[KernelFacts, Proof]:
+    """May optimise the module, if that is what it takes."""
+    facts = KernelFacts(module, subject.parameters, subject.latitude.block)
+    if subject.mutable or subject.shared:
+        facts, proof = _prove_arrays(facts, subject)
+    else:
+        try:
+            proof = Proof(warnings=_finish(facts, subject, [], []).conditions)
+        except Refusal as refusal:
+            where = f" at {refusal.location}" if refusal.location else ""
+            return facts, Proof(warnings=[Condition(0, f"may hang or go wrong{where}: {refusal.message}")])
+    proof.launch_class = classes.describe(subject.latitude, proof.conditions + proof.warnings)
+    return facts, proof
 
 
-def _prove_parameter(facts: KernelFacts, parameter: Parameter) -> list[Condition]:
-    name = parameter.name
-    for escape in memory.escapes(facts.word(parameter)):
-        if escape.op == Op.CALL:
-            raise _refusal(
-                escape,
-                name,
-                f"part of `{name}` is passed to a call that cannot be inlined: a recursive, dynamic or very large one",
-            )
-        if facts.untraced:
-            raise _refusal(
-                escape, name, f"an address in `{name}` is stored or cast here, so its later uses cannot be followed"
-            )
-    accesses = sorted(facts.accesses_to(parameter), key=lambda access: not access.writes)
-    if not parameter.layout.size or not any(access.writes for access in accesses) or all(a.atomic for a in accesses):
-        return []
-    numbering: Own | None = None
-    conditions = []
-    for access in accesses:
-        what = f"this {'write' if access.writes else 'read'}"
-        if (found := own_element(facts, parameter, access)) is None:
-            reason = f"{what} is not known to stay in the thread's own element"
-            raise _refusal(access.instruction, name, reason, _hints(facts, parameter, access))
-        if numbering not in (None, found[0]):
-            raise _refusal(
-                access.instruction, name, f"{what} numbers the elements by thread in another way than the first write"
-            )
-        numbering = found[0]
-        conditions += found[1]
-    for axis in set(range(3)) - (numbering.axes if numbering else set()):
-        message = f"needs a launch of one thread along {AXES[axis]}, or threads would share elements of `{name}`"
+def _prove_arrays(facts: KernelFacts, subject: Subject) -> tuple[KernelFacts, Proof]:
+    try:
+        conditions, unsettled = _settle(facts, subject)
+        if not any(_is_walked(facts, array) for array in unsettled):
+            return facts, _finish(facts, subject, conditions, unsettled)
+        first_refusal = None
+    except Refusal as refusal:
+        if isinstance(refusal, Certain) or not any(map(facts.flow.latches, facts.flow.order)):
+            raise
+        first_refusal = refusal
+    # An iterator over the thread's own element moves a pointer, and one over an array loads, until they are unrolled.
+    facts.module.run("default<O2>")
+    facts = KernelFacts(facts.module, subject.parameters, subject.latitude.block)
+    try:
+        return facts, _finish(facts, subject, *_settle(facts, subject))
+    except Refusal as refusal:
+        raise first_refusal or refusal from None
+
+
+def _is_walked(facts: KernelFacts, array: Array) -> bool:
+    """Whether a pointer moves through a parameter's elements, which launch inference cannot follow."""
+    if not array.parameter or array.parameter.layout.kind == "scalar":
+        return False
+    return any(facts.symbols.offsets(access.address, array.root) is None for access in array.accesses)
+
+
+def _settle(facts: KernelFacts, subject: Subject) -> tuple[list[Condition], list[Array]]:
+    """Deals with the arrays that need no solver. Gives the conditions for those, and the other arrays."""
+    conditions, unsettled = list[Condition](), list[Array]()
+    for array in arrays.find(facts, subject.mutable, subject.shared):
+        writes = [access for access in array.accesses if access.writes]
+        if array.element and any(arrays.may_conflict(array, a, b) for a in writes for b in array.accesses):
+            if (found := _own_elements(facts, subject.latitude, array)) is None:
+                unsettled.append(array)
+            conditions += found or []
+    return conditions, unsettled
+
+
+def _own_elements(facts: KernelFacts, latitude: Latitude, array: Array) -> list[Condition] | None:
+    """The conditions under which every access stays in the thread's own element, if they all do."""
+    if (parameter := array.parameter) is None:
+        return None
+    found = [each for access in array.accesses if (each := own_element(facts, parameter, access))]
+    if len(found) < len(array.accesses) or any(own != found[0][0] for own, _ in found):
+        return None
+    conditions = [condition for _, own in found for condition in own]
+    for axis in sorted(set(range(3)) - found[0][0].axes):
+        if not latitude.may_flatten(axis):
+            _refuse_invalid_index(facts, latitude)
+            return None
+        message = f"needs a launch of one thread along {AXES[axis]}, or threads would share elements of {array.label}"
         conditions.append(is_one_thread_wide(axis, message))
     return conditions
 
 
-def _hints(facts: KernelFacts, parameter: Parameter, access: Access) -> Iterator[str]:
-    """For the ways in which a correct kernel can hide its index."""
-    offsets = facts.symbols.offsets(access.address, facts.word(parameter))
-    unknowns = [Value(atom) for offset in offsets or () for atom in offset.polynomial.atoms if atom > 0]
-    moves = offsets is None or any(value.op == Op.PHI and facts.flow.latches(value.block) for value in unknowns)
-    if moves and parameter.layout.kind != "scalar":
-        yield f"help: an iterator over a long element cannot be followed; index it, as in `{parameter.name}[i][k]`"
-    loads = [value.operand(0) if value.op in (Op.ZEXT, Op.SEXT) else value for value in unknowns]
-    places = [root for load in loads if load.op == Op.LOAD for root in memory.roots(load.operand(0))]
-    if any(place.op == Op.ALLOCA and memory.escapes(place) for place in places):
-        yield (
-            "help: the index is borrowed by a call that cannot be inlined, which might change it; "
-            "lend a copy instead, with a `move` closure or `{ i }`"
+def _refuse_invalid_index(facts: KernelFacts, latitude: Latitude) -> None:
+    for call in intrinsics.calls(facts.module, "index_1d") if max((latitude.block or (1, 1))[1:]) > 1 else ():
+        notes = [
+            f"note: the contract declares the block {latitude.block}, in which all threads get the same invalid index",
+            "help: use `thread::index_2d_row()` and `thread::index_2d_col()`, or declare `domain = 1`",
+            VOUCH,
+        ]
+        raise Refusal(
+            "`index_1d` does not tell the threads of a 2-D launch apart", source.location(call), notes, RaceError
         )
 
 
-def _refusal(instruction: Value, name: str, reason: str, hints: Iterable[str] = ()) -> Refusal:
-    message = f"cannot prove that threads do not race on `{name}`"
-    return Refusal(message, source.location(instruction), [f"note: {reason}", *hints, *_WAYS_OUT], RaceError)
+def _finish(facts: KernelFacts, subject: Subject, conditions: list[Condition], unsettled: list[Array]) -> Proof:
+    module, latitude = facts.module, subject.latitude
+    if not unsettled and not subject.shared and not intrinsics.uses(module, Effect.COLLECTIVE):
+        return Proof(conditions)
+    from rutile.compiler.safety import divergence, symbolic  # Most kernels need neither.
+
+    for call in divergence.meetings(facts):
+        if call.function != facts.function:
+            note = "note: it is in a call that cannot be inlined: a recursive, dynamic or very large one"
+            raise Refusal("cannot prove that all threads get here", source.location(call), [note, VOUCH], RaceError)
+    _refuse_invalid_index(facts, latitude)
+    with _canonical(facts) as copy:
+        found = arrays.find(copy, subject.mutable, subject.shared)
+        keys = {(array.parameter, array.storage) for array in unsettled}
+        outcome = symbolic.examine(copy, latitude, found, [a for a in found if (a.parameter, a.storage) in keys])
+    added = outcome.conditions
+    if intrinsics.calls(module, "index_1d") and latitude.may_flatten(1, 2):  # The proof took it to be valid.
+        added += [classes.at_most(level, axis, 1) for level in ("block", "grid") for axis in (1, 2)]
+    return Proof([*classes.merged(added), *conditions], written_first=outcome.written_first)
+
+
+@contextlib.contextmanager
+def _canonical(facts: KernelFacts) -> Iterator[KernelFacts]:
+    """A copy whose loops are in the form that the symbolic proof needs."""
+    copy = facts.module.clone()
+    try:
+        copy.run(loops.CANONICAL)
+        yield KernelFacts(copy, facts.parameters, facts.symbols.block)
+    finally:
+        copy.dispose()

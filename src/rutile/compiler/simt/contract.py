@@ -11,7 +11,7 @@ from rutile.bundle.rules import Condition, Expression, LaunchRules
 from rutile.bundle.signature import Parameter
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.intrinsics import AXES, MAX_BLOCK
-from rutile.compiler.safety.prove import is_one_thread_wide
+from rutile.compiler.safety.classes import Latitude, is_one_thread_wide
 from rutile.compiler.simt.declarations import Declaration
 
 _KEYS = (
@@ -46,6 +46,10 @@ class Contract:
     shared_alignment: int = 16
     min_arch: int = 0
     conditions: list[Condition] = field(default_factory=list)
+    is_declared: bool = False
+
+    def latitude(self, asked: frozenset[str]) -> Latitude:
+        return Latitude(self.block, self.max_threads, self.domain, self.is_declared, tuple(self.conditions), asked)
 
     def rules(self) -> LaunchRules:
         return LaunchRules(
@@ -65,7 +69,7 @@ def read_contract(declaration: Declaration, parameters: tuple[Parameter, ...]) -
     keys = _parse(declaration.contract)
     if "domain" not in keys or (domain := _numbers(keys, "domain", 1)[0]) not in (1, 2, 3):
         raise _invalid("`domain` must be given, as 1, 2 or 3")
-    contract.domain = domain
+    contract.domain, contract.is_declared = domain, True
     for axis in range(domain, 3):
         contract.conditions.append(
             is_one_thread_wide(axis, f"has `domain = {domain}`, so it needs a launch of one thread along {AXES[axis]}")

@@ -27,21 +27,23 @@ def inline_all(module: Module) -> None:
     sites = collections.Counter(callee for callees in graph.values() for callee in callees)
     sizes: dict[Value, int] = dict.fromkeys(recursive, 0)
     # Tiles exist only in the kernel's own function, and the shapes and strides of views must be seen there.
-    pending = [function for name, function in intrinsics.used(module).items() if name.startswith("tile_")]
-    with_tiles = {function for function in graph if pending and "cutile" in function.name}
+    used = intrinsics.used(module)
+    pending = [function for name, function in used.items() if name.startswith("tile_")]
+    always = {function for function in graph if pending and "cutile" in function.name}
+    pending += [used[name] for name in ("shared_storage", "sync_threads") if name in used]  # A proof must see these.
     reached: set[Value] = set()
     while pending:
         callers = {call.function for call in pending.pop().calls} - reached
         reached |= callers
         pending += callers
-    with_tiles |= reached
+    always |= reached
 
     def inlined_size(function: Value) -> int:
         """What a call of the function turns into."""
         if function not in sizes:
             size = llvm.CountBasicBlocks(function) + sum(map(inlined_size, graph[function]))
             sizes[function] = (
-                size if size < 50 or function in with_tiles or size * (sites[function] - 1) <= _MAX_COPIED_BLOCKS else 0
+                size if size < 50 or function in always or size * (sites[function] - 1) <= _MAX_COPIED_BLOCKS else 0
             )
         return sizes[function]
 

@@ -64,7 +64,8 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
         offset = align_up(end, layout.align if kind == "value" else 8)
         writes = access != "reads" or (kind != "value" and layout.atomic)
         parameters.append(Parameter(name, spelling, kind, layout, offset, writes, row_width))
-        mutable += [name] if access == "needs proof" else []
+        has_block_scope = any(part.name.startswith("BlockAtomic") for part in layout.parts())
+        mutable += [name] if access == "needs proof" or (has_block_scope and kind in ("slice", "view")) else []
         end = offset + parameters[-1].size
     if end > _MAX_ARGUMENT_BYTES:
         raise Refusal(

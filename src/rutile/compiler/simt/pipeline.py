@@ -6,15 +6,15 @@ import dataclasses
 
 from rutile import settings
 from rutile.bundle.model import Kernel, Options
-from rutile.bundle.rules import Condition, LaunchRules
-from rutile.bundle.signature import Parameter
+from rutile.bundle.rules import LaunchRules
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.kernel import KernelFacts
-from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import constant
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.safety.prove import prove
+from rutile.compiler.safety import classes
+from rutile.compiler.safety.arrays import SharedStorage
+from rutile.compiler.safety.prove import Proof, Subject, prove
 from rutile.compiler.simt import (
     atomics,
     captures,
@@ -24,6 +24,7 @@ from rutile.compiler.simt import (
     inference,
     inline,
     polling,
+    shared,
     storage,
     threads,
 )
@@ -43,10 +44,12 @@ def compile_kernel(
     entry.build(module, module.get(declaration.entry), parameters)
     host_code.replace(module)  # Before inlining hides the functions that it knows.
     storage.place_shared_statics(module)
+    latitude = contract.latitude(classes.asked_for(module))
     threads_interact = threads.allow_for_other_threads(module)
     intrinsics.declare_effects(module)
     threads.assume_block(module, contract.block, contract.max_threads, contract.domain)
-    link_and_inline(module, messages, support)
+    placed = link_and_inline(module, messages, support)
+    shared.refuse_unplaced(module)
     host_code.refuse(module)
     storage.check_statics(module)
     verify(module, "inlining")
@@ -55,16 +58,21 @@ def compile_kernel(
         floats.fuse(module)
     if options.fast_math:
         floats.allow_fast_math(module)
-    facts, proven = _prove(module, parameters, contract, [] if declaration.is_unsafe else mutable)
+    if declaration.is_unsafe:
+        facts, proof = KernelFacts(module, parameters, contract.block), Proof()
+    else:
+        facts, proof = prove(module, Subject(parameters, mutable, placed, latitude))
     parameters = tuple(
         dataclasses.replace(p, writes=p.writes or (p.kind != "value" and entry.writes_through(facts, p)))
         for p in parameters
     )
     facts.parameters = parameters
-    rules, axes = _launch_rules(facts, contract, proven)
+    rules, axes = _launch_rules(facts, contract, proof)
     if threads_interact:
         polling.add_polls(module, {facts.word(p) for p in parameters if p.writes})
     messages.guard_recursion()
+    unwritten = [each.symbol for each in placed if each.is_fresh and each.symbol not in proof.written_first]
+    shared.zero(module, unwritten, contract.block)
     if rules.inference and rules.inference.limited:
         entry.add_limits(module, parameters, axes)
     rules = _settle_index_1d(module, rules)
@@ -75,8 +83,9 @@ def compile_kernel(
     return Kernel(declaration.name, declaration.symbol, declaration.location, parameters, rules, tuple(messages.sites))
 
 
-def link_and_inline(module: Module, messages: Messages, support: Support) -> None:
+def link_and_inline(module: Module, messages: Messages, support: Support) -> list[SharedStorage]:
     """`core` is linked only for what is left once messages are rewritten, which keeps its formatting out."""
+    placed: list[SharedStorage] = []
     for library in (None, "core"):
         if library:
             if not any(
@@ -86,31 +95,22 @@ def link_and_inline(module: Module, messages: Messages, support: Support) -> Non
             module.link(support.bitcode(library))
         module.link(support.bitcode("panics"))
         inline.inline_all(module)
+        shared.place(module, placed)
         atomics.lower(module)
         messages.rewrite()
         inline.simplify(module)
     if captures.forward(module):
         inline.simplify(module)
+    return placed
 
 
-def _prove(
-    module: Module, parameters: tuple[Parameter, ...], contract: Contract, names: list[str]
-) -> tuple[KernelFacts, list[Condition]]:
-    mutable = [parameter for parameter in parameters if parameter.name in names]
-    try:
-        facts = KernelFacts(module, parameters, contract.block)
-        return facts, prove(facts, mutable)
-    except Refusal as refusal:
-        module.run("default<O2>")  # An iterator over the thread's own element moves a pointer, until it is unrolled.
-        facts = KernelFacts(module, parameters, contract.block)
-        try:
-            return facts, prove(facts, mutable)
-        except Refusal:
-            raise refusal from None
-
-
-def _launch_rules(facts: KernelFacts, contract: Contract, proven: list[Condition]) -> tuple[LaunchRules, list[int]]:
-    rules = dataclasses.replace(contract.rules(), conditions=inference.unique([*proven, *contract.conditions]))
+def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple[LaunchRules, list[int]]:
+    rules = dataclasses.replace(
+        contract.rules(),
+        conditions=inference.unique([*proof.conditions, *contract.conditions]),
+        warnings=tuple(each for each in proof.warnings if each.test not in [c.test for c in contract.conditions]),
+        proven_for=proof.launch_class,
+    )
     try:
         inferred, axes = inference.infer(facts)
     except inference.NotInferable as reason:

@@ -8,6 +8,7 @@
 mod declare;
 
 pub mod atomic;
+pub mod block;
 pub mod constant;
 pub mod disjoint;
 pub mod fence;
@@ -45,7 +46,7 @@ pub mod prelude {
     pub use crate::random::{self, Rng};
     pub use crate::thread::{self, Index1D, Index2D, Runtime2DIndex, ThreadIndex};
     pub use crate::{ConstantMemory, DisjointSlice, DynamicSharedArray, SharedArray, View2D, ViewMut2D};
-    pub use crate::{gpu_assert, gpu_printf, warp};
+    pub use crate::{block, gpu_assert, gpu_printf, shared, warp};
     pub use cuda_macros::{constant, cuda_module, device, kernel, launch_bounds, launch_contract};
 }
 

@@ -2,8 +2,34 @@
 
 use crate::intrinsics;
 use core::marker::PhantomData;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::{ManuallyDrop, MaybeUninit, needs_drop};
 use core::ops::{Index, IndexMut};
+
+/// Zeroed memory that the threads of a block share: `let tile = shared!([f32; 256]);` is a `&mut [f32; 256]`.
+///
+/// Every thread gets the same reference, and the compiler proves that they do not race. The type must be plain data of
+/// which all zeros is a value; it may hold atomics. Each use has storage of its own, so it cannot be in a loop.
+#[macro_export]
+macro_rules! shared {
+    ($kind:ty $(,)?) => {
+        $crate::shared::__zeroed::<$kind>()
+    };
+}
+
+#[doc(hidden)]
+pub fn __zeroed<'k, T: Send + 'static>() -> &'k mut T {
+    const { assert!(!needs_drop::<T>(), "the type of a `shared!` must not need to be dropped") };
+    // SAFETY: this runs at compile time, which refuses a type that cannot be all zeros.
+    let _ = const { ManuallyDrop::new(unsafe { core::mem::zeroed::<T>() }) };
+    // SAFETY: the compiler zeroes it, unless any bits will do and it is written first.
+    unsafe { &mut *storage(true) }
+}
+
+/// The compiler proves the accesses free of races. Storage that is not fresh holds anything, and may be used in a loop.
+pub(crate) fn storage<T>(is_fresh: bool) -> *mut T {
+    let takes_any_bits = const { size_of::<Option<T>>() > size_of::<T>() };
+    intrinsics::shared_storage(size_of::<T>(), align_of::<T>(), is_fresh, takes_any_bits).cast()
+}
 
 /// One uninitialised array for each block.
 ///

@@ -4,7 +4,7 @@
 
 use crate::intrinsics;
 
-const ALL: u32 = u32::MAX;
+pub(crate) const ALL: u32 = u32::MAX;
 
 /// The thread's number in its warp.
 pub fn lane_id() -> u32 {
@@ -21,9 +21,36 @@ pub fn sync_mask(mask: u32) {
     intrinsics::sync_warp(mask);
 }
 
-/// A value that travels between lanes as 32-bit words.
-trait Words: Copy {
+/// A value that travels between lanes as 32-bit words: a number of 32 or 64 bits, or a pair of such values.
+pub trait Words: Copy + sealed::Sealed {
+    #[doc(hidden)]
     fn through(self, shuffle: impl Fn(u32) -> u32) -> Self;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl<T: super::Words, U: super::Words> Sealed for (T, U) {}
+    macro_rules! numbers {
+        ($($t:ty),*) => {$(impl Sealed for $t {})*};
+    }
+    numbers!(u32, i32, f32, u64, i64, f64, usize, isize);
+}
+
+macro_rules! as_words {
+    ($($t:ty as $bits:ty),*) => {$(
+        impl Words for $t {
+            fn through(self, shuffle: impl Fn(u32) -> u32) -> Self {
+                (self as $bits).through(shuffle) as $t
+            }
+        }
+    )*};
+}
+as_words!(i32 as u32, i64 as u64, usize as u64, isize as u64);
+
+impl<T: Words, U: Words> Words for (T, U) {
+    fn through(self, shuffle: impl Fn(u32) -> u32) -> Self {
+        (self.0.through(&shuffle), self.1.through(&shuffle))
+    }
 }
 
 impl Words for u32 {

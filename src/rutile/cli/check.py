@@ -1,0 +1,30 @@
+"""`rutile check`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from rutile.compiler.request import Verdict
+from rutile.loading.api import open_source
+from rutile.loading.cached import Source
+from rutile.loading.verdicts import judge
+
+
+def check(path: Path, instances: list[str]) -> bool:
+    """Says whether every kernel was accepted. A bundle has the verdicts of its build."""
+    source = open_source(path)
+    if isinstance(source, Source):
+        verdicts, skipped = judge(source, instances)
+    else:
+        verdicts, skipped = [Verdict.on(kernel) for kernel in source.bundle.kernels.values()], []
+    for verdict in verdicts:
+        if verdict.error:
+            print(verdict.error, end="\n\n", file=sys.stderr)
+    lines = {verdict.kernel: verdict.summary for verdict in verdicts}
+    lines |= dict.fromkeys(skipped, "generic; name an instance with --instance")
+    for name, summary in lines.items():
+        print(f"{name:{max(map(len, lines))}}  {summary}")
+    if not lines:
+        print(f"{path} has no kernels")
+    return not any(verdict.error for verdict in verdicts)

@@ -1,0 +1,34 @@
+"""The nest of a function's loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rutile.compiler.analysis.flow import Flow
+from rutile.compiler.llvm.values import Block
+
+CANONICAL = "function(fix-irreducible,loop-simplify,lcssa)"
+"""The passes that give each loop one way in and one way back, and a phi for each value that leaves it."""
+
+
+@dataclass(eq=False)
+class Loop:
+    header: Block
+    entry: Block
+    latch: Block
+    blocks: list[Block]
+    """In reverse post-order, with those of inner loops."""
+    parent: Loop | None
+
+
+def innermost_loops(flow: Flow) -> dict[Block, Loop]:
+    """For each block in a loop. The function must have been through `CANONICAL`."""
+    found: dict[Block, Loop] = {}
+    for header in flow.order:
+        if latches := flow.latches(header):
+            (latch,) = set(latches)
+            (entry,) = set(flow.predecessors[header]) - {latch}
+            body = flow.reaching([latch], stop=header)
+            loop = Loop(header, entry, latch, [block for block in flow.order if block in body], found.get(header))
+            found.update(dict.fromkeys(body, loop))
+    return found

@@ -1,0 +1,98 @@
+"""The arrays whose accesses need a proof."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rutile.bundle.signature import Parameter
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory, source
+from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.analysis.memory import Access
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import scope_id
+from rutile.compiler.llvm.values import Op, Ordering, Value
+from rutile.errors import RaceError
+
+FULL_MASK = (1 << 32) - 1
+VOUCH = "help: to vouch for the kernel yourself, make it an `unsafe fn`"
+
+
+class Certain(Refusal):
+    """One that has a real example, so that no other way of proving could succeed."""
+
+
+class SharedStorage(NamedTuple):
+    """What one `shared!` became."""
+
+    symbol: str
+    label: str
+    """Names it in messages."""
+    element: int
+    """The bytes of its innermost element."""
+    is_fresh: bool
+    """Whether it must read as zeros at first."""
+    takes_any_bits: bool
+
+
+class Array(NamedTuple):
+    root: Value
+    label: str
+    accesses: list[Access]
+    parameter: Parameter | None = None
+    storage: SharedStorage | None = None
+
+    @property
+    def element(self) -> int:
+        return self.storage.element if self.storage else self.parameter.layout.size if self.parameter else 1
+
+
+def find(facts: KernelFacts, mutable: list[str], shared: list[SharedStorage]) -> list[Array]:
+    """Refuses the kernel if the accesses to one of them cannot all be seen."""
+    found = [
+        Array(facts.word(parameter), f"`{parameter.name}`", facts.accesses_to(parameter), parameter)
+        for parameter in facts.parameters
+        if parameter.name in mutable
+    ]
+    for storage in shared:
+        if root := facts.module.find(storage.symbol):
+            accesses = [access for access, roots in facts.accesses if root in roots]
+            found.append(Array(root, storage.label, accesses, storage=storage))
+    for array in found:
+        for escape in memory.escapes(array.root):
+            if escape.op == Op.CALL or escape.function != facts.function:
+                reason = (
+                    "a part of it is passed to a call that cannot be inlined: a recursive, dynamic or very large one"
+                )
+            elif facts.untraced:
+                reason = "an address in it is stored or cast here, so its later uses cannot be followed"
+            else:
+                continue
+            message = f"cannot prove that threads do not race on {array.label}"
+            raise Refusal(message, source.location(escape), [f"note: {reason}", VOUCH], RaceError)
+    return found
+
+
+def has_other_ordering(facts: KernelFacts) -> bool:
+    """Whether threads may order their accesses by something that a proof does not follow."""
+    for instruction in facts.module.instructions():
+        if intrinsics.name_of(instruction) == "sync_warp" and instruction.arguments[0].constant != FULL_MASK:
+            return True
+        if instruction.op != Op.CALL and memory.synchronises(instruction):
+            if instruction.op in (Op.FENCE, Op.CMPXCHG) or llvm.GetOrdering(instruction) != Ordering.RELAXED:
+                return True
+    return False
+
+
+def is_block_atomic(access: Access) -> bool:
+    """Whether it is atomic only among the threads of one block."""
+    return access.atomic and llvm.GetAtomicSyncScopeID(access.instruction) == scope_id("block")
+
+
+def may_conflict(array: Array, first: Access, second: Access) -> bool:
+    """Whether it would be a race for two threads to make these accesses to one place."""
+    if first.atomic and second.atomic and first.size == second.size:
+        if array.storage or not (is_block_atomic(first) or is_block_atomic(second)):
+            return False
+    return first.writes or second.writes

@@ -1,0 +1,331 @@
+"""LLVM's values as terms. What is not understood becomes a function of its operands, or any value at all.
+
+Each array gets a made-up address, far from the others. A view is taken to be row-major: its strides are private, and
+the launcher checks that its elements are distinct, so two threads meet there if and only if they do in the real one.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from rutile.bundle.rules import Expression
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory
+from rutile.compiler.analysis.memory import Access
+from rutile.compiler.analysis.symbols import Polynomial
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.constants import gep_terms, split_address
+from rutile.compiler.llvm.values import Compare, Kind, Op, Value
+from rutile.compiler.safety.arrays import FULL_MASK, has_other_ordering
+from rutile.compiler.safety.integers import limits
+from rutile.compiler.safety.launches import WARP, Input
+from rutile.compiler.safety.rounds import Round
+from rutile.compiler.safety.terms import Is, Test, Varies, number
+
+if TYPE_CHECKING:
+    from rutile.compiler.safety.execution import Execution
+
+ROOM = 1 << 50
+"""Between made-up addresses. No array is as large."""
+_IN_BOUNDS, _NO_UNSIGNED_WRAP = 1, 4
+_MAX_TERMS, _MAX_BITS = 24, 512
+_UNSTEADY = (Op.LOAD, Op.CALL, Op.ATOMICRMW, Op.CMPXCHG)
+
+
+class Evaluation:
+    def __init__(self, execution: Execution, proven: set[Value]) -> None:
+        self.execution, self.facts, self._proven = execution, execution.facts, proven
+        self.terms, self.integers, self.launch = execution.terms, execution.integers, execution.launch
+        self._bases: dict[Value, int] = {}
+        self._real_bases: dict[Value, Polynomial] = {}
+        self._arguments: dict[tuple[int, int], Polynomial] = {}
+        self._views = {self.facts.word(p) for p in self.facts.parameters if p.kind == "view"}
+        self._constant: dict[Value, bool] = {}
+
+    def of(self, round: Round, value: Value) -> Polynomial:
+        loop = self.execution.loop_of.get(value.block) if value.kind == Kind.INSTRUCTION else None
+        round = next(each for each in round.outwards() if each.loop is loop)
+        if value not in round.values:
+            found = self._compute(round, value)
+            if found is None or max(map(abs, self.terms.range(found))).bit_length() > _MAX_BITS:
+                found = self._opaque(round, value)
+            round.values[value] = self.terms.named(found) if len(found) > _MAX_TERMS else found
+        return round.values[value]
+
+    def operand(self, round: Round, user: Value, value: Value) -> Polynomial:
+        """With the choices made that the way to its user settles, as that of an `Option` which is `Some`."""
+        found, nodes = self.of(round, value), self.terms.nodes
+        if user.kind == Kind.INSTRUCTION and any(nodes[atom].kind == Is.CHOICE for atom in found.atoms):
+            if point := self.execution.point(round, user.block):
+                return self.terms.given(found, self.terms.conjuncts(point.route | point.known))
+        return found
+
+    def test(self, round: Round, value: Value) -> Test:
+        return self.terms.is_odd(self.of(round, value))
+
+    def read(self, round: Round, user: Value, value: Value, signed: bool = False) -> Polynomial:
+        return self.integers.read(self.operand(round, user, value), value.type.bits, signed)
+
+    def base(self, root: Value) -> int:
+        return self._bases.setdefault(root, (len(self._bases) + 1) * ROOM)
+
+    def offset(self, round: Round, access: Access, root: Value) -> Polynomial:
+        """In bytes. It is outside the array if the address is not from that one."""
+        found = self.operand(round, access.instruction, access.address) - number(self.base(root))
+        self.launch.note_strides(found)
+        return found if _is_in_bounds(access.address) else self.integers.read(found, 64, signed=True)
+
+    def argument(self, offset: int, size: int) -> Polynomial:
+        """An integer in the argument buffer."""
+        if (offset, size) not in self._arguments:
+            parameter = next(p for p in self.facts.parameters if p.offset <= offset < p.offset + p.size)
+            word, name = (offset - parameter.offset) // 8, parameter.name
+            value: Expression = ["read", offset, size]
+            is_signed = parameter.kind == "value" and parameter.layout.scalar.startswith("i")
+            low, high = limits(8 * size, is_signed)
+            if parameter.kind == "view" and word > 2:
+                return number(1) if word == 4 else self.argument(parameter.offset + 16, 8)
+            if parameter.kind != "value" and word < 2 + (parameter.kind == "view"):
+                name += ".len()" if parameter.kind != "view" else ".rows()" if word == 1 else ".cols()"
+                high = (
+                    high // 2 // parameter.layout.size if parameter.layout.size and parameter.kind != "view" else high
+                )
+            detail = Input(name if parameter.layout.kind == "scalar" or "." in name else "", value)
+            detail = detail._replace(value=["signed", 8 * size, value]) if is_signed else detail
+            self._arguments[offset, size] = Polynomial.of(
+                self.terms.fresh(Is.INPUT, low, high, Varies.LAUNCH, detail=detail)
+            )
+        return self._arguments[offset, size]
+
+    def unknown(self, round: Round, value: Value, kind: Is = Is.UNKNOWN) -> int:
+        return self.terms.fresh(kind, 0, self._most(value), Varies.THREAD, round.counters, (round, value))
+
+    def _most(self, value: Value) -> int:
+        if value.callee_name.startswith(("llvm.ctpop", "llvm.ctlz", "llvm.cttz")) and value.type.bits:
+            return value.type.bits
+        return (1 << (value.type.bits or 8 * self.facts.module.size_of(value.type))) - 1
+
+    def _compute(self, round: Round, value: Value) -> Polynomial | None:
+        op, kind, bits, terms = value.op, value.kind, value.type.bits, self.terms
+        if kind in (Kind.INTEGER, Kind.NULL, Kind.UNDEF, Kind.POISON):
+            return number(value.constant or 0)
+        if value.type.is_pointer and memory.is_traced(value):
+            return number(self.base(value))
+        if kind == Kind.ARGUMENT and bits:
+            return self.argument(self.facts.symbols.slots[value], bits // 8)
+        match op:
+            case Op.PHI if round.loop and value.block == round.loop.header:
+                return self.execution.recurrences.variable(round, value)
+            case Op.PHI:
+                return self._merge(round, value)
+            case Op.FREEZE:
+                return self.of(round, value.operand(0))
+            case Op.SELECT if value.operand(0).type.bits:
+                return self._select(round, value)
+            case Op.GEP if value.type.is_pointer:
+                return self._element(round, value)
+            case Op.LOAD:
+                return self._load(round, value)
+            case Op.CALL:
+                return self._call(round, value)
+        if not bits or not op or op in _UNSTEADY:
+            return None
+        operands = value.operands
+        match op:
+            case Op.TRUNC:
+                return self.operand(round, value, operands[0])
+            case Op.ZEXT | Op.SEXT:
+                return self.read(round, value, operands[0], op == Op.SEXT)
+            case Op.PTRTOINT:
+                return self._real_address(round, operands[0])
+            case Op.EXTRACTVALUE:
+                return self._checked(round, value)
+            case Op.ICMP if operands[0].type.is_pointer:
+                test = self._compare_addresses(round, value.predicate, *operands)
+                return None if test is None else terms.as_number(test)
+            case Op.ICMP:
+                left, right = (self.operand(round, value, operand) for operand in operands)
+                return terms.as_number(self.integers.compare(value.predicate, left, right, operands[0].type.bits))
+            case Op.AND | Op.OR | Op.XOR if bits == 1:
+                a, b = (self.test(round, operand) for operand in operands)
+                if op == Op.XOR:
+                    return terms.as_number(terms.any([terms.all([a, -b]), terms.all([-a, b])]))
+                return terms.as_number(terms.all([a, b]) if op == Op.AND else terms.any([a, b]))
+        if len(operands) != 2 or not all(operand.type.bits for operand in operands):
+            return None
+        op = Op.ADD if op == Op.OR and llvm.GetIsDisjoint(value) else op
+        left, right = (self.operand(round, value, operand) for operand in operands)
+        return self.integers.binary(op, left, right, bits)
+
+    def _opaque(self, round: Round, value: Value) -> Polynomial:
+        op = value.op
+        operands = value.arguments if op == Op.CALL else value.operands if op else []
+        is_steady = _is_pure(value) if op == Op.CALL else op not in _UNSTEADY and op != Op.PHI
+        if not is_steady or any(each.type.is_pointer for each in (value, *operands)):
+            return Polynomial.of(self.unknown(round, value))
+        parts = tuple(self.of(round, operand) for operand in operands)
+        return Polynomial.of(self.terms.add(Is.FUNCTION, 0, self._most(value), parts, detail=value))
+
+    def _merge(self, round: Round, phi: Value) -> Polynomial:
+        incoming = {block: value for value, block in phi.incoming}
+        return self.execution.pick(
+            [
+                (arrival.point, self.of(arrival.round, incoming[arrival.source]))
+                for arrival in self.execution.arrivals(round, phi.block)
+                if not _is_undefined(incoming[arrival.source])
+            ]
+        )
+
+    def _select(self, round: Round, value: Value) -> Polynomial:
+        terms, (condition, first, second) = self.terms, value.operands
+        if _is_undefined(first) or _is_undefined(second):
+            return self.of(round, second if _is_undefined(first) else first)
+        test = self.test(round, condition)
+        if value.type.bits == 1:
+            arms = terms.all([test, self.test(round, first)]), terms.all([-test, self.test(round, second)])
+            return terms.as_number(terms.any(arms))
+        return terms.choose(test, self.of(round, first), self.of(round, second))
+
+    def _element(self, round: Round, gep: Value) -> Polynomial | None:
+        total = self.operand(round, gep, gep.operand(0))
+        unsigned = bool(llvm.GEPGetNoWrapFlags(gep) & _NO_UNSIGNED_WRAP)
+        for index, stride in gep_terms(self.facts.module, gep):
+            if index is not None and not 0 < index.type.bits <= 64:
+                return None
+            signed = index is not None and (not unsigned or index.type.bits < 64)
+            total += number(stride) * (number(1) if index is None else self.read(round, gep, index, signed))
+        return total
+
+    def _sole_root(self, *addresses: Value) -> Value | None:
+        """The one array that the addresses are in, if their differences are the real ones."""
+        match list(set().union(*map(memory.roots, addresses))):
+            case [root] if memory.is_traced(root) and root not in self._views:
+                return root
+        return None
+
+    def _real_address(self, round: Round, address: Value) -> Polynomial | None:
+        if (root := self._sole_root(address)) is None or _may_be_null(address):
+            return None
+        if root not in self._real_bases:
+            varies = Varies.LAUNCH if root.kind == Kind.ARGUMENT and not self._is_copy(root) else Varies.THREAD
+            self._real_bases[root] = Polynomial.of(self.terms.fresh(Is.UNKNOWN, 0, (1 << 64) - 1, varies))
+        return self.of(round, address) - number(self.base(root)) + self._real_bases[root]
+
+    def is_comparable(self, left: Value, right: Value) -> bool:
+        """Whether made-up addresses are equal just when the real ones are."""
+        if _is_in_bounds(left) and _is_in_bounds(right) and right.kind == Kind.NULL:
+            raw = {self.facts.word(p) for p in self.facts.parameters if p.kind == "pointer" or p.layout.scalar == "ptr"}
+            return all(memory.is_traced(root) and root not in raw for root in memory.roots(left))
+        return self._sole_root(left, right) is not None and not _may_be_null(left) and not _may_be_null(right)
+
+    def _compare_addresses(self, round: Round, predicate: Compare, left: Value, right: Value) -> Test | None:
+        if not self.is_comparable(left, right) or predicate >= Compare.SGT:
+            return None
+        sides = self.of(round, left), self.of(round, right)
+        if _is_in_bounds(left) and _is_in_bounds(right):
+            return self.integers.ordered(predicate, *sides)
+        return self.integers.compare(predicate, *sides, 64) if predicate in (Compare.EQ, Compare.NE) else None
+
+    def _checked(self, round: Round, value: Value) -> Polynomial | None:
+        """A part of what `overflowing_add` and its like give."""
+        call = value.operand(0)
+        name = call.callee_name.removeprefix("llvm.")
+        if ".with.overflow" not in name or not (bits := call.arguments[0].type.bits) or bits == 1:
+            return None
+        left, right = (self.of(round, argument) for argument in call.arguments)
+        result, low, high = self.integers.exactly(name[:4], left, right, bits)
+        return result if value.type.bits > 1 else self.terms.as_number(-self.terms.within(result, low, high))
+
+    def _call(self, round: Round, call: Value) -> Polynomial | None:
+        launch, terms, name = self.launch, self.terms, intrinsics.name_of(call)
+        family, _, letter = name.rpartition("_")
+        if family in ("thread", "block", "block_dim", "grid_dim") and letter in intrinsics.AXES:
+            return getattr(launch, family)[intrinsics.AXES.index(letter)]  # type: ignore[no-any-return]
+        if family == "global":
+            return launch.global_index(intrinsics.AXES.index(letter))
+        if name == "index_1d":
+            if launch.latitude.may_flatten(1, 2):  # The launcher is then told to insist on it.
+                return launch.global_index(0)
+            return terms.choose(launch.is_thin(1, 2), launch.global_index(0), number((1 << 64) - 1))
+        if name == "is_2d":
+            return terms.as_number(launch.is_thin(2))
+        if name == "dynamic_shared_size":
+            return Polynomial.of(terms.add(Is.FUNCTION, 0, self._most(call), detail=name))
+        if name == "lane":
+            return terms.remainder(launch.rank, number(WARP))
+        if name == "ballot" and call.arguments[0].constant == FULL_MASK:
+            return Polynomial.of(self.unknown(round, call, Is.VOTE))
+        if call.callee_name.startswith("llvm.") and call.type.bits and all(a.type.bits for a in call.arguments):
+            operands = [self.operand(round, call, argument) for argument in call.arguments]
+            return self.integers.intrinsic(call.callee_name[5:].rpartition(".")[0], operands, call.type.bits)
+        return None
+
+    def _load(self, round: Round, load: Value) -> Polynomial | None:
+        address = load.operand(0)
+        roots = memory.roots(address)
+        if memory.synchronises(load) or load.type.is_pointer or not roots:
+            return None
+        if all(map(self._never_changes, roots)):
+            base, offset = split_address(self.facts.module, address)
+            if self._is_copy(base) and load.type.bits in (8, 16, 32, 64):
+                return self.argument(self.facts.symbols.slots[base] + offset, load.type.bits // 8)
+            parts = (self.of(round, address),)
+            return Polynomial.of(self.terms.add(Is.FUNCTION, 0, self._most(load), parts, detail=(Op.LOAD, load.type)))
+        if not all(root in self._proven or (memory.is_shared(root) and self._trusts_statics) for root in roots):
+            return None
+        place = self.of(round, address), *self.execution.phases(round, load)
+        atom = self.unknown(round, load, Is.LOAD)
+        self.terms.nodes[atom].parts = place
+        return Polynomial.of(atom)
+
+    @functools.cached_property
+    def _trusts_statics(self) -> bool:
+        """Their author promises that they have no races, and only barriers can be the reason."""
+        return not has_other_ordering(self.facts)
+
+    def _is_copy(self, root: Value) -> bool:
+        """Whether it is the thread's copy of a struct parameter."""
+        function = self.facts.function
+        return root.kind == Kind.ARGUMENT and function.has_attribute("byval", function.parameters.index(root) + 1)
+
+    def _never_changes(self, root: Value) -> bool:
+        if root not in self._constant:
+            facts = self.facts
+            inputs = {facts.word(p) for p in facts.parameters if p.kind in ("slice", "view") and not p.writes}
+            if root.kind == Kind.GLOBAL and root.is_read_only:
+                self._constant[root] = True
+            elif root in inputs or self._is_copy(root) or (root.kind == Kind.ARGUMENT and root in self._proven):
+                is_written = any(access.writes and root in roots for access, roots in facts.accesses)
+                unseen = any(access.writes and (access.atomic or root not in inputs) for access in facts.untraced)
+                self._constant[root] = not is_written and not (unseen and memory.escapes(root))
+            else:
+                self._constant[root] = False
+        return self._constant[root]
+
+
+def _is_undefined(value: Value) -> bool:
+    """What safe Rust does cannot depend on such a value."""
+    return value.kind in (Kind.UNDEF, Kind.POISON)
+
+
+def _is_pure(call: Value) -> bool:
+    callee = call.callee
+    if callee.kind != Kind.FUNCTION or not callee.is_declaration:
+        return False
+    if name := intrinsics.name_of(call):
+        return (
+            name in intrinsics.TABLE
+            and intrinsics.TABLE[name].effect == intrinsics.Effect.PURE
+            and bool(call.arguments)
+        )
+    return bool(call.arguments)
+
+
+def _is_in_bounds(address: Value) -> bool:
+    """Whether each step on the way to it stays in its array, so that none can wrap."""
+    return all(llvm.GEPGetNoWrapFlags(step) & _IN_BOUNDS for step in memory.derivation(address) if step.op == Op.GEP)
+
+
+def _may_be_null(address: Value) -> bool:
+    return any(step.kind == Kind.NULL for step in memory.derivation(address))

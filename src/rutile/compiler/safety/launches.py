@@ -1,0 +1,107 @@
+"""The launch as a proof sees it: the thread's position, and what the launcher may be asked to check."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from rutile.bundle.rules import Condition, Expression
+from rutile.compiler.analysis.symbols import Polynomial
+from rutile.compiler.intrinsics import AXES, MAX_BLOCK, MAX_GRID
+from rutile.compiler.safety.classes import Latitude, at_most
+from rutile.compiler.safety.terms import TRUE, Is, Terms, Test, Varies, atom_of, number
+
+WARP = 32
+_LEAST_BLOCK = 4
+"""A smaller block is never assumed along an axis that the kernel uses."""
+
+
+class Cost(enum.IntEnum):
+    """How many sensible launches an assumption rules out. A proof does without the costliest first."""
+
+    UNUSED_AXIS = 0
+    NO_WRAP = 1
+    WHOLE_WARPS = 2
+    SMALL_BLOCK = 3
+    ALONE = 4
+
+
+class Assumption(NamedTuple):
+    cost: Cost
+    test: Test
+    """True in every thread of a launch that meets the condition."""
+    condition: Condition
+
+
+class Input(NamedTuple):
+    """The detail of an `Is.INPUT`."""
+
+    name: str
+    value: Expression | None
+    """How the host finds it."""
+    most: Expression | None = None
+
+
+class Launch:
+    def __init__(self, terms: Terms, latitude: Latitude) -> None:
+        self.terms, self.latitude = terms, latitude
+        self.block_dim, self.grid_dim, self.thread, self.block = (list[Polynomial]() for _ in range(4))
+        self.assumptions: dict[Test, Assumption] = {}
+        """Those about the launch's shape."""
+        self.given: list[Test] = []
+        """What the contract requires."""
+        for axis in range(3):
+            declared = latitude.block[axis] if latitude.block else 1 if axis >= latitude.domain else None
+            most = min(MAX_BLOCK[axis], latitude.max_threads)
+            self.block_dim.append(number(declared) if declared else self._extent("block", axis, most))
+            self.grid_dim.append(number(1) if axis >= latitude.domain else self._extent("grid", axis, MAX_GRID[axis]))
+            self.thread.append(self._place("block", axis, self.block_dim[axis], Varies.THREAD))
+            self.block.append(self._place("grid", axis, self.grid_dim[axis], Varies.BLOCK))
+            for level, extent in (("block", self.block_dim[axis]), ("grid", self.grid_dim[axis])):
+                if latitude.may_narrow(level, axis):
+                    cost = Cost.UNUSED_AXIS if axis else Cost.ALONE
+                    self._offer(cost, terms.at_most(extent, number(1)), at_most(level, axis, 1))
+        (x, y, z), (width, height, _) = self.thread, self.block_dim
+        self.rank = x + terms.product(width, y + terms.product(height, z))
+        """The thread's number in its block."""
+        self.warp = terms.quotient(self.rank, number(WARP))
+        if latitude.uses_warps:
+            message = f"is proven safe only for blocks of whole warps: a multiple of {WARP} threads along x"
+            test = terms.equal(terms.remainder(width, number(WARP)), number(0))
+            self._offer(Cost.WHOLE_WARPS, test, Condition(["==", ["%", ["block", 0], WARP], 0], message))
+
+    def _extent(self, level: str, axis: int, most: int) -> Polynomial:
+        detail = Input(f"{level} {AXES[axis]}", [level, axis])
+        return Polynomial.of(self.terms.fresh(Is.INPUT, 1, most, Varies.LAUNCH, detail=detail))
+
+    def _place(self, level: str, axis: int, extent: Polynomial, varies: Varies) -> Polynomial:
+        if (most := self.terms.range(extent)[1] - 1) == 0:
+            return number(0)
+        detail = Input(f"place in {level} {AXES[axis]}", None, ["-", [level, axis], 1])
+        place = Polynomial.of(self.terms.fresh(Is.INPUT, 0, most, varies, detail=detail))
+        self.terms.nodes[atom_of(place)].holds = (self.terms.less(place, extent),)
+        return place
+
+    def _offer(self, cost: Cost, test: Test, condition: Condition) -> None:
+        if abs(test) != TRUE:
+            self.assumptions.setdefault(test, Assumption(cost, test, condition))
+
+    def global_index(self, axis: int) -> Polynomial:
+        return self.block[axis] * self.block_dim[axis] + self.thread[axis]
+
+    def is_thin(self, *axes: int) -> Test:
+        """Whether the launch has one thread along these axes."""
+        extents = (extents[axis] for axis in axes for extents in (self.block_dim, self.grid_dim))
+        return self.terms.all(self.terms.at_most(extent, number(1)) for extent in extents)
+
+    def note_strides(self, value: Polynomial) -> None:
+        """`blockIdx_x() * 16 + threadIdx_x()` shows that blocks are meant to be at most 16 wide."""
+        for axis, own in enumerate(self.thread):
+            if not (unit := value.get((atom_of(own),))):
+                continue
+            for monomial, stride in value.items():
+                size, rest = divmod(abs(stride), abs(unit))
+                if len(monomial) == 1 and not rest and size >= _LEAST_BLOCK:
+                    if self.terms.nodes[monomial[0]].varies != Varies.LAUNCH:
+                        test = self.terms.at_most(self.block_dim[axis], number(size))
+                        self._offer(Cost.SMALL_BLOCK, test, at_most("block", axis, size))

@@ -1,0 +1,78 @@
+"""Gives each `shared!` its storage, and its zeros."""
+
+from __future__ import annotations
+
+import math
+
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import source
+from rutile.compiler.analysis.flow import Flow
+from rutile.compiler.analysis.memory import SHARED_SECTION
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.intrinsics import AXES, PREFIX
+from rutile.compiler.llvm import control, types
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Op, Value, constant, undefined, zeros
+from rutile.compiler.safety.arrays import SharedStorage
+
+_WORD = 4
+
+
+def place(module: Module, placed: list[SharedStorage]) -> None:
+    """Replaces the calls that have been inlined into the kernel by globals, and adds them to `placed`."""
+    kernel = module.get(intrinsics.KERNEL)
+    if not (calls := {call for call in intrinsics.calls(module, "shared_storage") if call.function == kernel}):
+        return
+    flow = Flow(kernel)
+    for call in [each for block in flow.order for each in block.instructions() if each in calls]:
+        size, alignment, is_fresh, takes_any_bits = (argument.constant or 0 for argument in call.arguments)
+        where = source.location(call)
+        if is_fresh and call.block in flow.reaching(flow.predecessors[call.block]):
+            notes = ["note: each round would need storage of its own", "help: move it before the loop"]
+            raise Refusal("`shared!` cannot be used in a loop", where, notes)
+        symbol = f"rutile_shared_{len(placed)}"
+        words = types.byte_array(max(-(-size // _WORD), 1) * _WORD)
+        variable = module.add_global(symbol, undefined(words), max(alignment, _WORD))
+        llvm.SetSection(variable, SHARED_SECTION.encode())
+        call.erase(variable)
+        label = f"the `shared!` of line {where.line}" if where and is_fresh else "shared memory"
+        placed.append(SharedStorage(symbol, label, alignment, bool(is_fresh), bool(takes_any_bits)))
+
+
+def refuse_unplaced(module: Module) -> None:
+    for call in intrinsics.calls(module, "shared_storage"):
+        notes = ["help: use it in the kernel, and pass the array down"]
+        raise Refusal("`shared!` cannot be used in a recursive or dynamic call", source.location(call), notes)
+
+
+def zero(module: Module, symbols: list[str], block: tuple[int, ...] | None) -> None:
+    """Has the block's threads share the work at the kernel's start, and then wait for each other."""
+    if not (variables := [variable for symbol in symbols if (variable := module.find(symbol)) and variable.is_used]):
+        return
+    entry = module.get(intrinsics.KERNEL).blocks[0]
+    first = next(each for each in entry.instructions() if each.op != Op.ALLOCA)
+    for slot in [each for each in entry.instructions() if each.op == Op.ALLOCA]:  # They must stay in the first block.
+        Builder(first).move_here(slot)
+    builder = Builder(first)
+
+    def position(name: str) -> Value:
+        return builder.resize(builder.call_named(PREFIX + name, types.integer(32)), 64)
+
+    rank, threads = constant(64, 0), constant(64, 1)
+    for axis in (axis for axis in range(3) if not block or block[axis] > 1):
+        rank = builder.binary(Op.ADD, rank, builder.binary(Op.MUL, threads, position(f"thread_{AXES[axis]}")))
+        extent = constant(64, block[axis]) if block else position(f"block_dim_{AXES[axis]}")
+        threads = builder.binary(Op.MUL, threads, extent)
+    for variable in variables:
+        builder, words = Builder(first), module.size_of(variable.value_type) // _WORD
+        left = builder.binary(Op.SUB, builder.binary(Op.ADD, constant(64, words - 1), threads), rank)
+        whole = block and words % math.prod(block) == 0
+        rounds = constant(64, words // math.prod(block or ())) if whole else builder.binary(Op.UDIV, left, threads)
+        counter, end = control.loop_before(first, rounds)
+        body = Builder(end)
+        index = body.binary(Op.ADD, rank, body.binary(Op.MUL, counter, threads))
+        body.store(zeros(types.integer(32)), body.gep(types.integer(32), variable, [index]))
+    Builder(first).call_named(PREFIX + "sync_threads", types.void())
+    intrinsics.declare_effects(module)
