@@ -10,7 +10,8 @@ from typing import NamedTuple
 LENGTH = 1 << 14
 """Of the arrays that the kernels take."""
 SHARED_LENGTH = 1024
-PARAMETERS = "n: usize, m: usize, table: &[u32], a: &mut [u32], b: &mut [u32], sink: &[DeviceAtomicU32]"
+PARAMETERS = "n: usize, m: usize, w: usize, table: &[u32], a: &mut [u32], b: &mut [u32], sink: &[DeviceAtomicU32]"
+"""`w` bounds no loop, so it can be large enough to make an index wrap."""
 PRELUDE = """#![allow(unused, unconditional_panic, arithmetic_overflow)]
 use cuda_device::atomic::AtomicOrdering::Relaxed;
 use cuda_device::thread::*;
@@ -48,8 +49,8 @@ def source(kernels, unsafe=False):
 
 
 class Generator:
-    def __init__(self, seed, shared=True):
-        self.random, self.has_shared = random.Random(seed), shared
+    def __init__(self, seed):
+        self.random = random.Random(seed)
         self.pick = self.random.choice
 
     def chance(self, probability):
@@ -59,7 +60,7 @@ class Generator:
         self.axes = self.pick([1, 1, 2])
         self.block = self.pick([None, (32, 1, 1), (64, 1, 1)] if self.axes == 1 else [None, (8, 4, 1), (8, 8, 1)])
         self.sloppiness = self.pick([0, 0.1, 0.25])
-        shared = self.pick([[], ["s"], ["s"], ["s", "u"]]) if self.has_shared else []
+        shared = self.pick([[], ["s"], ["s"], ["s", "u"]])
         self.arrays = [*self.pick([["a"], ["a", "b"]]), *shared, *shared]
         self.habits, self.counters = {}, []
         own = ["index_1d().get()", "col", "(blockIdx_x() * blockDim_x() + threadIdx_x()) as usize"]
@@ -76,18 +77,18 @@ class Generator:
     def statement(self, depth, is_uniform):
         """`is_uniform` if the whole block gets here."""
         choice = self.random.random()
-        if choice < 0.2 and (is_uniform or self.chance(self.sloppiness)):
+        if choice < 0.2 and (is_uniform or self.chance(2 * self.sloppiness)):
             return self.barrier() + " " + self.access()
-        if choice < 0.24:
+        if choice < 0.3:
             return self.pick([self.tree, self.exchange, self.leave])() if is_uniform else self.access()
-        if choice < 0.65 or not depth:
+        if choice < 0.68 or not depth:
             return self.access()
         stays_uniform = self.chance(0.5)
 
         def body():
             return " ".join(self.statement(depth - 1, is_uniform and stays_uniform) for _ in range(self.pick([1, 2])))
 
-        if choice < 0.82:
+        if choice < 0.84:
             return f"if {self.guard(stays_uniform)} {{ {body()} }}" + (f" else {{ {body()} }}" * self.chance(0.3))
         counter, before = f"r{depth}", dict(self.habits)
         self.counters.append(counter)
@@ -97,6 +98,7 @@ class Generator:
         if any(self.habits.get(array) != habit for array, habit in before.items()) or "sync" in inside:
             inside += " " + self.barrier()
         self.counters.pop()
+        self.habits = {array: habit for array, habit in self.habits.items() if counter not in str(habit)}
         ends = ["2", "3", "m", "n.min(3)", "bx % 3", "table[bx] as usize % 3"] if stays_uniform else ["t % 3", "g & 3"]
         return f"for {counter} in {self.pick(['0..', '0..', '1..='])}{self.pick(ends)} {{ {inside} }}"
 
@@ -171,7 +173,7 @@ class Generator:
                 [(" < ", " <= "), ("..", "..="), ("==", ">="), ("if ", "if m == 2 || "), ("+= ", "+= 1 + ")]
             )
             return Habit(index, (*around[:position], around[position].replace(old, new, 1), *around[position + 1 :]))
-        changes = ["({}) + 1", "({}) - 1", "({}) ^ 1", "({}) / 2", "({}) % 48", "({}) + m", "({}).min(n)", "({}) * m"]
+        changes = ["({}) + 1", "({}) - 1", "({}) ^ 1", "({}) / 2", "({}) % 48", "({}) + m", "({}).min(n)", "({}) * w"]
         changes += ["({}) as u8 as usize", "(({}) as u32).wrapping_mul(1 << 27) as usize >> 27", "({}) | 1"]
         changes += [f"({{}}) + {counter}" for counter in self.counters]
         return Habit(self.pick(changes).format(index), around)
@@ -181,7 +183,8 @@ class Generator:
         habits = [
             *[Habit("g"), Habit("g", ("if g < n { @ }",))] * 2,
             Habit(f"g * {k} + {c}"),
-            Habit("g + m"),
+            Habit("g + w"),
+            Habit("g * w", ("if w > 0 { @ }",)),
             Habit("n - 1 - g", ("if g < n { @ }",)),
             Habit(f"g ^ {k}"),
             Habit(f"g / {k}", (f"if g % {k} == 0 {{ @ }}",)),
@@ -190,7 +193,7 @@ class Generator:
             Habit("k * n + g", ("if g < n { @ }", f"for k in 0..{k} {{ @ }}")),
             Habit(f"{c}", ("if g == 0 { @ }",)),
             Habit("(g + m) % n", ("if g < n { @ }",)),
-            Habit("(g as u32).wrapping_mul(m as u32) as usize", ("if m > 0 { @ }",)),
+            Habit("(g as u32).wrapping_mul(w as u32) as usize", ("if w > 0 { @ }",)),
         ]
         if self.axes == 1:
             habits += [
@@ -205,6 +208,8 @@ class Generator:
         else:
             habits += [
                 *[Habit("row * n + col", ("if col < n { @ }",))] * 2,
+                Habit("(row as u32 * w as u32 + col as u32) as usize", ("if col < w { @ }",)),
+                Habit("row * w + col", ("if col < w { @ }",)),
                 Habit("col * m + row", ("if row < m { @ }",)),
                 Habit("row * 16 + col", ("if col < 16 { @ }",)),
                 Habit("by * gridDim_x() as usize + bx", ("if t == 0 { @ }",)),
@@ -226,6 +231,7 @@ class Generator:
             Habit(f"{k}", (f"if t == {self.pick(['0', 'm', 'size - 1'])} {{ @ }}",)),
             Habit("tx * (height + 1) + ty"),
             Habit("t + m"),
+            Habit("t * w", ("if w > 0 { @ }",)),
         ]
         return self.wild_habit() if self.chance(self.sloppiness + 0.03) else self.pick(habits)
 
