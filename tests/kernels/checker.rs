@@ -170,6 +170,11 @@ unsafe fn peek(place: u32, index: isize, first: &[u32], raw: *const u32, out: &m
 }
 
 #[kernel]
+unsafe fn fill(data: *mut u32) {
+    unsafe { *data.add(own().0) = 1 };
+}
+
+#[kernel]
 unsafe fn follow(table: &[*mut u32], index: usize) {
     unsafe { *table[0].add(index) = own().0 as u32 };
 }

@@ -182,7 +182,7 @@ def _describe(variable: Value) -> str:
     name = variable.path.rpartition("::")[2]
     is_named = "::" in variable.path and name.isidentifier()
     if memory.is_shared(variable):
-        return f"the shared `{name}`" if is_named else "a shared variable"
+        return f"the shared `{name}`" if is_named else "a `shared!`"
     return f"the static `{name}`" if is_named else "a constant" if variable.is_read_only else "a static"
 
 
