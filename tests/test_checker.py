@@ -165,6 +165,10 @@ def test_uninitialised_shared_memory_but_not_its_padding(kernels):
     assert "block (1, 0, 0), thread (31, 0, 0) reads" in str(error)
 
 
+def test_an_enum_without_fields_counts_as_written(kernels):
+    assert [verdict(kernels.maybe_written[1, 32], n, words(32)) for n in (32, 31)] == ["clean", "uninitialised"]
+
+
 def test_divergence(kernels):
     assert [verdict(kernels.diverge[2, 64], k, words(128)) for k in range(6)] == ["clean"] + ["divergence"] * 5
     early, forked = (str(fault(kernels.diverge[2, 64], k, words(128))) for k in (1, 2))

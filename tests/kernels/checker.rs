@@ -206,6 +206,22 @@ unsafe fn partly_written(written: usize, out: &mut [[u64; 3]]) {
     unsafe { (&raw mut out[i]).cast::<Padded>().write(STAGE[t]) }; // partly_written reads
 }
 
+#[kernel]
+unsafe fn maybe_written(written: usize, out: &mut [u32]) {
+    static mut STAGE: SharedArray<Option<[u32; 8]>, 32> = SharedArray::UNINIT;
+    let (i, t) = own();
+    if t < written {
+        unsafe { STAGE[t] = None };
+    }
+    if t % 2 == 0 {
+        unsafe { STAGE[t] = Some([2; 8]) };
+    }
+    thread::sync_threads();
+    let copy = unsafe { STAGE[31 - t] };
+    thread::sync_threads();
+    out[i] = copy.map_or(0, |values| values[t % 8]);
+}
+
 fn wait_for_all() {
     thread::sync_threads();
 }

@@ -52,7 +52,7 @@ _FUNCTIONS = {
         DisposeMemoryBuffer DisposeMessage
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
-        GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType""",
+        GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType GetMetadata""",
     "ppq": "ArrayType2",
     "ppd": "ConstReal",
     "pps": "GetNamedFunction GetNamedGlobal",

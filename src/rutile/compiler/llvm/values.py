@@ -341,6 +341,9 @@ class Value(int):
             else:
                 llvm.RemoveStringAttributeAtIndex(self, index, name.encode(), len(name))
 
+    def has_metadata(self, name: str) -> bool:
+        return bool(llvm.GetMetadata(self, llvm.GetMDKindIDInContext(llvm.context, name.encode(), len(name))))
+
     def set_flag_metadata(self, name: str, present: bool = True) -> None:
         kind = llvm.GetMDKindIDInContext(llvm.context, name.encode(), len(name))
         empty = llvm.MetadataAsValue(llvm.context, llvm.MDNodeInContext2(llvm.context, None, 0))

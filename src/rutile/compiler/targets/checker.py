@@ -16,9 +16,9 @@ from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, scope_id
-from rutile.compiler.llvm.constants import split_address
+from rutile.compiler.llvm.constants import gep_terms, split_address
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Linkage, Op, Ordering, Value, constant, zeros
+from rutile.compiler.llvm.values import Linkage, Op, Ordering, Value, constant, undefined, zeros
 from rutile.compiler.lowerings import Effect, Model
 from rutile.compiler.targets import speculation
 from rutile.compiler.targets.reports import ROUTINE
@@ -35,9 +35,10 @@ class How(enum.IntFlag):
     RELEASES = 32
     ALIKE = 64
     COMPARES = 128
+    PARTIAL = 256
 
 
-_ALIGNMENT_SHIFT = 8
+_ALIGNMENT_SHIFT = 9
 _ANYWHERE = 0xFFFF_FFFF
 _MAX_LABELS = 1 << 16
 _FUNCTION_PROMISES = ("memory", "nosync", "nofree", "willreturn", "speculatable")
@@ -131,7 +132,7 @@ class _Instrumenter:
         return count * self.module.size_of(types.Type(llvm.GetAllocatedType(root)))
 
     def _how(self, builder: Builder, access: Access, roots: set[Value]) -> tuple[How, Value]:
-        """With the address of the value that the checker must compare with memory, if there is one."""
+        """With the address of the value that goes with it, if there is one."""
         instruction, how, value = access.instruction, How.WRITES if access.writes else How.READS, None
         if access.atomic:
             how |= _atomicity(instruction) | (How.READS if instruction.op != Op.STORE else 0)
@@ -139,11 +140,22 @@ class _Instrumenter:
             how, value = how | How.COMPARES, instruction.operand(1)
         elif self.kernel.launch.tiled and instruction.op == Op.STORE and all(map(memory.is_shared, roots)):
             how, value = how | How.ALIKE, instruction.operand(0)  # All the threads that hold an element store it.
+        elif how == How.READS and any(map(memory.is_shared, roots)) and (element := self._loose_element(access)):
+            how, value = how | How.PARTIAL, undefined(types.struct([types.pointer(), types.integer(64)]))
+            value = builder.insert(builder.insert(value, element[0], 0), constant(64, element[1]), 1)
         if value is None:
             return how, zeros(types.pointer())
         slot = Builder.at_entry(instruction.function).alloca(value.type, 16)
         builder.store(value, slot).set_alignment(16)
         return how, slot
+
+    def _loose_element(self, access: Access) -> tuple[Value, int] | None:
+        """The start and the size of the array's element that a read lies in, if Rust lets the bytes be unset."""
+        start, offset = split_address(self.module, access.address)
+        if access.instruction.has_metadata("noundef") or start.op != Op.GEP or access.size is None:
+            return None
+        index, stride = list(gep_terms(self.module, start))[-1]
+        return (start, stride) if index is not None and 0 <= offset <= stride - access.size else None
 
     def _declare(self) -> None:
         """The launch's first thread tells the checker where the variables are."""

@@ -120,8 +120,10 @@ pub mod how {
     pub const ALIKE: u32 = 64;
     /// Writes only if it finds `value`.
     pub const COMPARES: u32 = 128;
+    /// Reads a part of an element that may be unset, such as an enum's fields. `value` has its start and its size.
+    pub const PARTIAL: u32 = 256;
     /// The alignment that it needs stands above these bits.
-    pub const ALIGNMENT_SHIFT: u32 = 8;
+    pub const ALIGNMENT_SHIFT: u32 = 9;
 }
 
 /// The `origin` of an address that may point into anything.

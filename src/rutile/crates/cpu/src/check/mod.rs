@@ -239,9 +239,22 @@ impl Checker {
         if touch.how & how::WRITES != 0 {
             written.fill(true);
         }
-        if let (Some(unit), None) = (unit, &self.unwritten) {
+        if let Some(unit) = unit
+            && self.unwritten.is_none()
+            && !self.is_part_of_written(touch)
+        {
             self.unwritten = Some(self.uninitialised(fiber, touch, touch.address + unit * touch.alignment()));
         }
+    }
+
+    fn is_part_of_written(&mut self, touch: &Touch) -> bool {
+        if touch.how & how::PARTIAL == 0 {
+            return false;
+        }
+        // SAFETY: a kernel gives these with that bit.
+        let [start, bytes] = unsafe { *touch.value.cast::<[usize; 2]>() };
+        let shared = &self.shadow.shared;
+        start >= shared.start && start + bytes <= shared.end && self.shadow.written(start, bytes).contains(&true)
     }
 
     /// Gives the time to pass to `Order::await_copies` once the copy has landed.
