@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rutile
+from rutile.bench import checker
 from support import KERNELS, command, line_of
 
 SOURCE = KERNELS / "checker.rs"
@@ -187,6 +188,11 @@ def test_it_stops_at_its_limit_of_memory(kernels, monkeypatch):
     error = fault(kernels.shift[1024, 256], 0, words(1 << 18))
     assert (error.kind, "RUTILE_CHECK_MEGABYTES" in str(error)) == ("limit", True)
     assert verdict(kernels.shift[64, 256], 0, words(1 << 14)) == "clean"
+
+
+@pytest.mark.parametrize("name", checker.KERNELS)
+def test_the_benchmarks_kernels_are_clean(name):
+    assert verdict(checker.launch, name, 40 * 256) == "clean"
 
 
 def test_a_panic_is_still_a_panic(kernels):

@@ -37,10 +37,10 @@ def cost() -> Iterator[Row]:
             launch(name, _BLOCK)
         except rutile.SetupError:
             raise Unavailable("there is no Rust, and the cache is not prepared") from None
-        (seconds, megabytes), (longer, _) = _measure(name, 1 << 20), _measure(name, 1 << 22)
+        (seconds, megabytes), (shorter, _) = _measure(name, 1 << 20), _measure(name, 1 << 18)
         yield Row(f"checker: {name}, 2^20 threads", seconds, "the limit", 10, goal="1")
         yield Row("  memory of the process", megabytes, "the limit", 2048, "MB", "1")
-        yield Row("  2^22 threads", longer, "2^20 threads", seconds, goal="4")
+        yield Row("  growth", seconds, "2^18 threads", shorter, goal="4")
 
 
 if __name__ == "__main__":
