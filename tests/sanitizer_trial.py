@@ -24,7 +24,7 @@ from rutile import settings
 from rutile.bench import textbook
 from rutile.compiler.assembler import find_tool
 from support import KERNELS
-from textbook import CASES, TWINS, launch, twins_source
+from textbook import CASES, TWINS, twins_source
 
 TOOLS = ("racecheck", "synccheck", "memcheck")
 SECONDS, SECONDS_A_KERNEL = 55, 12
@@ -56,7 +56,8 @@ class Subjects:
         self.runs |= {name: (stray[name], case) for name, case in STRAYS.items()}
 
     def launch(self, name):
-        return launch(*self.runs[name], self.device)
+        kernel, case = self.runs[name]
+        return case.run(kernel, self.device)
 
     def verdict(self, name):
         try:

@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 
 import rutile
-from rutile.bench import textbook
+from rutile.bench import safety, textbook
 from support import verdicts
-from textbook import CASES, TWINS, launch, twins_source
+from textbook import CASES, TWINS, twins_source
 
 
 @pytest.fixture(scope="module")
 def kernels():
     return rutile.load(textbook.SOURCE)
+
+
+@pytest.fixture(scope="module")
+def unsafe_kernels():
+    return rutile.compile(safety.unsafe_twins())
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +32,18 @@ def test_every_kernel_is_safe_and_has_a_case_and_a_twin():
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_answer_is_right(kernels, name):
-    np.testing.assert_allclose(launch(kernels[name], CASES[name]), CASES[name].expected(), rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(CASES[name].run(kernels[name]), CASES[name].expected(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["transpose", "nbody", "histogram"])
+def test_the_benchmarks_unsafe_twins_are_right(unsafe_kernels, name):
+    np.testing.assert_allclose(CASES[name].run(unsafe_kernels[name]), CASES[name].expected(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_only_the_histogram_needs_zeros(kernels, unsafe_kernels, name):
+    """Zeros would cost a barrier."""
+    assert kernels[name].ptx().count("bar.sync") == unsafe_kernels[name].ptx().count("bar.sync")
 
 
 @pytest.mark.needs_rust

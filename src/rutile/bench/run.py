@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.table import Column, Table
 
-from rutile.bench import checker, gpu, host, tiles
+from rutile.bench import checker, gpu, host, safety, tiles
 from rutile.bench.measure import Unavailable
 from rutile.errors import SetupError
 from rutile.runtime import driver
@@ -17,6 +17,8 @@ PARTS = {
     "start": host.start,
     "cpu": host.cpu,
     "scaling": host.scaling,
+    "proofs": safety.proofs,
+    "unsafe-twins": safety.twins,
     "checker": checker.cost,
     "copies": tiles.copies,
     "rows": tiles.rows,

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+import rutile
+
 SOURCE = Path(__file__).with_name("textbook.rs")
+_KERNEL = re.compile(r"^(?:///.*\n)*#\[kernel\]\n(?:#.*\n)*pub fn (\w+)(?s:.*?)^}\n", re.MULTILINE)
 
 
 class Case(NamedTuple):
@@ -20,10 +23,22 @@ class Case(NamedTuple):
     """The last is the output."""
     expected: Callable[[], Any]
 
+    def on(self, device: str | None) -> list[Any]:
+        return [rutile.to_device(each, device) if isinstance(each, np.ndarray) else each for each in self.arguments]
+
+    def run(self, kernel: Any, device: str | None = None) -> Any:
+        arguments = self.on(device)
+        kernel[self.grid, self.block](*arguments)
+        return arguments[-1].numpy()
+
 
 def kernel_sources() -> dict[str, str]:
-    found = re.finditer(r"^#\[kernel\]\n(?:#.*\n)*pub fn (\w+)(?s:.*?)^}\n", SOURCE.read_text(), re.MULTILINE)
-    return {match[1]: match[0] for match in found}
+    return {match[1]: match[0] for match in _KERNEL.finditer(SOURCE.read_text())}
+
+
+def preamble() -> str:
+    """The source without its kernels."""
+    return _KERNEL.sub("", SOURCE.read_text())
 
 
 def _floats(*shape: int) -> Any:

@@ -50,6 +50,8 @@ class LaunchRules:
     warnings: tuple[Condition, ...] = ()
     proven_for: str = ""
     """The class of launches that the conditions admit, in words. Empty if the kernel's safety was not proven."""
+    trusts: tuple[str, ...] = ()
+    """What the kernel uses that a proof does not cover."""
 
 
 class Shape(NamedTuple):

@@ -41,7 +41,8 @@ class Verdict(NamedTuple):
         if rules.tiled:
             return cls(kernel.name, "a Tile kernel, which needs no proof")
         if rules.proven_for:
-            return cls(kernel.name, f"proven; launches: {rules.proven_for}")
+            but = f" but for its {' and '.join(rules.trusts)}" * bool(rules.trusts)
+            return cls(kernel.name, f"proven{but}; launches: {rules.proven_for}")
         return cls(
             kernel.name, f"not proven: it {rules.warnings[0].message}" if rules.warnings else "unsafe, so not examined"
         )

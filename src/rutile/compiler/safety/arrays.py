@@ -29,8 +29,7 @@ class SharedStorage(NamedTuple):
     symbol: str
     label: str
     """Names it in messages."""
-    element: int
-    """The bytes of its innermost element."""
+    alignment: int
     is_fresh: bool
     """Whether it must read as zeros at first."""
     takes_any_bits: bool
@@ -45,7 +44,7 @@ class Array(NamedTuple):
 
     @property
     def element(self) -> int:
-        return self.storage.element if self.storage else self.parameter.layout.size if self.parameter else 1
+        return self.storage.alignment if self.storage else self.parameter.layout.size if self.parameter else 1
 
 
 def find(facts: KernelFacts, mutable: list[str], shared: list[SharedStorage]) -> list[Array]:
@@ -60,7 +59,9 @@ def find(facts: KernelFacts, mutable: list[str], shared: list[SharedStorage]) ->
             accesses = [access for access, roots in facts.accesses if root in roots]
             found.append(Array(root, storage.label, accesses, storage=storage))
     for array in found:
-        for escape in memory.escapes(array.root):
+        in_helpers = (a for a in facts.untraced if a.instruction.function != facts.function)
+        handed_down = [access.instruction for access in in_helpers if array.root in memory.roots(access.address)]
+        for escape in (*handed_down, *memory.escapes(array.root)):
             if escape.op == Op.CALL or escape.function != facts.function:
                 reason = (
                     "a part of it is passed to a call that cannot be inlined: a recursive, dynamic or very large one"

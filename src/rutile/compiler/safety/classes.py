@@ -32,7 +32,12 @@ class Latitude(NamedTuple):
     is_declared: bool
     required: tuple[Condition, ...]
     asked: frozenset[str]
-    """The intrinsics that the source calls, whether or not it uses their results."""
+    """The intrinsics that the kernel calls."""
+
+    def without_unused(self, module: Module) -> Latitude:
+        """Asking about y or z counts only if the answer is used. A kernel that ignores its x has forgotten it."""
+        unused = {name for name in self.asked if name.endswith(("_y", "_z"))} - intrinsics.used(module).keys()
+        return self._replace(asked=self.asked - unused)
 
     @property
     def uses_warps(self) -> bool:

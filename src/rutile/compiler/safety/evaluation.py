@@ -173,7 +173,7 @@ class Evaluation:
             [
                 (arrival.point, self.of(arrival.round, incoming[arrival.source]))
                 for arrival in self.execution.arrivals(round, phi.block)
-                if not _is_undefined(incoming[arrival.source])
+                if arrival.point.is_possible and not _is_undefined(incoming[arrival.source])
             ]
         )
 

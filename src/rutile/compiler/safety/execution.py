@@ -115,8 +115,8 @@ class Execution:
         routes = _merged([point.route for point in points])
         common = frozenset.intersection(*routes)
         route = common | {self.terms.any(self.terms.all(route - common) for route in routes)} - {TRUE}
-        known = frozenset.intersection(*(point.known for point in points))
-        return Point(route, known)
+        possible = [point.known for point in points if point.is_possible]
+        return Point(route, frozenset.intersection(*possible) if possible else frozenset([FALSE]))
 
     def edge(self, round: Round, source: Block, target: Block) -> list[Arrival]:
         if (source, target) not in round.edges:
@@ -135,17 +135,14 @@ class Execution:
         if (point := self.point(round, source)) is None:
             return []
         ways = self._ways(round, source)
-        tests = ways[target]
+        alive = [way for way in ways if way in self._alive]
+        tests, known = ways[target], point.known
+        if target in alive and len(alive) < len(ways):
+            # A panic is no way round a barrier, so the routes to the other targets must cover all cases.
+            tests, known = _cover([self.terms.all(ways[way]) for way in alive])[alive.index(target)], known | tests
         if FALSE in tests or any(-test in point.route or -test in point.known for test in tests):
             return []
-        if target not in self._alive:
-            return [Arrival(round, source, point._replace(route=point.route | tests - {TRUE}))]
-        # A panic is no way round a barrier, so the routes to the other targets must cover all cases.
-        alive = [way for way in ways if way in self._alive]
-        if len(alive) == len(ways):
-            return [Arrival(round, source, point._replace(route=point.route | tests - {TRUE}))]
-        route = _cover([self.terms.all(ways[way]) for way in alive])[alive.index(target)]
-        return [Arrival(round, source, Point(point.route | route, point.known | tests - {TRUE}))]
+        return [Arrival(round, source, Point(point.route | tests - point.known - {TRUE}, known - {TRUE}))]
 
     def _ways(self, round: Round, block: Block) -> dict[Block, frozenset[Test]]:
         """The tests that send a thread to each successor."""

@@ -19,6 +19,7 @@ from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.intrinsics import AXES, Effect
 from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Kind
 from rutile.compiler.safety import arrays, classes
 from rutile.compiler.safety.arrays import VOUCH, Array, Certain, SharedStorage
 from rutile.compiler.safety.classes import Latitude, is_one_thread_wide
@@ -41,6 +42,7 @@ class Proof:
     """On the launch."""
     warnings: list[Condition] = field(default_factory=list)
     launch_class: str = ""
+    trusts: tuple[str, ...] = ()
     written_first: set[str] = field(default_factory=set)
     """The symbols of the shared arrays that need no zeros."""
 
@@ -57,7 +59,20 @@ def prove(module: Module, subject: Subject) -> tuple[KernelFacts, Proof]:
             where = f" at {refusal.location}" if refusal.location else ""
             return facts, Proof(warnings=[Condition(0, f"may hang or go wrong{where}: {refusal.message}")])
     proof.launch_class = classes.describe(subject.latitude, proof.conditions + proof.warnings)
+    proof.trusts = tuple(_trusted(facts, subject))
     return facts, proof
+
+
+def _trusted(facts: KernelFacts, subject: Subject) -> Iterator[str]:
+    """What the kernel has that remains its author's promise."""
+    if any(p.kind == "pointer" or any(part.scalar == "ptr" for part in p.layout.parts()) for p in subject.parameters):
+        yield "raw pointers"
+    written = {root for access, roots in facts.accesses if access.writes and not access.atomic for root in roots}
+    proven = {storage.symbol for storage in subject.shared}
+    if any(root.kind == Kind.GLOBAL and root.name not in proven for root in written):
+        yield "`static mut`"
+    if intrinsics.calls(facts.module, "dynamic_shared"):
+        yield "dynamic shared memory"
 
 
 def _prove_arrays(facts: KernelFacts, subject: Subject) -> tuple[KernelFacts, Proof]:

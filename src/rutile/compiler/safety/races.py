@@ -7,29 +7,21 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rutile.compiler.analysis.memory import Access
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.safety.arrays import Array, may_conflict
 from rutile.compiler.safety.clocks import Clock
 from rutile.compiler.safety.evaluation import ROOM
-from rutile.compiler.safety.execution import Execution, Site
+from rutile.compiler.safety.execution import Execution
 from rutile.compiler.safety.formulas import all_of, implies
 from rutile.compiler.safety.launches import Assumption, Cost
 from rutile.compiler.safety.pairs import THREADS, Pair
 from rutile.compiler.safety.solver import Answer, Solver
 from rutile.compiler.safety.terms import Is, Test, Varies, number
+from rutile.compiler.safety.touches import Touch, groups
 
+_FEW = 3
+"""Pairs of accesses that are not worth a question about them all."""
 _DATA = (Is.FUNCTION, Is.LOAD, Is.UNKNOWN)
-
-
-class Touch(NamedTuple):
-    """An access in one round of the loops around it."""
-
-    access: Access
-    site: Site
-    offset: Polynomial
-    size: Polynomial
-    phases: tuple[Polynomial, ...]
 
 
 class Conflict(NamedTuple):
@@ -40,61 +32,36 @@ class Conflict(NamedTuple):
     answer: Answer
 
 
-def touches(execution: Execution, array: Array) -> list[Touch]:
-    by_instruction: dict[int, list[Access]] = {}
-    for access in array.accesses:
-        by_instruction.setdefault(access.instruction, []).append(access)
-    return [
-        _touch(execution, array, access, site)
-        for site in execution.sites(access.instruction for access in array.accesses)
-        for access in by_instruction[site.instruction]
-    ]
-
-
-def _touch(execution: Execution, array: Array, access: Access, site: Site) -> Touch:
-    offset = execution.values.offset(site.round, access, array.root)
-    if access.size is not None:
-        size = number(access.size)
-    elif access.instruction.callee_name.startswith(("llvm.mem", "memcmp", "bcmp")):
-        size = execution.values.read(site.round, access.instruction, access.instruction.arguments[2])
-    else:
-        size = number(ROOM)
-    return Touch(access, site, offset, size, execution.phases(site.round, site.instruction))
-
-
 def first_conflict(execution: Execution, solver: Solver, array: Array, adopted: list[Assumption]) -> Conflict | None:
-    for candidate in _candidates(execution, array):
+    def ask(candidate: tuple[Touch, Touch], most: Cost) -> Answer:
+        if not _may_meet(execution, array, *candidate):
+            return Answer.IMPOSSIBLE
         full = [each.site.point.route | each.site.point.known for each in candidate]
         if (lean := _essential(execution, candidate, full)) != full:
             if solver.refute(overlap(execution, array, candidate, lean), adopted, Cost.NO_WRAP) == Answer.IMPOSSIBLE:
-                continue
-        if (answer := solver.refute(overlap(execution, array, candidate, full), adopted)) != Answer.IMPOSSIBLE:
-            return Conflict(array, candidate, answer)
+                return Answer.IMPOSSIBLE
+        return solver.refute(overlap(execution, array, candidate, full), adopted, most)
+
+    for first, second in itertools.combinations_with_replacement(groups(execution, array), 2):
+        if first is second:
+            candidates = list(itertools.combinations_with_replacement(first.members, 2))
+        else:
+            candidates = list(itertools.product(first.members, second.members))
+        if len(candidates) <= _FEW or ask((first.summary, second.summary), Cost.NO_WRAP) != Answer.IMPOSSIBLE:
+            for candidate in candidates:
+                if (answer := ask(candidate, Cost.ALONE)) != Answer.IMPOSSIBLE:
+                    return Conflict(array, candidate, answer)
     return None
 
 
-def _candidates(execution: Execution, array: Array) -> Iterator[tuple[Touch, Touch]]:
-    found = touches(execution, array)
-    distinct = [each for each in found if not any(_covers(other, each) for other in found if other is not each)]
-    spans = [
-        (execution.terms.range(each.offset)[0], execution.terms.range(each.offset + each.size)[1]) for each in distinct
-    ]
-    for (first, a), (second, b) in itertools.combinations_with_replacement(zip(distinct, spans, strict=True), 2):
-        if may_conflict(array, first.access, second.access) and a[0] < b[1] and b[0] < a[1]:
-            if not array.storage or not _never_in_one_phase(execution, first.phases[0], second.phases[0]):
-                yield first, second
-
-
-def _covers(other: Touch, touch: Touch) -> bool:
-    """Whether any conflict of a read is also one of a write: the read is the first half of `y[i] += 1`."""
-    return (
-        other.access.writes
-        and not touch.access.writes
-        and not other.access.atomic
-        and (other.offset, other.size, other.phases) == (touch.offset, touch.size, touch.phases)
-        and other.site.round is touch.site.round
-        and other.site.instruction.block == touch.site.instruction.block
-    )
+def _may_meet(execution: Execution, array: Array, first: Touch, second: Touch) -> bool:
+    """As far as can be told without the solver."""
+    span = execution.terms.range
+    if any(span(a.offset)[0] >= span(b.offset + b.size)[1] for a, b in ((first, second), (second, first))):
+        return False
+    if array.storage and _never_in_one_phase(execution, first.phases[0], second.phases[0]):
+        return False
+    return may_conflict(array, first.access, second.access)
 
 
 def _never_in_one_phase(execution: Execution, first: Polynomial, second: Polynomial) -> bool:
@@ -155,6 +122,9 @@ def _order(pair: Pair, clock: Clock, touched: tuple[Touch, Touch], phases: tuple
         yield implies(all_of(meet, pair.agree(count)), pair.agree(start))
         for thread, site in enumerate(each.site for each in touched):
             if round in site.round.outwards():
-                end = pair.value(phases[thread] + number(clock.fewest_after(site.instruction, round.loop)), thread)
+                after = min(
+                    clock.fewest_after(each, round.loop) for each in (site.instruction, *touched[thread].others)
+                )
+                end = pair.value(phases[thread] + number(after), thread)
                 is_behind = f"(< {pair.value(count, thread)} {pair.value(count, 1 - thread)})"
                 yield implies(all_of(meet, is_behind), f"(<= {end} {pair.value(start, 1 - thread)})")

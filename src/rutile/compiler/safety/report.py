@@ -16,9 +16,10 @@ from rutile.compiler.safety.divergence import Split, parting, tests_of
 from rutile.compiler.safety.execution import Execution
 from rutile.compiler.safety.formulas import all_of
 from rutile.compiler.safety.pairs import THREADS, Pair
-from rutile.compiler.safety.races import Conflict, Touch, overlap
+from rutile.compiler.safety.races import Conflict, overlap
 from rutile.compiler.safety.solver import Answer, Solver
 from rutile.compiler.safety.terms import Is, Node, Varies, number
+from rutile.compiler.safety.touches import Touch
 from rutile.compiler.safety.witness import Witness
 from rutile.errors import RaceError
 
@@ -109,7 +110,10 @@ def _example(execution: Execution, solver: Solver, conflict: Conflict) -> _Examp
             *offsets, columns, is_same_round, wraps = found.values
             index = max(offsets) // array.element
             place = divmod(index, columns or 1) if is_view else index
-            element = f"`{array.parameter.name}[{place}]`" if array.parameter else f"element {index}"
+            element = (
+                f"element {index}" if array.element in (t.access.size for t in touched) else f"byte {max(offsets)}"
+            )
+            element = f"`{array.parameter.name}[{place}]`" if array.parameter else element
             return _Example(found, element, bool(is_same_round), bool(wraps))
     return None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rutile.compiler.analysis.loops import Loop
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.llvm.values import Block, Value
-from rutile.compiler.safety.terms import Test
+from rutile.compiler.safety.terms import FALSE, Test
 
 
 class Point(NamedTuple):
@@ -17,6 +17,11 @@ class Point(NamedTuple):
     """A thread that neither panics nor loops forever gets here if, and only if, all of these are true."""
     known: frozenset[Test]
     """What else is true of a thread that got here, such as its bounds checks."""
+
+    @property
+    def is_possible(self) -> bool:
+        """If not, every thread on this route has panicked."""
+        return FALSE not in self.known
 
 
 class Arrival(NamedTuple):

@@ -13,6 +13,8 @@ _STEPS = 3_000_000
 """For one question."""
 _ALL_STEPS = 60_000_000
 """For one kernel."""
+_LEAST_STEPS = 10_000
+"""What posing a question counts as."""
 
 
 class Answer(enum.Enum):
@@ -24,8 +26,7 @@ class Answer(enum.Enum):
 class Solver:
     def __init__(self) -> None:
         self._context: object = None
-        self._steps = 0
-        self._is_open = False
+        self._steps = self._questions = 0
 
     def send(self, commands: str) -> str:
         import z3
@@ -37,11 +38,11 @@ class Solver:
 
     def pose(self, pair: Pair) -> None:
         """Replaces the question."""
-        self.send("(pop)" * self._is_open + "(push)" + pair.finish())
-        self._is_open = True
+        self.send("(pop)" * bool(self._questions) + "(push)" + pair.finish())
+        self._questions += 1
 
     def check(self, switches: Iterable[str]) -> Answer:
-        if self._steps > _ALL_STEPS:
+        if self._steps + self._questions * _LEAST_STEPS > _ALL_STEPS:
             return Answer.UNKNOWN
         reply = self.send(f"(check-sat-assuming ({' '.join(switches)}))(get-info :rlimit)").split()
         self._steps = int(reply[-1].rstrip(")"))
@@ -71,11 +72,14 @@ class Solver:
 
         needed, core = set[str](), self._core(optional)
         while doubtful := [name for name in core if name not in needed]:
-            rest = [name for name in optional if name != max(doubtful, key=strictness)]
+            worst = max(doubtful, key=strictness)
+            rest = [
+                name for name in optional if name in needed or (name != worst and strictness(name) <= strictness(worst))
+            ]
             if self.check([*fixed, *rest]) == Answer.IMPOSSIBLE:
                 optional, core = rest, self._core(rest)
             else:
-                needed.add(max(doubtful, key=strictness))
+                needed.add(worst)
         adopted += [pair.assumptions[name] for name in core]
         return Answer.IMPOSSIBLE
 

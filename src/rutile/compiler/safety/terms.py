@@ -59,6 +59,8 @@ class Is(enum.Enum):
     """From memory that is proven free of races. Its parts are the address and the phases."""
     VOTE = enum.auto()
     UNKNOWN = enum.auto()
+    MEMBER = enum.auto()
+    """Which of several accesses a thread makes."""
 
 
 @dataclass(eq=False)

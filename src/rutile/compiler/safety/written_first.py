@@ -1,4 +1,4 @@
-"""Finds the shared arrays that need no zeros, because a barrier parts each read from a write to the same place.
+"""Finds the shared arrays that need no zeros, because each read comes after a write to the same place.
 
 The writes are run for each thread of the block, so they count only if their places follow from that alone.
 """
@@ -17,10 +17,10 @@ from rutile.compiler.safety.execution import Execution, Site
 from rutile.compiler.safety.formulas import all_of
 from rutile.compiler.safety.launches import Assumption
 from rutile.compiler.safety.pairs import Pair
-from rutile.compiler.safety.races import Touch, touches
 from rutile.compiler.safety.rounds import Round
 from rutile.compiler.safety.solver import Answer, Solver
 from rutile.compiler.safety.terms import TRUE, Is, Terms, Test, atom_of, number
+from rutile.compiler.safety.touches import Touch, touches
 
 _MAX_WRITES, _MAX_ROUNDS = 50_000, 400
 _MAX_SPANS = 300
@@ -75,7 +75,7 @@ def is_written_first(execution: Execution, solver: Solver, array: Array, adopted
     size = execution.facts.module.size_of(array.root.value_type)
     covered: list[tuple[Site, list[tuple[int, Polynomial]]]] = []
     for read in found:
-        if any(read is write for write in writes):
+        if any(read is write or _reads_back(write, read) for write in writes):
             continue
         earlier = [barrier for barrier in barriers if _precedes(barrier, read.site)]
         for barrier in earlier:
@@ -89,9 +89,14 @@ def is_written_first(execution: Execution, solver: Solver, array: Array, adopted
     return True
 
 
-def _precedes(barrier: Site, site: Site) -> bool:
-    is_on_the_way = barrier.point.route <= site.point.route and barrier.round.counters <= site.round.counters
-    return is_on_the_way and barrier.order < site.order
+def _reads_back(write: Touch, read: Touch) -> bool:
+    return (write.offset, write.size) == (read.offset, read.size) and _precedes(write.site, read.site)
+
+
+def _precedes(first: Site, second: Site) -> bool:
+    """In every thread that gets to the second."""
+    is_on_the_way = first.point.route <= second.point.route and first.round.counters <= second.round.counters
+    return is_on_the_way and first.order < second.order
 
 
 def _written(execution: Execution, writes: list[Touch], barrier: Site, size: int) -> list[tuple[int, Polynomial]]:

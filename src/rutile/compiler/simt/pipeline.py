@@ -48,6 +48,7 @@ def compile_kernel(
     threads_interact = threads.allow_for_other_threads(module)
     intrinsics.declare_effects(module)
     threads.assume_block(module, contract.block, contract.max_threads, contract.domain)
+    shared.keep_loads_in_place(module)
     placed = link_and_inline(module, messages, support)
     shared.refuse_unplaced(module)
     host_code.refuse(module)
@@ -61,7 +62,7 @@ def compile_kernel(
     if declaration.is_unsafe:
         facts, proof = KernelFacts(module, parameters, contract.block), Proof()
     else:
-        facts, proof = prove(module, Subject(parameters, mutable, placed, latitude))
+        facts, proof = prove(module, Subject(parameters, mutable, placed, latitude.without_unused(module)))
     parameters = tuple(
         dataclasses.replace(p, writes=p.writes or (p.kind != "value" and entry.writes_through(facts, p)))
         for p in parameters
@@ -71,6 +72,7 @@ def compile_kernel(
     if threads_interact:
         polling.add_polls(module, {facts.word(p) for p in parameters if p.writes})
     messages.guard_recursion()
+    shared.free_loads(module)
     unwritten = [each.symbol for each in placed if each.is_fresh and each.symbol not in proof.written_first]
     shared.zero(module, unwritten, contract.block)
     if rules.inference and rules.inference.limited:
@@ -110,6 +112,7 @@ def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple
         conditions=inference.unique([*proof.conditions, *contract.conditions]),
         warnings=tuple(each for each in proof.warnings if each.test not in [c.test for c in contract.conditions]),
         proven_for=proof.launch_class,
+        trusts=proof.trusts,
     )
     try:
         inferred, axes = inference.infer(facts)

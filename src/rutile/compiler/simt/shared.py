@@ -18,6 +18,19 @@ from rutile.compiler.llvm.values import Op, Value, constant, undefined, zeros
 from rutile.compiler.safety.arrays import SharedStorage
 
 _WORD = 4
+_ALIGNMENT = 16
+"""That of the widest access."""
+
+
+def keep_loads_in_place(module: Module) -> None:
+    """LLVM would load `if t == 0 { s[0] }` in every thread, and a proof would take that for a race."""
+    for function in module.definitions() if intrinsics.calls(module, "shared_storage") else ():
+        function.add_attribute("sanitize_thread")
+
+
+def free_loads(module: Module) -> None:
+    for function in module.definitions():
+        function.remove_attributes("sanitize_thread")
 
 
 def place(module: Module, placed: list[SharedStorage]) -> None:
@@ -34,7 +47,7 @@ def place(module: Module, placed: list[SharedStorage]) -> None:
             raise Refusal("`shared!` cannot be used in a loop", where, notes)
         symbol = f"rutile_shared_{len(placed)}"
         words = types.byte_array(max(-(-size // _WORD), 1) * _WORD)
-        variable = module.add_global(symbol, undefined(words), max(alignment, _WORD))
+        variable = module.add_global(symbol, undefined(words), max(alignment, _ALIGNMENT))
         llvm.SetSection(variable, SHARED_SECTION.encode())
         call.erase(variable)
         label = f"the `shared!` of line {where.line}" if where and is_fresh else "shared memory"

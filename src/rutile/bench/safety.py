@@ -1,0 +1,56 @@
+"""What safety costs: the time that a proof takes, and a proven kernel against its `unsafe` twin."""
+
+from __future__ import annotations
+
+import functools
+import re
+import statistics
+from collections.abc import Iterator
+
+import rutile
+from rutile.bench import textbook
+from rutile.bench.gpu import device_time, require_gpu
+from rutile.bench.host import scratch
+from rutile.bench.measure import Row, check, interleaved
+from rutile.errors import Error
+from rutile.loading.cached import Source
+from rutile.loading.verdicts import judge
+
+_MOST_SECONDS, _USUAL_SECONDS = 2.0, 0.3
+_STATIC = (
+    r"{ static mut S: SharedArray<\1, 1, 16> = SharedArray::UNINIT; "
+    r"unsafe { &mut *SharedArray::as_raw_mut_ptr(&raw mut S) } }"
+)
+
+
+def unsafe_twins() -> str:
+    """The textbook's kernels as `unsafe fn`s, whose shared memory is not zeroed unless it holds atomics."""
+    text = textbook.SOURCE.read_text().replace("pub fn", "pub unsafe fn")
+    return re.sub(r"shared!\((?!.*Atomic)(.*)\)(?=;)", _STATIC, text)
+
+
+def proofs() -> Iterator[Row]:
+    """Each kernel is compiled alone, so its time includes loading the prover and Z3. It also includes inlining."""
+    times = []
+    with scratch():
+        for name, kernel in textbook.kernel_sources().items():
+            (verdict,), _ = judge(Source(None, (textbook.preamble() + kernel).encode()))
+            if verdict.error:
+                raise Error(verdict.error)
+            times.append(verdict.seconds)
+            yield Row(f"proof: {name}", verdict.seconds, "the limit", _MOST_SECONDS, goal="1.00")
+    yield Row("proof: the median", statistics.median(times), "the limit", _USUAL_SECONDS, goal="1.00")
+
+
+def twins() -> Iterator[Row]:
+    gpu = require_gpu()
+    modules = rutile.load(textbook.SOURCE, device="cuda"), rutile.compile(unsafe_twins(), device="cuda")
+    with gpu.current():
+        for make, (small, large) in textbook.SIZES.items():
+            name, checked, timed = make.__name__, make(small), make(large)
+            for module in modules:
+                check(name, checked.run(module[name], "cuda"), checked.expected(), 1e-4)
+            arguments = timed.on("cuda")
+            launches = [functools.partial(module[name][timed.grid, timed.block], *arguments) for module in modules]
+            ours, theirs = interleaved(15, *(functools.partial(device_time, launch) for launch in launches))
+            yield Row(f"{name}, n = {large:,}", ours, "its unsafe twin", theirs, goal="1.03")
