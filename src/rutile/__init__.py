@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rutile.runtime.device_array import to_device, zeros
     from rutile.runtime.devices import synchronize
     from rutile.runtime.tensors import partition
+    from rutile.runtime.tuning import autotune
 
 __all__ = [
     "CheckError",
@@ -29,6 +30,7 @@ __all__ = [
     "RaceError",
     "SetupError",
     "__version__",
+    "autotune",
     "compile",
     "load",
     "partition",
@@ -39,6 +41,7 @@ __all__ = [
 
 # The compiler's child process imports this package too, and must not pay for NumPy.
 _HOMES = {
+    "autotune": "runtime.tuning",
     "compile": "loading",
     "load": "loading",
     "partition": "runtime.tensors",

@@ -17,6 +17,7 @@ CHOICES = {
     "resident": (1, 2, 3, 4),
     "persistent": _SWITCH,
     "cluster": (1, 2),
+    "turns": _SWITCH,
     "overlap": _SWITCH,
 }
 
@@ -32,6 +33,7 @@ class Schedule:
     resident: int | None = None
     persistent: int | None = None
     cluster: int | None = None
+    turns: int | None = None
     overlap: int | None = None
 
     def __str__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from rutile.bundle import targets
+from rutile.bundle import targets, variants
 from rutile.bundle.model import Bundle, Code, Kernel, Options, instance_name
 from rutile.bundle.targets import Variant
 from rutile.compiler import assembler
@@ -13,7 +13,7 @@ from rutile.compiler.diagnostics import source_line
 from rutile.compiler.request import Request, dump_name
 from rutile.errors import SetupError
 from rutile.loading.api import open_source
-from rutile.loading.cached import Cached, Source, run_compiler
+from rutile.loading.cached import Cached, Source, run_compiler, split_schedule
 from rutile.runtime.provider import Provider
 
 _COMPILER_STAGES = ("rustc", "shared", "tile", "threads", "lowered", "optimized")
@@ -26,6 +26,9 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
     if stage not in (None, *stages):
         raise SetupError(f"there is no stage {stage!r} for {target}; the stages are {', '.join(stages)}")
     variant = variant if number or "+" in target else "general"
+    if name:
+        name, schedule = split_schedule(name)
+        variant = variants.scheduled(variant, schedule)
     source = open_source(path)
     provider: Provider = Cached(source, options) if isinstance(source, Source) else source
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ class Built:
     def __init__(self, path: Path, content: bytes) -> None:
         self.path = path
         self.bundle = archive.from_bytes(content, str(path))
+        self.identity = hashlib.sha256(content).hexdigest()
 
     def instance(self, generic: GenericKernel, arguments: str) -> Kernel:
         name = instance_name(generic.name, arguments)
@@ -37,7 +39,13 @@ class Built:
         command = ["rutile", "build", bundle.source, "-o", self.path.name]
         for target in dict.fromkeys([*(name.partition("/")[0] for name in bundle.code), *targets]):
             command += ["--arch", target]
-        for name in (*(name for name in bundle.kernels if "<" in name), *instances):
+        scheduled = (
+            f"{kernel.name}+{schedule}"
+            for kernel in bundle.kernels.values()
+            for name in bundle.code
+            if name.endswith(f"/{kernel.symbol}") and (schedule := name.split("/")[1].partition("+")[2])
+        )
+        for name in dict.fromkeys([*(name for name in bundle.kernels if "<" in name), *scheduled, *instances]):
             command += ["--instance", name]
         command += ["--no-fuse"] * (not bundle.options.fuse) + ["--fast-math"] * bundle.options.fast_math
         return SetupError(f"{self.path} has {what}; where there is Rust, run: {shlex.join(command)}")

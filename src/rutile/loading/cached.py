@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
+import itertools
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +32,9 @@ from rutile.bundle.model import (
     scheduler_name,
     stand_ins,
 )
+from rutile.bundle.schedule import Schedule
 from rutile.bundle.targets import Variant
+from rutile.bundle.variants import scheduled as scheduled_variant
 from rutile.compiler.request import Request
 from rutile.compiler.rustc import toolchain
 from rutile.errors import CompileError, SetupError
@@ -68,6 +72,18 @@ def every_variant(names: Sequence[str]) -> tuple[tuple[str, Variant], ...]:
     return tuple((target, variant) for target in parsed for variant in targets.variants(target))
 
 
+def split_schedule(instance: str) -> tuple[str, Schedule]:
+    name, plus, choices = instance.rpartition("+")
+    return (name.strip(), Schedule.parse(choices)) if plus and ">" not in choices else (instance, Schedule())
+
+
+def _alternatives(instance: str) -> Iterator[str]:
+    """Each way to choose from every `a|b` that is outside braces."""
+    parts = re.split(r"(\{.*?\}|\w+(?:\s*\|\s*\w+)+)", instance)
+    choices = ([each.strip() for each in part.split("|")] if part[:1] != "{" else [part] for part in parts)
+    return map("".join, itertools.product(*choices))
+
+
 def scheduler() -> bytes:
     """The CPU device's native support, which is the same for all sources."""
     key = cache.digest(scheduler_name(), cache.fingerprint("crates/cpu"))
@@ -95,6 +111,8 @@ class Cached:
         self._is_crate = bool(source.path and source.path.is_dir())
         self._entries: dict[str, tuple[str, Bundle]] = {}
         self.bundle = self._entry(())
+        content = hashlib.sha256(source.content).hexdigest()
+        self.identity = cache.digest(content, sorted(self.bundle.inputs.files.items()), options.fuse, options.fast_math)
 
     def instance(self, generic: GenericKernel, arguments: str) -> Kernel:
         name = instance_name(generic.name, arguments)
@@ -118,15 +136,25 @@ class Cached:
         return scheduler()
 
     def export(self, instances: Sequence[str], wanted: tuple[tuple[str, Variant], ...]) -> Bundle:
-        """A bundle that stands alone. An instance is written `scale<f32, 4>`."""
+        """A bundle that stands alone. An instance is written `scale<f32, 4|8>`, or `matmul<bf16>+warps=8`."""
         bundle = Bundle(
             self.source.name, self.options, Inputs(self.bundle.inputs.toolchain), generics=self.bundle.generics
         )
-        for kernel in (*self.bundle.kernels.values(), *map(self.named_instance, instances)):
+        chosen = [(kernel, Schedule()) for kernel in self.bundle.kernels.values()]
+        for name, schedule in (split_schedule(each) for instance in instances for each in _alternatives(instance)):
+            plain = [k for k in self.bundle.kernels.values() if f"::{k.name}".endswith(f"::{name}") and str(schedule)]
+            chosen.append((plain[0] if len(plain) == 1 else self.named_instance(name), schedule))
+        for kernel, schedule in chosen:
+            if str(schedule) and not kernel.launch.tiled:
+                raise CompileError(f"`{kernel.name}` is no Tile kernel, so it takes no schedule")
             key, entry = self._entries[kernel.name]
-            self._complete(key, entry, wanted)
+            scheduled = [
+                (target, scheduled_variant(variant, schedule)) for target, variant in wanted if variant == "aligned"
+            ]
+            own = tuple(dict.fromkeys([*wanted, *scheduled]))
+            self._complete(key, entry, own, [kernel] if str(schedule) else None)
             bundle.kernels[kernel.name] = kernel
-            for name in (code_name(kernel, *each) for each in wanted):
+            for name in (code_name(kernel, *each) for each in own):
                 bundle.code[name], bundle.blobs[name] = entry.code[name], entry.blobs[name]
         if any(not targets.gpu_number(target) for target, _ in wanted):
             bundle.blobs[scheduler_name()] = scheduler()
@@ -138,10 +166,11 @@ class Cached:
     def parse_instance(self, name: str) -> tuple[GenericKernel, str]:
         return find_instance(self.bundle.generics, name, self.source.name)
 
-    def _complete(self, key: str, bundle: Bundle, wanted: tuple[tuple[str, Variant], ...]) -> None:
-        if lacking := [
-            k for k in bundle.kernels.values() if any(code_name(k, *each) not in bundle.code for each in wanted)
-        ]:
+    def _complete(
+        self, key: str, bundle: Bundle, wanted: tuple[tuple[str, Variant], ...], only: list[Kernel] | None = None
+    ) -> None:
+        kernels = only or bundle.kernels.values()
+        if lacking := [k for k in kernels if any(code_name(k, *each) not in bundle.code for each in wanted)]:
             self._add_code(key, bundle, lacking, wanted)
 
     def _entry(self, instances: tuple[tuple[str, str], ...]) -> Bundle:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rutile.errors import LaunchError
 from rutile.loading import load
+from rutile.ops import tilings
 from rutile.ops.arrays import element, empty, is_contiguous, merged, reshaped
 
 SOURCE = Path(__file__).with_name("kernels.rs")
@@ -145,12 +146,8 @@ def matmul(a: Any, b: Any) -> Any:
     _require(fits, "matmul", "a[..., m, k] and b[..., k, n]", a, b)
     out = empty(a, (*a.shape[:-1], b.shape[-1]))
     c, a = (merged(merged(x, 1) if len(b.shape) == 2 else x, 2) for x in (out, a))
-    rows, columns = c.shape[1:]
-    if kind == "f32":
-        height, width, depth = (128, 128, 16) if min(rows, columns) >= 512 else (64, 64, 16)
-    else:
-        height, width, depth = (128, 128, 64) if min(rows, columns) >= 512 else (16 if rows <= 16 else 64, 64, 64)
-    _kernel("matmul", E=kind, BM=height, BN=width, BK=depth)(c, a, merged(b, 2))
+    tiling = tilings.matmul(kind, *c.shape, tilings.hopper_multiprocessors(c))
+    _kernel("matmul", E=kind, **tiling)(c, a, merged(b, 2))
     return out
 
 
@@ -177,8 +174,8 @@ def attention(q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | No
     )
     _require(0 < q.shape[3] <= 256, "attention", "a head size from 1 to 256", q)
     out, size = empty(q, tuple(q.shape)), _power_of_two(q.shape[3], 16)
-    height, width = (32, 32) if kind == "f32" else (64, 32) if size > 128 else (128 if q.shape[2] > 64 else 64, 64)
-    kernel = _kernel("attention", E=kind, BM=height, BN=width, D=size, CAUSAL=bool(causal))
+    tiling = tilings.attention(kind, q.shape[2], size, bool(causal), bool(tilings.hopper_multiprocessors(q)))
+    kernel = _kernel("attention", E=kind, D=size, CAUSAL=bool(causal), **tiling)
     kernel(
         *(merged(x, 2) for x in (out, q, k, v)),
         q.shape[1] // k.shape[1],

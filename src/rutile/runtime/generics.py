@@ -83,7 +83,7 @@ class GenericLauncher(Launchable):
     def dtype(self, parameter: str) -> np.dtype[Any]:
         return self._instance(self._given).dtype(parameter)
 
-    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+    def _resolve(self, values: Sequence[Any]) -> Launcher:
         found = dict(self._given)
         for (name, spelling), value in zip(self._spellings.items(), values, strict=True):
             try:
@@ -91,7 +91,10 @@ class GenericLauncher(Launchable):
                     found.setdefault(generic, argument)
             except BadValue as problem:
                 raise arguments.bad_argument(self.name, name, problem) from None
-        instance = self._instance(found)
+        return self._instance(found)
+
+    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        instance = self._resolve(values)
         instance._launch(request, values)
         # Its checks of types and dtypes pass only for arguments that lead to the same instance.
         self._shortcut = instance._shortcut

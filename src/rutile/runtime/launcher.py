@@ -110,13 +110,21 @@ class Launcher(Launchable):
             self._scheduled[schedule] = Launcher(self._home, self._kernel, schedule)
         return self._scheduled[schedule]
 
-    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+    def _resolve(self, values: Sequence[Any]) -> Launcher:
+        return self
+
+    def _settle(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[Bound, int, shapes.Plan]:
+        """Checks a launch, and chooses its device."""
         bound = arguments.bind(self._kernel, values)
         device = devices.choose(
             self.name, self._home.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays]
         )
         plan = shapes.plan(self._kernel, bytes(bound.buffer), request)
         bound.buffer[len(bound.buffer) - len(plan.limits) :] = plan.limits
+        return bound, device, plan
+
+    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        bound, device, plan = self._settle(request, values)
         if plan.is_empty:
             return
         tensors = [
@@ -191,11 +199,14 @@ class Launcher(Launchable):
                 self._shortcuts[kind] = shortcut.build(gpu, loaded, values, bound)
             self._shortcut = self._shortcuts[kind] or self._shortcut
 
-        # The stream of a library that has a current one comes first.
-        arrays = sorted((array for _, array in bound.arrays), key=lambda array: array.library not in ("torch", "cupy"))
-        streams = list(dict.fromkeys(array.stream for array in arrays)) or [_current_stream(number)]
-        borrowed = [array.owner for array in arrays if array.library == "foreign"]
-        return functools.partial(gpu.launch, loaded, shape, bound.buffer, streams, borrowed)
+        borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]
+        return functools.partial(gpu.launch, loaded, shape, bound.buffer, streams_of(bound, number), borrowed)
+
+
+def streams_of(bound: Bound, device: int) -> list[int]:
+    """The stream of a library that has a current one comes first."""
+    arrays = sorted((array for _, array in bound.arrays), key=lambda array: array.library not in ("torch", "cupy"))
+    return list(dict.fromkeys(array.stream for array in arrays)) or [_current_stream(device)]
 
 
 def _current_stream(device: int) -> int:

@@ -11,6 +11,8 @@ from rutile.bundle.targets import Variant
 
 class Provider(Protocol):
     bundle: Bundle
+    identity: str
+    """A hash of the source, which stays the same in every release."""
 
     def instance(self, generic: GenericKernel, arguments: str) -> Kernel: ...
 

@@ -59,6 +59,8 @@ class Order(NamedTuple):
     rank: int
     band: int
     """If not 0, that many rows of blocks run together, so that they share their operands in the L2 cache."""
+    is_folded: bool = False
+    """Rows are taken from both ends in turn, so that any two in a row even out work that grows along them."""
 
     @classmethod
     def of(cls, program: Program, parameters: tuple[Parameter, ...], band: int | None) -> Order:
@@ -90,7 +92,11 @@ class Order(NamedTuple):
             band, number = divide(number, builder.binary(Op.MUL, columns, tall))
             first = builder.binary(Op.MUL, band, tall)
             place[rank - 1], row = divide(number, least(builder.binary(Op.SUB, rows, first), tall))
-            place[rank - 2] = builder.binary(Op.ADD, first, row)
+            place[rank - 2] = row = builder.binary(Op.ADD, first, row)
+            if self.is_folded:
+                half, one = builder.binary(Op.LSHR, row, constant(32, 1)), constant(32, 1)
+                mirrored = builder.binary(Op.SUB, builder.binary(Op.SUB, rows, one), half)
+                place[rank - 2] = builder.select(builder.resize(row, 1), half, mirrored)
         else:
             *inner, outer = reversed(range(rank)) if rank else range(3)
             for axis in inner:

@@ -15,10 +15,11 @@ from rutile.compiler.tile import gpu
 from rutile.compiler.tile.emitter import Registers, Shared
 from rutile.compiler.tile.hopper import wgmma
 from rutile.compiler.tile.hopper.emitter import Emitter
+from rutile.compiler.tile.hopper.overlap import Late, way_out
 from rutile.compiler.tile.hopper.plan import Assignment
 from rutile.compiler.tile.hopper.rings import Ring
 from rutile.compiler.tile.hopper.stores import Stores
-from rutile.compiler.tile.hopper.turns import Turns
+from rutile.compiler.tile.hopper.turns import Turns, staggered_loops
 from rutile.compiler.tile.ir import Tile, beneath
 from rutile.compiler.tile.linear import Linear
 
@@ -36,9 +37,9 @@ class Lowering(gpu.Lowering):
     emitter: Emitter
     assignment: Assignment
 
-    def __init__(self, assignment: Assignment, emitter: Emitter, rings: list[Ring], overlap: bool) -> None:
+    def __init__(self, assignment: Assignment, emitter: Emitter, rings: list[Ring], turns: bool, overlap: bool) -> None:
         super().__init__(assignment, emitter)
-        self.rings, self.stores, self.turns = rings, Stores(emitter), Turns(emitter, assignment, overlap)
+        self.rings, self.stores, self.turns = rings, Stores(emitter), Turns(emitter, assignment, turns)
         self._stages: dict[Ring, Value] = {}
         self._flights: list[_Flight] = []
         self._flights_after: dict[Block, list[_Flight]] = {}
@@ -48,6 +49,14 @@ class Lowering(gpu.Lowering):
         """By a loop's header: its last product, and what that is in the next round."""
         for header in self.program.loops:
             self._carry(header)
+        self._late: list[Late] = []
+        self._completed: dict[tuple[Tile, bool], Registers] = {}
+        """The total of a product that is put off, within its loop and after it."""
+        for header, first, last in staggered_loops(assignment) if overlap else ():
+            product, flight = self._carried.get(header, (None, None))
+            if product is last and flight and (after := way_out(assignment, header, first, last, flight.result)):
+                self._late.append(Late(emitter, header, first, last, flight.result, after))
+                self.turns.put_off.add(header)
 
     def _rings_under(self, product: Tile) -> list[Ring]:
         bases = {beneath(operand)[0] for operand in product.operands[:2]}
@@ -87,11 +96,29 @@ class Lowering(gpu.Lowering):
                 return
         ring.release(self._stages[ring])
 
+    def _meet(self, blocks: list[Block]) -> list[_Flight]:
+        """Only what is in flight on all paths stays so."""
+        common = self._flights_after[blocks[0]]
+        while any(self._flights_after[block][-len(common) :] != common for block in blocks if common):
+            common = common[1:]
+        for block in blocks:
+            self.emitter.move_to(block.terminator)
+            self._flights = self._flights_after[block]
+            self._finish(len(common))
+        return list(common)
+
+    def _catch_up(self, late: Late, is_inside: bool) -> None:
+        self._completed[late.total, is_inside] = late.leave_room(self.values[late.total])
+        self._flights.append(self._carried[late.header][1])
+
     def _enter(self, block: Block) -> None:
         before = self.program.flow.predecessors[block]
+        self._flights = self._meet(before) if before and block not in self.program.loops else []
         self.emitter.move_to(self._firsts[block])
-        self._flights = list(self._flights_after[before[0]]) if len(before) == 1 else []
-        self._flights += [self._carried[block][1]] if block in self._carried else []
+        if block in self._carried and block not in self.turns.put_off:
+            self._flights.append(self._carried[block][1])
+        for late in (late for late in self._late if late.after == block):
+            self._catch_up(late, False)
         if len(before) == 1:
             self.turns.on_edge(before[0], block)
         for ring in self.rings:
@@ -106,7 +133,7 @@ class Lowering(gpu.Lowering):
             if ring.ends_with(block, None):
                 self._release(ring)
         following = flow.successors[block]
-        if len(following) == 1 and len(flow.predecessors[following[0]]) > 1:
+        if len(following) == 1 and following[0] in self.program.loops:
             product, carried = self._carried.get(following[0], (None, None))
             stays = bool(self._flights) and self._flights[-1].result is product and block in flow.latches(following[0])
             stays = stays and carried is not None and self._flights[-1].releases.keys() <= carried.releases.keys()
@@ -122,6 +149,8 @@ class Lowering(gpu.Lowering):
         # Code goes before an instruction, so these must be known before any is added.
         self._firsts = {block: block.first_non_phi for block in self.program.flow.order}
         super().run()
+        for late in self._late:
+            late.fill_in(self.values[late.total], next(iter(self._carried[late.header][1].releases.values())))
 
     def _visit(self, tile: Tile) -> None:
         for ring in (ring for ring in self.rings if ring.last is tile):
@@ -138,6 +167,11 @@ class Lowering(gpu.Lowering):
             return self.emitter.read_all(tile, self.in_shared[tile], layout)
         return super()._compute(tile, layout)
 
+    def _raw(self, tile: Tile) -> Registers:
+        for late in (late for late in self._late if late.total is tile):
+            return self._completed[tile, self.emitter.builder.block in self.program.loops[late.header]]
+        return self.values[tile]
+
     def _held(self, tile: Tile) -> Registers:
         if tile not in self._in_cores:
             return self.values[tile]
@@ -145,12 +179,12 @@ class Lowering(gpu.Lowering):
         if tile in results:
             self._finish(len(results) - 1 - results.index(tile))
         later, name = constant(32, len(self._flights)), f"wgmma_take_{tile.element}"
-        return {p: self.emitter.call(name, tile.register, [value, later]) for p, value in self.values[tile].items()}
+        return {p: self.emitter.call(name, tile.register, [value, later]) for p, value in self._raw(tile).items()}
 
     def _given(self, tile: Tile, layout: Linear) -> Registers:
         """A tile's registers, for the tensor cores."""
         if tile in self._in_cores and self.assignment.layouts[tile] == layout:
-            return self.values[tile]
+            return self._raw(tile)
         name = f"wgmma_give_{tile.element}"
         return {p: self.emitter.call(name, tile.register, [value]) for p, value in self.get(tile, layout).items()}
 
@@ -183,10 +217,20 @@ class Lowering(gpu.Lowering):
         totals = None if is_zero else self._given(before, product.total)
         sources, uses_scratch = self._sources(tile)
         issue = wgmma.Issue(self.emitter, tile, product, sources)
+        for late in (late for late in self._late if late.last is tile):
+            assert totals is not None and not uses_scratch
+            self._finish()
+            flow = self.program.flow
+            late.put_off(issue, [block for block in flow.predecessors[late.header] if block != tile.anchor.block])
+            self._flights.append(_Flight(tile, self._rings_under(tile), {}))
+            return totals
         self.turns.before(tile)
         result = issue.run(totals)
-        self.turns.after(tile)
+        self.emitter.call("wgmma_commit")
         self._flights.append(_Flight(tile, self._rings_under(tile), {}))
+        for late in (late for late in self._late if late.first is tile):
+            self._catch_up(late, True)
+        self.turns.after(tile)
         if uses_scratch or any(beneath(operand)[0] in self._parked for operand in tile.operands[:2]):
             self._finish()  # The next barrier may be followed by a write there.
         return result

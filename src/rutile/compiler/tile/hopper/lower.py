@@ -53,8 +53,11 @@ def lower(program: Program, facts: Facts, order: Order, schedule: Schedule) -> S
     wgmma.take_narrow_operands(program)
     streams = plan.find_streams(program, facts)
     plan.require_separable(program, streams)
-    consumers, is_uneven = plan.choose_consumers(program, schedule), plan.is_uneven(program)
-    is_persistent = not is_uneven if schedule.persistent is None else bool(schedule.persistent)
+    consumers, uneven = plan.choose_consumers(program, schedule), plan.uneven_axes(program)
+    # Other uneven work is left to the GPU, which starts a block wherever one has ended.
+    can_fold = order.band > 1 and uneven == {order.rank - 2}
+    is_persistent = can_fold or not uneven if schedule.persistent is None else bool(schedule.persistent)
+    order = order._replace(is_folded=can_fold and is_persistent)
     assignment, pairs = plan.Assignment(program, facts, consumers, streams), Pairs(program, order, streams)
     shared = pairs.shared if schedule.cluster != 1 else {}
 
@@ -63,7 +66,7 @@ def lower(program: Program, facts: Facts, order: Order, schedule: Schedule) -> S
         pairs.share_checks(roles.emitter)
     all_rings = [rings.Ring(roles.emitter, assignment, loads, shared) for loads in rings.group(assignment)]
     roles.write_producer(all_rings)
-    lowering = consumer.Lowering(assignment, roles.emitter, all_rings, schedule.overlap != 0)
+    lowering = consumer.Lowering(assignment, roles.emitter, all_rings, schedule.turns != 0, schedule.overlap != 0)
     lowering.run()
     lowering.turns.settle()
 
@@ -82,7 +85,7 @@ def lower(program: Program, facts: Facts, order: Order, schedule: Schedule) -> S
             lowering.notes[load] = f"by TMA in {count} stages{', with multicast' * (load in shared)}"
 
     panics = lowering.panics()
-    roles.emitter.builder = roles.assemble(order, resident, bool(shared), is_persistent, backwards=is_uneven)
+    roles.emitter.builder = roles.assemble(order, resident, bool(shared), is_persistent)
     for condition, call in lowering.turns.start():
         control.only_if(condition, call)
     for last in (*panics, roles.end.block.terminator) if lowering.stores.bytes else ():

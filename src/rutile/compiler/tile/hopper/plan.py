@@ -19,8 +19,8 @@ from rutile.compiler.tile.linear import Linear
 
 ARCH = 90
 _MAX_GROUPS = 4
-_TOTALS_EACH = 128
-"""The registers that a thread can spare for totals."""
+_TOTALS_EACH, _MOST_TOTALS_EACH = 128, 192
+"""The registers that a thread can spare for totals, and what it must if that keeps each row in one warp."""
 _SMALL_BYTES = 4096
 
 
@@ -89,18 +89,22 @@ def totals_held(program: Program) -> int:
 
 def choose_consumers(program: Program, schedule: Schedule) -> int:
     """As few warpgroups as can hold the totals. Small blocks then share an SM, and hide each other's epilogues."""
-    wanted = 32 * (schedule.warps or 0) or 1 << (-(-totals_held(program) // _TOTALS_EACH) - 1).bit_length()
-    return min(max(wanted, GROUP), _MAX_GROUPS * GROUP)
+    totals = totals_held(program)
+    wanted = 1 << (-(-totals // _TOTALS_EACH) - 1).bit_length()
+    by_rows = max(tile.size // tile.shape[-1] for tile in program.of_kind("mma")) // wgmma.HEIGHT * GROUP
+    wanted = min(wanted, by_rows) if totals <= by_rows * _MOST_TOTALS_EACH else wanted
+    return min(max(32 * (schedule.warps or 0) or wanted, GROUP), _MAX_GROUPS * GROUP)
 
 
-def is_uneven(program: Program) -> bool:
-    """Whether some blocks go round a loop more often than others."""
-    flow, varying = program.flow, scalars.dependents(program, intrinsics.calls(program.module, "tile_block"))
-    return any(
-        block.terminator in varying and not flow.is_check(block) and not body.issuperset(flow.successors[block])
-        for body in program.loops.values()
-        for block in body
-    )
+def uneven_axes(program: Program) -> set[int]:
+    """The axes of the grid along which some blocks go round a loop more often than others."""
+    flow, found = program.flow, set()
+    for call in intrinsics.calls(program.module, "tile_block"):
+        varying = scalars.dependents(program, [call])
+        for body in program.loops.values():
+            exits = (b for b in body if not flow.is_check(b) and not body.issuperset(flow.successors[b]))
+            found |= {call.arguments[0].constant or 0 for block in exits if block.terminator in varying}
+    return found
 
 
 class Assignment(assign.Assignment):

@@ -8,6 +8,7 @@ producer    give up registers; in one thread, for the same places: the scalar co
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from rutile.compiler import intrinsics
 from rutile.compiler.llvm import control, types
@@ -72,7 +73,7 @@ class Roles:
         head.branch_if(head.compare(Compare.EQ, emitter.thread, constant(32, 0)), once.block, self._set_up.block)
         emitter.move_to(once.branch(self._set_up.block))
 
-    def assemble(self, order: Order, resident: int, is_paired: bool, is_persistent: bool, backwards: bool) -> Builder:
+    def assemble(self, order: Order, resident: int, is_paired: bool, is_persistent: bool) -> Builder:
         """Gives the place for what the consumers do before their first tile."""
         program, emitter, function = self.program, self.emitter, self.program.function
         for descriptor in emitter.descriptors:
@@ -103,7 +104,7 @@ class Roles:
         places = intrinsics.calls(program.module, "tile_block")
         theirs = [self._copies[call] for call in places if call in self._copies]
         returns = [block.terminator for block in program.flow.order if block.terminator.op == Op.RET]
-        walk = _Walk(order, is_persistent, backwards)
+        walk = _Walk(order, is_persistent)
         walk.wrap(fetch, self._entry, self._exits, self._leave.block, theirs)
         first = walk.wrap(self._consume, self._door.block, returns, self.end.block, set(places) - set(theirs))
         for slot in [i for i in function.instructions() if i.op == Op.ALLOCA]:
@@ -111,33 +112,27 @@ class Roles:
         return Builder(first)
 
 
-class _Walk:
-    """The places in the grid that one launched block takes.
+class _Walk(NamedTuple):
+    """The places in the grid that one launched block takes: one at a time, or two in a folded order."""
 
-    They go back and forth over the launched blocks, which evens out work that grows or shrinks along the grid.
-    """
-
-    def __init__(self, order: Order, is_persistent: bool, backwards: bool) -> None:
-        self.order, self.is_persistent, self.backwards = order, is_persistent, backwards
+    order: Order
+    is_persistent: bool
 
     def wrap(self, start: Builder, body: Block, returns: list[Value], end: Block, places: Iterable[Value]) -> Value:
         """Gives the branch that leaves `start`."""
         head, enter, latch = (Builder.in_new_block(start.function) for _ in range(3))
-        block, blocks = (
-            start.call_named(intrinsics.PREFIX + name, types.integer(32)) for name in ("block_x", "grid_dim_x")
-        )
-        count, one = self.order.count(start), constant(32, 1)
-        first, own = head.phi(one.type, [(constant(32, 0), start.block)]), head.phi(one.type, [(block, start.block)])
-        number = head.binary(Op.ADD, first, own)
+        word, folded = types.integer(32), constant(32, self.order.is_folded)
+        block, blocks = (start.call_named(intrinsics.PREFIX + name, word) for name in ("block_x", "grid_dim_x"))
+        count, number = self.order.count(start), head.phi(word)
+        add_incoming(number, start.binary(Op.SHL, block, folded), start.block)
         head.branch_if(head.compare(Compare.ULT, number, count), enter.block, end)
-        self.order.answer(
-            places, enter, enter.binary(Op.SUB, enter.binary(Op.SUB, count, one), number) if self.backwards else number
-        )
+        self.order.answer(places, enter, number)
         enter.branch(body)
         for instruction in returns:
             Builder(instruction).branch(latch.block)
             instruction.erase()
-        add_incoming(first, latch.binary(Op.ADD, first, blocks), latch.block)
-        add_incoming(own, latch.binary(Op.SUB, latch.binary(Op.SUB, blocks, one), own), latch.block)
+        leap = latch.binary(Op.SUB, latch.binary(Op.SHL, blocks, folded), folded)
+        is_halfway = latch.compare(Compare.ULT, latch.binary(Op.AND, number, folded), folded)
+        add_incoming(number, latch.binary(Op.ADD, number, latch.select(is_halfway, constant(32, 1), leap)), latch.block)
         latch.branch_if(constant(1, self.is_persistent), head.block, end)
         return start.branch(head.block)

@@ -1,7 +1,8 @@
 """Warpgroups take turns with the tensor cores, so that one multiplies while another does the work in between.
 
 That pays in a loop whose last product needs the result of its first, as attention's does. A warpgroup takes the turn
-before the last product, keeps it into the next round, and passes it on once it has started the first.
+before the last product, keeps it into the next round, and passes it on once it has started the first. If the last
+product is put off, the turn covers the place where both start.
 """
 
 from __future__ import annotations
@@ -46,6 +47,8 @@ class Turns:
         self._groups = emitter.consumers // GROUP
         self._loops = list(staggered_loops(assignment)) if wanted and self._groups > 1 else []
         self._calls: list[Value] = []
+        self.put_off: set[Block] = set()
+        """The headers of the loops whose last product is put off."""
 
     def _signal(self, name: str, following: int) -> None:
         emitter, builder = self.emitter, self.emitter.builder
@@ -57,7 +60,7 @@ class Turns:
         self._calls.append(emitter.call(name, None, [barrier, constant(32, 2 * GROUP)]))
 
     def before(self, product: Tile) -> None:
-        if any(product is last for _, _, last in self._loops):
+        if any(product is (first if header in self.put_off else last) for header, first, last in self._loops):
             self._signal("sync_group", 0)
 
     def after(self, product: Tile) -> None:
@@ -66,7 +69,7 @@ class Turns:
 
     def on_edge(self, source: Block, target: Block) -> None:
         dominates = self.program.flow.dominates
-        for header, first, last in self._loops:
+        for header, first, last in (loop for loop in self._loops if loop[0] not in self.put_off):
             body = self.program.loops[header]
             if source not in body and target == header:
                 self._signal("sync_group", 0)

@@ -10,6 +10,7 @@ known by a descriptor: its start, its swizzle, and two strides. In the PTX manua
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rutile.compiler.llvm.values import Op, Value, constant, undefined
@@ -136,6 +137,11 @@ class Issue:
             wanted = dict.fromkeys(position for step in self._steps for position in self._word_positions(*step))
             self._words = {p: emitter.call("wgmma_give_operand", emitter.word, [a.word(p)]) for p in wanted}
 
+    def carry(self, through: Callable[[Value], Value]) -> None:
+        """Replaces each value that it would read."""
+        self._words = {position: through(word) for position, word in self._words.items()}
+        self._starts = [start and through(start) for start in self._starts]
+
     def _position(self, side: int, k: int, first: int) -> int:
         return layouts.onto_operand(self.tile, side)(first) | Linear(_axes(self.tile, side)[0])(k)
 
@@ -161,7 +167,10 @@ class Issue:
         return [builder.binary(Op.OR, builder.resize(low, 64), constant(64, matrix.fields >> 32 << 32))]
 
     def run(self, totals: Registers | None) -> Registers:
-        """Both the totals and the result belong to the tensor cores. Without totals, the product starts from zero."""
+        """Both the totals and the result belong to the tensor cores. Without totals, the product starts from zero.
+
+        The caller commits it.
+        """
         emitter, name = self.emitter, self.product.instruction + "_registers" * bool(self._words)
         results = dict(totals or {})
         flags = [constant(32, bool(matrix and matrix.is_transposed)) for matrix in self._matrices]
@@ -172,5 +181,4 @@ class Issue:
             operands = [*self._operand(0, k, first), *self._operand(1, k, first), constant(1, first in results)]
             after = emitter.call_for_words(name, self.tile.register, len(before), [*before, *operands, *flags])
             results.update(zip(positions, after, strict=True))
-        emitter.call("wgmma_commit")
         return results

@@ -1,0 +1,57 @@
+"""The tile sizes of the matrix operations."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from rutile import settings
+from rutile.runtime import arrays, devices
+
+_NOMINAL_MULTIPROCESSORS = 132
+_RATES = {(128, 256): 1.0, (256, 128): 0.99, (128, 128): 0.97, (64, 256): 0.9, (64, 128): 0.73, (64, 64): 0.52}
+"""Of a 16-bit product on Hopper, with every SM busy. The benchmark's part `tilings` measures them."""
+
+
+def hopper_multiprocessors(array: Any) -> int:
+    """0 unless the array is on a Hopper GPU, or on a CPU that emulates one or prepares a cache for one."""
+    device = array.get_device() if type(array).__module__ == "torch" else arrays.read(array).device
+    if device == devices.CPU:
+        return _NOMINAL_MULTIPROCESSORS * (
+            "sm_90" in ([settings.emulate()] if settings.emulate() else settings.prebuild())
+        )
+    from rutile.runtime import cuda
+
+    gpu = cuda.device(device)
+    return gpu.multiprocessors if gpu.capability == 90 else 0
+
+
+@functools.lru_cache(1024)
+def matmul(kind: str, batch: int, rows: int, columns: int, multiprocessors: int) -> dict[str, int]:
+    is_large = min(rows, columns) >= 512
+    if kind == "f32":
+        return {"BM": 128, "BN": 128, "BK": 16} if is_large else {"BM": 64, "BN": 64, "BK": 16}
+    if not multiprocessors:
+        return {"BM": 128, "BN": 128, "BK": 64} if is_large else {"BM": 16 if rows <= 16 else 64, "BN": 64, "BK": 64}
+    if rows <= 32:
+        return {"BM": 16 if rows <= 16 else 32, "BN": 64, "BK": 128}
+
+    def tiles(shape: tuple[int, int]) -> int:
+        return batch * -(-rows // shape[0]) * -(-columns // shape[1])
+
+    def time(shape: tuple[int, int]) -> float:
+        """The last wave of tiles takes as long as a full one."""
+        return -(-tiles(shape) // multiprocessors) * shape[0] * shape[1] / _RATES[shape]
+
+    height, width = best = min(_RATES, key=time)
+    alone = {"resident": 1} if tiles(best) <= multiprocessors and height * width <= 128 * 128 else {}
+    return {"BM": height, "BN": width, "BK": 64, **alone}
+
+
+def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
+    if kind == "f32":
+        return {"BM": 32, "BN": 32}
+    height = 128 if queries > 64 else 64
+    if not is_hopper:
+        return {"BM": 64, "BN": 32} if size > 128 else {"BM": height, "BN": 64}
+    return {"BM": height, "BN": 128 if size <= 128 and height == 128 else 64}

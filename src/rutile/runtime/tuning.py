@@ -1,0 +1,224 @@
+"""The autotuner: the fastest of a kernel's specialisations, for each kind of launch and each model of GPU."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import itertools
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rutile import settings
+from rutile.bundle import archive, cache, targets
+from rutile.errors import CompileError, Error, LaunchError, SetupError
+from rutile.runtime import arguments, devices, shapes, tensors
+from rutile.runtime.arguments import Bound
+from rutile.runtime.devices import CPU
+from rutile.runtime.generics import GenericLauncher
+from rutile.runtime.launcher import Launchable, Launcher
+from rutile.runtime.trials import Trials
+
+FORMAT = 1
+_MAX_REMEMBERED = 4096
+
+
+def autotune(kernel: Any, candidates: Iterable[Mapping[str, Any]] = ({},), /, **choices: Iterable[Any]) -> Tuned:
+    """A kernel that times its candidates when first launched on arrays of some shapes, and then runs the fastest.
+
+    A candidate is what `specialize` takes. Each of `candidates` is tried with every combination of `choices`.
+    """
+    if not isinstance(kernel, Launcher | GenericLauncher):
+        raise LaunchError(f"rutile.autotune takes a kernel, not {type(kernel).__name__}")
+    for name, values in choices.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise LaunchError(f"rutile.autotune takes a list of values for `{name}`, not {values!r}")
+    given = list(candidates) if isinstance(candidates, Iterable) else [candidates]
+    if not all(isinstance(candidate, Mapping) for candidate in given):
+        raise LaunchError(f"the candidates of rutile.autotune are a list of dicts, not {candidates!r}")
+    combinations = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    if not given or not combinations:
+        raise LaunchError(f"there is no candidate to tune kernel `{kernel.name}` with")
+    return Tuned(kernel, [{**candidate, **more} for candidate in given for more in combinations])
+
+
+class Tuned(Launchable):
+    def __init__(self, kernel: Launcher | GenericLauncher, candidates: list[dict[str, Any]]) -> None:
+        super().__init__(kernel.name, kernel._spellings, kernel._parse is shapes.parse_grid)
+        self._kernel, self._candidates = kernel, candidates
+        self._chosen: dict[Any, tuple[int, Launcher]] = {}
+        self._lock = threading.Lock()
+
+    def best(self, /, *values: Any, **named: Any) -> dict[str, Any]:
+        """The candidate that these arguments run. It tunes if need be, and changes no array."""
+        return dict(
+            self._candidates[self._choose(None, arguments.in_order(self.name, self._spellings, values, named))[0]]
+        )
+
+    def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        launcher = self._choose(request, values)[1]
+        if not launcher._shortcut(request, values):
+            launcher._launch(request, values)
+
+    def _choose(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[int, Launcher]:
+        outline = _outline(request, values)
+        if (found := self._chosen.get(outline)) is None:
+            with self._lock:
+                found = self._recall(request, values)
+            if len(self._chosen) >= _MAX_REMEMBERED:
+                self._chosen.clear()
+            self._chosen.update({outline: found} if outline else {})
+        return found
+
+    def _recall(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[int, Launcher]:
+        """From an earlier run, or else by trying them all."""
+        problems: list[Error] = []
+        for number in range(len(self._candidates)):
+            with _noting(problems):
+                bound, device, plan = self._launcher(number, values)._settle(request, values)
+                break
+        else:
+            raise self._hopeless(problems)
+        if plan.is_empty:
+            return number, self._launcher(number, values)
+        model, spelt = _model(device), [_spelt(candidate) for candidate in self._candidates]
+        kinds = [(p.name, str(array.dtype), *_likeness(array.shape, array.strides)) for p, array in bound.arrays]
+        given = getattr(self._kernel, "_given", {})
+        key = cache.digest(self._kernel._home.provider.identity, self.name, given, spelt, model, kinds, request)
+        path = settings.cache_folder() / "tuning" / f"{key}.json"
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, CompileError, LaunchError):
+            if (record := json.loads(path.read_bytes()))["format"] <= FORMAT:
+                launcher = self._launcher(number := spelt.index(record["best"]), values)
+                launcher._settle(request, values)
+                return number, launcher
+        times = self._try_all(request, values, bound, device)
+        number = min(times, key=times.__getitem__)
+        seconds = {spelt[each]: time for each, time in times.items()}
+        record = {"format": FORMAT, "kernel": self.name, "device": model, "best": spelt[number], "seconds": seconds}
+        try:
+            archive.write_atomically(cache.writable("tuning") / path.name, json.dumps(record, indent=1).encode())
+        except (OSError, SetupError) as error:
+            devices.warn(f"the tuning of kernel `{self.name}` is not kept: {error}")
+        return number, self._launcher(number, values)
+
+    def _launcher(self, number: int, values: Sequence[Any]) -> Launcher:
+        return self._kernel.specialize(**self._candidates[number])._resolve(values)
+
+    def _try_all(
+        self, request: shapes.Request | None, values: Sequence[Any], bound: Bound, device: int
+    ) -> dict[int, float]:
+        """The seconds of each candidate that can run."""
+        trials, problems = Trials(self.name, bound, device), list[Error]()
+
+        def prepare(number: int) -> Callable[[], None] | None:
+            with _noting(problems):
+                launcher = self._launcher(number, values)
+                own, _, plan = launcher._settle(request, values)
+                self._require_copyable(launcher, own)
+                own = trials.redirected(own)
+                launch = (
+                    launcher._prepare_cpu(plan, own)
+                    if device == CPU
+                    else launcher._prepare_gpu(device, plan, own, request, values)
+                )
+                if any(loaded.code.statics for loaded in launcher._loaded.values()):
+                    raise SetupError(f"kernel `{self.name}` cannot be tuned, since each trial would change its statics")
+                return launch
+            return None
+
+        launches = {}
+        with _progress(f"Tuning {self.name}") as advance:
+            with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                prepared = []
+                for launch in pool.map(prepare, range(len(self._candidates))):
+                    prepared.append(launch)
+                    advance(0.5 / len(self._candidates))
+            for number, launch in enumerate(prepared):
+                with _noting(problems):  # The device may lack the registers or the shared memory.
+                    if launch:
+                        trials.time(launch)
+                        launches[number] = launch
+            if not launches:
+                raise self._hopeless(problems)
+            return dict(
+                zip(launches, trials.race(list(launches.values()), lambda part: advance(part / 2)), strict=True)
+            )
+
+    def _require_copyable(self, launcher: Launcher, bound: Bound) -> None:
+        arrays = {parameter.name for parameter, _ in bound.arrays}
+        for parameter in launcher._kernel.parameters:
+            is_bare = parameter.kind == "pointer" and any(bound.buffer[parameter.offset : parameter.offset + 8])
+            if (is_bare and parameter.name not in arrays) or any(
+                part.scalar == "ptr" for part in parameter.layout.parts()
+            ):
+                raise SetupError(
+                    f"kernel `{self.name}` cannot be tuned, since `{parameter.name}` holds a bare address, "
+                    "and a trial must write to a copy; pass an array"
+                )
+
+    def _hopeless(self, problems: list[Error]) -> Error:
+        return type(problems[0])(f"no candidate of kernel `{self.name}` can run; the first fails with:\n{problems[0]}")
+
+
+@contextlib.contextmanager
+def _noting(problems: list[Error]) -> Iterator[None]:
+    """A candidate may be too large for the chip, or not suit the arguments."""
+    try:
+        yield
+    except (CompileError, LaunchError) as error:
+        problems.append(error)
+
+
+@contextlib.contextmanager
+def _progress(title: str) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    is_hidden = not (console.is_terminal or console.is_jupyter)
+    with Progress(console=console, transient=True, disable=is_hidden, redirect_stdout=False) as progress:
+        task = progress.add_task(title, total=1)
+        yield lambda part: progress.advance(task, part)
+
+
+def _spelt(candidate: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(candidate.items()))
+
+
+def _model(device: int) -> str:
+    if device == CPU:
+        return f"{targets.cpu_targets()[0]} x {settings.cpu_threads()}"
+    from rutile.runtime import cuda
+
+    return str(cuda.device(device).name)
+
+
+def _likeness(shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
+    """Extents rounded up to three binary digits, so that a creeping length is rarely tuned; and the order of axes."""
+    steps = (1 << max(extent.bit_length() - 3, 0) for extent in shape)
+    extents = [-(-extent // step) * step for extent, step in zip(shape, steps, strict=True)]
+    return extents, sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+
+
+def _outline(request: shapes.Request | None, values: Sequence[Any]) -> Any:
+    """What a choice is remembered by within the process. None if an argument is of an unusual type."""
+    tensor, parts = getattr(sys.modules.get("torch"), "Tensor", None), list[object]([request])
+    for value in values:
+        kind = type(value)
+        if kind is tensors.Partitioned:
+            parts.append(value[1:])
+            value, kind = value.array, type(value.array)
+        if kind is tensor:
+            parts.append((value.dtype, value.shape, value.stride(), value.get_device()))
+        elif kind in (int, float, bool):
+            parts.append(kind)
+        elif hasattr(value, "dtype") and hasattr(value, "shape"):
+            parts.append(
+                (kind, value.dtype, value.shape, getattr(value, "strides", None), str(getattr(value, "device", "")))
+            )
+        else:
+            return None
+    return tuple(parts)
