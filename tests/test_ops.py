@@ -1,12 +1,16 @@
 """`rutile.ops` against NumPy in double precision."""
 
+import contextlib
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import rutile
 from rutile import ops
-from rutile.bench import references, tiles
+from rutile.bench import cutile_peers, products, references, tiles
+from rutile.bench.measure import Unavailable
 from support import dev, floats, panics
 
 pytestmark = [pytest.mark.usefixtures("tile_device"), pytest.mark.filterwarnings("error")]
@@ -79,12 +83,21 @@ def test_matmul(dtype, a, b):
     ("dtype", "q", "kv", "causal"),
     [
         (BF16, (1, 4, 200, 64), (1, 2, 200, 64), True),
+        (BF16, (1, 1, 270, 32), (1, 1, 130, 32), False),
         (np.float16, (2, 1, 30, 40), (2, 1, 150, 40), False),
         (np.float32, (1, 2, 50, 16), (1, 1, 37, 16), True),
     ],
 )
 def test_attention(dtype, q, kv, causal):
     check("attention", inputs(dtype, q, kv, kv), causal=causal)
+
+
+@pytest.mark.parametrize("scale", [-0.3, 0.0])
+def test_attention_with_a_scale_that_is_not_positive(scale):
+    q, k, v = inputs(BF16, (1, 4, 200, 64), *[(1, 2, 200, 64)] * 2)
+    result = ops.attention(dev(q), dev(k), dev(v), causal=True, scale=scale).numpy()
+    expected = references.attention(q.astype("f8") * scale * 8, k.astype("f8"), v.astype("f8"), causal=True)
+    np.testing.assert_allclose(result.astype("f8"), expected, atol=0.03)
 
 
 def test_wrong_shapes_and_types_are_named():
@@ -104,6 +117,7 @@ def test_the_benchmarks_instances(tile_device):
             check(name, [x, *rest])
     check("add", inputs(np.float32, (64, 64), (64, 64)))
     check("transpose", inputs(np.float32, (64, 64)))
-    check("matmul", inputs(BF16, (512, 128), (128, 512)))
-    for causal in (False, True):
-        check("attention", inputs(BF16, *[(1, 2, 256, 128)] * 3), causal=causal)
+    if os.environ.get("RUTILE_PREBUILD"):
+        products.prepare()
+        with contextlib.suppress(Unavailable):
+            cutile_peers.prepare()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from rich.console import Console
 from rich.table import Column, Table
 
-from rutile.bench import checker, gpu, host, safety, tiles
+from rutile.bench import chart, checker, gpu, host, products, safety, tiles
 from rutile.bench.measure import Unavailable
 from rutile.errors import SetupError
 from rutile.runtime import driver
@@ -22,29 +24,41 @@ PARTS = {
     "checker": checker.cost,
     "copies": tiles.copies,
     "rows": tiles.rows,
-    "products": tiles.products,
+    "gemm": products.gemm,
+    "tilings": products.tilings,
+    "variants": products.variants,
+    "attention": products.attention,
+    "changed-attention": products.changed_attention,
+    "tile-launch": products.launch,
     "cpu-product": tiles.cpu_product,
     "tile-compile": tiles.compile_time,
 }
 
 
-def run(only: list[str]) -> None:
+def run(only: list[str], picture: Path | None) -> None:
     if unknown := set(only) - PARTS.keys():
         raise SetupError(f"the benchmark has no part {min(unknown)!r}; its parts are {', '.join(PARTS)}")
     figures = (Column(name, justify="right") for name in ("Rutile", "Its time", "Ratio", "Goal"))
     table = Table("Work", next(figures), "Peer", *figures, box=None)
-    console = Console(width=140)
+    console, charted = Console(width=140), []
     for name in only or PARTS:
         try:
             with console.status(f"Timing: {name}"):
                 for row in PARTS[name]():
                     ours, theirs = (_show(value, row.unit) for value in (row.ours, row.theirs))
                     table.add_row(row.work, ours, row.peer, theirs, f"{row.ours / row.theirs:.3f}", row.goal)
+                    charted += [row] * bool(row.goal)
         except Unavailable as reason:
             console.print(f"Skipped {name}: {reason}.", highlight=False)
     if driver.device_count():
         console.print(f"GPU: {gpu.require_gpu().name}", highlight=False)
     console.print(table)
+    if picture:
+        place = f", on an {gpu.require_gpu().name}" if driver.device_count() else ""
+        try:
+            picture.write_text(chart.draw(f"Rutile's speed over its peer's{place}", charted))
+        except OSError as error:
+            raise SetupError(f"cannot write {picture}: {error.strerror}") from None
 
 
 def _show(value: float, unit: str) -> str:

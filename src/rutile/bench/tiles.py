@@ -78,27 +78,6 @@ def rows() -> Iterator[Row]:
         yield Row(f"ops.{name}, geometric mean", ours, "the faster", best, goal="1")
 
 
-def products() -> Iterator[Row]:
-    torch = require_torch()
-    a, b = torch.randn(2, 4096, 4096, device="cuda").bfloat16()
-    check("matmul", _host(ops.matmul(a, b)), _host(a.double() @ b.double()), 5e-3)
-    ours, theirs = _race(lambda: ops.matmul(a, b), lambda: a @ b)
-    yield Row("ops.matmul, bf16, 4096", ours, "cuBLAS", theirs, goal="2")
-
-    q, k, v = torch.randn(3, 2, 32, 4096, 128, device="cuda").bfloat16()
-    for causal in (False, True):
-        expected = references.attention(_host(q[-1:, -1:]), _host(k[-1:, -1:]), _host(v[-1:, -1:]), causal)
-        our_way = functools.partial(ops.attention, q, k, v, causal=causal)
-        check("attention", _host(our_way()[-1:, -1:]), expected, 1e-2)
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
-            ours, theirs = _race(
-                our_way, functools.partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=causal)
-            )
-        yield Row(
-            f"ops.attention, bf16, 64 x 4096 x 128{', causal' * causal}", ours, "PyTorch's FlashAttention", theirs
-        )
-
-
 def cpu_product() -> Iterator[Row]:
     a, b = np.random.default_rng().standard_normal((2, 1024, 1024), np.float32)
     on_device = rutile.to_device(a, "cpu"), rutile.to_device(b, "cpu")

@@ -104,7 +104,7 @@ def _unwritable(error: OSError) -> SetupError:
 
 def folders() -> list[Path]:
     """Ours only: RUTILE_CACHE may name a folder that holds other things too."""
-    names = ("bundles", "cargo", "locks", "support", "toolchains")
+    names = ("bundles", "cargo", "locks", "peers", "support", "toolchains")
     return [folder for name in names if (folder := settings.cache_folder() / name).is_dir()]
 
 

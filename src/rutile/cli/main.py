@@ -112,11 +112,12 @@ def bench(
     only: Annotated[
         list[str] | None, typer.Option(help="One part, such as kernels, launch or rows; repeat it.")
     ] = None,
+    chart: Annotated[Path | None, typer.Option(help="Draw the figures that have goals, as an SVG file.")] = None,
 ) -> None:
     """Time Rutile beside nvcc, PyTorch and NumPy, as far as this machine allows."""
     from rutile.bench.run import run
 
-    run(only or [])
+    run(only or [], chart)
 
 
 @app.command()

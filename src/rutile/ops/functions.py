@@ -174,7 +174,7 @@ def attention(q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | No
     )
     _require(0 < q.shape[3] <= 256, "attention", "a head size from 1 to 256", q)
     out, size = empty(q, tuple(q.shape)), _power_of_two(q.shape[3], 16)
-    tiling = tilings.attention(kind, q.shape[2], size, bool(causal), bool(tilings.hopper_multiprocessors(q)))
+    tiling = tilings.attention(kind, q.shape[2], size, bool(causal), bool(tilings.hopper_multiprocessors(out)))
     kernel = _kernel("attention", E=kind, D=size, CAUSAL=bool(causal), **tiling)
     kernel(
         *(merged(x, 2) for x in (out, q, k, v)),

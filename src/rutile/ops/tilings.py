@@ -54,4 +54,6 @@ def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool)
     height = 128 if queries > 64 else 64
     if not is_hopper:
         return {"BM": 64, "BN": 32} if size > 128 else {"BM": height, "BN": 64}
+    if size <= 64 and queries >= 256 and not causal:  # The softmax outweighs the products, and more warps hide it.
+        return {"BM": 256, "BN": 64, "warps": 16}
     return {"BM": height, "BN": 128 if size <= 128 and height == 128 else 64}

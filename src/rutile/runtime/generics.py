@@ -52,6 +52,14 @@ class GenericLauncher(Launchable):
             )
         return self._specialized[key]
 
+    def _check_choice(self, name: str, value: Any) -> None:
+        """Raises what `specialize` would for a wrong name or value, and compiles nothing."""
+        if name in CHOICES and self._generic.tiled and name not in self._generic.generics:
+            Schedule().changed(**{name: value})
+        else:
+            for each in self._flattened({name: value}):
+                self._spell(*each)
+
     def _flattened(self, generics: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         """`#[cutile::module]` has made `S__0` and `S__1` of `const S: [i32; 2]`."""
         for name, value in generics.items():

@@ -42,6 +42,9 @@ def autotune(kernel: Any, candidates: Iterable[Mapping[str, Any]] = ({},), /, **
     combinations = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
     if not given or not combinations:
         raise LaunchError(f"there is no candidate to tune kernel `{kernel.name}` with")
+    if isinstance(kernel, GenericLauncher):
+        for name, value in (pair for candidate in (*given, *combinations) for pair in candidate.items()):
+            kernel._check_choice(name, value)
     return Tuned(kernel, [{**candidate, **more} for candidate in given for more in combinations])
 
 

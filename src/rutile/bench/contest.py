@@ -1,0 +1,87 @@
+"""Races on the GPU between contenders that each have candidates. Graphs replay the runs, so no host time counts."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import statistics
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import rutile
+from rutile.bench.gpu import device_time, require_gpu, require_torch
+from rutile.bench.measure import Row, Unavailable, interleaved
+
+Work = Callable[[], Any]
+Candidates = Callable[[], Sequence[Work]]
+_GRAPH_SECONDS, _MOST_IN_GRAPH = 2e-3, 40
+
+
+def _timer(work: Work) -> Callable[[], float]:
+    torch = require_torch()
+    count = max(min(int(_GRAPH_SECONDS / device_time(work, 2)), _MOST_IN_GRAPH), 1)
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        for _ in range(count):
+            work()
+        graph.capture_end()
+    return lambda: device_time(graph.replay, 2) / count
+
+
+def _fastest(what: str, candidates: Sequence[Work], error_of: Callable[[Any], float]) -> Callable[[], float]:
+    timers, problems = [], []
+    for work in candidates:
+        try:
+            result = work()
+        except rutile.Error:
+            raise
+        except Exception as problem:  # Not every tiling of a peer fits the chip.
+            problems.append(problem)
+            continue
+        if not (error := error_of(result)) <= 1e-2:
+            raise rutile.Error(f"{what} is wrong: its relative error is {error:.2g}")
+        timers.append(_timer(work))
+    if not timers:
+        raise problems[0]
+    times = interleaved(2, *timers) if timers[1:] else [0.0]
+    return timers[times.index(min(times))]
+
+
+def race(work: str, expected: Any, ours: Sequence[Work], peers: Mapping[str, tuple[Candidates, str]]) -> Iterator[Row]:
+    """Each peer has its goal. `expected` is the end of the result, in a higher precision."""
+
+    def error_of(result: Any) -> float:
+        return float((result.flatten()[-expected.numel() :] - expected.flatten()).norm() / expected.norm())
+
+    with require_gpu().current():
+        timers = {"Rutile": _fastest(work, ours, error_of)}
+        for peer, (candidates, _) in peers.items():
+            with _skipping(peer):
+                timers[peer] = _fastest(f"{peer}'s {work}", candidates(), error_of)
+        own, *others = interleaved(7, *timers.values())
+    for peer, time in zip(list(timers)[1:], others, strict=True):
+        yield Row(work, own, peer, time, goal=peers[peer][1])
+
+
+@contextlib.contextmanager
+def _skipping(peer: str) -> Iterator[None]:
+    try:
+        yield
+    except (Unavailable, ImportError) as reason:
+        _say_once(f"Skipped {peer}: {reason}.")
+
+
+@functools.cache
+def _say_once(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def with_means(work: str, rows: Iterable[Row], goals: Mapping[str, str]) -> Iterator[Row]:
+    """The rows, and then the geometric mean against each peer."""
+    yield from (rows := list(rows))
+    for peer, goal in goals.items():
+        if times := [(row.ours, row.theirs) for row in rows if row.peer == peer]:
+            ours, theirs = map(statistics.geometric_mean, zip(*times, strict=True))
+            yield Row(f"{work}, geometric mean", ours, peer, theirs, goal=goal)
