@@ -65,6 +65,25 @@ PAIRS = {
         "* 48",
         "* 2",
     ),
+    "two_halves": (
+        "let s = shared!([u32; 256]); (s[lane()], s[lane() + 128]) = (1, 2); sync_threads(); y[own()] = s[n]",
+        "1-D, block.x <= 128",
+        "+ 128",
+        "+ 127",
+    ),
+    "partners_by_or": (
+        "let i = own(); if i & n == 0 && n > 0 { y.swap(i, i | n) }",
+        "1-D",
+        "i & n == 0 && ",
+        "",
+    ),
+    "rows_of_warps": (
+        "let row = (blockIdx_x() * (blockDim_x() / 32) + warp::warp_id()) as usize; "
+        "if row < n { y[row * 32 + warp::lane_id() as usize] = warp::shuffle(x[row], 3) }",
+        "1-D, whole warps",
+        "row < n",
+        "lane() < n",
+    ),
     "first_row": (
         "if index_2d_row() == 0 { y[index_2d_col()] = 1 }",
         "2-D",

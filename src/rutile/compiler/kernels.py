@@ -27,7 +27,7 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
     for declaration, module in _split(emitted.code, wanted):
         if request.dump:
             bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
-        started = time.perf_counter()
+        started = time.process_time()
         try:
             if declaration.name in bundle.kernels:
                 raise Refusal(f"two kernels have the path `{declaration.name}`")
@@ -47,7 +47,7 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
             verdict = Verdict.on(kernel)
             bundle.kernels[kernel.name], bundle.blobs[ir_name(kernel)] = kernel, module.bitcode()
         if request.verdicts:
-            verdict = verdict._replace(seconds=time.perf_counter() - started)
+            verdict = verdict._replace(seconds=time.process_time() - started)
             bundle.blobs[dump_name("verdict", declaration.symbol)] = json.dumps(verdict).encode()
         if request.dump:
             bundle.blobs[dump_name("shared", declaration.symbol)] = str(module).encode()

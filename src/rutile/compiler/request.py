@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     error: str = ""
     """The whole message, if it was refused."""
     seconds: float = 0
-    """From rustc's IR to the shared IR, which includes the proof."""
+    """Of CPU time, from rustc's IR to the shared IR, which includes the proof."""
 
     @classmethod
     def on(cls, kernel: Kernel) -> Verdict:

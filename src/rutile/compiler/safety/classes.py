@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rutile.bundle.rules import Condition, Expression
+from rutile.bundle.rules import Condition
 from rutile.compiler import intrinsics
 from rutile.compiler.intrinsics import AXES
 from rutile.compiler.llvm import debug
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Value
 
+WARP = 32
+WHOLE_WARPS = Condition(
+    ["==", ["%", ["block", 0], WARP], 0],
+    f"is proven safe only for blocks of whole warps: a multiple of {WARP} threads along x",
+)
 _LEVELS = {
     "thread": ("block",),
     "block_dim": ("block",),
@@ -33,11 +38,23 @@ class Latitude(NamedTuple):
     required: tuple[Condition, ...]
     asked: frozenset[str]
     """The intrinsics that the kernel calls."""
+    has_whole_warps: bool = False
+    """Whether that is assumed of an undeclared block."""
 
     def without_unused(self, module: Module) -> Latitude:
         """Asking about y or z counts only if the answer is used. A kernel that ignores its x has forgotten it."""
         unused = {name for name in self.asked if name.endswith(("_y", "_z"))} - intrinsics.used(module).keys()
         return self._replace(asked=self.asked - unused)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether a 1-D launch is assumed, because `index_1d` is invalid in any other."""
+        return "index_1d" in self.asked and self.may_flatten(1, 2)
+
+    @property
+    def assumed(self) -> list[Condition]:
+        flat = [at_most(level, axis, 1) for level in ("block", "grid") for axis in (1, 2)]
+        return flat * self.is_flat + [WHOLE_WARPS] * self.has_whole_warps
 
     @property
     def uses_warps(self) -> bool:
@@ -121,7 +138,6 @@ def describe(latitude: Latitude, conditions: list[Condition]) -> str:
     for (level, axis), size in sorted(limits.items()):
         if axis < rank and not (latitude.block if level == "block" else all(single["grid"])):
             parts.append(f"{level}.{AXES[axis]} {'=' if size == 1 else '<='} {size}")
-    whole_warps: Expression = ["%", ["block", 0], 32]
-    if any(isinstance(condition.test, list) and whole_warps in condition.test for condition in conditions):
+    if WHOLE_WARPS in conditions:
         parts.append("whole warps")
     return ", ".join(parts) or "any"

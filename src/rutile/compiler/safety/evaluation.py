@@ -18,8 +18,9 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.constants import gep_terms, split_address
 from rutile.compiler.llvm.values import Compare, Kind, Op, Value
 from rutile.compiler.safety.arrays import FULL_MASK, has_other_ordering
+from rutile.compiler.safety.classes import WARP
 from rutile.compiler.safety.integers import limits
-from rutile.compiler.safety.launches import WARP, Input
+from rutile.compiler.safety.launches import Input
 from rutile.compiler.safety.rounds import Round
 from rutile.compiler.safety.terms import Is, Test, Varies, number
 
@@ -245,8 +246,6 @@ class Evaluation:
         if family == "global":
             return launch.global_index(intrinsics.AXES.index(letter))
         if name == "index_1d":
-            if launch.latitude.may_flatten(1, 2):  # The launcher is then told to insist on it.
-                return launch.global_index(0)
             return terms.choose(launch.is_thin(1, 2), launch.global_index(0), number((1 << 64) - 1))
         if name == "is_2d":
             return terms.as_number(launch.is_thin(2))

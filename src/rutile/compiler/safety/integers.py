@@ -13,7 +13,7 @@ from rutile.compiler.analysis.symbols import Polynomial, wrap_message
 from rutile.compiler.llvm.values import Compare, Op
 from rutile.compiler.safety.host import Host, combine, is_usually_true
 from rutile.compiler.safety.launches import Assumption, Cost, Launch
-from rutile.compiler.safety.terms import TRUE, Is, Terms, Test, number
+from rutile.compiler.safety.terms import TRUE, Is, Terms, Test, atom_of, number
 
 _NARROW = 31
 """Fewer bits than this are meant to wrap, so no launch is asked to prevent it."""
@@ -128,6 +128,9 @@ class Integers:
                 return number(-1) - left
             return both if op == Op.AND else left + right - both * number(1 if op == Op.OR else 2)
         left, right = self.read(left, bits), self.read(right, bits)
+        for value, mask in ((left, right), (right, left)) if op == Op.AND else ():
+            if terms.nodes[atom_of(mask + number(1))].kind == Is.POWER:
+                return terms.remainder(value, mask + number(1))
         highs = [terms.range(side)[1] for side in (left, right)]
         if op == Op.XOR:
             atom = terms.add(Is.XOR, 0, (1 << max(highs).bit_length()) - 1, (left, right))

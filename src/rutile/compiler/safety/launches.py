@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from rutile.bundle.rules import Condition, Expression
 from rutile.compiler.analysis.symbols import Polynomial
-from rutile.compiler.intrinsics import AXES, MAX_BLOCK, MAX_GRID
-from rutile.compiler.safety.classes import Latitude, at_most
+from rutile.compiler.intrinsics import MAX_BLOCK, MAX_GRID
+from rutile.compiler.safety.classes import WARP, Latitude, at_most
 from rutile.compiler.safety.terms import TRUE, Is, Terms, Test, Varies, atom_of, number
 
-WARP = 32
 _LEAST_BLOCK = 4
 """A smaller block is never assumed along an axis that the kernel uses."""
 
@@ -21,9 +20,8 @@ class Cost(enum.IntEnum):
 
     UNUSED_AXIS = 0
     NO_WRAP = 1
-    WHOLE_WARPS = 2
-    SMALL_BLOCK = 3
-    ALONE = 4
+    SMALL_BLOCK = 2
+    ALONE = 3
 
 
 class Assumption(NamedTuple):
@@ -37,6 +35,7 @@ class Input(NamedTuple):
     """The detail of an `Is.INPUT`."""
 
     name: str
+    """Of an argument."""
     value: Expression | None
     """How the host finds it."""
     most: Expression | None = None
@@ -50,13 +49,20 @@ class Launch:
         """Those about the launch's shape."""
         self.given: list[Test] = []
         """What the contract requires."""
+        self._units: list[int] = []
+        """For each axis, the atom that counts single threads."""
         for axis in range(3):
-            declared = latitude.block[axis] if latitude.block else 1 if axis >= latitude.domain else None
+            is_thin = axis >= latitude.domain or (axis > 0 and latitude.is_flat)
+            declared = latitude.block[axis] if latitude.block else 1 if is_thin else None
             most = min(MAX_BLOCK[axis], latitude.max_threads)
-            self.block_dim.append(number(declared) if declared else self._extent("block", axis, most))
-            self.grid_dim.append(number(1) if axis >= latitude.domain else self._extent("grid", axis, MAX_GRID[axis]))
-            self.thread.append(self._place("block", axis, self.block_dim[axis], Varies.THREAD))
-            self.block.append(self._place("grid", axis, self.grid_dim[axis], Varies.BLOCK))
+            if axis == 0 and latitude.has_whole_warps:
+                self._add_warps(most // WARP)
+            else:
+                self.block_dim.append(number(declared) if declared else self._extent(["block", axis], most))
+                self.thread.append(self._place(["block", axis], self.block_dim[axis], Varies.THREAD))
+                self._units.append(atom_of(self.thread[axis]))
+            self.grid_dim.append(number(1) if is_thin else self._extent(["grid", axis], MAX_GRID[axis]))
+            self.block.append(self._place(["grid", axis], self.grid_dim[axis], Varies.BLOCK))
             for level, extent in (("block", self.block_dim[axis]), ("grid", self.grid_dim[axis])):
                 if latitude.may_narrow(level, axis):
                     cost = Cost.UNUSED_AXIS if axis else Cost.ALONE
@@ -65,20 +71,22 @@ class Launch:
         self.rank = x + terms.product(width, y + terms.product(height, z))
         """The thread's number in its block."""
         self.warp = terms.quotient(self.rank, number(WARP))
-        if latitude.uses_warps:
-            message = f"is proven safe only for blocks of whole warps: a multiple of {WARP} threads along x"
-            test = terms.equal(terms.remainder(width, number(WARP)), number(0))
-            self._offer(Cost.WHOLE_WARPS, test, Condition(["==", ["%", ["block", 0], WARP], 0], message))
 
-    def _extent(self, level: str, axis: int, most: int) -> Polynomial:
-        detail = Input(f"{level} {AXES[axis]}", [level, axis])
-        return Polynomial.of(self.terms.fresh(Is.INPUT, 1, most, Varies.LAUNCH, detail=detail))
+    def _add_warps(self, most: int) -> None:
+        """Along x. With the warp and the lane as atoms, dividing by a warp leaves a polynomial."""
+        on_host = ["/", ["block", 0], WARP]
+        warps, lane = self._extent(on_host, most), self._place(WARP, number(WARP), Varies.THREAD)
+        self.block_dim.append(warps * number(WARP))
+        self.thread.append(self._place(on_host, warps, Varies.WARP) * number(WARP) + lane)
+        self._units.append(atom_of(lane))
 
-    def _place(self, level: str, axis: int, extent: Polynomial, varies: Varies) -> Polynomial:
+    def _extent(self, on_host: Expression, most: int) -> Polynomial:
+        return Polynomial.of(self.terms.fresh(Is.INPUT, 1, most, Varies.LAUNCH, detail=Input("", on_host)))
+
+    def _place(self, on_host: Expression, extent: Polynomial, varies: Varies) -> Polynomial:
         if (most := self.terms.range(extent)[1] - 1) == 0:
             return number(0)
-        detail = Input(f"place in {level} {AXES[axis]}", None, ["-", [level, axis], 1])
-        place = Polynomial.of(self.terms.fresh(Is.INPUT, 0, most, varies, detail=detail))
+        place = Polynomial.of(self.terms.fresh(Is.INPUT, 0, most, varies, detail=Input("", None, ["-", on_host, 1])))
         self.terms.nodes[atom_of(place)].holds = (self.terms.less(place, extent),)
         return place
 
@@ -96,12 +104,18 @@ class Launch:
 
     def note_strides(self, value: Polynomial) -> None:
         """`blockIdx_x() * 16 + threadIdx_x()` shows that blocks are meant to be at most 16 wide."""
-        for axis, own in enumerate(self.thread):
-            if not (unit := value.get((atom_of(own),))):
-                continue
-            for monomial, stride in value.items():
-                size, rest = divmod(abs(stride), abs(unit))
-                if len(monomial) == 1 and not rest and size >= _LEAST_BLOCK:
+        for axis, own in enumerate(self._units):
+            for monomial, stride in value.items() if (own,) in value else ():
+                size, rest = divmod(abs(stride), abs(value[own,]))
+                if len(monomial) == 1 and monomial not in self.thread[axis] and not rest and size >= _LEAST_BLOCK:
                     if self.terms.nodes[monomial[0]].varies != Varies.LAUNCH:
-                        test = self.terms.at_most(self.block_dim[axis], number(size))
-                        self._offer(Cost.SMALL_BLOCK, test, at_most("block", axis, size))
+                        self._offer_block(axis, size)
+
+    def note_writes(self, first: Polynomial, second: Polynomial) -> None:
+        """Writing both `s[t]` and `s[t + 256]` shows that blocks are meant to be at most 256 wide."""
+        if (gap := (first - second).constant) and (unit := first.get((self._units[0],))) and gap % (unit * WARP) == 0:
+            self._offer_block(0, abs(gap // unit))
+
+    def _offer_block(self, axis: int, size: int) -> None:
+        test = self.terms.at_most(self.block_dim[axis], number(size))
+        self._offer(Cost.SMALL_BLOCK, test, at_most("block", axis, size))

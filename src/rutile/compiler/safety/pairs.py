@@ -9,11 +9,13 @@ from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.safety.agreement import agreement
 from rutile.compiler.safety.execution import Execution
 from rutile.compiler.safety.formulas import Formula, all_of, implies, numeral
-from rutile.compiler.safety.launches import WARP, Assumption, Cost
+from rutile.compiler.safety.launches import Assumption
 from rutile.compiler.safety.rounds import Round
-from rutile.compiler.safety.terms import FALSE, TRUE, Is, Node, Test, Varies, atom_of, number
+from rutile.compiler.safety.terms import FALSE, TRUE, Is, Node, Test, Varies, number
 
 THREADS = (0, 1)
+_MAX_BITWISE = 30
+"""Pairs of bitwise operations that are related."""
 _RELATIONS = {Is.AT_MOST_ZERO: "<=", Is.ZERO: "="}
 
 
@@ -95,7 +97,7 @@ class Pair:
             if 2 * atom + 1 - thread in self.used and (test := self._agreement(atom, node)):
                 require(test)
         self._describe_products()
-        self._describe_exchanges()
+        self._describe_bits()
         return "\n".join(self.formula.lines)
 
     def _assume(self, assumption: Assumption, thread: int) -> None:
@@ -167,27 +169,29 @@ class Pair:
         return implies(all_of(*premises, *(self.passes(route, thread) for thread in THREADS)), self.agree(own))
 
     def _describe_products(self) -> None:
-        formula, width = self.formula, 2 * atom_of(self.launch.block_dim[0])
+        formula = self.formula
         formula.relate_products()
         for unknown in sorted({unknown for product in formula.products for unknown in product}):
             if (node := self.terms.nodes[unknown // 2]).kind == Is.POWER:
                 for value in (1 << n for n in range(node.low.bit_length() - 1, node.high.bit_length())):
                     formula.require(implies(f"(= v{unknown} {value})", formula.fixing(unknown, value)))
-        for name, assumption in self.assumptions.items():
-            for product in formula.products if assumption.cost == Cost.WHOLE_WARPS else ():
-                if width in product:
-                    formula.require(implies(name, f"(= (mod {formula.name(product)} {WARP}) 0)"))
 
-    def _describe_exchanges(self) -> None:
-        """XOR with one value pairs numbers off."""
-        exchanges = [
-            (f"v{unknown}", *(self.value(part, unknown % 2) for part in self.terms.nodes[unknown // 2].parts))
-            for unknown in list(self.used)
-            if self.terms.nodes[unknown // 2].kind == Is.XOR
-        ]
-        # Of three numbers whose XOR is zero, any two settle the third.
-        for first, second in itertools.islice(itertools.combinations(exchanges, 2), 30):
+    def _describe_bits(self) -> None:
+        """What makes `i ^ gap`, or `i | gap` under `i & gap == 0`, pair threads off."""
+
+        def pairs(kind: Is) -> Iterable[tuple[tuple[str, ...], ...]]:
+            nodes = [(u, node) for u in self.used if (node := self.terms.nodes[u // 2]).kind == kind]
+            found = [(f"v{u}", *(self.value(part, u % 2) for part in node.parts)) for u, node in nodes]
+            return itertools.islice(itertools.combinations(found, 2), _MAX_BITWISE)
+
+        require = self.formula.require
+        for first, second in pairs(Is.XOR):  # Of three numbers whose XOR is zero, any two settle the third.
             for order in itertools.permutations(second):
                 equal = [f"(= {a} {b})" for a, b in zip(first, order, strict=True)]
-                for a, b, c in ((0, 1, 2), (0, 2, 1), (1, 2, 0)):
-                    self.formula.require(implies(all_of(equal[a], equal[b]), equal[c]))
+                for third in range(3):
+                    require(implies(all_of(equal[third - 2], equal[third - 1]), equal[third]))
+        for pair in pairs(Is.AND):  # `(a | mask) & mask` is the mask.
+            for (both, *left), (result, *right) in (pair, pair[::-1]):
+                for (a, mask), (b, other) in itertools.product((left, left[::-1]), (right, right[::-1])):
+                    is_union = all_of(f"(= {mask} {other})", f"(= (+ {b} {both}) (+ {a} {mask}))")
+                    require(implies(is_union, f"(= {result} {mask})"))

@@ -157,10 +157,7 @@ def _finish(facts: KernelFacts, subject: Subject, conditions: list[Condition], u
         found = arrays.find(copy, subject.mutable, subject.shared)
         keys = {(array.parameter, array.storage) for array in unsettled}
         outcome = symbolic.examine(copy, latitude, found, [a for a in found if (a.parameter, a.storage) in keys])
-    added = outcome.conditions
-    if intrinsics.calls(module, "index_1d") and latitude.may_flatten(1, 2):  # The proof took it to be valid.
-        added += [classes.at_most(level, axis, 1) for level in ("block", "grid") for axis in (1, 2)]
-    return Proof([*classes.merged(added), *conditions], written_first=outcome.written_first)
+    return Proof([*classes.merged(outcome.conditions), *conditions], written_first=outcome.written_first)
 
 
 @contextlib.contextmanager

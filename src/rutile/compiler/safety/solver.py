@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from rutile.compiler.safety.launches import Assumption, Cost
 from rutile.compiler.safety.pairs import Pair
 
-_STEPS = 3_000_000
+_STEPS = 2_000_000
 """For one question."""
-_ALL_STEPS = 60_000_000
+_FEW_STEPS = 300_000
+"""For one whose answer a proof can do without."""
+_ALL_STEPS = 24_000_000
 """For one kernel."""
-_LEAST_STEPS = 10_000
+_LEAST_STEPS = 5_000
 """What posing a question counts as."""
 
 
@@ -33,7 +35,7 @@ class Solver:
 
         if self._context is None:
             self._context = z3.Context()
-            self.send(f"(set-option :produce-unsat-cores true)(set-option :rlimit {_STEPS})(set-logic QF_LIA)")
+            self.send("(set-option :produce-unsat-cores true)(set-logic QF_LIA)")
         return str(z3.Z3_eval_smtlib2_string(self._context.ref(), commands))  # type: ignore[attr-defined]
 
     def pose(self, pair: Pair) -> None:
@@ -41,10 +43,11 @@ class Solver:
         self.send("(pop)" * bool(self._questions) + "(push)" + pair.finish())
         self._questions += 1
 
-    def check(self, switches: Iterable[str]) -> Answer:
+    def check(self, switches: Iterable[str], is_optional: bool = False) -> Answer:
         if self._steps + self._questions * _LEAST_STEPS > _ALL_STEPS:
             return Answer.UNKNOWN
-        reply = self.send(f"(check-sat-assuming ({' '.join(switches)}))(get-info :rlimit)").split()
+        limit = f"(set-option :rlimit {_FEW_STEPS if is_optional else _STEPS})"
+        reply = self.send(f"{limit}(check-sat-assuming ({' '.join(switches)}))(get-info :rlimit)").split()
         self._steps = int(reply[-1].rstrip(")"))
         return Answer(reply[0])
 
@@ -56,14 +59,14 @@ class Solver:
     def refute(self, pair: Pair, adopted: list[Assumption], most: Cost | None = Cost.ALONE) -> Answer:
         """Tries to show that the pair is impossible, adding to `adopted` the least that it must assume for that.
 
-        It adds nothing that costs more than `most`.
+        With a lower `most`, it adds nothing that costs more, and gives up sooner.
         """
         self.pose(pair)
         known = {assumption.test for assumption in adopted}
         fixed = [name for name, each in pair.assumptions.items() if each.test in known]
         allowed = (name for name, each in pair.assumptions.items() if most is not None and each.cost <= most)
         optional = [name for name in allowed if name not in fixed]
-        if (answer := self.check([*fixed, *optional])) != Answer.IMPOSSIBLE:
+        if (answer := self.check([*fixed, *optional], most != Cost.ALONE)) != Answer.IMPOSSIBLE:
             return answer
 
         def strictness(name: str) -> tuple[int, int]:
@@ -76,7 +79,7 @@ class Solver:
             rest = [
                 name for name in optional if name in needed or (name != worst and strictness(name) <= strictness(worst))
             ]
-            if self.check([*fixed, *rest]) == Answer.IMPOSSIBLE:
+            if self.check([*fixed, *rest], pair.assumptions[worst].cost == Cost.NO_WRAP) == Answer.IMPOSSIBLE:
                 optional, core = rest, self._core(rest)
             else:
                 needed.add(worst)

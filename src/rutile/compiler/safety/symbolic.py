@@ -9,7 +9,7 @@ from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.llvm.values import Block
 from rutile.compiler.safety import report
 from rutile.compiler.safety.arrays import Array
-from rutile.compiler.safety.classes import Latitude
+from rutile.compiler.safety.classes import WARP, Latitude
 from rutile.compiler.safety.contracts import assume_contract
 from rutile.compiler.safety.divergence import Split, first_split, tests_of
 from rutile.compiler.safety.execution import Execution
@@ -18,8 +18,6 @@ from rutile.compiler.safety.races import Conflict, first_conflict
 from rutile.compiler.safety.solver import Solver
 from rutile.compiler.safety.terms import Is
 from rutile.compiler.safety.written_first import is_written_first
-
-_MAX_ATTEMPTS = 4
 
 
 class Outcome(NamedTuple):
@@ -31,18 +29,21 @@ class Outcome(NamedTuple):
 def examine(facts: KernelFacts, latitude: Latitude, arrays: list[Array], unsettled: list[Array]) -> Outcome:
     """Proves the barriers, and the arrays that are not yet settled. The kernel's loops must be canonical."""
     solver, unrolled = Solver(), set[Block]()
-    for attempt in range(1, _MAX_ATTEMPTS + 1):
+    while True:
         execution = Execution(facts, latitude, {array.root for array in arrays}, unrolled)
         assume_contract(execution)
         adopted: list[Assumption] = []
         conflicts = (first_conflict(execution, solver, array, adopted) for array in unsettled)
         if (fault := first_split(execution, solver, adopted) or next(filter(None, conflicts), None)) is None:
             break
-        if attempt == _MAX_ATTEMPTS or not (more := _unfollowed_loops(execution, fault) - unrolled):
-            if isinstance(fault, Split):
-                raise report.divergence(execution, solver, fault)
+        if more := _unfollowed_loops(execution, fault) - unrolled:
+            unrolled |= more
+        elif latitude.uses_warps and latitude.max_threads >= WARP and not (latitude.block or latitude.has_whole_warps):
+            latitude, unrolled = latitude._replace(has_whole_warps=True), set()
+        elif isinstance(fault, Split):
+            raise report.divergence(execution, solver, fault)
+        else:
             raise report.race(execution, solver, fault)
-        unrolled |= more
     written_first = {
         array.storage.symbol
         for array in arrays
@@ -50,7 +51,7 @@ def examine(facts: KernelFacts, latitude: Latitude, arrays: list[Array], unsettl
         if not any(access.instruction.type.is_pointer for access in array.accesses)
         if is_written_first(execution, solver, array, adopted)
     }
-    return Outcome([assumption.condition for assumption in adopted], written_first)
+    return Outcome([*latitude.assumed, *(assumption.condition for assumption in adopted)], written_first)
 
 
 def _unfollowed_loops(execution: Execution, fault: Split | Conflict) -> set[Block]:

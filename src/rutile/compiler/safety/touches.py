@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from rutile.compiler.safety.execution import Execution, Site
 from rutile.compiler.safety.rounds import Point
 from rutile.compiler.safety.terms import Is, Varies, atom_of, number
 
+_MAX_COMPARED = 32
 _NEAR = 4096
 """Bytes. A choice of offsets within this is taken to be any of them."""
 
@@ -63,6 +65,8 @@ def _touch(execution: Execution, array: Array, access: Access, site: Site) -> To
 def groups(execution: Execution, array: Array) -> list[Group]:
     """Accesses that differ by little more than constants, as those of unrolled code do, go together."""
     found, terms = touches(execution, array), execution.terms
+    for first, second in itertools.combinations([each for each in found if each.access.writes][:_MAX_COMPARED], 2):
+        execution.launch.note_writes(first.offset, second.offset)
     alike: dict[Hashable, list[tuple[Touch, Polynomial]]] = {}
     for touch in found:
         if not any(_covers(other, touch) for other in found):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.safety.formulas import numeral
 from rutile.compiler.safety.pairs import THREADS, Pair
 from rutile.compiler.safety.solver import Answer, Solver
-from rutile.compiler.safety.terms import Is, Node, Varies, atom_of
+from rutile.compiler.safety.terms import Is, Node, Varies
 
 _SMALL = (0, 1, 2, 3, 4, 8, 16, 32, 64, 256)
 _MAX_TRIES = 400
@@ -53,7 +54,9 @@ class _Search:
             name, self.tries = f"f{self.tries}", self.tries + 1
             equation = f"(and (= v{unknowns[0]} {numeral(value)}) {self.pair.formula.fixing(unknowns[0], value)})"
             solver.send(f"(declare-const {name} Bool)(assert (=> {name} {equation}))")
-            if solver.check([*switches, name]) == Answer.POSSIBLE and self.fix(unknowns[1:], [*switches, name]):
+            if solver.check([*switches, name], is_optional=True) == Answer.POSSIBLE and self.fix(
+                unknowns[1:], [*switches, name]
+            ):
                 return True
         return False
 
@@ -70,14 +73,13 @@ def find(solver: Solver, pair: Pair, wanted: list[str]) -> Witness | None:
         return None
 
     def read(values: list[Polynomial], thread: int) -> tuple[int, ...]:
-        unknowns = [pair.unknown(atom_of(value), thread) for value in values]
-        return tuple(
-            solver.values(f"v{unknown}")[0] if unknown in pair.used else pair.terms.range(value)[0]
-            for unknown, value in zip(unknowns, values, strict=True)
-        )
+        def fixed(atom: int) -> int:
+            unknown = pair.unknown(atom, thread)
+            return solver.values(f"v{unknown}")[0] if unknown in pair.used else nodes[atom].low
 
-    shape = {atom_of(value) for value in (*launch.grid_dim, *launch.block_dim, *launch.block, *launch.thread)}
-    named = [u for u in order if u in inputs and u // 2 not in shape and nodes[u // 2].detail.name]
+        return tuple(sum(c * math.prod(map(fixed, monomial)) for monomial, c in value.items()) for value in values)
+
+    named = [unknown for unknown in sorted(inputs) if nodes[unknown // 2].detail.name]
     return Witness(
         read(launch.grid_dim, 0),
         read(launch.block_dim, 0),

@@ -106,7 +106,7 @@ def _written(execution: Execution, writes: list[Touch], barrier: Site, size: int
         rounds = [r for r in write.site.round.outwards() if r.counter and r.counter not in barrier.round.counters]
         if launch.latitude.block is None:
             start = (write.offset - write.size * launch.thread[0]).constant
-            if start is not None and not rounds and write.site.point.route <= barrier.point.route:
+            if start is not None and write.size.constant and _precedes(write.site, barrier):
                 spans.append((start, number(start) + write.size * launch.block_dim[0]))
             continue
         try:
