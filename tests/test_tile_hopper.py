@@ -11,6 +11,8 @@ import rutile
 from rutile.bundle import model, targets
 from rutile.bundle.schedule import CHOICES
 from rutile.compiler import assembler
+from rutile.loading.cached import Cached
+from sass import early_uses
 from support import KERNELS, Strided, command, dev, panics, python
 
 SOURCE = KERNELS / "tile_hopper.rs"
@@ -44,7 +46,22 @@ def result(kernel, shape, *arguments, start=np.nan):
     return c.numpy()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RUTILE_TEST_SEEDS", "7"))))
+@pytest.fixture(autouse=True)
+def assembled(monkeypatch):
+    """Whatever the models run must also assemble, and the machine code must wait for its products."""
+    code, seen = Cached.code, set()
+
+    def also_assemble(provider, kernel, names, variant):
+        if names[0].endswith("+sm_90") and (kernel.name, variant) not in seen:
+            seen.add((kernel.name, variant))
+            cubin = assembler.assemble(code(provider, kernel, ["sm_90"], variant)[1].decode(), "sm_90").cubin
+            assert early_uses(assembler.disassemble(cubin)) == []
+        return code(provider, kernel, names, variant)
+
+    monkeypatch.setattr(Cached, "code", also_assemble)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RUTILE_TEST_SEEDS", "9"))))
 def test_random_products(kernels, seed):
     """Of any type, tiling and schedule, with either operand or the result transposed."""
     choose = random.Random(seed).choice
@@ -147,6 +164,13 @@ def test_hoppers_instructions_are_used_where_they_can_be():
     assert "wgmma" not in kernels.product.specialize(**PLAIN, tma=0).ptx()
     listing = command("inspect", SOURCE, "until_large", "--stage", "tile").stdout
     assert "Without TMA and wgmma, because a branch or an address depends on a tile's contents, at" in listing
+
+
+@pytest.mark.needs_rust
+def test_the_search_of_machine_code_sees_a_missing_wait():
+    ptx = rutile.load(SOURCE).product.specialize(**PLAIN).ptx()
+    listing = assembler.disassemble(assembler.assemble(ptx, "sm_90").cubin)
+    assert early_uses(listing.replace("gsb0, 0x0", "gsb0, 0x1"))
 
 
 @pytest.mark.needs_rust

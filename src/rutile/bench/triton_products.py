@@ -13,13 +13,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 @triton.jit(do_not_specialize=["m", "n", "k"])
 def _product(
     c, a, b, other, m, n, k,
-    KIND: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, SPECIALISED: tl.constexpr,
+    KIND: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, FLAT: tl.constexpr,
 ):  # fmt: skip
     """Persistent, with TMA. `other` is the bias, or the second weights."""
     rows, columns = tl.cdiv(m, BM), tl.cdiv(n, BN)
-    for tile in tl.range(
-        tl.program_id(0), rows * columns, tl.num_programs(0), flatten=not SPECIALISED, warp_specialize=SPECIALISED
-    ):
+    for tile in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=FLAT):
         first = tile // (8 * columns) * 8
         height = min(rows - first, 8)
         row, column = (first + tile % (8 * columns) % height) * BM, tile % (8 * columns) // height * BN
@@ -41,20 +39,24 @@ def product(a, b, kind="matmul", other=None):
     (m, k), n = a.shape, b.shape[1]
     processors = torch.cuda.get_device_properties(a.device).multi_processor_count
 
-    def run(height, width, depth, warps, stages, specialised=False):
+    def run(height, width, depth, warps, stages, flat=True):
         c = a.new_empty(m, n)
         boxes = [(c, [height, width]), (a, [height, depth]), (b, [depth, width])]
         boxes += [(other, [depth, width])] * (kind == "swiglu")
         described = [*(TensorDescriptor.from_tensor(*box) for box in boxes), other][:4]
         blocks = min(triton.cdiv(m, height) * triton.cdiv(n, width), processors * (2 if height * width < 8192 else 1))
-        _product[(blocks,)](
-            *described, m, n, k, kind, height, width, depth, specialised, num_warps=warps, num_stages=stages
-        )
+        _product[(blocks,)](*described, m, n, k, kind, height, width, depth, flat, num_warps=warps, num_stages=stages)
         return c
 
-    tilings = [(128, 128, 64, 8, 4), (128, 128, 64, 4, 5), (128, 128, 64, 8, 3)]
+    tilings = [
+        (128, 128, 64, 8, 4),
+        (128, 128, 64, 4, 5),
+        (128, 128, 64, 8, 3, False),
+        (128, 128, 64, 8, 4, False),
+        (128, 128, 32, 8, 6, False),
+    ]
     if kind != "swiglu":
-        tilings[2:] = [(128, 256, 64, 8, 3), (256, 128, 64, 8, 3), (128, 256, 64, 4, 3, True)]
+        tilings[2:] = [(128, 256, 64, 8, 3), (256, 128, 64, 8, 3), (128, 256, 64, 8, 4, False)]
     return [
         functools.partial(run, *each) for each in ([(16, 64, 128, 4, 5), (16, 128, 128, 4, 5)] if m <= 16 else tilings)
     ]
@@ -130,5 +132,5 @@ def attention(q, k, v, causal):
         )
         return out
 
-    tilings = [(128, 128, 8, 3), (128, 64, 8, 3), (128, 64, 4, 3), (64, 64, 4, 2), (128, 128, 4, 2)]
-    return [functools.partial(run, *tiling) for tiling in tilings]
+    tilings = [(64, 64, 4), (128, 64, 4), (128, 64, 8), (128, 128, 8)]
+    return [functools.partial(run, *tiling, stages) for tiling in tilings for stages in (2, 3)]

@@ -72,6 +72,8 @@ def _along_rows(name: str, x: Any, vectors: tuple[Any, ...] = (), *scalars: floa
     )
     out, length = empty(x, tuple(x.shape)), x.shape[-1]
     width = _power_of_two(length, 32) if length <= _LONGEST_TILE else 8192
+    if vectors and length % 8 and width <= 8192:  # Unaligned, each element of each array takes a register of its own.
+        width = min(width, 1024)
     kernel = _kernel(name, E=kind, R=max(1024 // width, 1), N=width, WHOLE=length <= width)
     kernel(merged(out, 1), merged(x, 1), *vectors, *scalars)
     return out

@@ -5,17 +5,22 @@ from __future__ import annotations
 from rutile.bundle.schedule import Schedule
 from rutile.compiler.tile.hopper.plan import Unsuited
 from rutile.compiler.tile.hopper.rings import BARRIER_BYTES, Ring
-from rutile.compiler.tile.hopper.roles import share_registers
+from rutile.compiler.tile.hopper.roles import first_registers, share_registers
 
 _SM_BYTES, _DRIVER_BYTES = 228 << 10, 1 << 10
 _ENOUGH_STAGES, _MOST_STAGES = 3, 8
 
 
-def choose(rings: list[Ring], fixed: int, consumers: int, registers: int, schedule: Schedule) -> tuple[int, list[int]]:
-    """`fixed` is the shared memory that the rings cannot have, and `registers` a guess at what a consumer needs."""
+def choose(
+    rings: list[Ring], fixed: int, consumers: int, registers: int, widest: int, schedule: Schedule
+) -> tuple[int, list[int]]:
+    """`fixed` is the shared memory that the rings cannot have, `registers` a guess at what a consumer needs, and
+    `widest` what its largest instruction needs."""
     for resident in range(schedule.resident or 3, 0, -1):
         stages = _stages(rings, _SM_BYTES // resident - _DRIVER_BYTES - fixed, schedule.stages or _MOST_STAGES)
-        is_roomy = share_registers(consumers, resident)[1] >= registers
+        is_roomy = (
+            share_registers(consumers, resident)[1] >= registers and first_registers(consumers, resident) >= widest
+        )
         is_deep = max(stages, default=0) >= (schedule.stages or _ENOUGH_STAGES) or not any(r.depth for r in rings)
         if stages and (resident == 1 or (is_roomy and (is_deep or schedule.resident))):
             return resident, stages

@@ -73,8 +73,9 @@ def lower(program: Program, facts: Facts, order: Order, schedule: Schedule) -> S
     # A product that feeds another holds its result twice for a while.
     totals = plan.totals_held(program) // consumers
     registers = totals + totals // 2 * any(turns.staggered_loops(assignment)) + _SPARE_REGISTERS
+    widest = max(wgmma.registers_needed(tile, product) for tile, product in assignment.products.items())
     fixed = align_up(roles.emitter.shared_bytes, ALIGNMENT) + lowering.stores.bytes
-    resident, stages = budget.choose(all_rings, fixed, consumers, registers, schedule)
+    resident, stages = budget.choose(all_rings, fixed, consumers, registers, widest, schedule)
     lowering.stores.settle(fixed - lowering.stores.bytes)
     roles.begin_set_up()
     start, barriers = fixed, fixed + sum(ring.stage_bytes * n for ring, n in zip(all_rings, stages, strict=True))

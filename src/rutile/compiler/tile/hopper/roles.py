@@ -23,9 +23,14 @@ from rutile.compiler.tile.ir import Program
 _REGISTER_FILE, _MOST_REGISTERS = 1 << 16, 240
 
 
+def first_registers(consumers: int, resident: int) -> int:
+    """What each thread starts with, if that many blocks are on an SM. No one instruction may need more."""
+    return _REGISTER_FILE // resident // (consumers + GROUP) & -8
+
+
 def share_registers(consumers: int, resident: int) -> tuple[int, int]:
-    """The registers of a producer's thread and of a consumer's, with that many blocks on an SM."""
-    pool = (_REGISTER_FILE // resident // (consumers + GROUP) & -8) * (consumers + GROUP)
+    """The registers of a producer's thread, and of a consumer's."""
+    pool = first_registers(consumers, resident) * (consumers + GROUP)
     producer = 40 if pool - 40 * GROUP >= 232 * consumers else 24
     return producer, min((pool - producer * GROUP) // consumers & -8, _MOST_REGISTERS)
 

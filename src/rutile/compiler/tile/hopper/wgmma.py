@@ -60,7 +60,14 @@ def lay_out(tile: Tile, thread_bits: int) -> Product:
 
 def _width(tile: Tile, total: Linear) -> int:
     columns = axis_bits(tile.shape, len(tile.shape) - 1)
-    return min(tile.shape[-1] >> sum(bit in total[GROUP_BITS:] for bit in columns), _MAX_WIDTH)
+    return min(
+        tile.shape[-1] >> sum(bit in total[GROUP_BITS:] for bit in columns), _MAX_WIDTH >> (len(total) > GROUP_BITS + 1)
+    )
+
+
+def registers_needed(tile: Tile, product: Product) -> int:
+    """By one instruction, as ptxas counts them. Four warpgroups start with too few for the widest."""
+    return _width(tile, product.total) // 2 + 32 if is_used_by(product) else 0
 
 
 def _axes(tile: Tile, side: int) -> tuple[list[int], list[int]]:

@@ -1,0 +1,36 @@
+"""Finds what touches a `wgmma`'s registers in machine code before it has been waited for."""
+
+import re
+
+
+def _registers(text):
+    found = set()
+    for number, wide in re.findall(r"(?<![A-Z])R(\d+)(\.64)?", text):
+        found |= set(range(int(number), int(number) + 1 + bool(wide)))
+    return found
+
+
+def early_uses(listing):
+    lines = re.findall(r"^(\.L_x_\d+):|^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;", listing, re.MULTILINE)
+    labels = {label: index for index, (label, _) in enumerate(lines) if label}
+    found, seen, pending = set(), set(), [(0, (frozenset(),))]
+    while pending:
+        state = index, groups = pending.pop()  # The last group is still open.
+        if state in seen or index == len(lines):
+            continue
+        seen.add(state)
+        text = lines[index][1]
+        if product := re.search(r"GMMA\.64x(\d+)x\S+ R(\d+|Z), (?:R(\d+),)?", text):
+            width, total, operand = product.groups()
+            held = set(range(int(total), int(total) + int(width) // 2)) if total != "Z" else set()
+            held |= set(range(int(operand), int(operand) + 4)) if operand else set()
+            groups = (*groups[:-1], groups[-1] | held, *[frozenset()] * text.endswith("gsb0"))[-8:]
+        elif wait := re.search(r"WARPGROUP.DEPBAR.LE gsb0, 0x(\d)", text):
+            groups = groups[-1 - int(wait[1]) :]
+        elif any(_registers(text) & group for group in groups):
+            found.add(text)
+        if target := re.search(r"BRA.*`\((\.L_x_\d+)\)", text):
+            pending.append((labels[target[1]], groups))
+        if not re.match(r"(BRA `|EXIT|RET)", text):
+            pending.append((index + 1, groups))
+    return sorted(found)
