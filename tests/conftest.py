@@ -5,8 +5,10 @@ import os
 import pytest
 
 import rutile
+import sass
 from rutile.bundle import cache
 from rutile.compiler.rustc import toolchain
+from rutile.loading.cached import Cached
 from support import KERNELS, on_gpu
 
 os.environ["RUTILE_VERIFY_IR"] = "1"
@@ -48,4 +50,20 @@ def tile_device(request, monkeypatch):
     if request.param:
         monkeypatch.setenv("RUTILE_EMULATE", request.param)
         monkeypatch.setenv("RUTILE_DEVICE", "cpu")
+    if request.param == "sm_90":
+        request.getfixturevalue("machine_code_searched")
     return request.param
+
+
+@pytest.fixture
+def machine_code_searched(monkeypatch):
+    """What the models of TMA and `wgmma` run must also assemble, and the machine code must wait for its products."""
+    find = Cached.code
+
+    def also_assemble(provider, kernel, targets, variant):
+        code, blob = find(provider, kernel, targets, variant)
+        if code.descriptors and targets[0].endswith("+sm_90"):
+            assert sass.early_uses_in(find(provider, kernel, ["sm_90"], variant)[1].decode()) == []
+        return code, blob
+
+    monkeypatch.setattr(Cached, "code", also_assemble)

@@ -1,6 +1,9 @@
 """Finds what touches a `wgmma`'s registers in machine code before it has been waited for."""
 
+import functools
 import re
+
+from rutile.compiler import assembler
 
 
 def _registers(text):
@@ -34,3 +37,8 @@ def early_uses(listing):
         if not re.match(r"(BRA `|EXIT|RET)", text):
             pending.append((index + 1, groups))
     return sorted(found)
+
+
+@functools.cache
+def early_uses_in(ptx):
+    return early_uses(assembler.disassemble(assembler.assemble(ptx, "sm_90").cubin))

@@ -11,7 +11,6 @@ import rutile
 from rutile.bundle import model, targets
 from rutile.bundle.schedule import CHOICES
 from rutile.compiler import assembler
-from rutile.loading.cached import Cached
 from sass import early_uses
 from support import KERNELS, Strided, command, dev, panics, python
 
@@ -31,6 +30,7 @@ PLAIN = {"E": "f16", "T": "f32", "O": "f32", "BM": 64, "BN": 64, "BK": 64}
 @pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.needs_rust)], ids=["at hand", "modelled"])
 def kernels(request, monkeypatch):
     if request.param:
+        request.getfixturevalue("machine_code_searched")
         for name, value in {"RUTILE_EMULATE": "sm_90", "RUTILE_DEVICE": "cpu", "RUTILE_CHECK": "1"}.items():
             monkeypatch.setenv(name, value)
     return rutile.load(SOURCE)
@@ -44,21 +44,6 @@ def result(kernel, shape, *arguments, start=np.nan):
     c = dev(np.full(shape, start, "f4"))
     kernel(c, *(dev(x) if isinstance(x, np.ndarray) else x for x in arguments))
     return c.numpy()
-
-
-@pytest.fixture(autouse=True)
-def assembled(monkeypatch):
-    """Whatever the models run must also assemble, and the machine code must wait for its products."""
-    code, seen = Cached.code, set()
-
-    def also_assemble(provider, kernel, names, variant):
-        if names[0].endswith("+sm_90") and (kernel.name, variant) not in seen:
-            seen.add((kernel.name, variant))
-            cubin = assembler.assemble(code(provider, kernel, ["sm_90"], variant)[1].decode(), "sm_90").cubin
-            assert early_uses(assembler.disassemble(cubin)) == []
-        return code(provider, kernel, names, variant)
-
-    monkeypatch.setattr(Cached, "code", also_assemble)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RUTILE_TEST_SEEDS", "9"))))
@@ -129,6 +114,13 @@ def test_a_product_that_feeds_another(kernels, schedule):
 def test_control_that_depends_on_tiles(kernels):
     a, b = np.ones((64, 512), "f2"), np.ones((512, 64), "f2")
     np.testing.assert_array_equal(result(kernels.until_large, (64, 64), a, b), 128)
+
+
+def test_a_long_fp8_product_keeps_its_precision(kernels):
+    a = whole(64, 16384, dtype=TYPES["f8e4m3fn"], low=1)
+    a[:, :128] = 64
+    kernel = kernels.product.specialize(**PLAIN | {"E": "f8e4m3fn", "BK": 128})
+    np.testing.assert_array_equal(result(kernel, (64, 64), a, a.T.copy()), a.astype("f8") @ a.astype("f8").T)
 
 
 def test_one_block_of_a_pair_panics(kernels):

@@ -26,8 +26,8 @@ LENGTHS = (1024, 2048, 4096, 8192, 16384)
 CANDIDATES: dict[str, list[dict[str, Any]]] = {
     "bias_gelu": [{"BM": 128, "BN": 256}, {"BM": 256, "BN": 128}],
     "swiglu": [{"BM": 128, "BN": 128}],
-    "fp8": [{"BM": 128, "BN": 256, "CAREFUL": False}, {"BM": 256, "BN": 128, "CAREFUL": False}],
-    "careful fp8": [{"BM": 128, "BN": 128, "CAREFUL": True}, {"BM": 128, "BN": 128, "CAREFUL": True, "cluster": 1}],
+    "fast fp8": [{"BM": 128, "BN": 256, "BK": 128}, {"BM": 256, "BN": 128, "BK": 128}],
+    "fp8": [{"BM": 128, "BN": 128, "BK": depth, "cluster": size} for depth in (128, 256) for size in (1, 2)],
     "int4": [{"BN": 64}, {"BN": 128, "warps": 8}, {"BN": 128, "warps": 16}],
 }
 _CHANGES = ("a sliding window", "a soft cap", "ALiBi")
@@ -36,7 +36,7 @@ _CHECKED_ROWS = 256
 
 def prepare(multiprocessors: int = 132) -> None:
     """Compiles all that these parts launch on a Hopper GPU."""
-    ours, variants = rutile.load(SOURCE), rutile.load(VARIANTS)
+    ours = rutile.load(SOURCE)
     for kind, (m, n, _) in itertools.product(("bf16", "f16"), SHAPES + SKINNY):
         ours.matmul.specialize(E=kind, **choose.matmul(kind, 1, m, n, multiprocessors)).ptx()
     for height, width in TILINGS:
@@ -46,7 +46,11 @@ def prepare(multiprocessors: int = 132) -> None:
         ours.attention.specialize(E="bf16", D=size, CAUSAL=causal, **tiling).ptx()
     for name, candidates in {**CANDIDATES, "attention": [{"CHANGE": n} for n in range(len(_CHANGES))]}.items():
         for candidate in candidates:
-            variants[name.split()[-1]].specialize(**candidate).ptx()
+            _kernel(name).specialize(**candidate).ptx()
+
+
+def _kernel(name: str) -> Any:
+    return rutile.load(VARIANTS, fast_math=name.startswith("fast"))[name.split()[-1]]
 
 
 def _triton() -> Any:
@@ -70,7 +74,7 @@ def _into(kernel: Any, out: Any, *arguments: Any) -> Callable[[], Any]:
 
 
 def _variant(name: str, out: Any, *arguments: Any) -> list[Callable[[], Any]]:
-    kernel = rutile.load(VARIANTS)[name.split()[-1]]
+    kernel = _kernel(name)
     return [_into(kernel.specialize(**candidate), out.clone(), *arguments) for candidate in CANDIDATES[name]]
 
 
@@ -130,10 +134,10 @@ def variants() -> Iterator[Row]:
     )
 
     (a, b), one = _random(torch.float8_e4m3fn, 2, 8192, 8192), torch.ones((), device="cuda")
-    for name, work, goal in (("fp8", "FP8 GEMM, 8192", "1.111"), ("careful fp8", "The same, summed in full f32", "")):
-        theirs = _one(torch._scaled_mm, a, b.T, one, one, out_dtype=bf16, use_fast_accum=name == "fp8")
+    for name, work in {"fp8": "FP8 GEMM, 8192", "fast fp8": "FP8 GEMM, 8192, with fast sums"}.items():
+        theirs = _one(torch._scaled_mm, a, b.T, one, one, out_dtype=bf16, use_fast_accum=name != "fp8")
         expected = a[-_CHECKED_ROWS:].double() @ b.double().T
-        yield from race(work, expected, _variant(name, x.new_empty(8192, 8192), a, b), {"cuBLASLt": (theirs, goal)})
+        yield from race(work, expected, _variant(name, x.new_empty(8192, 8192), a, b), {"cuBLASLt": (theirs, "1.111")})
 
     x, scales = _random(torch.float16, 16, 4096), _random(torch.float16, 32, 14336) / 64
     packed = torch.randint(256, (14336, 32, 64), dtype=torch.uint8, device="cuda")
@@ -195,7 +199,7 @@ def _changed_attention(change: int) -> Iterator[Row]:
     mask = flex.create_block_mask(lambda _b, _h, query, key: is_seen(query - key), None, None, n, n, device="cuda")
     theirs = torch.compile(flex.flex_attention, dynamic=False)
     last = torch.tensor(heads - 1, device="cuda")
-    kernel = rutile.load(VARIANTS).attention.specialize(CHANGE=change)
+    kernel = _kernel("attention").specialize(CHANGE=change)
     return race(
         f"Causal attention with {_CHANGES[change]}",
         _last_queries(

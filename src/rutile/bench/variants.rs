@@ -50,20 +50,18 @@ mod variants {
         out.store((gated * sigmoid(gated) * raised).cast());
     }
 
-    /// `a · bᵀ`. If `CAREFUL`, each 128 products are added to the total in full precision.
+    /// `a · bᵀ`.
     #[cutile::entry]
-    fn fp8<const BM: i32, const BN: i32, const CAREFUL: bool>(
+    fn fp8<const BM: i32, const BN: i32, const BK: i32>(
         c: &mut Tensor<bf16, { [BM, BN] }>,
         a: &Tensor<f8e4m3fn, { [-1, -1] }>,
         b: &Tensor<f8e4m3fn, { [-1, -1] }>,
     ) {
         let (row, column, _) = get_tile_block_id();
-        let (a, b) = (a.partition(const_shape![BM, 128]), b.partition(const_shape![BN, 128]));
-        let zeros = constant(0.0f32, c.shape());
-        let mut total = zeros;
+        let (a, b) = (a.partition(const_shape![BM, BK]), b.partition(const_shape![BN, BK]));
+        let mut total = constant(0.0f32, c.shape());
         for k in 0..num_tiles(&a, 1) {
-            let (a, b) = (a.load([row, k]), b.load([column, k]).transpose());
-            total = if CAREFUL { total + mma(a, b, zeros) } else { mma(a, b, total) };
+            total = mma(a.load([row, k]), b.load([column, k]).transpose(), total);
         }
         c.store(total.cast());
     }

@@ -85,10 +85,7 @@ def _products() -> Iterator[tuple[str, Intrinsic]]:
         yield _entry(name, text, ",".join(constraints), *constants, model="wgmma")
     yield _entry("wgmma_fence", "wgmma.fence.sync.aligned;")
     yield _entry("wgmma_commit", "wgmma.commit_group.sync.aligned;")
-    # When ptxas 13 joins two conversions into one, it may move that above the wait for their inputs. It moves nothing
-    # across a loop, so one follows that it cannot see to be idle.
-    idle = "{ .reg .pred p; .reg .b32 c; again: mov.u32 c, %clock; setp.eq.u32 p, c, 0; @p bra.uni again; }"
-    yield _entry("wgmma_wait", f"wgmma.wait_group.sync.aligned $0; {idle}", "n")
+    yield _entry("wgmma_wait", "wgmma.wait_group.sync.aligned $0;", "n")
     # These emit nothing, but keep a register's writes before the fence and its reads after the wait. `take` also says
     # how many groups have been committed since the register's own.
     for kind, letter in (("f32", "f"), ("i32", "r")):

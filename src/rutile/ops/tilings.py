@@ -44,7 +44,8 @@ def matmul(kind: str, batch: int, rows: int, columns: int, multiprocessors: int)
         return -(-tiles(shape) // multiprocessors) * shape[0] * shape[1] / _RATES[shape]
 
     height, width = best = min(_RATES, key=time)
-    alone = {"resident": 1} if tiles(best) <= multiprocessors and height * width <= 128 * 128 else {}
+    # In a single wave, nothing follows that a second block could hide, and a cluster's start is not won back.
+    alone = {"resident": 1, "cluster": 1, "stages": 5} if tiles(best) <= multiprocessors else {}
     return {"BM": height, "BN": width, "BK": 64, **alone}
 
 

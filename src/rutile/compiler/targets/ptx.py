@@ -16,7 +16,7 @@ from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.lowerings import Effect, Ptx, Register
 from rutile.compiler.simt import inline
-from rutile.compiler.targets import checks, common, gpu_atomics, libdevice, reports
+from rutile.compiler.targets import checks, common, gpu_atomics, libdevice, product_waits, reports
 from rutile.compiler.targets.job import Job
 from rutile.errors import CompileError
 
@@ -55,6 +55,8 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     module.run("default<O3>", target)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
+    if name.endswith("a"):
+        product_waits.guard(module)
     _name_entry(module, job.kernel.symbol)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)

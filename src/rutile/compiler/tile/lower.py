@@ -85,7 +85,7 @@ class Lowerer:
         hopper.prepare(module, self._facts(module))
         program, facts, order = self._lift(module)
         lines = _operations(program) if self.listed else {}
-        lowering, code, resident = hopper.lower(program, facts, order, self.schedule)
+        lowering, code, resident = hopper.lower(program, facts, order, self.schedule, self.options.fast_math)
         _finish(program, code)
         hopper.add_descriptors(module, self.kernel.parameters, code)
         return Lowered(module, code, resident, _listing(lines, lowering))

@@ -49,6 +49,8 @@ class Lowering(gpu.Lowering):
         """By a loop's header: its last product, and what that is in the next round."""
         for header in self.program.loops:
             self._carry(header)
+        self._reads_registers: set[Tile] = set()
+        """The products that cannot stay in flight round a loop, where their A would be overwritten."""
         self._late: list[Late] = []
         self._completed: dict[tuple[Tile, bool], Registers] = {}
         """The total of a product that is put off, within its loop and after it."""
@@ -137,6 +139,7 @@ class Lowering(gpu.Lowering):
             product, carried = self._carried.get(following[0], (None, None))
             stays = bool(self._flights) and self._flights[-1].result is product and block in flow.latches(following[0])
             stays = stays and carried is not None and self._flights[-1].releases.keys() <= carried.releases.keys()
+            stays = stays and product not in self._reads_registers
             self._finish(int(stays))
             for ring, owed in carried.releases.items() if carried else ():
                 add_incoming(owed, (self._flights[-1].releases if stays else {}).get(ring) or constant(32, -1), block)
@@ -213,8 +216,7 @@ class Lowering(gpu.Lowering):
         if tile not in self._in_cores:
             return super()._multiply(tile)
         product, before = self.assignment.products[tile], tile.operands[2]
-        is_zero = (base := beneath(before)[0]).kind == "splat" and base.scalars[0].constant == 0
-        totals = None if is_zero else self._given(before, product.total)
+        totals = None if wgmma.is_zero(before) else self._given(before, product.total)
         sources, uses_scratch = self._sources(tile)
         issue = wgmma.Issue(self.emitter, tile, product, sources)
         for late in (late for late in self._late if late.last is tile):
@@ -231,6 +233,7 @@ class Lowering(gpu.Lowering):
         for late in (late for late in self._late if late.first is tile):
             self._catch_up(late, True)
         self.turns.after(tile)
+        self._reads_registers |= {tile} if issue.words else set()
         if uses_scratch or any(beneath(operand)[0] in self._parked for operand in tile.operands[:2]):
             self._finish()  # The next barrier may be followed by a write there.
         return result

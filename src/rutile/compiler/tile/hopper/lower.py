@@ -49,8 +49,8 @@ def prepare(module: Module, facts: Facts) -> None:
     module.run("function(break-crit-edges)")
 
 
-def lower(program: Program, facts: Facts, order: Order, schedule: Schedule) -> Specialised:
-    wgmma.take_narrow_operands(program)
+def lower(program: Program, facts: Facts, order: Order, schedule: Schedule, fast_math: bool) -> Specialised:
+    wgmma.take_narrow_operands(program, fast_math)
     streams = plan.find_streams(program, facts)
     plan.require_separable(program, streams)
     consumers, uneven = plan.choose_consumers(program, schedule), plan.uneven_axes(program)

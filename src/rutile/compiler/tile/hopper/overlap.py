@@ -12,7 +12,7 @@ from rutile.compiler.llvm.values import Block, Compare, Value, constant, undefin
 from rutile.compiler.tile.emitter import Registers, Shared
 from rutile.compiler.tile.hopper.emitter import Emitter
 from rutile.compiler.tile.hopper.plan import Assignment
-from rutile.compiler.tile.hopper.wgmma import Issue, describe
+from rutile.compiler.tile.hopper.wgmma import Issue, describe, is_zero
 from rutile.compiler.tile.ir import Tile, beneath
 
 
@@ -38,7 +38,7 @@ def _operands_last(assignment: Assignment, last: Tile, body: set[Block]) -> bool
     boxes, has_a = assignment.streams.get(b), assignment.layouts.get(last.operands[0]) == product.a
     if boxes is None or b.anchor.block not in body or not has_a or beneath(last.operands[0])[0] in assignment.streams:
         return False
-    adds_to_nothing = beneath(last.operands[2])[0].kind == "splat"
+    adds_to_nothing = is_zero(last.operands[2])
     return not adds_to_nothing and bool(
         describe(last, product, 1, Shared(b.origin, boxes.place, boxes.row_bytes).through(onto))
     )
@@ -66,11 +66,15 @@ class Late:
         return self._sites[-1][1]
 
     def put_off(self, issue: Issue, entries: list[Block]) -> None:
-        """At the end of a round."""
+        """At the end of a round, when the last round's has finished."""
         head, latch = Builder(next(self.header.instructions())), self.last.anchor.block
         issue.carry(
             lambda value: head.phi(value.type, [(value, latch), *((undefined(value.type), b) for b in entries)])
         )
+        for (
+            word
+        ) in issue.words:  # Last round's stay alive up to here, so that this round's cannot take their registers.
+            self.emitter.call("wgmma_give_operand", word.type, [word])
         self._issue = issue
 
     def fill_in(self, before: Registers, stage: Value) -> None:

@@ -10,15 +10,16 @@ known by a descriptor: its start, its swizzle, and two strides. In the PTX manua
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
 from rutile.compiler.llvm.values import Op, Value, constant, undefined
-from rutile.compiler.tile import layouts
+from rutile.compiler.tile import elements, layouts
 from rutile.compiler.tile.emitter import Registers, Shared
 from rutile.compiler.tile.hopper import boxes
 from rutile.compiler.tile.hopper.emitter import GROUP_BITS, Emitter
-from rutile.compiler.tile.ir import WIDENS, Program, Tile, axis_bits
+from rutile.compiler.tile.ir import WIDENS, Program, Tile, axis_bits, beneath
 from rutile.compiler.tile.layouts import Product
 from rutile.compiler.tile.linear import Linear, log2, subsets
 from rutile.compiler.tile.products import Operand
@@ -26,6 +27,8 @@ from rutile.compiler.tile.products import Operand
 HEIGHT = 64
 _MAX_WIDTH, _DEPTH_BYTES = 256, 32
 _TYPES = {"f16": "f16", "bf16": "bf16", "tf32": "tf32", "i8": "s8", "u8": "u8", "f8e4m3fn": "e4m3", "f8e5m2": "e5m2"}
+_MOST_TWICE = 128 * 128
+"""The largest total that the registers can hold twice."""
 _SWIZZLES = {128: 1, 64: 2, 32: 3}
 
 
@@ -35,13 +38,30 @@ def suits(product: Tile, a: Tile) -> bool:
     return is_large and a.element in _TYPES and product.element == ("i32" if a.element in ("i8", "u8") else "f32")
 
 
-def take_narrow_operands(program: Program) -> None:
-    """FP8 needs no widening here."""
+def take_narrow_operands(program: Program, fast_math: bool) -> None:
+    """FP8 needs no widening here. But `wgmma` then keeps only some 14 bits of a running total.
+
+    So each product starts from zero, and is added in full precision, which takes a second set of registers.
+    """
+    roots = program.roots()
     for product in program.of_kind("mma"):
-        if all(operand.kind == "map" and operand.role == WIDENS for operand in product.operands[:2]):
-            narrow = [operand.operands[0] for operand in product.operands[:2]]
-            product.operands[:2] = narrow if suits(product, narrow[0]) else product.operands[:2]
-    program.sort(program.roots())
+        *wide, before = product.operands
+        narrow = [operand.operands[0] for operand in wide if operand.kind == "map" and operand.role == WIDENS]
+        if len(narrow) != 2 or not suits(product, narrow[0]):
+            continue
+        if fast_math or is_zero(before):
+            product.operands[:2] = narrow
+        elif product.size <= _MOST_TWICE:
+            zeros = Tile("splat", product.shape, product.element, product.anchor, scalars=[constant(64, 0)])
+            alone = dataclasses.replace(product, operands=[*narrow, zeros])
+            add = elements.define(program.module, "add", product.register, 2, lambda b, xs: b.binary(Op.FADD, *xs))
+            product.kind, product.operands, product.function = "map", [before, alone], add
+    program.sort(roots)
+
+
+def is_zero(tile: Tile) -> bool:
+    base = beneath(tile)[0]
+    return base.kind == "splat" and base.scalars[0].constant == 0
 
 
 def is_used_by(product: Product) -> bool:
@@ -143,6 +163,11 @@ class Issue:
             a = Operand(emitter, tile.operands[0], product.a, len(tile.shape) - 1, sources[0])
             wanted = dict.fromkeys(position for step in self._steps for position in self._word_positions(*step))
             self._words = {p: emitter.call("wgmma_give_operand", emitter.word, [a.word(p)]) for p in wanted}
+
+    @property
+    def words(self) -> list[Value]:
+        """The registers of A, which nothing may write until the product has finished."""
+        return list(self._words.values())
 
     def carry(self, through: Callable[[Value], Value]) -> None:
         """Replaces each value that it would read."""
