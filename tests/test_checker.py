@@ -75,7 +75,7 @@ def test_a_race_is_found_though_the_answer_is_right(kernels):
         assert at("broadcast reads") in message
 
 
-def test_a_load_that_the_optimiser_hoists_counts_only_where_it_was_written(kernels):
+def test_a_guarded_load_counts_only_for_the_threads_that_pass_the_guard(kernels):
     assert [verdict(kernels.hoisted[2, 32], other, words(64)) for other in (0, 1)] == ["clean", "race"]
 
 

@@ -37,7 +37,7 @@ unsafe fn broadcast(fault: u32, out: &mut [u32]) {
     }
 }
 
-/// LLVM makes every thread load the cell, and choose afterwards.
+/// LLVM would like every thread to load the cell, and choose afterwards.
 #[kernel]
 unsafe fn hoisted(fault: u32, out: &mut [u32]) {
     static mut CELL: SharedArray<u32, 1> = SharedArray::UNINIT;
@@ -46,6 +46,9 @@ unsafe fn hoisted(fault: u32, out: &mut [u32]) {
         unsafe { CELL[0] = i as u32 };
     }
     out[i] = if t as u32 == 5 + fault { unsafe { CELL[0] } } else { 9 };
+    if t == 5 {
+        out[i] += unsafe { core::slice::from_raw_parts((&raw const CELL).cast::<u32>(), 1) }.iter().sum::<u32>();
+    }
 }
 
 #[kernel]

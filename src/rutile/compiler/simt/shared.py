@@ -23,8 +23,9 @@ _ALIGNMENT = 16
 
 
 def keep_loads_in_place(module: Module) -> None:
-    """LLVM would load `if t == 0 { s[0] }` in every thread, and a proof would take that for a race."""
-    for function in module.definitions() if intrinsics.calls(module, "shared_storage") else ():
+    """LLVM would load `if t == 0 { s[0] }` in every thread, and a proof or the checker would see a race."""
+    has_statics = any(not (variable.is_read_only or variable.is_declaration) for variable in module.globals())
+    for function in module.definitions() if has_statics or intrinsics.calls(module, "shared_storage") else ():
         function.add_attribute("sanitize_thread")
 
 

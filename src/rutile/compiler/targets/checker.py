@@ -20,7 +20,6 @@ from rutile.compiler.llvm.constants import gep_terms, split_address
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Linkage, Op, Ordering, Value, constant, undefined, zeros
 from rutile.compiler.lowerings import Effect, Model
-from rutile.compiler.targets import speculation
 from rutile.compiler.targets.reports import ROUTINE
 
 
@@ -69,10 +68,8 @@ class _Instrumenter:
     def run(self) -> None:
         instructions = list(self.module.instructions())
         accesses = [a for function in self.module.definitions() for a in memory.accesses(self.module, function)]
-        # Found first, while the loads have only their own users.
-        guards = {access.instruction: speculation.guard(self.module, access.instruction) for access in accesses}
         for access in sorted(accesses, key=lambda access: access.writes):  # A copy reads before it writes.
-            self._access(access, guards[access.instruction])
+            self._access(access)
         for instruction in instructions:
             name = intrinsics.name_of(instruction)
             if instruction.op == Op.FENCE:
@@ -99,7 +96,7 @@ class _Instrumenter:
             return self._label(line)
         return constant(32, self.lines[line])
 
-    def _access(self, access: Access, guard: speculation.Guard | None) -> None:
+    def _access(self, access: Access) -> None:
         instruction, address = access.instruction, access.address
         roots = memory.roots(address)
         root = next(iter(roots)) if len(roots) == 1 else None
@@ -111,11 +108,9 @@ class _Instrumenter:
         )
         if size is not None and is_inside and root and root.op == Op.ALLOCA:
             return
-        builder = Builder(guard.place if guard else instruction)
+        builder = Builder(instruction)
         if (count := _byte_count(builder, access)) is None:
             return
-        if guard:
-            count = builder.select(guard.build(builder), count, constant(64, 0))
         how, value = self._how(builder, access, roots)
         arguments = [address, count, constant(32, how | alignment << _ALIGNMENT_SHIFT)]
         if root and size is not None:
