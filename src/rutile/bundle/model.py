@@ -75,6 +75,15 @@ class Descriptor:
 
 
 @dataclass(frozen=True)
+class Groups:
+    """How a thread of an element-wise kernel takes several elements, in a launch that is inferred."""
+
+    width: int
+    bounds: tuple[tuple[int, ...], ...]
+    """The buffer offset and the size of each number that a whole group must be below."""
+
+
+@dataclass(frozen=True)
 class Code:
     """What the runtime must know of one compiled kernel. The code itself is the blob of the same name."""
 
@@ -91,6 +100,7 @@ class Code:
     """What a Tile kernel must be launched with."""
     descriptors: tuple[Descriptor, ...] = ()
     """If there are any, the code runs on its target alone, and on no later GPU."""
+    groups: Groups | None = None
     persistent: bool = False
     """Each launched block works through many, so the launch should have no more than can run at once."""
     paired_axis: int | None = None

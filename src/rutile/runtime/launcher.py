@@ -13,6 +13,7 @@ import numpy as np
 from rutile import settings
 from rutile.bundle import targets, variants
 from rutile.bundle.model import Kernel
+from rutile.bundle.rules import Shape
 from rutile.bundle.schedule import CHOICES, Schedule
 from rutile.bundle.targets import Variant
 from rutile.errors import LaunchError, SetupError
@@ -120,7 +121,6 @@ class Launcher(Launchable):
             self.name, self._home.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays]
         )
         plan = shapes.plan(self._kernel, bytes(bound.buffer), request)
-        bound.buffer[len(bound.buffer) - len(plan.limits) :] = plan.limits
         return bound, device, plan
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
@@ -150,8 +150,8 @@ class Launcher(Launchable):
 
         if self._home.pinned is None and any(array.library != "rutile" for _, array in bound.arrays):
             devices.warn_of_idle_gpu()
-        emulated = settings.emulate() if self._kernel.launch.tiled else None
-        variant = self._variant(plan, bound) if self._kernel.launch.tiled else "general"
+        emulated = settings.emulate()
+        variant = self._variant(plan, bound) if self._kernel.launch.tiled or emulated else "general"
         check = settings.check() if self._home.check is None else self._home.check
 
         def load(variant: Variant) -> Loaded:
@@ -162,7 +162,7 @@ class Launcher(Launchable):
             return cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
 
         loaded = self._code_for((emulated, check), variant, bound, load)
-        return functools.partial(cpu.device().launch, loaded, plan.for_code(loaded.code), bound, check)
+        return functools.partial(cpu.device().launch, loaded, _shape_for(loaded, plan, bound), bound, check)
 
     def _code_for(self, place: Hashable, variant: Variant, bound: Bound, load: Callable[[Variant], Loaded]) -> Loaded:
         if (place, variant) not in self._loaded:
@@ -189,7 +189,7 @@ class Launcher(Launchable):
             return gpu.load(self._kernel, code, blob, self._home.statics)
 
         loaded = self._code_for(number, variant, bound, load)
-        shape = gpu.fitted(loaded, plan.for_code(loaded.code))
+        shape = gpu.fitted(loaded, _shape_for(loaded, plan, bound))
         if self._kernel.launch.tiled:
             self._shortcut = self._shortcut if isinstance(self._shortcut, TileShortcut) else TileShortcut()
             self._shortcut.remember(gpu, loaded, shape, request, values, bound)
@@ -201,6 +201,13 @@ class Launcher(Launchable):
 
         borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]
         return functools.partial(gpu.launch, loaded, shape, bound.buffer, streams_of(bound, number), borrowed)
+
+
+def _shape_for(loaded: Loaded, plan: shapes.Plan, bound: Bound) -> Shape:
+    """Also fills in the hidden parameters."""
+    plan = plan.in_groups(loaded.code, bound.buffer)
+    bound.buffer[len(bound.buffer) - len(plan.limits) :] = plan.limits
+    return plan.for_code(loaded.code)
 
 
 def streams_of(bound: Bound, device: int) -> list[int]:

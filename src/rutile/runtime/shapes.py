@@ -34,6 +34,17 @@ class Plan(NamedTuple):
         is_paired = code.paired_axis is not None and self.limits[8 * code.paired_axis] % 2 == 0
         return Shape(self.shape.grid, (code.threads, 1, 1), code.dynamic_shared_bytes, is_paired)
 
+    def in_groups(self, code: Code, arguments: bytes | bytearray) -> Plan:
+        """Fewer threads, if the code can give each several elements. The extent along y then counts the groups."""
+        if not code.groups:
+            return self
+        (extent, _, _), (width, bounds) = struct.unpack("<3Q", self.limits), (code.groups.width, code.groups.bounds)
+        ends = (int.from_bytes(arguments[at : at + size], "little") for at, size in bounds)
+        count = 0 if self.limits == _NO_LIMITS else min([extent, *ends]) // width
+        blocks = -(-(extent - count * (width - 1)) // self.shape.block[0])
+        shape = self.shape._replace(grid=(blocks, 1, 1)) if count else self.shape
+        return Plan(shape, struct.pack("<3Q", extent, count, 1))
+
     @property
     def is_flat(self) -> bool:
         return self.shape.grid[1:] == self.shape.block[1:] == (1, 1)

@@ -140,6 +140,7 @@ def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
         *(launch.inference.extents if launch.inference else ()),
     ]
     read = {offset for expression in expressions for offset in rules.reads(expression)}
+    read |= {offset for offset, _ in loaded.code.groups.bounds} if loaded.code.groups else set()
     key = [
         f"{'a' if p.kind == 'value' else 'n'}{i}"
         for i, p in numbered
@@ -184,6 +185,7 @@ def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
         plan = shapes.plan(kernel, bytes(data), request)
         if plan.is_empty or (kernel.launch.flat and not plan.is_flat):
             return None
+        plan = plan.in_groups(loaded.code, bytes(data))
         gpu.prepare(loaded, plan.shape)
         if len(plans) >= _MAX_PLANS:
             plans.clear()

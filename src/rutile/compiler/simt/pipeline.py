@@ -27,6 +27,7 @@ from rutile.compiler.simt import (
     shared,
     storage,
     threads,
+    widening,
 )
 from rutile.compiler.simt.contract import Contract, read_contract
 from rutile.compiler.simt.declarations import Declaration
@@ -118,6 +119,8 @@ def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple
         inferred, axes = inference.infer(facts)
     except inference.NotInferable as reason:
         return dataclasses.replace(rules, why_not_inferred=str(reason)), []
+    if axes == [0] and not contract.block and widening.may_apply(facts.module):  # It needs the hidden parameters.
+        inferred = dataclasses.replace(inferred, limited=True)
     return dataclasses.replace(rules, inference=inferred), axes
 
 

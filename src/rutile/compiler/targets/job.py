@@ -11,6 +11,7 @@ from rutile.bundle.targets import Variant, gpu_number
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.rustc.support import Support
+from rutile.compiler.simt import widening
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class Job:
         """A Tile kernel is first made into the code of one thread."""
         self.support.load_llvm()
         if not self.kernel.launch.tiled:
-            return lower(self, Module.read(self.bitcode))
+            module, groups = Module.read(self.bitcode), None
+            if self.variant == "aligned":
+                module, groups = widening.widen(module, self.kernel)
+            code, blob = lower(self, module)
+            return replace(code, groups=groups), blob
         from rutile.compiler.tile.lower import Lowerer
 
         lowerer = Lowerer(self.bitcode, self.kernel, self.variant, self.options, self.dump)
