@@ -142,12 +142,10 @@ def test_the_demo_checks_its_results_and_draws(tmp_path):
     assert (tmp_path / "rutile-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    ("make", "n"),
-    [(workloads.vector_add, 1000), (workloads.block_sums, 2**15), (workloads.sgemm, 128), (workloads.nbody, 300)],
-)
-def test_the_benchmarks_kernels_are_right(make, n):
-    work = make(n)
-    out = rutile.zeros(work.output_shape)
-    work.launch(rutile.load(workloads.SOURCE)[make.__name__], *map(dev, work.inputs), out)
-    np.testing.assert_allclose(workloads.ends(out.numpy()), work.expected, rtol=1e-3, atol=1e-3)
+@pytest.mark.parametrize("make", workloads.SIZES)
+def test_the_benchmarks_kernels_are_right(make):
+    work = make(1 << 15 if workloads.SIZES[make] > 1 << 20 else 128)
+    out = dev(work.output)
+    work.launches(make.__name__, [*map(dev, work.inputs), out])[0]()
+    tolerance = max(work.tolerance, 1e-3)
+    np.testing.assert_allclose(workloads.ends(out.numpy()).astype("f8"), work.expected, rtol=tolerance, atol=tolerance)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import statistics
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import rutile
@@ -76,12 +75,3 @@ def _skipping(peer: str) -> Iterator[None]:
 @functools.cache
 def _say_once(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def with_means(work: str, rows: Iterable[Row], goals: Mapping[str, str]) -> Iterator[Row]:
-    """The rows, and then the geometric mean against each peer."""
-    yield from (rows := list(rows))
-    for peer, goal in goals.items():
-        if times := [(row.ours, row.theirs) for row in rows if row.peer == peer]:
-            ours, theirs = map(statistics.geometric_mean, zip(*times, strict=True))
-            yield Row(f"{work}, geometric mean", ours, peer, theirs, goal=goal)

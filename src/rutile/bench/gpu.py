@@ -14,7 +14,7 @@ import numpy as np
 
 import rutile
 from rutile.bench import workloads
-from rutile.bench.measure import Row, Unavailable, check, interleaved, wall_time
+from rutile.bench.measure import Row, Unavailable, check, interleaved, wall_time, with_means
 from rutile.compiler import assembler
 from rutile.runtime import cuda, driver
 from rutile.runtime.driver import call
@@ -49,7 +49,7 @@ def device_time(work: Callable[[], object], repeats: int = 5) -> float:
 
 def kernels() -> Iterator[Row]:
     gpu = require_gpu()
-    ours = rutile.load(workloads.SOURCE, device="cuda")
+    rows: list[Row] = []
     with gpu.current(), tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "twins.cubin")
         subprocess.run(
@@ -59,15 +59,17 @@ def kernels() -> Iterator[Row]:
         for make, n in workloads.SIZES.items():
             name, work = make.__name__, make(n)
             inputs = [rutile.to_device(array, "cuda") for array in work.inputs]
-            outputs = [rutile.to_device(np.full(work.output_shape, np.nan, np.float32), "cuda") for _ in range(2)]
-            twin = call("cuModuleGetFunction", twins, name.encode())
-            launches: list[Callable[[], object]] = [functools.partial(work.launch, ours[name], *inputs, outputs[0])]
-            launches += [_twin_launch(twin, grid, block, [*inputs, outputs[1]], n) for grid, block in work.twin_shapes]
-            our_time, *twin_times = interleaved(9, *(functools.partial(device_time, launch) for launch in launches))
-            our_result, twin_result = (output.numpy() for output in outputs)
-            check(name, workloads.ends(our_result), work.expected, 1e-4)
-            check(f"{name}, against its twin,", our_result, twin_result, 1e-4)
-            yield Row(f"{name}, n = {n:,}", our_time, "nvcc -O3", min(twin_times), goal="1.05")
+            ours, theirs = (rutile.to_device(work.output, "cuda") for _ in range(2))
+            twin, launches = call("cuModuleGetFunction", twins, name.encode()), work.launches(name, [*inputs, ours])
+            others = [_twin_launch(twin, grid, block, [*inputs, theirs], n) for grid, block in work.shapes]
+            launches[0](), others[0]()
+            result = ours.numpy().astype(np.float32)
+            check(name, workloads.ends(result), work.expected, work.tolerance)
+            check(f"{name}, against its twin,", result, theirs.numpy().astype(np.float32), work.tolerance)
+            times = interleaved(7, *(functools.partial(device_time, launch) for launch in (*launches, *others)))
+            own, goal = len(launches), "0.833" if len(rows) < 3 else "1.053"
+            rows.append(Row(f"{name}, n = {n:,}", min(times[:own]), "nvcc -O3", min(times[own:]), goal=goal))
+    yield from with_means("SIMT kernels", rows, {"nvcc -O3": "0.952"})
 
 
 def _twin_launch(

@@ -1,4 +1,4 @@
-//! Each kernel has a twin of the same algorithm in `twins.cu`. Every index here is checked.
+//! Each of these, and some in `textbook.rs`, has a twin of the same algorithm in `twins.cu`. Every index here is checked.
 
 #[kernel]
 pub fn vector_add(a: &[f32], b: &[f32], c: &mut [f32]) {
@@ -9,50 +9,41 @@ pub fn vector_add(a: &[f32], b: &[f32], c: &mut [f32]) {
 }
 
 #[kernel]
-#[launch_contract(domain = 1, block = (256, 1, 1))]
-pub fn block_sums(values: &[f32], mut sums: DisjointSlice<f32>) {
-    static mut PARTS: SharedArray<f32, 256> = SharedArray::UNINIT;
-    let (i, t) = (thread::index_1d(), thread::threadIdx_x() as usize);
-    unsafe { PARTS[t] = if i < values.len() { values[i] } else { 0.0 } };
-    thread::sync_threads();
-    let mut half = 128;
-    while half > 0 {
-        if t < half {
-            unsafe { PARTS[t] += PARTS[t + half] };
-        }
-        thread::sync_threads();
-        half /= 2;
-    }
-    if t == 0 {
-        let block = thread::blockIdx_x() as usize;
-        assert!(block < sums.len());
-        unsafe { *sums.get_unchecked_mut(block) = PARTS[0] };
+pub fn axpy(x: &[bf16], y: &[bf16], out: &mut [bf16]) {
+    let i = thread::index_1d();
+    if i < out.len() {
+        out[i] = bf16::from_f32(2.5 * x[i].to_f32() + y[i].to_f32());
     }
 }
 
-const TILE: usize = 32;
-
-/// `c = a * b`, all `n` by `n`, where `n` is a multiple of the tile.
 #[kernel]
-#[launch_contract(domain = 2, block = (32, 32, 1))]
-pub fn sgemm(n: usize, a: &[f32], b: &[f32], c: &mut [f32]) {
-    static mut A: SharedArray<f32, { TILE * TILE }> = SharedArray::UNINIT;
-    static mut B: SharedArray<f32, { TILE * TILE }> = SharedArray::UNINIT;
-    let (x, y) = (thread::threadIdx_x() as usize, thread::threadIdx_y() as usize);
-    let (row, col) = (thread::index_2d_row(), thread::index_2d_col());
-    let mut total = 0.0;
-    for tile in 0..n / TILE {
-        unsafe {
-            A[y * TILE + x] = a[row * n + tile * TILE + x];
-            B[y * TILE + x] = b[(tile * TILE + y) * n + col];
-        }
-        thread::sync_threads();
-        for k in 0..TILE {
-            total += unsafe { A[y * TILE + k] * B[k * TILE + x] };
-        }
-        thread::sync_threads();
+pub fn gelu(x: &[f32], out: &mut [f32]) {
+    let i = thread::index_1d();
+    if i < out.len() {
+        let x = x[i];
+        out[i] = 0.5 * x * (1.0 + (0.797_884_6 * (x + 0.044_715 * x * x * x)).tanh());
     }
+}
+
+/// The sum of each element's four neighbours, with zeros at the edge.
+#[kernel]
+pub fn stencil_2d(n: usize, x: &[f32], out: &mut [f32]) {
+    let (row, col) = (thread::index_2d_row(), thread::index_2d_col());
     if row < n && col < n {
+        let (at, is_inside) = (row * n + col, row > 0 && col > 0 && row + 1 < n && col + 1 < n);
+        out[at] = if is_inside { x[at - n] + x[at - 1] + x[at + 1] + x[at + n] } else { 0.0 };
+    }
+}
+
+/// `c = a * b`, all `n` by `n`.
+#[kernel]
+pub fn sgemm_naive(n: usize, a: &[f32], b: &[f32], c: &mut [f32]) {
+    let (row, col) = (thread::index_2d_row(), thread::index_2d_col());
+    if row < n && col < n {
+        let mut total = 0.0;
+        for k in 0..n {
+            total += a[row * n + k] * b[k * n + col];
+        }
         c[row * n + col] = total;
     }
 }

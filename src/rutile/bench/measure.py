@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,3 +41,12 @@ def check(what: str, result: Any, expected: Any, tolerance: float = 1e-5) -> Non
     error = np.linalg.norm(np.asarray(result, np.float64) - expected) / np.linalg.norm(expected)
     if not error <= tolerance:
         raise Error(f"{what} is wrong: its relative error is {error:.2g}")
+
+
+def with_means(work: str, rows: Iterable[Row], goals: Mapping[str, str]) -> Iterator[Row]:
+    """The rows, and then the geometric mean against each peer."""
+    yield from (rows := list(rows))
+    for peer, goal in goals.items():
+        if times := [(row.ours, row.theirs) for row in rows if row.peer == peer]:
+            ours, theirs = map(statistics.geometric_mean, zip(*times, strict=True))
+            yield Row(f"{work}, geometric mean", ours, peer, theirs, goal=goal)

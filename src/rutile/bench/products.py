@@ -12,9 +12,9 @@ from typing import Any
 import rutile
 from rutile import ops
 from rutile.bench import cutile_peers
-from rutile.bench.contest import race, with_means
+from rutile.bench.contest import race
 from rutile.bench.gpu import require_torch
-from rutile.bench.measure import Row, interleaved, wall_time
+from rutile.bench.measure import Row, interleaved, wall_time, with_means
 from rutile.ops import tilings as choose
 from rutile.ops.functions import SOURCE
 
