@@ -83,6 +83,16 @@ def test_results_are_kept_for_like_shapes(tmp_path, monkeypatch):
     assert [tune(1000), tune(1000), tune(2000)] == [2, 2, 3]
 
 
+def test_a_result_is_for_one_schedule_and_one_partition(kernels, monkeypatch):
+    races, race = [], trials.Trials.race
+    monkeypatch.setattr(trials.Trials, "race", lambda *arguments: races.append(1) or race(*arguments))
+    data = rutile.zeros(1000)
+    for _ in range(2):
+        for size, warps in ((64, 1), (256, 1), (64, 2)):
+            rutile.autotune(kernels.bump.specialize(warps=warps))(rutile.partition(data, size), 1.0)
+        assert len(races) == 3
+
+
 def test_a_bare_address_is_refused(kernels):
     tuned, data = rutile.autotune(kernels.poke, N=[3]), rutile.zeros(1, "u4")
     tuned[1, 1](data)
@@ -100,6 +110,10 @@ def test_bad_choices_are_named(kernels):
         rutile.autotune(kernels.bump, N=64)
     with pytest.raises(rutile.LaunchError, match="has no generic parameter `M`"):
         rutile.autotune(kernels.bump, M=[64])
+    with pytest.raises(rutile.LaunchError, match="a list of dicts"):
+        rutile.autotune(kernels.bump, [{0: 64}])
+    with pytest.raises(rutile.LaunchError, match="has no generic parameter `stage`"):
+        rutile.autotune(kernels.bump.specialize(N=64), [{"stage": 2}, {"stages": 3}])
 
 
 @pytest.mark.needs_rust

@@ -37,14 +37,16 @@ def autotune(kernel: Any, candidates: Iterable[Mapping[str, Any]] = ({},), /, **
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise LaunchError(f"rutile.autotune takes a list of values for `{name}`, not {values!r}")
     given = list(candidates) if isinstance(candidates, Iterable) else [candidates]
-    if not all(isinstance(candidate, Mapping) for candidate in given):
+    if not all(isinstance(each, Mapping) and all(isinstance(name, str) for name in each) for each in given):
         raise LaunchError(f"the candidates of rutile.autotune are a list of dicts, not {candidates!r}")
     combinations = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
     if not given or not combinations:
         raise LaunchError(f"there is no candidate to tune kernel `{kernel.name}` with")
-    if isinstance(kernel, GenericLauncher):
-        for name, value in (pair for candidate in (*given, *combinations) for pair in candidate.items()):
+    for name, value in (pair for candidate in (*given, *combinations) for pair in candidate.items()):
+        if isinstance(kernel, GenericLauncher):
             kernel._check_choice(name, value)
+        else:
+            kernel.specialize(**{name: value})
     return Tuned(kernel, [{**candidate, **more} for candidate in given for more in combinations])
 
 
@@ -89,8 +91,9 @@ class Tuned(Launchable):
             return number, self._launcher(number, values)
         model, spelt = _model(device), [_spelt(candidate) for candidate in self._candidates]
         kinds = [(p.name, str(array.dtype), *_likeness(array.shape, array.strides)) for p, array in bound.arrays]
-        given = getattr(self._kernel, "_given", {})
-        key = cache.digest(self._kernel._home.provider.identity, self.name, given, spelt, model, kinds, request)
+        kernel, cuts = self._kernel, [value[1:] for value in values if isinstance(value, tensors.Partitioned)]
+        given = _spelt(kernel._given | kernel._choices) if isinstance(kernel, GenericLauncher) else kernel._schedule
+        key = cache.digest(kernel._home.provider.identity, self.name, str(given), spelt, model, kinds, cuts, request)
         path = settings.cache_folder() / "tuning" / f"{key}.json"
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, CompileError, LaunchError):
             if (record := json.loads(path.read_bytes()))["format"] <= FORMAT:
