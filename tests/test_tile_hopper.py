@@ -130,6 +130,20 @@ def test_one_block_of_a_pair_panics(kernels):
     np.testing.assert_array_equal(result(kernel, (256, 64), a := whole(256, 640), b), a @ b.astype("f4"))
 
 
+def test_tiles_on_the_way_to_a_panic(kernels):
+    x, w = whole(64, 64), whole(128, 192)
+    steps = [x @ first @ second for first, second in map(np.vsplit, np.hsplit(w.astype("f8"), 3), [2] * 3)]
+    np.testing.assert_array_equal(result(kernels.gives_up, (64, 64), x, w, 3), sum(steps))
+    with panics("too far"):
+        result(kernels.gives_up, (64, 64), x, w, 2)
+
+
+def test_a_block_does_not_print_for_its_neighbour(kernels, capfd):
+    with panics("second row"):
+        result(kernels.last_words, (128, 64), whole(128, 128), whole(128, 64))
+    assert capfd.readouterr().out == "goodbye\n"
+
+
 def test_strides_that_strain_a_descriptor(kernels):
     kernel, a, b = kernels.product.specialize(**PLAIN), whole(128, 64), whole(64, 64)
     for view in (a[::-1], np.broadcast_to(a[:1], a.shape)):
@@ -153,6 +167,7 @@ def test_hoppers_instructions_are_used_where_they_can_be():
     ptx = kernels.product.specialize(**PLAIN).ptx()
     assert all(word in ptx for word in ("setmaxnreg", "multicast::cluster", ".global.shared::cta.bulk_group"))
     assert assembler.assemble(ptx, "sm_90").spilled_bytes == 0
+    assert "multicast" not in kernels.last_words.ptx()
     assert "wgmma" not in kernels.product.specialize(**PLAIN, tma=0).ptx()
     listing = command("inspect", SOURCE, "until_large", "--stage", "tile").stdout
     assert "Without TMA and wgmma, because a branch or an address depends on a tile's contents, at" in listing

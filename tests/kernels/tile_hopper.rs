@@ -110,6 +110,40 @@ mod hopper {
         c.store(total);
     }
 
+    /// Stores how far it has come, if it must give up at step `limit`.
+    #[cutile::entry]
+    fn gives_up(
+        c: &mut Tensor<f32, { [64, 64] }>,
+        x: &Tensor<f16, { [-1, -1] }>,
+        w: &Tensor<f16, { [-1, -1] }>,
+        limit: i32,
+    ) {
+        let (inputs, mut total) = (square(x, 0, 0), zeros());
+        for k in 0..w.shape()[1] / 64 {
+            let weights = square(w, 0, k);
+            if k == limit {
+                c.store(total + weights.cast::<f32>());
+                panic!("too far");
+            }
+            total = mma(mma(inputs, weights, zeros()).cast(), square(w, 1, k), total);
+        }
+        c.store(total);
+    }
+
+    /// Only the second row of blocks prints and panics.
+    #[cutile::entry]
+    fn last_words(c: &mut Tensor<f32, { [64, 64] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>) {
+        let (row, mut total) = (get_tile_block_id().0, zeros());
+        if row == 1 {
+            cuda_tile_print!("goodbye\n");
+            panic!("second row");
+        }
+        for k in 0..a.shape()[1] / 64 {
+            total = mma(square(a, row, k), square(b, k, 0), total);
+        }
+        c.store(total);
+    }
+
     /// How far it goes depends on the total, so no producer can run ahead.
     #[cutile::entry]
     fn until_large(c: &mut Tensor<f32, { [64, 64] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>) {

@@ -27,6 +27,8 @@ class Pipeline:
     body: set[Block]
     entry: Block
     latch: Block
+    exits: list[Block]
+    """Those after which the buffers may be used again, once nothing is on its way."""
     loads: list[Tile] = dataclasses.field(default_factory=list)
     counters: list[Value] = dataclasses.field(default_factory=list)
     """The phis that the loads depend on."""
@@ -85,10 +87,9 @@ class Pipeline:
         add_incoming(reading, builder.select(wraps, constant(32, 0), following), self.latch)
         add_incoming(writing, reading, self.latch)
 
-        for exit_block in sorted({s for block in self.body for s in block.successors} - self.body):
-            if exit_block.terminator.op != Op.UNREACHABLE:  # The buffers may be used again, once nothing is on its way.
-                emitter.move_to(exit_block.first_non_phi)
-                emitter.call("wait_copies", None, [constant(32, 0)])
+        for exit_block in self.exits:
+            emitter.move_to(exit_block.first_non_phi)
+            emitter.call("wait_copies", None, [constant(32, 0)])
         return places
 
     def _places(self, emitter: Emitter, facts: Facts, stage: Value) -> dict[Tile, Shared]:
@@ -125,12 +126,15 @@ def _buffer_bytes(load: Tile) -> int:
 
 def find(program: Program, facts: Facts) -> list[Pipeline]:
     flow, users, loops, found = program.flow, program.users(), program.loops.items(), []
+    with_tiles = {tile.anchor.block for tile in program.tiles}
     for header, body in loops:
         latches = flow.latches(header)
         entries = [block for block in flow.predecessors[header] if block not in latches]
         if len(latches) != 1 or len(entries) != 1 or any(other != header and other in body for other, _ in loops):
             continue
-        pipeline = Pipeline(header, body, entries[0], latches[0])
+        exits = sorted({successor for block in body for successor in block.successors} - body)
+        exits = [block for block in exits if block.terminator.op != Op.UNREACHABLE or block in with_tiles]
+        pipeline = Pipeline(header, body, entries[0], latches[0], exits)
         within = [tile for tile in program.tiles if tile.anchor.block in body]
 
         def only_feeds_products(tile: Tile, within: list[Tile] = within) -> bool:

@@ -25,12 +25,17 @@ class Pairs:
         self._checks = [block for block in program.flow.order if block.terminator in self._varying]
         self._is_stopped: Value | None = None
         in_memory = any(value.op in (Op.STORE, Op.LOAD) for value in self._varying)
+        # A block that stops for the other's sake goes the same way, so it would print what the other does.
+        last_words = any(call.block not in program.flow.returning for call in self._prints())
         self.shared: dict[Tile, Boxes] = {}
         """The loads that are the same in both, and are worth it because they repeat."""
-        if order.band > 1 and not in_memory and all(map(self._can_share, self._checks)):
+        if order.band > 1 and not in_memory and not last_words and all(map(self._can_share, self._checks)):
             for load, boxes in streams.items():
                 is_common = self._varying.isdisjoint(load.corner) and program.depth(load.anchor.block)
                 self.shared |= {load: halves} if is_common and (halves := boxes.halved()) else {}
+
+    def _prints(self) -> list[Value]:
+        return [c for c in intrinsics.calls(self.program.module, "print") if c.function == self.program.function]
 
     def _can_share(self, block: Block) -> bool:
         flow, pending = self.program.flow, [block.terminator.operand(0)]

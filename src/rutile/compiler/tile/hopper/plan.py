@@ -55,6 +55,8 @@ def require_separable(program: Program, streams: dict[Tile, Boxes]) -> None:
     for tile in program.tiles:
         if not tile.is_pure:
             raise Unsuited("a function of elements may panic or print", tile.anchor)
+        if tile.anchor.block not in program.flow.returning:
+            raise Unsuited("tiles are used on the way to a panic", tile.anchor)
     accesses = list(memory.accesses(program.module, program.function))
     for access in accesses:
         if access.writes and any(root.op != Op.ALLOCA for root in memory.roots(access.address)):
