@@ -130,6 +130,14 @@ def test_one_block_of_a_pair_panics(kernels):
     np.testing.assert_array_equal(result(kernel, (256, 64), a := whole(256, 640), b), a @ b.astype("f4"))
 
 
+@pytest.mark.parametrize("tma", [0, 1])
+def test_loops_that_start_at_a_branch(kernels, tma):
+    a, b = whole(128, 320), whole(320, 128)
+    both = sum(np.hsplit(b.astype("f4"), 2))
+    expected = np.vstack([a[:64] @ both, a[64:, :64] @ both[:64]])
+    np.testing.assert_array_equal(result(kernels.bare_loops.specialize(tma=tma), (128, 64), a, b), expected)
+
+
 def test_tiles_on_the_way_to_a_panic(kernels):
     x, w = whole(64, 64), whole(128, 192)
     steps = [x @ first @ second for first, second in map(np.vsplit, np.hsplit(w.astype("f8"), 3), [2] * 3)]

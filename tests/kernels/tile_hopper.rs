@@ -110,6 +110,26 @@ mod hopper {
         c.store(total);
     }
 
+    /// No code lies between either loop and the branch that leads to it.
+    #[cutile::entry]
+    fn bare_loops(c: &mut Tensor<f32, { [64, 64] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>) {
+        let (row, steps) = (get_tile_block_id().0, a.shape()[1] / 64);
+        let (mut total, mut j, mut k) = (zeros(), 0, 0);
+        if row == 0 {
+            while j < steps {
+                total = mma(square(a, row, j), square(b, j, 0), total);
+                j += 1;
+            }
+            while k < steps {
+                total = mma(square(a, row, k), square(b, k, 1), total);
+                k += 1;
+            }
+        } else {
+            total = mma(square(a, row, 0), square(b, 0, 0) + square(b, 0, 1), total);
+        }
+        c.store(total);
+    }
+
     /// Stores how far it has come, if it must give up at step `limit`.
     #[cutile::entry]
     fn gives_up(

@@ -62,6 +62,8 @@ class Lowerer:
         return program, facts, Order.of(program, self.kernel.parameters, self.schedule.band)
 
     def _portable(self, module: Module, arch: int | None) -> Lowered:
+        if arch and intrinsics.calls(module, "tile_mma"):
+            module.run("function(loop-simplify)")  # A pipeline starts in a block that leads only to its loop.
         program, facts, order = self._lift(module)
         lines = _operations(program) if self.listed else {}
         if arch is None:
