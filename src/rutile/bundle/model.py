@@ -8,7 +8,7 @@ from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from rutile.bundle.messages import Location, Site
-from rutile.bundle.rules import LaunchRules
+from rutile.bundle.rules import Expression, LaunchRules
 from rutile.bundle.signature import Parameter, align_up, end_of
 from rutile.bundle.targets import Variant
 
@@ -100,6 +100,8 @@ class Code:
     """What a Tile kernel must be launched with."""
     descriptors: tuple[Descriptor, ...] = ()
     """If there are any, the code runs on its target alone, and on no later GPU."""
+    conditions: tuple[Expression, ...] = ()
+    """What stands in for some of its bounds checks. A launch that fails one must run the general variant."""
     groups: Groups | None = None
     persistent: bool = False
     """Each launched block works through many, so the launch should have no more than can run at once."""

@@ -161,15 +161,21 @@ class Launcher(Launchable):
             code, blob = provider.code(self._kernel, names, variant)
             return cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
 
-        loaded = self._code_for((emulated, check), variant, bound, load)
+        loaded = self._code_for((emulated, check), variant, plan, bound, load)
         return functools.partial(cpu.device().launch, loaded, _shape_for(loaded, plan, bound), bound, check)
 
-    def _code_for(self, place: Hashable, variant: Variant, bound: Bound, load: Callable[[Variant], Loaded]) -> Loaded:
+    def _code_for(
+        self, place: Hashable, variant: Variant, plan: shapes.Plan, bound: Bound, load: Callable[[Variant], Loaded]
+    ) -> Loaded:
+        """The variant's code, unless it asks more of a launch than this one gives."""
         if (place, variant) not in self._loaded:
             self._loaded[place, variant] = load(variant)
-        if descriptors.can_describe(self._kernel, self._loaded[place, variant].code, bound.buffer):
-            return self._loaded[place, variant]
-        return self._code_for(place, variants.scheduled(variant, self._schedule.changed(tma=0)), bound, load)
+        loaded = self._loaded[place, variant]
+        if not plan.meets(loaded.code, bound.buffer):
+            return self._code_for(place, "general", plan, bound, load)
+        if descriptors.can_describe(self._kernel, loaded.code, bound.buffer):
+            return loaded
+        return self._code_for(place, variants.scheduled(variant, self._schedule.changed(tma=0)), plan, bound, load)
 
     def _variant(self, plan: shapes.Plan, bound: Bound) -> Variant:
         if self._kernel.launch.tiled:
@@ -188,7 +194,7 @@ class Launcher(Launchable):
             code, blob = self._home.provider.code(self._kernel, gpu.targets, variant)
             return gpu.load(self._kernel, code, blob, self._home.statics)
 
-        loaded = self._code_for(number, variant, bound, load)
+        loaded = self._code_for(number, variant, plan, bound, load)
         shape = gpu.fitted(loaded, _shape_for(loaded, plan, bound))
         if self._kernel.launch.tiled:
             self._shortcut = self._shortcut if isinstance(self._shortcut, TileShortcut) else TileShortcut()
@@ -196,7 +202,7 @@ class Launcher(Launchable):
         elif variant == "aligned":
             kind = (number, *map(type, values))
             if kind not in self._shortcuts:
-                self._shortcuts[kind] = shortcut.build(gpu, loaded, values, bound)
+                self._shortcuts[kind] = shortcut.build(gpu, self._loaded[number, variant], values, bound)
             self._shortcut = self._shortcuts[kind] or self._shortcut
 
         borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]

@@ -34,6 +34,10 @@ class Plan(NamedTuple):
         is_paired = code.paired_axis is not None and self.limits[8 * code.paired_axis] % 2 == 0
         return Shape(self.shape.grid, (code.threads, 1, 1), code.dynamic_shared_bytes, is_paired)
 
+    def meets(self, code: Code, arguments: bytes | bytearray) -> bool:
+        whole = bytes(arguments[: len(arguments) - len(self.limits)]) + self.limits
+        return all(evaluate(test, whole, self.shape) for test in code.conditions)
+
     def in_groups(self, code: Code, arguments: bytes | bytearray) -> Plan:
         """Fewer threads, if the code can give each several elements. The extent along y then counts the groups."""
         if not code.groups:

@@ -137,6 +137,7 @@ def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
     conditions = [*launch.conditions, *(launch.inference.conditions if launch.inference else ())]
     expressions = [
         *(condition.test for condition in conditions),
+        *loaded.code.conditions,
         *(launch.inference.extents if launch.inference else ()),
     ]
     read = {offset for expression in expressions for offset in rules.reads(expression)}
@@ -182,10 +183,11 @@ def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
 
     def make_plan(key: Any, data: Any) -> tuple[bytes, bytes] | None:
         stream, request, *_ = key
-        plan = shapes.plan(kernel, bytes(data), request)
-        if plan.is_empty or (kernel.launch.flat and not plan.is_flat):
+        arguments = bytes(data[: buffer_size(kernel)])
+        plan = shapes.plan(kernel, arguments, request)
+        if plan.is_empty or (kernel.launch.flat and not plan.is_flat) or not plan.meets(loaded.code, arguments):
             return None
-        plan = plan.in_groups(loaded.code, bytes(data))
+        plan = plan.in_groups(loaded.code, arguments)
         gpu.prepare(loaded, plan.shape)
         if len(plans) >= _MAX_PLANS:
             plans.clear()

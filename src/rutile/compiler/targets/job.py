@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 
 from rutile import settings
 from rutile.bundle.model import Code, Kernel, Options
+from rutile.bundle.rules import Expression
 from rutile.bundle.targets import Variant, gpu_number
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.simt import widening
+from rutile.compiler.simt import settling, widening
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,12 @@ class Job:
         """A Tile kernel is first made into the code of one thread."""
         self.support.load_llvm()
         if not self.kernel.launch.tiled:
-            module, groups = Module.read(self.bitcode), None
+            module, groups, conditions = Module.read(self.bitcode), None, tuple[Expression, ...]()
             if self.variant == "aligned":
+                conditions = settling.settle(module, self.kernel)
                 module, groups = widening.widen(module, self.kernel)
             code, blob = lower(self, module)
-            return replace(code, groups=groups), blob
+            return replace(code, conditions=conditions, groups=groups), blob
         from rutile.compiler.tile.lower import Lowerer
 
         lowerer = Lowerer(self.bitcode, self.kernel, self.variant, self.options, self.dump)

@@ -1,0 +1,78 @@
+"""Moves bounds checks to the launch.
+
+Where an index has a range that the launcher can compute, its check becomes a condition of the aligned variant. A launch
+that does not meet them all runs the general variant, which has every check, and panics where Rust would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rutile.bundle.model import Kernel
+from rutile.bundle.rules import Expression
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis.flow import Flow
+from rutile.compiler.analysis.ranges import Ranges
+from rutile.compiler.analysis.symbols import Symbols
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.simt import inline
+
+_MOST_CHARACTERS = 40_000
+"""Of all the conditions. It keeps the launcher's work, once for each size, to about a millisecond."""
+_PASSES = {
+    (Compare.ULT, True): ("<", 0),
+    (Compare.UGT, True): ("<", 1),
+    (Compare.UGE, False): ("<", 0),
+    (Compare.ULE, False): ("<", 1),
+    (Compare.ULE, True): ("<=", 0),
+    (Compare.UGE, True): ("<=", 1),
+    (Compare.UGT, False): ("<=", 0),
+    (Compare.ULT, False): ("<=", 1),
+}
+"""By a comparison and the result that passes: how the index must stand to the length, and which operand it is."""
+
+
+def settle(module: Module, kernel: Kernel) -> tuple[Expression, ...]:
+    """For the aligned variant. Gives the conditions."""
+    conditions: dict[str, Expression] = {}
+    intrinsics.assume_flat(module)
+    for is_last in (False, True):
+        for branch, passing, tests in list(_checks(module, kernel)):
+            more = conditions | {repr(test): test for test in tests}
+            if sum(map(len, more)) <= _MOST_CHARACTERS:
+                conditions = more
+                branch.set_operand(0, constant(1, passing))
+        if conditions:
+            module.run(f"function({inline.TIDY})")
+        if is_last or not intrinsics.calls(module, "panic") or not _has_stepped_loop(module):
+            break
+        inline.unroll(module)
+    return tuple(conditions.values())
+
+
+def _has_stepped_loop(module: Module) -> bool:
+    """A loop with `step_by` counts its rounds apart from its index, which has a range only once it is unrolled."""
+    flow = Flow(module.get(intrinsics.KERNEL))
+    headers = (block for block in flow.order if flow.latches(block))
+    phis = (i for block in headers for i in block.instructions() if i.op == Op.PHI)
+    return any(each.op == Op.ADD and (each.operand(1).constant or 0) > 1 for phi in phis for each in phi.operands)
+
+
+def _checks(module: Module, kernel: Kernel) -> Iterator[tuple[Value, bool, tuple[Expression, ...]]]:
+    """Each branch that can be settled, the way that it then goes, and what that takes."""
+    function = module.get(intrinsics.KERNEL)
+    flow = Flow(function)
+    symbols = Symbols(module, flow, dict(zip(function.parameters, kernel.slots(), strict=True)), None)
+    for block in flow.order:
+        branch, ways = block.terminator, [way in flow.returning for way in flow.successors[block]]
+        if branch.op != Op.BR or sorted(ways) != [False, True] or not flow.is_check(block):
+            continue
+        test = branch.operand(0)
+        if test.op != Op.ICMP or (test.predicate, ways[0]) not in _PASSES:
+            continue
+        symbol, side = _PASSES[test.predicate, ways[0]]
+        length = symbols.uniform(test.operand(1 - side))
+        # What LLVM has not settled against a fixed length, a range would rarely.
+        if isinstance(length, list) and (found := Ranges(symbols.uniform, flow.guards(block)).of(test.operand(side))):
+            yield branch, ways[0], (*found.conditions, [symbol, found.high, length])
