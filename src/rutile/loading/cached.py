@@ -73,14 +73,20 @@ def every_variant(names: Sequence[str]) -> tuple[tuple[str, Variant], ...]:
 
 
 def split_schedule(instance: str) -> tuple[str, Schedule]:
-    name, plus, choices = instance.rpartition("+")
-    return (name.strip(), Schedule.parse(choices)) if plus and ">" not in choices else (instance, Schedule())
+    name, closing, rest = instance.rpartition(">")
+    rest, _, choices = rest.partition("+")
+    if "+" in choices:
+        raise CompileError(f"`{instance}` has two schedules; put commas between the choices")
+    return (name + closing + rest).strip(), Schedule.parse(choices)
 
 
 def _alternatives(instance: str) -> Iterator[str]:
     """Each way to choose from every `a|b` that is outside braces."""
-    parts = re.split(r"(\{.*?\}|\w+(?:\s*\|\s*\w+)+)", instance)
-    choices = ([each.strip() for each in part.split("|")] if part[:1] != "{" else [part] for part in parts)
+    parts = re.split(r"(\{.*?\}|-?\w+(?:\s*\|\s*-?\w+)+)", instance)
+    choices = (
+        [each.strip() for each in part.split("|")] if number % 2 and part[0] != "{" else [part]
+        for number, part in enumerate(parts)
+    )
     return map("".join, itertools.product(*choices))
 
 
