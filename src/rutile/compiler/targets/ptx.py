@@ -9,6 +9,7 @@ from rutile.bundle.model import Code
 from rutile.bundle.targets import ALIGNMENT, PTX_VERSIONS, gpu_number
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
+from rutile.compiler.analysis.flow import Flow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
@@ -22,6 +23,8 @@ from rutile.errors import CompileError
 
 _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _KERNEL_CONVENTION = 71
+_SMALL = 150
+"""Instructions, of which 64 registers can surely hold the values."""
 
 
 def lower(job: Job, module: Module) -> tuple[Code, bytes]:
@@ -83,6 +86,10 @@ def _describe_entry(job: Job, module: Module) -> None:
         function.add_attribute("nvvm.reqntid", ",".join(map(str, rules.block)))
     elif rules.max_threads < 1024:
         function.add_attribute("nvvm.maxntid", str(rules.max_threads))
+    elif not rules.min_blocks and _is_small_loop(module):
+        # Left alone, ptxas keeps to 32 registers, and so has few of an unrolled loop's loads in flight. This allows 64.
+        function.add_attribute("nvvm.maxntid", "1024")
+        function.add_attribute("nvvm.minctasm", "1")
     if rules.min_blocks:
         function.add_attribute("nvvm.minctasm", str(rules.min_blocks))
     if job.variant == "aligned" and not rules.tiled:
@@ -93,6 +100,17 @@ def _describe_entry(job: Job, module: Module) -> None:
                 function.add_attribute(
                     "align", math.lcm(parameter.layout.align, ALIGNMENT), slots.index(parameter.offset) + 1
                 )
+
+
+def _is_small_loop(module: Module) -> bool:
+    """Whether the kernel is little more than a loop that loads from several arrays, with no check and no barrier."""
+    function = module.get(intrinsics.KERNEL)
+    flow, effects = Flow(function), {intrinsics.TABLE[name].effect for name in intrinsics.used(module)}
+    if len(list(module.instructions())) > _SMALL or effects - {Effect.PURE} or common.frame_bytes(module):
+        return False
+    bodies = (flow.reaching(latches, header) for header in flow.order if (latches := flow.latches(header)))
+    loads = ([i for block in body for i in block.instructions() if i.op == Op.LOAD] for body in bodies)
+    return any(len({root for load in each for root in memory.roots(load.operand(0))}) > 1 for each in loads)
 
 
 def _supply_library_calls(module: Module) -> None:
