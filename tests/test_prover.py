@@ -14,6 +14,8 @@ fn lane() -> usize { threadIdx_x() as usize }
 fn deep(n: usize) { if n > 0 { deep(n / 2); sync_threads(); deep(n / 3) } }
 fn spread(s: &mut [u32; 64], n: usize) { if n > 0 { spread(s, n / 2); s[n % 64] += 1; spread(s, n / 3) } }
 fn fresh(n: usize) -> u32 { if n > 0 { fresh(n / 2) ^ *shared!(u32) ^ fresh(n / 3) } else { 0 } }
+static TICKETS: BlockAtomicU32 = BlockAtomicU32::new(0);
+fn count(c: &BlockAtomicU32, n: usize) { if n > 0 { count(c, n / 2); c.fetch_add(1, Relaxed); count(c, n / 3) } }
 """
 BLOCK = "#[launch_contract(domain = 1, block = (64, 1, 1))]"
 STAGE = "let s = shared!([u32; 64]); let t = lane();"
@@ -173,6 +175,19 @@ PAIRS = {
         "assert!(x[own()] > 0);",
         "if x[own()] == 0 { return }",
     ),
+    "a_write_before_a_panic": (
+        "let (i, s) = (own(), shared!([u32; 1024])); let k; if i < 8 { k = i; s[lane()] = 2 } "
+        "else if i < 900 { k = i; s[lane()] += 3 } else { return } y[k] = 1; panic!()",
+        "1-D",
+        "8 { k = i",
+        "8 { k = 0",
+    ),
+    "a_block_atomic_in_a_static": (
+        "y[lane()] = TICKETS.fetch_add(1, Relaxed)",
+        "one block, 1-D",
+        "lane()",
+        "own()",
+    ),
     "atomics_then_plain": (
         "let s = shared!(BlockAtomicU32); s.fetch_add(1, Relaxed); sync_threads(); "
         "if lane() == 0 { *s = BlockAtomicU32::new(x[0]) } sync_threads(); y[own()] = s.load(Relaxed)",
@@ -185,6 +200,7 @@ PAIRS = {
 NOT_UNDERSTOOD = {
     "a_barrier_in_recursion": ("deep(n); y[own()] = 1", "cannot prove that all threads get here"),
     "shared_memory_in_recursion": (f"{STAGE} spread(s, n); y[own()] = s[t]", "a call that cannot be inlined"),
+    "a_block_atomic_in_recursion": ("count(&TICKETS, n + own())", "do not race on the static `TICKETS`"),
     "shared_in_a_loop": ("for k in 0..n { y[own()] += shared!([u32; 4])[k] }", "cannot be used in a loop"),
     "shared_in_recursion": ("y[own()] = fresh(n)", "cannot be used in a recursive"),
     "a_scatter": ("y[x[own()] as usize] = 1", "cannot prove that threads do not race on `y`"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from rutile.bundle.signature import Parameter
@@ -12,7 +13,7 @@ from rutile.compiler.analysis.memory import Access
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import scope_id
-from rutile.compiler.llvm.values import Op, Ordering, Value
+from rutile.compiler.llvm.values import Kind, Op, Ordering, Value
 from rutile.errors import RaceError
 
 FULL_MASK = (1 << 32) - 1
@@ -43,6 +44,11 @@ class Array(NamedTuple):
     storage: SharedStorage | None = None
 
     @property
+    def key(self) -> Hashable:
+        """The same in a copy of the module."""
+        return self.parameter or self.storage or self.label
+
+    @property
     def element(self) -> int:
         return self.storage.alignment if self.storage else self.parameter.layout.size if self.parameter else 1
 
@@ -58,6 +64,9 @@ def find(facts: KernelFacts, mutable: list[str], shared: list[SharedStorage]) ->
         if root := facts.module.find(storage.symbol):
             accesses = [access for access, roots in facts.accesses if root in roots]
             found.append(Array(root, storage.label, accesses, storage=storage))
+    for root in block_atomic_statics(facts):
+        accesses = [access for access, roots in facts.accesses if root in roots]
+        found.append(Array(root, f"the static `{root.path.rpartition('::')[2]}`", accesses))
     for array in found:
         in_helpers = (a for a in facts.untraced if a.instruction.function != facts.function)
         handed_down = [access.instruction for access in in_helpers if array.root in memory.roots(access.address)]
@@ -73,6 +82,19 @@ def find(facts: KernelFacts, mutable: list[str], shared: list[SharedStorage]) ->
             message = f"cannot prove that threads do not race on {array.label}"
             raise Refusal(message, source.location(escape), [f"note: {reason}", VOUCH], RaceError)
     return found
+
+
+def block_atomic_statics(facts: KernelFacts) -> list[Value]:
+    """Those that all blocks share, and that may hold a `BlockAtomic`. Safe code can race on them."""
+    reached = {root for access, roots in facts.accesses if is_block_atomic(access) for root in roots}
+    hidden = {root for access in facts.untraced if is_block_atomic(access) for root in memory.roots(access.address)}
+    is_anywhere = any(root.kind != Kind.GLOBAL for root in hidden)
+    return [
+        variable
+        for variable in facts.module.globals()
+        if not (variable.is_read_only or variable.is_declaration or memory.is_shared(variable))
+        if variable in reached | hidden or (is_anywhere and memory.escapes(variable))
+    ]
 
 
 def has_other_ordering(facts: KernelFacts) -> bool:

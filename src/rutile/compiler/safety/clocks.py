@@ -54,18 +54,18 @@ class Clock:
             if round.loop and block == round.loop.header:
                 self._phases[round, block] = self._first(round, round.loop)
             else:
-                self._phases[round, block] = self._after(self.execution.arrivals(round, block))
+                self._phases[round, block] = self._after(block, self.execution.arrivals(round, block))
         return self._phases[round, block]
 
-    def _after(self, arrivals: list[Arrival]) -> Polynomial:
+    def _after(self, block: Block, arrivals: list[Arrival]) -> Polynomial:
         ways = [(a.point, self._entering(a.round, a.source) + number(self._within(a.source))) for a in arrivals]
-        return self.execution.pick(ways)
+        return self.execution.pick(block, ways)
 
     def _first(self, round: Round, loop: Loop) -> Polynomial:
         assert round.outer
         execution, terms = self.execution, self.execution.terms
         origin, source = (round.previous, loop.latch) if round.previous else (round.outer, loop.entry)
-        entered = self._after(execution.edge(origin, source, loop.header))
+        entered = self._after(loop.header, execution.edge(origin, source, loop.header))
         if not round.counter:
             return entered
         count = Polynomial.of(round.counter)

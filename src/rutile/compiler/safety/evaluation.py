@@ -171,11 +171,12 @@ class Evaluation:
     def _merge(self, round: Round, phi: Value) -> Polynomial:
         incoming = {block: value for value, block in phi.incoming}
         return self.execution.pick(
+            phi.block,
             [
                 (arrival.point, self.of(arrival.round, incoming[arrival.source]))
                 for arrival in self.execution.arrivals(round, phi.block)
                 if arrival.point.is_possible and not _is_undefined(incoming[arrival.source])
-            ]
+            ],
         )
 
     def _select(self, round: Round, value: Value) -> Polynomial:

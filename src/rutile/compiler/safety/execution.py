@@ -98,14 +98,19 @@ class Execution:
         sources = dict.fromkeys(self.flow.predecessors[block])
         return [arrival for source in sources for arrival in self.edge(round, source, block)]
 
-    def pick(self, ways: list[tuple[Point, Polynomial]]) -> Polynomial:
-        """The value of whichever way a thread came by."""
+    def pick(self, block: Block, ways: list[tuple[Point, Polynomial]]) -> Polynomial:
+        """The value of whichever way a thread came to a block by."""
         if not ways:
             return number(0)
         common = frozenset.intersection(*(point.route for point, _ in ways))
         result = ways[-1][1]
-        for point, value in reversed(ways[:-1]):
-            result = self.terms.choose(self.terms.all(point.route - common), value, result)
+        for index, (point, value) in reversed(list(enumerate(ways[:-1]))):
+            tests = point.route - common
+            is_exclusive = (any(-test in other.route for test in tests) for other, _ in ways[index + 1 :])
+            if block not in self._alive and not all(is_exclusive):
+                # A thread that is about to panic also passes the routes that go on from the check that it failed.
+                tests |= {self.terms.is_odd(Polynomial.of(self.terms.fresh(Is.UNKNOWN, 0, 1, Varies.THREAD)))}
+            result = self.terms.choose(self.terms.all(tests), value, result)
         return result
 
     def _join(self, arrivals: list[Arrival]) -> Point | None:

@@ -50,7 +50,7 @@ class Proof:
 def prove(module: Module, subject: Subject) -> tuple[KernelFacts, Proof]:
     """May optimise the module, if that is what it takes."""
     facts = KernelFacts(module, subject.parameters, subject.latitude.block)
-    if subject.mutable or subject.shared:
+    if subject.mutable or subject.shared or arrays.block_atomic_statics(facts):
         facts, proof = _prove_arrays(facts, subject)
     else:
         try:
@@ -155,8 +155,8 @@ def _finish(facts: KernelFacts, subject: Subject, conditions: list[Condition], u
     _refuse_invalid_index(facts, latitude)
     with _canonical(facts) as copy:
         found = arrays.find(copy, subject.mutable, subject.shared)
-        keys = {(array.parameter, array.storage) for array in unsettled}
-        outcome = symbolic.examine(copy, latitude, found, [a for a in found if (a.parameter, a.storage) in keys])
+        keys = {array.key for array in unsettled}
+        outcome = symbolic.examine(copy, latitude, found, [array for array in found if array.key in keys])
     return Proof([*classes.merged(outcome.conditions), *conditions], written_first=outcome.written_first)
 
 

@@ -97,7 +97,7 @@ def _example(execution: Execution, solver: Solver, conflict: Conflict) -> _Examp
     """Threads of different blocks are the better example, since no barrier would part them."""
     array, touched = conflict.array, conflict.touches
     is_view = array.parameter is not None and array.parameter.kind == "view"
-    for apart in (True, False) if array.parameter else (False,):
+    for apart in (False,) if array.storage else (True, False):
         pair = overlap(execution, array, touched, [t.site.point.route | t.site.point.known for t in touched])
         if apart:
             pair.formula.require(f"(not {pair.together(Varies.BLOCK)})")
@@ -155,7 +155,6 @@ def _depends(execution: Execution, touch: Touch, axis: int) -> bool:
 
 
 def _borrowed(nodes: list[Node]) -> Iterator[str]:
-
     loads = [node.detail[1] for node in nodes if node.kind == Is.UNKNOWN and node.detail]
     places = [root for load in loads if load.op == Op.LOAD for root in memory.roots(load.operand(0))]
     if any(place.op == Op.ALLOCA and memory.escapes(place) for place in places):
