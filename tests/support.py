@@ -17,6 +17,7 @@ from rutile.bundle import archive, cache
 from rutile.compiler.rustc import toolchain
 from rutile.loading.cached import Source
 from rutile.loading.verdicts import judge
+from rutile.runtime import cuda
 
 KERNELS = Path(__file__).parent / "kernels"
 ROOT = Path(__file__).parent.parent
@@ -26,6 +27,13 @@ NO_RUST = {"RUTILE_RUSTC": "/nowhere/rustc", "RUTILE_PREBUILD": ""}
 @functools.cache
 def on_gpu():
     return rutile.zeros(1).device != "cpu"
+
+
+def _lacks_hopper():
+    return on_gpu() and cuda.device(0).capability != 90
+
+
+needs_hopper = pytest.mark.skipif(_lacks_hopper(), reason="the GPU is not a Hopper")
 
 
 def dev(values, dtype=None):

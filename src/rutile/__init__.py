@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rutile.runtime.device_array import to_device, zeros
     from rutile.runtime.devices import synchronize
     from rutile.runtime.tensors import partition
+    from rutile.runtime.tma import tma_descriptor
     from rutile.runtime.tuning import autotune
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "load",
     "partition",
     "synchronize",
+    "tma_descriptor",
     "to_device",
     "zeros",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "load": "loading",
     "partition": "runtime.tensors",
     "synchronize": "runtime.devices",
+    "tma_descriptor": "runtime.tma",
     "to_device": "runtime.device_array",
     "zeros": "runtime.device_array",
 }

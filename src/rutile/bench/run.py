@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from rutile.bench import chart, checker, gpu, host, products, safety, tiles
+from rutile.bench import chart, checker, gpu, host, products, raw, safety, tiles
 from rutile.bench.measure import Unavailable
 from rutile.errors import SetupError
 from rutile.runtime import driver
@@ -30,6 +30,7 @@ PARTS = {
     "attention": products.attention,
     "changed-attention": products.changed_attention,
     "tile-launch": products.launch,
+    "raw-product": raw.product,
     "cpu-product": tiles.cpu_product,
     "tile-compile": tiles.compile_time,
 }

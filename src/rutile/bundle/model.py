@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from rutile.bundle.messages import Location, Site
 from rutile.bundle.rules import Expression, LaunchRules
-from rutile.bundle.signature import Parameter, align_up, end_of
+from rutile.bundle.signature import Layout, Parameter, align_up, end_of
 from rutile.bundle.targets import Variant
 
 DESCRIPTOR_BYTES = 128
@@ -99,7 +99,6 @@ class Code:
     dynamic_shared_bytes: int = 0
     """What a Tile kernel must be launched with."""
     descriptors: tuple[Descriptor, ...] = ()
-    """If there are any, the code runs on its target alone, and on no later GPU."""
     conditions: tuple[Expression, ...] = ()
     """What stands in for some of its bounds checks. A launch that fails one must run the general variant."""
     groups: Groups | None = None
@@ -107,6 +106,12 @@ class Code:
     """Each launched block works through many, so the launch should have no more than can run at once."""
     paired_axis: int | None = None
     """If the grid is even along this axis, the launch should be in clusters of two."""
+    constants: tuple[str, ...] = ()
+    """The paths of the `#[constant]` statics. The n-th is stored at `rutile_constant_<n>`."""
+    is_specific: bool = False
+    """Whether the code runs on its target alone, and on no later GPU."""
+    refusal: str = ""
+    """Why the target cannot run the kernel, which then has no code. The source's other kernels are not affected."""
 
 
 @dataclass(frozen=True)
@@ -126,12 +131,15 @@ class Bundle:
     inputs: Inputs = field(default_factory=Inputs)
     kernels: dict[str, Kernel] = field(default_factory=dict)
     generics: dict[str, GenericKernel] = field(default_factory=dict)
+    constants: dict[str, Layout] = field(default_factory=dict)
+    """The type of each `#[constant]` static, by its path, the crate's name included."""
     code: dict[str, Code] = field(default_factory=dict)
     blobs: MutableMapping[str, bytes] = field(default_factory=dict, metadata={"stored_apart": True})
 
     def merge(self, other: Bundle) -> None:
         self.kernels.update(other.kernels)
         self.generics.update(other.generics)
+        self.constants.update(other.constants)
         self.code.update(other.code)
         self.blobs.update(other.blobs)
 
@@ -143,9 +151,13 @@ def code_name(kernel: Kernel, target: str, variant: Variant) -> str:
 def stand_ins(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: Variant) -> Iterator[str]:
     """The names of the code in a bundle that can run as a variant for the first of the targets, best first."""
     for target in targets:
-        may_use_tma = (target == targets[0] or "+" in target) and "tma=0" not in variant
         for name in (code_name(kernel, target, each) for each in (variant, variant.partition("+")[0], "general")):
-            if name in bundle.code and (may_use_tma or not bundle.code[name].descriptors):
+            code = bundle.code.get(name)
+            if (
+                code
+                and not (code.is_specific and target != targets[0])
+                and not (code.descriptors and "tma=0" in variant)
+            ):
                 yield name
 
 

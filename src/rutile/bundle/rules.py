@@ -48,6 +48,10 @@ class LaunchRules:
     tiled: bool = False
     """A Tile kernel. Its extents count blocks, which are launched along x; its code chooses the threads."""
     warnings: tuple[Condition, ...] = ()
+    cluster: tuple[int, ...] | None = None
+    """The blocks of a cluster, along each axis. A GPU's code says so itself."""
+    cooperative: bool = False
+    """Whether all blocks must run at once."""
     proven_for: str = ""
     """The class of launches that the conditions admit, in words. Empty if the kernel's safety was not proven."""
     trusts: tuple[str, ...] = ()
@@ -60,6 +64,7 @@ class Shape(NamedTuple):
     shared_bytes: int
     is_paired: bool = False
     """In clusters of two."""
+    is_cooperative: bool = False
 
 
 def _checked(value: int) -> int:

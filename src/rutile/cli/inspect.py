@@ -11,7 +11,7 @@ from rutile.bundle.targets import Variant
 from rutile.compiler import assembler
 from rutile.compiler.diagnostics import source_line
 from rutile.compiler.request import Request, dump_name
-from rutile.errors import SetupError
+from rutile.errors import CompileError, SetupError
 from rutile.loading.api import open_source
 from rutile.loading.cached import Cached, Source, run_compiler, split_schedule
 from rutile.runtime.provider import Provider
@@ -52,6 +52,8 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
         dumps = run_compiler(Request(source.path, options, tuple(instances), targets=((target, variant),), dump=True))
     for kernel in kernels:
         code, blob = provider.code(kernel, targets.gpu_targets(number) if number else [target], variant)
+        if code.refusal:
+            raise CompileError(code.refusal)
         comment = "" if stage is None else "// " if stage in ("ptx", "sass") else "# " if stage == "asm" else "; "
         print("\n".join(comment + line for line in _summary(kernel, code, blob, target)))
         if stage in ("ptx", "sass"):

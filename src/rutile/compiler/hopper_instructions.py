@@ -5,84 +5,140 @@ An operand `enabled` is a predicate on the instruction. `crates/routines/src/hop
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from rutile.compiler.lowerings import Effect, Intrinsic, Model, Ptx, registers
+from rutile.compiler.diagnostics import Refusal
+from rutile.compiler.lowerings import Effect, Families, Intrinsic, Model, Ptx, registers
+from rutile.compiler.warp_instructions import ELEMENT_TYPES, depth_of
 
-WGMMA_TYPES = ("f16", "bf16", "tf32", "s8", "u8", "e4m3", "e5m2")
-"""In the order that the CPU model numbers them."""
+FAMILIES = Families()
 
 
-def _entry(name: str, text: str, constraints: str = "", *constants: int, model: str = "") -> tuple[str, Intrinsic]:
-    return name, Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints, True), Model(model or name, constants), 90)
+def _entry(
+    name: str, text: str, constraints: str = "", *constants: int, model: str = "", **more: Any
+) -> tuple[str, Intrinsic]:
+    lowerings = Ptx(text, constraints, True), Model(model or name, constants)
+    entry = Intrinsic(Effect.COLLECTIVE, *lowerings, 90, meeting="none")
+    if text.startswith(("wgmma", "setmaxnreg")):
+        entry = replace(entry, is_specific=True, meeting="warp")
+    return name, replace(entry, **more)
+
+
+def _tokens() -> Iterator[tuple[str, Intrinsic]]:
+    """An arrival gives a token of its phase, and a test takes a token or a parity. Some are as old as sm_80."""
+    yield _entry("barrier_invalidate", "mbarrier.inval.shared.b64 [$0];", "s", min_arch=80)
+    arrival = "mbarrier.arrive{}.shared.b64 $0, [$1]{};"
+    yield _entry("barrier_token", arrival.format("", ""), "=l,s", 0, 1, min_arch=80)
+    unfinished = arrival.format(".noComplete", ", 1")
+    yield _entry("barrier_token_unfinished", unfinished, "=l,s", 0, 0, model="barrier_token", min_arch=80)
+    yield _entry("barrier_test", "mbarrier.test_wait.shared.b64 $0, [$1], $2;", "=b,s,l", min_arch=80)
+    yield _entry("barrier_try", "mbarrier.try_wait.shared.b64 $0, [$1], $2;", "=b,s,l", model="barrier_test")
+    for suffix, scope in (("", "cta"), ("_cluster", "cluster")):
+        text = arrival.format(f".expect_tx.release.{scope}", ", $2")
+        yield _entry(f"barrier_token_expect{suffix}", text, "=l,s,r", 1, 1, model="barrier_token")
+        text = f"mbarrier.try_wait.parity.acquire.{scope}.shared.b64 $0, [$1], $2;"
+        yield _entry(f"barrier_try_parity{suffix}", text, "=b,s,r", model="barrier_test")
+    for suffix in ("", "_noinc"):
+        text = f"cp.async.mbarrier.arrive{suffix.replace('_', '.')}.shared.b64 [$0];"
+        yield _entry(
+            f"barrier_after_copies{suffix}", text, "s", bool(suffix), model="barrier_after_copies", min_arch=80
+        )
+
+
+def _clusters() -> Iterator[tuple[str, Intrinsic]]:
+    for name in ("sync_cluster", "outlive_cluster"):
+        yield _entry(name, "barrier.cluster.arrive; barrier.cluster.wait;", model="sync_cluster", meeting="block")
+    for suffix in ("", "_aligned", "_relaxed", "_relaxed_aligned"):
+        text = f"barrier.cluster.arrive{suffix.replace('_', '.')};"
+        yield _entry(f"barrier_cluster_arrive{suffix}", text, "", "relaxed" not in suffix, model="cluster_arrive")
+    for suffix in ("", "_aligned"):
+        yield _entry(
+            f"barrier_cluster_wait{suffix}", f"barrier.cluster.wait{suffix.replace('_', '.')};", model="cluster_wait"
+        )
+    remote = "{ .reg .b64 a; cvta.to.shared::cluster.u64 a, $0; mbarrier.arrive.release.cluster.shared::cluster.b64 _, [a]; }"
+    yield _entry("barrier_arrive_remote", remote, "p")
+    for kind, space in (("release", "cta"), ("acquire", "cluster")):
+        text = f"fence.proxy.async::generic.{kind}.sync_restrict::shared::{space}.cluster;"
+        yield _entry(f"fence_async_{kind}", text, model="nothing", gpu=Ptx(text, "", True, 86))
+    yield (
+        "map_shared",
+        Intrinsic(Effect.INTERNAL, Ptx("mapa.u64 $0, $1, $2;", "=p,p,r", has_effects=False), Model("map_shared"), 90),
+    )
 
 
 def _synchronisation() -> Iterator[tuple[str, Intrinsic]]:
     # (barrier, arrivals), (barrier, bytes), (barrier, enabled), (barrier, enabled, block) and (barrier, parity)
-    yield _entry("barrier_init", "mbarrier.init.shared::cta.b64 [$0], $1;", "s,r")
+    yield _entry("barrier_init", "mbarrier.init.shared.b64 [$0], $1;", "s,r", min_arch=80)
     yield _entry("barrier_expect", "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "s,r")
     yield _entry("barrier_arrive", "@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "s,b")
     yield _entry(
         "barrier_arrive_in",
         "{ .reg .b32 a; @$1 mapa.shared::cluster.u32 a, $0, $2; @$1 mbarrier.arrive.shared::cluster.b64 _, [a]; }",
         "s,b,r",
-        model="barrier_arrive",
     )
     yield _entry(
         "barrier_wait",
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra again; }",
         "s,r",
     )
-    yield _entry("fence_barrier_init", "fence.mbarrier_init.release.cluster;", model="nothing")
+    yield _entry("fence_barrier_init", "fence.mbarrier_init.release.cluster;")
     yield _entry("fence_async", "fence.proxy.async.shared::cta;", model="nothing")
     # (number, threads)
-    yield _entry("sync_group", "bar.sync $0, $1;", "r,r", 1, model="group_barrier")
-    yield _entry("arrive_group", "bar.arrive $0, $1;", "r,r", 0, model="group_barrier")
-    yield _entry("sync_cluster", "barrier.cluster.arrive; barrier.cluster.wait;")
-    yield _entry("outlive_cluster", "barrier.cluster.arrive; barrier.cluster.wait;", model="nothing")
+    yield _entry("sync_group", "bar.sync $0, $1;", "r,r", 1, model="group_barrier", min_arch=75)
+    yield _entry("arrive_group", "bar.arrive $0, $1;", "r,r", 0, model="group_barrier", min_arch=75)
     yield _entry("elect", "elect.sync _|$0, -1;", "=b")
     for name, direction in (("raise_registers", "inc"), ("lower_registers", "dec")):
         yield _entry(name, f"setmaxnreg.{direction}.sync.aligned.u32 $0;", "n", model="nothing")
 
 
 def _tensor_copies() -> Iterator[tuple[str, Intrinsic]]:
-    """Each takes (enabled, descriptor, shared), a load its barrier, and then the coordinates, the unit axis first."""
+    """Each takes (enabled, descriptor, shared), a load its barrier, and then the coordinates, the unit axis first.
+
+    A load for `many` takes a mask of blocks last.
+    """
     for rank in range(1, 6):
         copy, numbers = f"@$0 cp.async.bulk.tensor.{rank}d", ",r" * rank
         load = f"{copy}.shared::cluster.global.mbarrier::complete_tx::bytes"
         operands = f"[$2], [$1, {registers(4, rank)}], [$3]"
-        yield _entry(f"tensor_load_{rank}", f"{load} {operands};", f"b,l,s,s{numbers}", rank, 0, model="tensor_load")
+        yield _entry(f"tensor_load_{rank}", f"{load} {operands};", f"b,p,s,s{numbers}", rank, 0, model="tensor_load")
         multicast = f"{load}.multicast::cluster {operands}, 3;"
-        yield _entry(f"tensor_load_pair_{rank}", multicast, f"b,l,s,s{numbers}", rank, 1, model="tensor_load")
+        yield _entry(f"tensor_load_pair_{rank}", multicast, f"b,p,s,s{numbers}", rank, 1, model="tensor_load")
+        multicast = f"{load}.multicast::cluster {operands}, ${4 + rank};"
+        yield _entry(f"tensor_load_many_{rank}", multicast, f"b,p,s,s{numbers},h", rank, 2, model="tensor_load")
         store = f"{copy}.global.shared::cta.bulk_group [$1, {registers(3, rank)}], [$2];"
-        yield _entry(f"tensor_store_{rank}", store, f"b,l,s{numbers}", rank, model="tensor_store")
-    yield _entry("prefetch_descriptor", "prefetch.tensormap [$0];", "l", model="nothing")
+        yield _entry(f"tensor_store_{rank}", store, f"b,p,s{numbers}", rank, model="tensor_store")
+    yield _entry("prefetch_descriptor", "prefetch.tensormap [$0];", "p", model="nothing")
     yield _entry("commit_stores", "cp.async.bulk.commit_group;")
     yield _entry("wait_stores", "cp.async.bulk.wait_group $0;", "n")
     yield _entry("wait_stores_read", "cp.async.bulk.wait_group.read $0;", "n", model="wait_stores")
 
 
-def _products() -> Iterator[tuple[str, Intrinsic]]:
-    """`wgmma_n<N>_<A>_<B>(totals.., a, b, adds, a is transposed, b is transposed)` multiplies 64 x K by K x N.
+@FAMILIES.add(rf"wgmma_n(\d+)_({'|'.join(ELEMENT_TYPES)})_({'|'.join(ELEMENT_TYPES)})(_registers)?(_plain)?")
+def _product(width: str, a: str, b: str, registered: str, plain: str) -> Intrinsic:
+    """Takes (totals.., a, b, adds, a is transposed, b is transposed), and multiplies 64 x K by K x N.
 
-    `a` and `b` are descriptors. With the suffix `_registers`, `a` is four words.
+    `a` and `b` are descriptors. With `_registers`, `a` is four words. With `_plain`, totals need no `give` and `take`.
     """
-    pairs = [(kind, kind) for kind in ("f16", "bf16", "tf32", "e4m3", "e5m2")]
-    pairs += [(a, b) for a in ("s8", "u8") for b in ("s8", "u8")]
-    for (a, b), width, in_registers in itertools.product(pairs, (8, 16, 32, 64, 128, 256), (False, True)):
-        depth = {"f16": 16, "bf16": 16, "tf32": 8}.get(a, 32)
-        total, letter = ("s32", "r") if a in ("s8", "u8") else ("f32", "f")
-        count = width // 2
-        at = 2 * count + (4 if in_registers else 1)
-        operands = [registers(0, count), registers(at - 4, 4) if in_registers else f"${at - 1}", f"${at}", f"${at + 1}"]
-        operands += ["1", "1"] * (total == "f32")
-        operands += [f"${at + 2}", f"${at + 3}"][in_registers:] * (depth == 16)
-        text = f"wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{total}.{a}.{b} {', '.join(operands)};"
-        constraints = [f"={letter}"] * count + [*map(str, range(count)), *("rrrr" if in_registers else "l"), *"lbnn"]
-        name = f"wgmma_n{width}_{a}_{b}{'_registers' * in_registers}"
-        constants = WGMMA_TYPES.index(a), WGMMA_TYPES.index(b), width, in_registers
-        yield _entry(name, text, ",".join(constraints), *constants, model="wgmma")
+    in_registers, depth, count = bool(registered), depth_of(a), int(width) // 2
+    total, letter = ("s32", "r") if a in ("s8", "u8") else ("f32", "f")
+    if int(width) not in range(8, 257, 8) or (total == "s32" and int(width) > 24 and int(width) % 16):
+        raise Refusal(
+            f"`wgmma` takes N up to 256 in eights, and with integers N is 8, 24 or a multiple of 16; not {width}"
+        )
+    at = 2 * count + (4 if in_registers else 1)
+    operands = [registers(0, count), registers(at - 4, 4) if in_registers else f"${at - 1}", f"${at}", f"${at + 1}"]
+    operands += ["1", "1"] * (total == "f32")
+    operands += [f"${at + 2}", f"${at + 3}"][in_registers:] * (depth == 16)
+    text = f"wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{total}.{a}.{b} {', '.join(operands)};"
+    constraints = [f"={letter}"] * count + [*map(str, range(count)), *("rrrr" if in_registers else "l"), *"lbnn"]
+    constants = ELEMENT_TYPES.index(a), ELEMENT_TYPES.index(b), int(width), in_registers, not plain
+    ptx = Ptx(text, ",".join(constraints), True, 84 * (a != b))
+    return _entry("wgmma", text, "", *constants, gpu=ptx)[1]
+
+
+def _product_control() -> Iterator[tuple[str, Intrinsic]]:
     yield _entry("wgmma_fence", "wgmma.fence.sync.aligned;")
     yield _entry("wgmma_commit", "wgmma.commit_group.sync.aligned;")
     yield _entry("wgmma_wait", "wgmma.wait_group.sync.aligned $0;", "n")
@@ -91,20 +147,23 @@ def _products() -> Iterator[tuple[str, Intrinsic]]:
     for kind, letter in (("f32", "f"), ("i32", "r")):
         yield _entry(f"wgmma_give_{kind}", "", f"={letter},0", 1, model="wgmma_give")
         yield _entry(f"wgmma_take_{kind}", "", f"={letter},0,n", model="wgmma_take")
+        yield _entry(f"wgmma_hold_{kind}", "", f"={letter},0", model="wgmma_hold")
     yield _entry("wgmma_give_operand", "", "=r,0", 0, model="wgmma_give")
 
 
-def _pure(name: str, text: str, constraints: str) -> tuple[str, Intrinsic]:
-    return name, Intrinsic(Effect.PURE, Ptx(text, constraints), Model(name), 90)
+def _pure(name: str, text: str, constraints: str, arch: int = 90) -> tuple[str, Intrinsic]:
+    return name, Intrinsic(Effect.PURE, Ptx(text, constraints), Model(name), arch)
 
 
 TABLE = dict(
     [
         *_synchronisation(),
         *_tensor_copies(),
-        *_products(),
+        *_tokens(),
+        *_clusters(),
+        *_product_control(),
         ("descriptors", Intrinsic(Effect.PURE)),
-        _pure("shared_offset", "mov.u32 $0, $1;", "=r,s"),
+        _pure("shared_offset", "mov.u32 $0, $1;", "=r,s", 75),
         _pure("cluster_rank", "mov.u32 $0, %cluster_ctarank;", "=r"),
         _pure("cluster_size", "mov.u32 $0, %cluster_nctarank;", "=r"),
     ]

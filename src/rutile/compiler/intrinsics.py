@@ -5,16 +5,15 @@ Our crates declare them as `rutile.<name>`. They stay opaque calls in the shared
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
-from rutile.compiler import hopper_instructions
+from rutile.compiler import hopper_instructions, inline_ptx, number_instructions, warp_instructions
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Value
 from rutile.compiler.lowerings import Effect as Effect
-from rutile.compiler.lowerings import Half, Intrinsic, Model, PlaceField, Ptx, Register, Routine, registers
+from rutile.compiler.lowerings import Half, Intrinsic, Model, PlaceField, Ptx, Register, Routine, Table, registers
 
 PREFIX = "rutile."
 KERNEL = "rutile.kernel"
@@ -55,46 +54,31 @@ def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
 
 def _asynchronous_copies() -> Iterator[tuple[str, Intrinsic]]:
     """`copy_async_N(shared, global, bytes)` copies `bytes`, and fills the rest of N with zeros."""
-    for size in (4, 8, 16):
-        text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
-        yield f"copy_async_{size}", Intrinsic(Effect.MEMORY, Ptx(text, "s,l,r", True), Model("copy_async", (size,)), 80)
+    for name, cache, size in (("4", "ca", 4), ("8", "ca", 8), ("16", "cg", 16), ("cached_16", "ca", 16)):
+        copy = Ptx(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", "s,p,r", True)
+        yield f"copy_async_{name}", Intrinsic(Effect.MEMORY, copy, Model("copy_async", (size,)), 80)
     yield "commit_copies", Intrinsic(Effect.MEMORY, Ptx("cp.async.commit_group;", "", True), Model("commit_copies"), 80)
     yield "wait_copies", Intrinsic(Effect.MEMORY, Ptx("cp.async.wait_group $0;", "n", True), Model("wait_copies"), 80)
 
 
-MMA_TYPES = ("f16", "bf16", "tf32", "s8", "u8")
-"""In the order that the CPU model numbers them."""
-
-
-def _matrix_instructions() -> Iterator[tuple[str, Intrinsic]]:
-    for count, transposed in itertools.product((1, 2, 4), (False, True)):
-        text = (
-            f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16 {registers(0, count)}, [${count}];"
-        )
-        lowerings = Ptx(text, "=r," * count + "s", True), Model("ldmatrix", (count, transposed))
-        yield f"ldmatrix_x{count}{'_trans' * transposed}", Intrinsic(Effect.COLLECTIVE, *lowerings)
-    shapes = [("f16", "f16", 8, 75), ("f16", "f16", 16, 80), ("bf16", "bf16", 16, 80), ("tf32", "tf32", 8, 80)]
-    for a, b, depth, arch in shapes + [(a, b, 32, 80) for a, b in itertools.product(("s8", "u8"), repeat=2)]:
-        halves = 1 if arch == 75 else 2
-        total, register = ("s32", "r") if depth == 32 else ("f32", "f")
-        operands = [
-            registers(0, 4),
-            registers(4, 2 * halves),
-            registers(4 + 2 * halves, halves),
-            registers(4 + 3 * halves, 4),
-        ]
-        text = f"mma.sync.aligned.m16n8k{depth}.row.col.{total}.{a}.{b}.{total} {', '.join(operands)};"
-        constraints = ",".join([f"={register}"] * 4 + ["r"] * 3 * halves + [register] * 4)
-        model = Model("mma", (MMA_TYPES.index(a), MMA_TYPES.index(b), halves))
-        yield f"mma_m16n8k{depth}_{a}_{b}", Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), model, arch)
+def _observers() -> Iterator[tuple[str, Intrinsic]]:
+    """What may differ each time that it is asked, and what only a profiler or a debugger sees."""
+    for name in ("smid", "nsmid", "warpid", "nwarpid", "clock", "gridid", "clock64", "globaltimer"):
+        bits, letter = (64, "l") if name in ("gridid", "clock64", "globaltimer") else (32, "r")
+        model = Model("clock" if "clock" in name or "timer" in name else name)
+        yield name, Intrinsic(Effect.INTERNAL, Ptx(f"mov.u{bits} $0, %{name};", f"={letter}"), model)
+    yield "breakpoint", Intrinsic(Effect.INTERNAL, Ptx("brkpt;"), Model("nothing"))
+    yield "prof_trigger", Intrinsic(Effect.INTERNAL, Ptx("pmevent $0;", "n"), Model("nothing"))
+    yield "nanosleep", Intrinsic(Effect.INTERNAL, Ptx("nanosleep.u32 $0;", "r"), Model("nothing"))
 
 
 _TILE_OPERATIONS = "splat iota scalar valid map access reshape broadcast permute extract cat reduce scan mma load store"
 
-TABLE: dict[str, Intrinsic] = {
+_ENTRIES: dict[str, Intrinsic] = {
     **dict(_global_accesses()),
     **dict(_asynchronous_copies()),
-    **dict(_matrix_instructions()),
+    **dict(_observers()),
+    **warp_instructions.TABLE,
     **hopper_instructions.TABLE,
     **{f"tile_{name}": Intrinsic(Effect.TILE) for name in (*_TILE_OPERATIONS.split(), "refuse")},
     **{
@@ -115,6 +99,17 @@ TABLE: dict[str, Intrinsic] = {
     "is_2d": _routine(Effect.PURE, "is_2d"),
     "lane": Intrinsic(Effect.PURE, Register("laneid"), Routine("cpu_lane"), below=32),
     "shared_storage": Intrinsic(Effect.INTERNAL),
+    **{name: Intrinsic(Effect.PURE) for name in ("architecture", "is_cpu", "cluster_x", "cluster_y", "cluster_z")},
+    **{name: Intrinsic(Effect.INTERNAL) for name in ("instruction", "unroll")},
+    "total_shared_size": Intrinsic(Effect.PURE, Ptx("mov.u32 $0, %total_smem_size;", "=r"), Model("total_shared_size")),
+    **{f"envreg{n}": Intrinsic(Effect.PURE, Ptx(f"mov.u32 $0, %envreg{n};", "=r"), Model("gridid")) for n in (1, 2)},
+    "sync_grid": Intrinsic(Effect.COLLECTIVE, Routine("sync_grid"), Model("sync_grid"), meeting="block"),
+    **{
+        f"atom_add_{kind}": Intrinsic(
+            Effect.ATOMIC, Ptx(f"atom.add.noftz.{kind} $0, [$1], $2;", "=r,p,r", True), min_arch=arch
+        )
+        for kind, arch in (("f16x2", 75), ("bf16x2", 90))
+    },
     "dynamic_shared": Intrinsic(Effect.PURE),
     "dynamic_shared_size": Intrinsic(Effect.PURE, Ptx("mov.u32 $0, %dynamic_smem_size;", "=r"), PlaceField(64)),
     "f16_to_f32": Intrinsic(Effect.PURE, Half("f16", True), Half("f16", True)),
@@ -138,6 +133,8 @@ TABLE: dict[str, Intrinsic] = {
     "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause")),
     "stack_used": Intrinsic(Effect.INTERNAL, cpu=Routine("cpu_stack_used")),
 }
+_HOMES = (warp_instructions, hopper_instructions, number_instructions, inline_ptx)
+TABLE = Table(_ENTRIES, (family for home in _HOMES for family in home.FAMILIES))
 
 
 def name_of(call: Value) -> str:
@@ -157,7 +154,7 @@ def used(module: Module) -> dict[str, Value]:
         for function in module.declarations()
         if function.name.startswith(PREFIX)
     )
-    return {name: function for name, function in named if name in TABLE}
+    return {name: function for name, function in named if TABLE.find(name)}
 
 
 def uses(module: Module, effect: Effect) -> bool:

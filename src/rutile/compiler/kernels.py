@@ -13,14 +13,16 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.request import Request, Verdict, dump_name
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.simt import declarations
+from rutile.compiler.simt import declarations, hints, instructions
 from rutile.compiler.simt.declarations import Declaration
+from rutile.compiler.simt.layouts import read_constants
 
 
 def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bundle:
     declared = declarations.find(emitted.code)
     bundle = Bundle(request.source.name if request.source else "", request.options, emitted.inputs)
     bundle.generics = {d.path: d.as_generic() for d in declared if not d.entry}
+    bundle.constants = read_constants(emitted.layouts)
     wanted = [d for d in declared if d.entry and bool(d.instance) == bool(request.instances)]
     for dependency in emitted.dependencies:
         emitted.code.link(dependency)
@@ -32,6 +34,8 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
             if declaration.name in bundle.kernels:
                 raise Refusal(f"two kernels have the path `{declaration.name}`")
             llvm.SetSourceFileName(module, b"kernel", 6)
+            instructions.expand(module)
+            hints.mark_loops(module)
             if declaration.is_tile:
                 from rutile.compiler.tile.front import compile_entry as compile_one
             else:

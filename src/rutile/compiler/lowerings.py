@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Effect(enum.Enum):
@@ -31,8 +33,12 @@ class Register(NamedTuple):
 class Ptx(NamedTuple):
     text: str
     constraints: str = ""
-    """As in LLVM's inline assembly. `s` is an address in shared memory."""
+    """As in LLVM's inline assembly. `p` is an address, and `s` is one in shared memory."""
     touches_memory: bool = False
+    version: int = 0
+    """Of PTX, if it needs a later one than its architecture does."""
+    has_effects: bool = True
+    """False if it may be removed when its results are not used. That always holds for a pure intrinsic."""
 
 
 class Routine(NamedTuple):
@@ -46,6 +52,8 @@ class Model(NamedTuple):
 
     name: str
     constants: tuple[int, ...] = ()
+    is_numbered: bool = False
+    """Whether a last constant tells its calls apart."""
 
 
 class PlaceField(NamedTuple):
@@ -76,6 +84,44 @@ class Intrinsic:
     min_arch: int = 75
     below: int = 0
     """What the result is known to be below, if anything."""
+    is_specific: bool = False
+    """Whether architectures after `min_arch` lack it."""
+    meeting: Literal["none", "warp", "block"] = "warp"
+    """The threads that must reach a collective operation together."""
+
+
+Maker = Callable[..., Intrinsic]
+
+
+class Families(list[tuple[str, Maker]]):
+    """Patterns of names, each with a function that makes an entry from the pattern's groups."""
+
+    def add(self, pattern: str) -> Callable[[Maker], Maker]:
+        def register(maker: Maker) -> Maker:
+            self.append((pattern, maker))
+            return maker
+
+        return register
+
+
+class Table(dict[str, Intrinsic]):
+    """Families have thousands of members, so each is made when it is first asked for."""
+
+    def __init__(self, entries: dict[str, Intrinsic], families: Iterable[tuple[str, Maker]]) -> None:
+        super().__init__(entries)
+        self._families = list(families)
+
+    def find(self, name: str) -> Intrinsic | None:
+        if name and name not in self:
+            for pattern, maker in self._families:
+                if match := re.fullmatch(pattern, name):
+                    return self.setdefault(name, maker(*match.groups("")))
+        return self.get(name)
+
+    def __missing__(self, name: str) -> Intrinsic:
+        if (entry := self.find(name)) is None:
+            raise KeyError(name)
+        return entry
 
 
 def registers(first: int, count: int) -> str:

@@ -17,6 +17,9 @@ _EXACT = {
 }
 """Those with one right result, and the LLVM intrinsic for each, which every back end has instructions for."""
 
+LIBDEVICE = "__nv_"
+"""What the names of libdevice's functions start with."""
+
 LIBRARY = frozenset(
     [
         *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),

@@ -14,7 +14,7 @@ from rutile.bundle.targets import gpu_number
 from rutile.compiler.request import Request, dump_name
 from rutile.compiler.rustc import frontend, toolchain
 from rutile.compiler.rustc.support import Support
-from rutile.errors import Error
+from rutile.errors import CompileError, Error
 
 
 def serve(request: Request) -> Bundle:
@@ -37,6 +37,8 @@ def serve(request: Request) -> Bundle:
             job = Job(kernel, bundle.blobs[ir_name(kernel)], target, variant, bundle.options, support, request.dump)
             name = code_name(kernel, target, variant)
             bundle.code[name], bundle.blobs[name] = job.run(lower)
+            if request.dump and bundle.code[name].refusal:
+                raise CompileError(bundle.code[name].refusal)
             bundle.blobs.update({dump_name(stage, kernel.symbol): text.encode() for stage, text in job.dumps.items()})
     if request.scheduler:
         bundle.blobs[scheduler_name()] = support.build_scheduler()

@@ -144,7 +144,11 @@ class Cached:
     def export(self, instances: Sequence[str], wanted: tuple[tuple[str, Variant], ...]) -> Bundle:
         """A bundle that stands alone. An instance is written `scale<f32, 4|8>`, or `matmul<bf16>+warps=8`."""
         bundle = Bundle(
-            self.source.name, self.options, Inputs(self.bundle.inputs.toolchain), generics=self.bundle.generics
+            self.source.name,
+            self.options,
+            Inputs(self.bundle.inputs.toolchain),
+            generics=self.bundle.generics,
+            constants=self.bundle.constants,
         )
         chosen = [(kernel, Schedule()) for kernel in self.bundle.kernels.values()]
         for name, schedule in (split_schedule(each) for instance in instances for each in _alternatives(instance)):
@@ -162,6 +166,9 @@ class Cached:
             bundle.kernels[kernel.name] = kernel
             for name in (code_name(kernel, *each) for each in own):
                 bundle.code[name], bundle.blobs[name] = entry.code[name], entry.blobs[name]
+            codes = [bundle.code[code_name(kernel, *each)] for each in wanted]
+            if codes and all(code.refusal for code in codes):
+                raise CompileError(codes[0].refusal)
         if any(not targets.gpu_number(target) for target, _ in wanted):
             bundle.blobs[scheduler_name()] = scheduler()
         return bundle

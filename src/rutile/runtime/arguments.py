@@ -13,7 +13,7 @@ from rutile.bundle.model import Kernel
 from rutile.bundle.signature import Parameter, end_of
 from rutile.bundle.targets import ALIGNMENT
 from rutile.errors import LaunchError
-from rutile.runtime import arrays, dtypes, tensors, values
+from rutile.runtime import arrays, dtypes, tensors, tma, values
 from rutile.runtime.arrays import Array
 from rutile.runtime.values import BadValue
 
@@ -57,6 +57,8 @@ def bind(kernel: Kernel, arguments: Sequence[Any]) -> Bound:
                 packed = values.pack(parameter.layout, value)
             elif parameter.kind == "pointer" and (value is None or isinstance(value, numbers.Integral)):
                 packed = _address(parameter, value)
+            elif isinstance(value, tma.TmaDescriptor) or parameter.layout.name == "TmaDescriptor":
+                packed = _descriptor(parameter, value, bound)
             else:
                 given = tensors.unwrap(value)
                 array = arrays.read(given.array if parameter.kind == "tensor" else value)
@@ -88,6 +90,19 @@ def _address(parameter: Parameter, value: Any) -> bytes:
     if isinstance(value, bool) or not 0 <= (value or 0) < 1 << 64:
         raise BadValue(f"is `{parameter.spelling}`, and {value} is not an address")
     return struct.pack("<Q", int(value or 0))
+
+
+def _descriptor(parameter: Parameter, value: Any, bound: Bound) -> bytes:
+    """The array that it describes settles the device and the stream."""
+    if (parameter.kind, parameter.layout.name) != ("pointer", "TmaDescriptor"):
+        raise BadValue(f"is `{parameter.spelling}`, and only a `*const TmaDescriptor` takes a descriptor")
+    if not isinstance(value, tma.TmaDescriptor):
+        raise BadValue(f"takes the result of `rutile.tma_descriptor`, not a {type(value).__name__}")
+    address, array = value.read()
+    if parameter.writes and array.read_only:
+        raise BadValue("describes a read-only array, which the kernel writes")
+    bound.arrays.append((parameter, array))
+    return struct.pack("<Q", address)
 
 
 def _words(parameter: Parameter, array: Array, given: tensors.Partitioned) -> list[int]:

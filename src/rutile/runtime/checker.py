@@ -38,7 +38,8 @@ def describe(kernel: Kernel, bound: Bound) -> Check:
             low, high = array.span()
             # Nothing is promised to the optimiser about a raw pointer, so a kernel may cast `*const` to `*mut`.
             writable = parameter.writes or (parameter.kind == "pointer" and not array.read_only)
-            arrays[index] = _Array(name, low, high - low, parameter.layout.size * array.is_contiguous(), writable)
+            size = array.itemsize if parameter.layout.name == "TmaDescriptor" else parameter.layout.size
+            arrays[index] = _Array(name, low, high - low, size * array.is_contiguous(), writable)
         elif array or (parameter.kind == "pointer" and not address):
             arrays[index] = _Array(name, address, 0, parameter.layout.size, True)
         elif parameter.kind == "pointer":

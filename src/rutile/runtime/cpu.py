@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import math
 import mmap
 import os
 import signal
@@ -19,10 +20,12 @@ from rutile.errors import CheckError, LaunchError, SetupError
 from rutile.runtime import checker, descriptors
 from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
-from rutile.runtime.loaded import Loaded, Loader, Statics
+from rutile.runtime.loaded import Loaded, Loader, Statics, crowded
 from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
 
 _RECURSION_BYTES = 256 << 10
+_MAX_RESIDENT = 132 * 2048
+"""The threads of a cooperative launch, as on an H100."""
 _OUT_OF_MEMORY = 2
 _KINDS = dict(
     enumerate(("deadlock", "instruction", "race", "bounds", "alignment", "uninitialised", "divergence", "limit"), 3)
@@ -66,7 +69,10 @@ class Cpu(Loader[ctypes.CDLL]):
         code, outcome = loaded.code, _Outcome()
         arguments = descriptors.for_models(loaded.kernel, code, bound.buffer) if code.descriptors else bound.buffer
         if code.persistent:  # Few, so that even a small launch has each block take several places.
-            shape = shape._replace(grid=(min(shape.grid[0], 3), 1, 1))
+            shape = shape._replace(grid=(min(shape.grid[0], 4 if shape.is_paired else 3), 1, 1))
+        if shape.is_cooperative and math.prod(shape.grid) > (most := _MAX_RESIDENT // math.prod(shape.block)):
+            raise crowded(loaded, shape, most)
+        cluster = loaded.kernel.launch.cluster or (1 + shape.is_paired, 1, 1)
         given = checker.describe(loaded.kernel, bound) if check else None
         alignment = max((parameter.layout.align for parameter in loaded.kernel.parameters), default=1) | 8
         storage = ctypes.create_string_buffer(len(arguments) + 2 * alignment)
@@ -75,7 +81,7 @@ class Cpu(Loader[ctypes.CDLL]):
         sizes = (code.shared_bytes, shape.shared_bytes, code.stack_bytes + loaded.stack_bytes)
         launch = struct.pack(
             "<2Q8IQ2I", loaded.function, start, *shape.grid, *shape.block, *sizes, code.fibers, settings.cpu_threads()
-        ) + struct.pack("<Q", ctypes.addressof(given) if given else 0)
+        ) + struct.pack("<Q4I", ctypes.addressof(given) if given else 0, *cluster, shape.is_cooperative)
         with self._lock:
             assert self._scheduler is not None
             try:
@@ -93,6 +99,10 @@ class Cpu(Loader[ctypes.CDLL]):
             raise CheckError(message, _KINDS[outcome.status]) if outcome.status in _KINDS else LaunchError(message)
         if panic:
             raise panic
+
+    def overwrite(self, address: int, data: bytes) -> None:
+        with self._lock:
+            self._write(address, data)
 
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[ctypes.CDLL, int]:
         assert self._scheduler is not None

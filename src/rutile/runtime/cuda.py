@@ -6,6 +6,7 @@ import collections
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import struct
 import sys
@@ -20,11 +21,11 @@ from rutile.bundle.rules import Shape
 from rutile.errors import Error, LaunchError, SetupError
 from rutile.runtime import descriptors, driver, watcher
 from rutile.runtime.driver import DriverError, call
-from rutile.runtime.loaded import Loaded, Loader, Statics
+from rutile.runtime.loaded import Loaded, Loader, Statics, crowded
 from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
 
 _RECURSION_BYTES, _SPARE_STACK = 4096, 1024
-_OUT_OF_RESOURCES, _PTX_TOO_NEW = 701, 222
+_OUT_OF_RESOURCES, _GRID_TOO_LARGE, _PTX_TOO_NEW = 701, 720, 222
 _FAULTS = range(700, 720)
 _MAPPED_AND_PORTABLE, _NON_BLOCKING, _NO_TIMING = 3, 1, 2
 
@@ -50,11 +51,12 @@ class ArgumentBuffer:
 
 _PAIRS = ctypes.create_string_buffer(struct.pack("<I4x3I", 4, 2, 1, 1), 72)
 """A `CUlaunchAttribute` for clusters of two."""
+_COOPERATIVE = ctypes.create_string_buffer(struct.pack("<I4xI", 2, 1), 72)
 
 
 def configuration(shape: Shape, stream: int) -> bytes:
     """A `CUlaunchConfig`."""
-    attributes = ctypes.addressof(_PAIRS), int(shape.is_paired)
+    attributes = ctypes.addressof(_PAIRS if shape.is_paired else _COOPERATIVE), shape.is_paired or shape.is_cooperative
     return struct.pack("<7I4xQQI4x", *shape.grid, *shape.block, shape.shared_bytes, stream, *attributes)
 
 
@@ -139,6 +141,11 @@ class Gpu(Loader[Any]):
                     call("cuCtxSetLimit", limit, needed)
             return loaded
 
+    def overwrite(self, address: int, data: bytes) -> None:
+        with self._lock, self.setting_up():
+            self.synchronize()
+            self._write(address, data)
+
     def prepare(self, loaded: Loaded, shape: Shape) -> None:
         """Large dynamic shared memory has to be asked for."""
         if shape.shared_bytes > loaded.shared_allowed:
@@ -161,7 +168,10 @@ class Gpu(Loader[Any]):
         with self.current():
             if not shape.is_paired:
                 each = call(
-                    "cuOccupancyMaxActiveBlocksPerMultiprocessor", loaded.function, shape.block[0], shape.shared_bytes
+                    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
+                    loaded.function,
+                    math.prod(shape.block),
+                    shape.shared_bytes,
                 )
                 return max(int(each), 1) * self.multiprocessors
             clusters, function = ctypes.c_int(), ctypes.c_void_p(loaded.function)
@@ -197,6 +207,8 @@ class Gpu(Loader[Any]):
                 self._in_use.append((self._record(stream), borrowed))
 
     def launch_error(self, loaded: Loaded, shape: Shape, status: int) -> Error:
+        if status == _GRID_TOO_LARGE:
+            return crowded(loaded, shape, self._capacity(loaded, shape))
         if status == _OUT_OF_RESOURCES:
             most, registers = (self._function_attribute(loaded, name) for name in ("MAX_THREADS_PER_BLOCK", "NUM_REGS"))
             return LaunchError(
@@ -231,7 +243,11 @@ class Gpu(Loader[Any]):
             try:
                 call("cuCtxSynchronize")
             except DriverError as error:
-                raise _explained(error) from None
+                if trapped := self.mailbox.panic():
+                    trapped.add_note(
+                        "It had waits that cannot be called off, so this process cannot use the GPU again."
+                    )
+                raise trapped or _explained(error) from None
             panic, self.needs_attention = self.mailbox.panic(), False
             if self.mailbox.show_prints() or panic:
                 counters = ctypes.create_string_buffer(COUNTER_BYTES)

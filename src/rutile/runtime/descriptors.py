@@ -45,24 +45,30 @@ def can_describe(kernel: Kernel, code: Code, arguments: bytes | bytearray) -> bo
 
 def encode(kernel: Kernel, code: Code, arguments: bytes | bytearray, start: int) -> None:
     """Has the driver write them, from an aligned address on. It needs a current context."""
-    for number, (descriptor, address, extents, strides) in enumerate(_tensors(kernel, code, arguments)):
-        rank = len(extents)
-        status = driver.direct("cuTensorMapEncodeTiled", 12000)(
-            ctypes.c_void_p(start + number * DESCRIPTOR_BYTES),
-            _TYPES[strides[0]],
-            rank,
-            ctypes.c_void_p(address),
-            struct.pack(f"<{rank}Q", *extents),
-            struct.pack(f"<{rank}Q", *strides[1:], 0),
-            struct.pack(f"<{rank}I", *descriptor.box),
-            struct.pack(f"<{rank}I", *[1] * rank),
-            0,
-            _SWIZZLES[descriptor.swizzle],
-            _L2_256_BYTES,
-            0,
+    for number, tensor in enumerate(_tensors(kernel, code, arguments)):
+        encode_one(
+            tensor, start + number * DESCRIPTOR_BYTES, f"`{kernel.parameters[tensor.descriptor.parameter].name}`"
         )
-        if status:
-            raise driver.error(f"describing `{kernel.parameters[descriptor.parameter].name}` for TMA", status)
+
+
+def encode_one(tensor: Tensor, place: int, name: str) -> None:
+    (descriptor, address, extents, strides), rank = tensor, len(tensor.extents)
+    status = driver.direct("cuTensorMapEncodeTiled", 12000)(
+        ctypes.c_void_p(place),
+        _TYPES[strides[0]],
+        rank,
+        ctypes.c_void_p(address),
+        struct.pack(f"<{rank}Q", *extents),
+        struct.pack(f"<{rank}Q", *strides[1:], 0),
+        struct.pack(f"<{rank}I", *descriptor.box),
+        struct.pack(f"<{rank}I", *[1] * rank),
+        0,
+        _SWIZZLES[descriptor.swizzle],
+        _L2_256_BYTES,
+        0,
+    )
+    if status:
+        raise driver.error(f"describing {name} for TMA", status)
 
 
 def move(start: int, number: int, address: int) -> None:
@@ -75,9 +81,11 @@ def move(start: int, number: int, address: int) -> None:
 def for_models(kernel: Kernel, code: Code, arguments: bytes | bytearray) -> bytes:
     """The arguments, and after them the descriptors that the CPU device's models read."""
     packed = bytes(arguments).ljust(kernel.descriptor_slot(), b"\0")
-    for descriptor, address, extents, strides in _tensors(kernel, code, arguments):
-        rest = _MAX_RANK - len(extents)
-        words = (*strides, *[0] * rest, *extents, *[1] * rest, *descriptor.box, *[1] * rest)
-        entry = struct.pack("<6Q13I", address, *words, len(extents), strides[0], descriptor.swizzle)
-        packed += entry.ljust(DESCRIPTOR_BYTES, b"\0")
-    return packed
+    return packed + b"".join(map(for_model, _tensors(kernel, code, arguments)))
+
+
+def for_model(tensor: Tensor) -> bytes:
+    (descriptor, address, extents, strides), rest = tensor, _MAX_RANK - len(tensor.extents)
+    words = (*strides, *[0] * rest, *extents, *[1] * rest, *descriptor.box, *[1] * rest)
+    entry = struct.pack("<6Q13I", address, *words, len(extents), strides[0], descriptor.swizzle)
+    return entry.ljust(DESCRIPTOR_BYTES, b"\0")

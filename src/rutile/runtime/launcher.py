@@ -12,11 +12,11 @@ import numpy as np
 
 from rutile import settings
 from rutile.bundle import targets, variants
-from rutile.bundle.model import Kernel
+from rutile.bundle.model import Code, Kernel
 from rutile.bundle.rules import Shape
 from rutile.bundle.schedule import CHOICES, Schedule
 from rutile.bundle.targets import Variant
-from rutile.errors import LaunchError, SetupError
+from rutile.errors import CompileError, LaunchError, SetupError
 from rutile.runtime import arguments, descriptors, devices, dtypes, shapes
 from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
@@ -94,7 +94,7 @@ class Launcher(Launchable):
         if number is None:
             raise SetupError(f"PTX is for GPUs, and {arch!r} is not one")
         variant = variants.scheduled("aligned", self._schedule)
-        return self._home.provider.code(self._kernel, targets.gpu_targets(number), variant)[1].decode()
+        return self._code(targets.gpu_targets(number), variant)[1].decode()
 
     def dtype(self, parameter: str) -> np.dtype[Any]:
         """The NumPy dtype of a parameter, or of its elements."""
@@ -110,6 +110,12 @@ class Launcher(Launchable):
         if (schedule := self._schedule.changed(**choices)) not in self._scheduled:
             self._scheduled[schedule] = Launcher(self._home, self._kernel, schedule)
         return self._scheduled[schedule]
+
+    def _code(self, names: Sequence[str], variant: Variant) -> tuple[Code, bytes]:
+        code, blob = self._home.provider.code(self._kernel, names, variant)
+        if code.refusal:
+            raise CompileError(code.refusal)
+        return code, blob
 
     def _resolve(self, values: Sequence[Any]) -> Launcher:
         return self
@@ -158,7 +164,7 @@ class Launcher(Launchable):
             names, provider = targets.cpu_targets(), self._home.provider
             names = [targets.checked(name) for name in names] if check else names
             names = [targets.parse_target(targets.emulating(name, emulated)) for name in names] if emulated else names
-            code, blob = provider.code(self._kernel, names, variant)
+            code, blob = self._code(names, variant)
             return cpu.device().load(self._kernel, code, blob, self._home.statics, provider.scheduler)
 
         loaded = self._code_for((emulated, check), variant, plan, bound, load)
@@ -191,7 +197,7 @@ class Launcher(Launchable):
         gpu, variant = cuda.device(number), self._variant(plan, bound)
 
         def load(variant: Variant) -> Loaded:
-            code, blob = self._home.provider.code(self._kernel, gpu.targets, variant)
+            code, blob = self._code(gpu.targets, variant)
             return gpu.load(self._kernel, code, blob, self._home.statics)
 
         loaded = self._code_for(number, variant, plan, bound, load)

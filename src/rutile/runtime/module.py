@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rutile.errors import LaunchError
-from rutile.runtime import dtypes
+from rutile.runtime import dtypes, values
 from rutile.runtime.generics import GenericLauncher
 from rutile.runtime.launcher import Home, Launcher
 from rutile.runtime.provider import Provider
@@ -30,7 +30,21 @@ class Module:
             if uses[name := path.rpartition("::")[2]] == 1 or name == path
         }
         self.__paths, self.__kernels = list(kernels), kernels | short
+        self.__statics = home.statics
         vars(self).update(short)
+
+    def set_constant(self, name: str, value: Any) -> None:
+        """Sets a `#[constant]` static for later launches, on every device. It waits for earlier ones."""
+        constants = self.__bundle.constants
+        found = [path for path in constants if path.partition("::")[2] == name]
+        found = found or [path for path in constants if path.endswith(f"::{name}")]
+        if len(found) != 1:
+            known = ", ".join(sorted(path.partition("::")[2] for path in constants)) or "none"
+            raise LaunchError(f"{self.__bundle.source} has no one constant `{name}`; its constants are: {known}")
+        try:
+            self.__statics.set_constant(found[0], values.pack(constants[found[0]], value))
+        except values.BadValue as problem:
+            raise LaunchError(f"the constant `{name}` {problem}") from None
 
     def dtype(self, name: str) -> np.dtype[Any]:
         """The NumPy dtype of a Rust type that some kernel takes."""

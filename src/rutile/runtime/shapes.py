@@ -100,7 +100,10 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
     explicit = f"; launch it as {kernel.name.partition('<')[0].rpartition(':')[2]}[grid, block](...)"
     if request:
         shape = Shape(
-            request.grid, request.block, rules.shared_bytes if request.shared_bytes is None else request.shared_bytes
+            request.grid,
+            request.block,
+            rules.shared_bytes if request.shared_bytes is None else request.shared_bytes,
+            is_cooperative=rules.cooperative,
         )
         limits = _NO_LIMITS
     elif inference:
@@ -173,6 +176,8 @@ def _check_limits(kernel: Kernel, shape: Shape) -> None:
             f"kernel `{kernel.name}` takes a block of 1 to {rules.max_threads} threads, "
             f"at most {MAX_BLOCK[2]} along z, not {block}"
         )
+    if rules.cluster and any(size % each for size, each in zip(grid, rules.cluster, strict=True)):
+        raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is not made of whole clusters of {rules.cluster}")
     if any(size > most for size, most in zip(grid, MAX_GRID, strict=True)):
         raise LaunchError(f"kernel `{kernel.name}`: the grid {grid} is past the limit of {MAX_GRID} blocks")
 

@@ -123,6 +123,6 @@ def synchronises(instruction: Value) -> bool:
     if op in (Op.LOAD, Op.STORE):
         return instruction.is_atomic or instruction.is_volatile
     if op == Op.CALL:
-        entry = intrinsics.TABLE.get(intrinsics.name_of(instruction))
+        entry = intrinsics.TABLE.find(intrinsics.name_of(instruction))
         return entry is not None and entry.effect in (intrinsics.Effect.COLLECTIVE, intrinsics.Effect.ATOMIC)
     return op in (Op.ATOMICRMW, Op.CMPXCHG, Op.FENCE)

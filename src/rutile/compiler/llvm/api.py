@@ -35,7 +35,7 @@ _FUNCTIONS = {
         PrintTypeToString CreateBuilderInContext CreateTargetDataLayout GetModuleDataLayout GetErrorMessage GetUndef
         GetPoison ConstNull VoidTypeInContext HalfTypeInContext BFloatTypeInContext FloatTypeInContext
         DoubleTypeInContext BuildRetVoid BuildUnreachable GetInsertBlock GetDiagInfoDescription ValueAsMetadata
-        BasicBlockAsValue GetFirstParam GetNextParam IsAConstantInt InstructionClone""",
+        BasicBlockAsValue GetFirstParam GetNextParam DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone""",
     "sp": "GetSection GetSectionName",
     "ip": """GetValueKind GetInstructionOpcode GetConstOpcode GetTypeKind GetNumOperands GetICmpPredicate IsDeclaration
         GetCmpXchgFailureOrdering
@@ -52,13 +52,13 @@ _FUNCTIONS = {
         DisposeMemoryBuffer DisposeMessage
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
-        GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType GetMetadata""",
+        GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType GetMetadata ValueMetadataEntriesGetMetadata""",
     "ppq": "ArrayType2",
     "ppd": "ConstReal",
     "pps": "GetNamedFunction GetNamedGlobal",
     "psp": "ModuleCreateWithNameInContext",
     "ppp": """GetValueName2 GetAsString DIFileGetFilename DIFileGetDirectory DITypeGetName GetMDString MetadataAsValue
-        BuildRet BuildBr ConstAddrSpaceCast GetInlineAsmAsmString""",
+        BuildRet BuildBr ConstAddrSpaceCast GetInlineAsmAsmString GlobalCopyAllMetadata""",
     "ipp": "LinkModules2",
     "qpp": "ABISizeOfType StoreSizeOfType",
     "upp": "ABIAlignmentOfType",

@@ -132,7 +132,7 @@ class Builder:
     def assembly(self, text: str, constraints: str, result: Type, arguments: Sequence[Value], effects: bool) -> Value:
         kind = types.function(result, [argument.type for argument in arguments])
         code = llvm.GetInlineAsm(
-            kind, text.encode(), len(text), constraints.encode(), len(constraints), effects, 0, 0, 0
+            kind, text.encode(), len(text.encode()), constraints.encode(), len(constraints), effects, 0, 0, 0
         )
         call = self._call(kind, code, arguments)
         call.add_attribute("nounwind")

@@ -95,3 +95,12 @@ def _describe_scope(scope: int) -> tuple[str, str]:
 def subprogram(function: Value) -> Node | None:
     found = llvm.GetSubprogram(function)
     return Node(found) if found else None
+
+
+def variable_type(variable: Value) -> Node | None:
+    """Of a static, whose only metadata describes it."""
+    count = ctypes.c_size_t()
+    entries = llvm.GlobalCopyAllMetadata(variable, ctypes.byref(count))
+    if not count.value:
+        return None
+    return Node(llvm.DIGlobalVariableExpressionGetVariable(llvm.ValueMetadataEntriesGetMetadata(entries, 0))).child(3)

@@ -314,11 +314,8 @@ def _is_pure(call: Value) -> bool:
     if callee.kind != Kind.FUNCTION or not callee.is_declaration:
         return False
     if name := intrinsics.name_of(call):
-        return (
-            name in intrinsics.TABLE
-            and intrinsics.TABLE[name].effect == intrinsics.Effect.PURE
-            and bool(call.arguments)
-        )
+        entry = intrinsics.TABLE.find(name)
+        return entry is not None and entry.effect == intrinsics.Effect.PURE and bool(call.arguments)
     return bool(call.arguments)
 
 

@@ -14,6 +14,7 @@ from rutile.compiler.intrinsics import AXES, MAX_BLOCK
 from rutile.compiler.safety.classes import Latitude, is_one_thread_wide
 from rutile.compiler.simt.declarations import Declaration
 
+_MAX_CLUSTER = 8
 _KEYS = (
     "domain",
     "block",
@@ -47,18 +48,29 @@ class Contract:
     min_arch: int = 0
     conditions: list[Condition] = field(default_factory=list)
     is_declared: bool = False
+    cluster: tuple[int, ...] | None = None
+    is_cooperative: bool = False
 
     def latitude(self, asked: frozenset[str]) -> Latitude:
         return Latitude(self.block, self.max_threads, self.domain, self.is_declared, tuple(self.conditions), asked)
 
     def rules(self) -> LaunchRules:
         return LaunchRules(
-            self.block, self.max_threads, self.min_blocks, self.shared_bytes, self.min_arch, tuple(self.conditions)
+            self.block,
+            self.max_threads,
+            self.min_blocks,
+            self.shared_bytes,
+            max(self.min_arch, 90 * bool(self.cluster)),
+            tuple(self.conditions),
+            cluster=self.cluster,
+            cooperative=self.is_cooperative,
         )
 
 
 def read_contract(declaration: Declaration, parameters: tuple[Parameter, ...]) -> Contract:
-    contract = Contract(min_blocks=declaration.min_blocks)
+    contract = Contract(min_blocks=declaration.min_blocks, is_cooperative=declaration.is_cooperative)
+    if declaration.cluster is not None:
+        contract.cluster = _cluster(declaration.cluster)
     if declaration.max_threads is not None:
         if not 1 <= declaration.max_threads <= 1024:
             raise Refusal(f"`#[launch_bounds]` must allow from 1 to 1024 threads, not {declaration.max_threads}")
@@ -70,6 +82,8 @@ def read_contract(declaration: Declaration, parameters: tuple[Parameter, ...]) -
     if "domain" not in keys or (domain := _numbers(keys, "domain", 1)[0]) not in (1, 2, 3):
         raise _invalid("`domain` must be given, as 1, 2 or 3")
     contract.domain, contract.is_declared = domain, True
+    if any(size != 1 for size in (contract.cluster or ())[domain:]):
+        raise _invalid(f"the cluster {contract.cluster} uses an axis outside `domain = {domain}`")
     for axis in range(domain, 3):
         contract.conditions.append(
             is_one_thread_wide(axis, f"has `domain = {domain}`, so it needs a launch of one thread along {AXES[axis]}")
@@ -92,6 +106,16 @@ def read_contract(declaration: Declaration, parameters: tuple[Parameter, ...]) -
         contract.conditions.append(Condition(_relation(relation, parameters), f"requires `{_text(relation)}`"))
     _check_index_spaces(parameters, domain)
     return contract
+
+
+def _cluster(text: str) -> tuple[int, ...]:
+    parts = [part.strip().removesuffix("u32") for part in text.rstrip(", ").split(",")]
+    if len(parts) > 3 or not all(part.isdecimal() for part in parts):
+        raise Refusal("write `#[cluster_launch(x[, y[, z]])]`, with integer literals")
+    cluster = (*map(int, parts), 1, 1)[:3]
+    if not 1 <= math.prod(cluster) <= _MAX_CLUSTER:
+        raise Refusal(f"a cluster has from 1 to {_MAX_CLUSTER} blocks, not {cluster}")
+    return cluster
 
 
 def _parse(text: str) -> dict[str, ast.expr]:
@@ -174,7 +198,7 @@ def _size(node: ast.expr, parameters: tuple[Parameter, ...]) -> Expression:
 
 def _check_index_spaces(parameters: tuple[Parameter, ...], domain: int) -> None:
     for parameter in parameters:
-        most = 2 if parameter.kind == "rows" or parameter.row_width else 1
+        most = 2 if parameter.kind == "rows" or parameter.row_width or "RowMajorTiles" in parameter.spelling else 1
         if "DisjointSlice" in parameter.spelling and domain > most:
             raise _invalid(f"the index space of `{parameter.name}` does not fit `domain = {domain}`")
 

@@ -31,6 +31,10 @@ class Declaration:
     min_blocks: int
     entry: str
     """The function that reads the arguments and calls the kernel. A generic kernel has none."""
+    cluster: str | None = None
+    """The options of `#[cluster_launch]`."""
+    is_cooperative: bool = False
+    checks_indices: bool = True
 
     @property
     def name(self) -> str:
@@ -74,6 +78,9 @@ def find(module: Module) -> list[Declaration]:
                 max_threads=None if max_threads == 0xFFFF_FFFF else max_threads,
                 min_blocks=fields.integer(28, 4),
                 entry=fields.pointers[16].name if 16 in fields.pointers else "",
+                cluster=said.get("cluster"),
+                is_cooperative=said.get("cooperative", False),
+                checks_indices=not said.get("unchecked", False),
             )
         )
     return sorted(found, key=lambda declaration: (declaration.location, declaration.name))

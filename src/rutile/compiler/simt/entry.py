@@ -15,6 +15,7 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.simt import instructions
 
 
 def is_in_memory(parameter: Parameter) -> bool:
@@ -122,6 +123,8 @@ def _absorb(module: Module, function: Value, inner: Value) -> None:
 
 def writes_through(facts: KernelFacts, parameter: Parameter) -> bool:
     """Kernels cast `&[u32]` to atomics, so the type alone does not say that an array is only read."""
+    if parameter.layout.name == "TmaDescriptor" and instructions.may_store_through(facts.module, facts.word(parameter)):
+        return True
     if any(access.writes for access in facts.accesses_to(parameter)):
         return True
     return any(a.atomic and a.writes for a in facts.untraced) and bool(memory.escapes(facts.word(parameter)))

@@ -27,7 +27,7 @@ _HALF_CONVERSIONS = {
 def replace(module: Module) -> None:
     for function in list(module.functions()):
         path = function.path
-        name = path.rpartition("::")[2]
+        name = path.rpartition("::")[2].removeprefix(mathematics.LIBDEVICE)
         if path in _HALF_CONVERSIONS:
             _redirect(module, function, intrinsics.PREFIX + _HALF_CONVERSIONS[path])
         elif mathematics.is_c_function(name) and (path.startswith("libm::") or function.is_declaration):
@@ -87,7 +87,9 @@ def _problem(value: Value) -> str:
     name, path = value.name, value.path
     if value.kind == Kind.GLOBAL and llvm.IsThreadLocal(value):
         return "a thread-local variable of the host"
-    if not value.is_declaration or name.removeprefix(intrinsics.PREFIX) in intrinsics.TABLE.keys() - {name}:
+    if not value.is_declaration or name.startswith(mathematics.LIBDEVICE):
+        return ""
+    if name.startswith(intrinsics.PREFIX) and intrinsics.TABLE.find(name.removeprefix(intrinsics.PREFIX)):
         return ""
     if name.startswith("llvm."):
         family = name.split(".")[1]

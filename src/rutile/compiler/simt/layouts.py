@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from rutile.bundle.signature import Field, Layout, Parameter, ParameterKind, Variant, align_up
+from rutile.compiler.analysis.memory import CONSTANT_SECTION
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm import debug
 from rutile.compiler.llvm.api import llvm
@@ -30,7 +32,15 @@ _HALVES = {
     "half::binary16::f16": "f16",
     "half::bfloat::bf16": "bf16",
 }
-_WRAPPERS = ("core::num::", "core::mem::", "core::cell::UnsafeCell", "core::sync::atomic::", "cuda_device::atomic::")
+_WRAPPERS = (
+    "core::num::",
+    "core::mem::",
+    "core::cell::UnsafeCell",
+    "core::sync::atomic::",
+    "cuda_device::atomic::",
+    "cuda_device::uniform::",
+)
+_PLAIN = tuple(f"cuda_device::{module}::" for module in ("vector", "cusimd", "uniform", "tma"))
 
 
 class Signature(NamedTuple):
@@ -72,6 +82,18 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
             f"the parameters take {end} bytes, and the limit is {_MAX_ARGUMENT_BYTES}: pass large data in a slice"
         )
     return Signature(tuple(parameters), mutable)
+
+
+def read_constants(layouts: Module) -> dict[str, Layout]:
+    """The `T` of each `#[constant] static X: ConstantMemory<T>`."""
+    found = {}
+    for variable in layouts.globals():
+        if variable.section == CONSTANT_SECTION and (node := debug.variable_type(variable)):
+            with contextlib.suppress(_Unsupported):
+                if _path(node).startswith("cuda_device::constant::ConstantMemory<"):
+                    cell = _child(node.children(_ELEMENTS)[0], _BASE)
+                    found[variable.path] = _layout(_child(cell.children(_ELEMENTS)[0], _BASE))
+    return found
 
 
 def _tensor(node: Node, name: str, spelling: str, offset: int) -> Parameter | None:
@@ -136,7 +158,7 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
     if name.startswith("&") or (node.tag == Tag.POINTER and not name.startswith("*")):
         raise _Unsupported(f"it is or holds `{shown}`, and a kernel takes references only as slice parameters")
     if path.startswith(("cuda_device::", "cutile::", "alloc::", "std::")) and not path.startswith(
-        ("cuda_device::atomic", "cuda_device::half", "cutile::narrow")
+        ("cuda_device::atomic", "cuda_device::half", "cutile::narrow", *_PLAIN)
     ):
         raise _Unsupported(f"it is or holds `{shown}`, which is not plain data")
     if node.tag == Tag.POINTER:

@@ -20,9 +20,11 @@ from rutile.compiler.simt import (
     captures,
     entry,
     floats,
+    hints,
     host_code,
     inference,
     inline,
+    instructions,
     polling,
     shared,
     storage,
@@ -44,16 +46,22 @@ def compile_kernel(
 
     entry.build(module, module.get(declaration.entry), parameters)
     host_code.replace(module)  # Before inlining hides the functions that it knows.
+    if not declaration.checks_indices:
+        hints.drop_index_checks(module)
     storage.place_shared_statics(module)
     latitude = contract.latitude(classes.asked_for(module))
     threads_interact = threads.allow_for_other_threads(module)
     intrinsics.declare_effects(module)
     threads.assume_block(module, contract.block, contract.max_threads, contract.domain)
+    threads.assume_cluster(module, contract.cluster)
     shared.keep_loads_in_place(module)
     placed = link_and_inline(module, messages, support)
     shared.refuse_unplaced(module)
     host_code.refuse(module)
     storage.check_statics(module)
+    instructions.check_constants(module)
+    if not contract.is_cooperative:
+        threads.refuse_stray_grid_barrier(module)
     verify(module, "inlining")
 
     if options.fuse:  # Before unrolling, so that all copies of a loop's body round alike.
@@ -116,6 +124,10 @@ def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple
         trusts=proof.trusts,
     )
     try:
+        if contract.cluster or contract.is_cooperative:
+            raise inference.NotInferable("its blocks work together")
+        if call := instructions.hidden_effect(facts.module):
+            raise inference.NotInferable(f"what {instructions.describe(call)} writes cannot be seen")
         inferred, axes = inference.infer(facts)
     except inference.NotInferable as reason:
         return dataclasses.replace(rules, why_not_inferred=str(reason)), []

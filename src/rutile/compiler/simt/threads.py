@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis import memory
+from rutile.compiler.analysis import memory, source
 from rutile.compiler.analysis.calls import is_indirect
+from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, constant
 
@@ -44,3 +45,15 @@ def assume_block(module: Module, block: tuple[int, ...] | None, max_threads: int
         intrinsics.assume_flat(module)
     for call in intrinsics.calls(module, "is_2d") if domain < 3 else ():
         call.erase(constant(1, 1))
+
+
+def assume_cluster(module: Module, cluster: tuple[int, ...] | None) -> None:
+    for letter, size in zip(intrinsics.AXES, cluster or (1, 1, 1), strict=True):
+        for call in intrinsics.calls(module, f"cluster_{letter}"):
+            call.erase(constant(32, size))
+
+
+def refuse_stray_grid_barrier(module: Module) -> None:
+    """For a kernel whose blocks need not all run at once."""
+    for call in intrinsics.calls(module, "sync_grid"):
+        raise Refusal("a barrier over the grid needs `#[cooperative_launch]` on the kernel", source.location(call))

@@ -75,7 +75,7 @@ class _Instrumenter:
             if instruction.op == Op.FENCE:
                 if how := _atomicity(instruction):
                     _call(Builder(instruction), "fence", constant(32, how))
-            elif entry := intrinsics.TABLE.get(name):
+            elif entry := intrinsics.TABLE.find(name):
                 if entry.effect in (Effect.COLLECTIVE, Effect.MEMORY) or isinstance(entry.cpu, Model) or name == "poll":
                     # Two barriers that are inlined from one line are still two barriers.
                     _call(Builder(instruction), "at", self._site(instruction, alone=name == "sync_threads"))

@@ -28,8 +28,8 @@ def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic]
                 case Routine(routine):
                     function.replace_uses(module.declare(ROUTINE + routine, function.value_type))
                 case Model() as model:
-                    for call in function.calls:
-                        call.erase(_call_model(call, model))
+                    for number, call in enumerate(function.calls):
+                        call.erase(_call_model(call, model, number))
                 case Half(kind, widens):
                     for call in function.calls:
                         call.erase(_convert_half(Builder(call), call.arguments[0], kind, widens))
@@ -45,17 +45,19 @@ def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic]
                 function.add_attribute("alwaysinline")
 
 
-def _call_model(call: Value, model: Model) -> Value | None:
+def _call_model(call: Value, model: Model, number: int) -> Value | None:
     builder, start, word = Builder(call), Builder.at_entry(call.function), types.integer(64)
     inputs, outputs = (
         start.alloca(types.array_of(word, len(call.arguments) + 1), 8),
         start.alloca(types.byte_array(4 * len(call.arguments) + 16), 4),
     )
     for index, argument in enumerate(call.arguments):
+        if argument.type.kind == types.TypeKind.FLOAT:  # A model reads whole words, so no byte may be undefined.
+            argument = builder.cast(Op.BITCAST, argument, types.integer(32))
         builder.store(
             builder.resize(argument, 64) if argument.type.bits else argument, builder.offset(inputs, 8 * index)
         )
-    constants = [constant(32, number) for number in model.constants]
+    constants = [constant(32, each) for each in (*model.constants, *[number] * model.is_numbered)]
     builder.call_named(f"{ROUTINE}model_{model.name}", types.void(), [inputs, outputs, *constants])
     return builder.load(call.type, outputs, 4) if call.is_used else None
 
@@ -99,6 +101,15 @@ def share_statics(module: Module, storage_space: int, slot_space: int) -> tuple[
         names.append(variable.name)
         redefine(module, variable, f"rutile_static_{len(names) - 1}", variable.initializer, storage_space)
     return tuple(names)
+
+
+def expose_constants(module: Module, address_space: int) -> tuple[str, ...]:
+    """Names the variables in constant memory so that the host can set them, and gives their paths."""
+    paths: list[str] = []
+    for variable in [variable for variable in module.globals() if variable.section == memory.CONSTANT_SECTION]:
+        paths.append(variable.path)
+        redefine(module, variable, f"rutile_constant_{len(paths) - 1}", variable.initializer, address_space)
+    return tuple(paths)
 
 
 def dynamic_shared_alignment(module: Module) -> int:

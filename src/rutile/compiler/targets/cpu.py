@@ -22,7 +22,7 @@ from rutile.compiler.llvm.constants import replace_with_computed
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, zeros
 from rutile.compiler.lowerings import Effect, PlaceField
-from rutile.compiler.targets import checker, common, reports
+from rutile.compiler.targets import architecture, checker, common, reports
 from rutile.compiler.targets.job import Job
 
 _THREAD_MAIN = intrinsics.PREFIX + "thread_main"
@@ -36,13 +36,18 @@ _MAX_CHECKS_IN_LOOP = 128
 def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     level = job.target.removeprefix("cpu-").partition("+")[0]
     target = machine(job.support.toolchain.host, level if level.startswith("x86") else "generic", "")
-    kernel = module.get(intrinsics.KERNEL)
+    architecture.settle(module, None)
+    if error := architecture.unmodelled(job, module):
+        return Code(refusal=error), b""
+    kernel, rules = module.get(intrinsics.KERNEL), job.kernel.launch
     recursive = bool(intrinsics.calls(module, "check_stack"))
     if checked := is_checked(job.target):
         checker.instrument(module, job.kernel)
     # A function that is not inlined asks the scheduler for its place, which knows the thread only if it is a fiber.
     fibers = (
         checked
+        or bool(rules.cluster)
+        or rules.cooperative
         or intrinsics.uses(module, Effect.COLLECTIVE)
         or intrinsics.uses(module, Effect.MEMORY)
         or bool(intrinsics.calls(module, "poll"))
@@ -52,6 +57,7 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     inlined = fibers or len(intrinsics.calls(module, "panic")) <= _MAX_CHECKS_IN_LOOP
 
     statics = common.share_statics(module, 0, 0)
+    constants = common.expose_constants(module, 0)
     reports.expand(module)
     _add_thread_main(module, kernel, job.kernel.slots(job.has_descriptors))
     entry = _add_entry(module, fibers)
@@ -70,7 +76,9 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
         module.run("default<O1>,function(irce)", target)
     module.run("default<O1>" if checked else "default<O3>", target)
     job.finished("optimized", module)
-    code = Code(shared_bytes, statics, common.frame_bytes(module) + _SPARE_STACK, recursive, fibers)
+    code = Code(
+        shared_bytes, statics, common.frame_bytes(module) + _SPARE_STACK, recursive, fibers, constants=constants
+    )
     if job.dump:
         job.dumps["asm"] = target.emit(module.clone()).decode()
     return code, _link(job, target.emit(module, is_object=True), entry.name)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from rutile.compiler import mathematics
+from rutile.compiler.analysis import source
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.types import TypeKind
 from rutile.compiler.llvm.values import Linkage, Op
-from rutile.errors import SetupError
+from rutile.errors import CompileError, SetupError
 
 _APPROXIMATE = ("sinf", "cosf", "tanf", "expf", "exp10f", "logf", "log2f", "log10f", "powf")
 
@@ -28,7 +29,7 @@ def link(module: Module, fast_math: bool) -> None:
         if instruction.op == Op.FREM:  # The back end's own expansion is inexact.
             name = "fmodf" if instruction.type.kind == TypeKind.FLOAT else "fmod"
             instruction.erase(Builder(instruction).call_named(name, instruction.type, instruction.operands))
-    needed = False
+    needed = any(function.name.startswith(mathematics.LIBDEVICE) for function in module.declarations())
     for function in module.declarations():
         if c_name := mathematics.library_name(function.name):
             prefix = "__nv_fast_" if fast_math and c_name in _APPROXIMATE else "__nv_"
@@ -41,6 +42,13 @@ def link(module: Module, fast_math: bool) -> None:
     for function in library.definitions():
         if not function.is_local:
             function.set_linkage(Linkage.LINK_ONCE)
+    for function in module.declarations():
+        known = library.find(function.name)
+        if function.name.startswith(mathematics.LIBDEVICE) and (not known or known.value_type != function.value_type):
+            problem = "has another signature in" if known else "is not a function of"
+            raise CompileError(
+                f"error: `{function.name}` {problem} libdevice\n --> {source.location(function.users[0])}"
+            )
     module.link(library)
     for function in module.definitions():
         if function.name.startswith(("__nv_", "__internal_")):

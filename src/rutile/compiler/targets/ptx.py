@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 
 from rutile.bundle.model import Code
-from rutile.bundle.targets import ALIGNMENT, PTX_VERSIONS, gpu_number
+from rutile.bundle.targets import ALIGNMENT, gpu_number
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis import memory, source
+from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.flow import Flow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
@@ -17,23 +18,26 @@ from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.lowerings import Effect, Ptx, Register
 from rutile.compiler.simt import inline
-from rutile.compiler.targets import checks, common, gpu_atomics, libdevice, product_waits, reports
+from rutile.compiler.targets import architecture, checks, common, gpu_atomics, libdevice, product_waits, reports
 from rutile.compiler.targets.job import Job
-from rutile.errors import CompileError
 
 _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _KERNEL_CONVENTION = 71
 _SMALL = 150
 """Instructions, of which 64 registers can surely hold the values."""
+_UNENDING = ("sync_group", "arrive_group", "wgmma_n", "raise_registers", "tensor_load")
+"""Intrinsics whose waits or work cannot be called off."""
 
 
 def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     arch = gpu_number(job.target) or 0
-    # `wgmma` and `setmaxnreg` need the target with an `a`, which no later GPU runs.
-    name, version = (f"{job.target}a", 80) if job.has_descriptors else (job.target, PTX_VERSIONS[arch])
-    target = machine(NVPTX, name, f"+ptx{version}")
+    architecture.settle(module, arch)
+    if error := architecture.unmet_need(job, module, arch):
+        return Code(refusal=error), b""
+    is_specific = architecture.is_specific(job, module)
+    target = machine(NVPTX, job.target + "a" * is_specific, f"+ptx{architecture.ptx_version(module, arch)}")
+    traps = not job.kernel.launch.tiled and any(name.startswith(_UNENDING) for name in intrinsics.used(module))
     recursive = bool(intrinsics.calls(module, "check_stack"))
-    _check_architecture(job, module, arch)
     _describe_entry(job, module)
     if not intrinsics.calls(module, "panic", "check_stack"):
         for call in intrinsics.calls(module, "poll"):
@@ -47,7 +51,10 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     _supply_library_calls(module)
     common.link_routines(module, job.support, lambda intrinsic: intrinsic.gpu)
     common.define_link(module, _CONSTANT)
+    if traps:
+        _trap_after_panics(module)
     gpu_atomics.lower(module)
+    constants = common.expose_constants(module, _CONSTANT)
     shared_bytes = _place_memory(module)
     _measure_stack(module)
     _lower_intrinsics(module)
@@ -63,20 +70,14 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     _name_entry(module, job.kernel.symbol)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)
-    return code, target.emit(module)
+    return replace(code, constants=constants, is_specific=is_specific), target.emit(module)
 
 
-def _check_architecture(job: Job, module: Module, arch: int) -> None:
-    kernel = job.kernel
-    needs = [(kernel.launch.min_arch, "its `min_compute_capability`", kernel.location)]
-    for name, function in intrinsics.used(module).items():
-        if (least := intrinsics.TABLE[name].min_arch) > arch:
-            needs.append((least, f"`{name}`", source.location(function.calls[0]) or kernel.location))
-    least, what, where = max(needs)
-    if least > arch:
-        raise CompileError(
-            f"error: kernel `{kernel.name}` needs sm_{least} for {what}, and the target is {job.target}\n --> {where}"
-        )
+def _trap_after_panics(module: Module) -> None:
+    """Other threads would wait for ever for one that had merely ended."""
+    for call in intrinsics.calls(module, "exit"):
+        if call.function.name == reports.ROUTINE + "panic_end":
+            Builder(call).assembly("fence.sc.sys; trap;", "~{memory}", types.void(), [], effects=True)
 
 
 def _describe_entry(job: Job, module: Module) -> None:
@@ -90,6 +91,8 @@ def _describe_entry(job: Job, module: Module) -> None:
         # Left alone, ptxas keeps to 32 registers, and so has few of an unrolled loop's loads in flight. This allows 64.
         function.add_attribute("nvvm.maxntid", "1024")
         function.add_attribute("nvvm.minctasm", "1")
+    if rules.cluster:
+        function.add_attribute("nvvm.cluster_dim", ",".join(map(str, rules.cluster)))
     if rules.min_blocks:
         function.add_attribute("nvvm.minctasm", str(rules.min_blocks))
     if job.variant == "aligned" and not rules.tiled:
@@ -130,14 +133,12 @@ def _supply_library_calls(module: Module) -> None:
 def _place_memory(module: Module) -> int:
     """Moves statics to their address spaces, and gives the bytes of static shared memory."""
     total = 0
-    for number, variable in enumerate(list(module.globals())):
+    for variable in list(module.globals()):
         if variable.section == memory.SHARED_SECTION:
             total += module.size_of(variable.value_type)
             common.redefine(module, variable, variable.name, variable.initializer, _SHARED).set_linkage(
                 Linkage.INTERNAL
             )
-        elif variable.section == memory.CONSTANT_SECTION:
-            common.redefine(module, variable, f"rutile_constant_{number}", variable.initializer, _CONSTANT)
     if calls := intrinsics.calls(module, "dynamic_shared"):
         region = Value(llvm.AddGlobalInAddressSpace(module, types.byte_array(0), b"rutile_dynamic_shared", _SHARED))
         llvm.SetAlignment(region, common.dynamic_shared_alignment(module))
@@ -183,12 +184,14 @@ def _inline_ptx(call: Value, ptx: Ptx, effect: Effect) -> Value:
             shared = builder.cast(Op.ADDRSPACECAST, arguments[index], types.pointer(_SHARED))
             arguments[index] = builder.cast(Op.PTRTOINT, shared, types.integer(32))
     constraints = ",".join(
-        ["r" if letter == "s" else letter for letter in letters] + ["~{memory}"] * ptx.touches_memory
+        [{"s": "r", "p": "l", "=p": "=l"}.get(letter, letter) for letter in letters]
+        + ["~{memory}"] * ptx.touches_memory
     )
-    replacement = builder.assembly(ptx.text, constraints, call.type, arguments, effects=effect != Effect.PURE)
+    has_effects = ptx.has_effects and effect != Effect.PURE
+    replacement = builder.assembly(ptx.text, constraints, call.type, arguments, has_effects)
     if effect == Effect.COLLECTIVE:
         replacement.add_attribute("convergent")
-    if effect == Effect.PURE:
+    if not has_effects and not ptx.touches_memory:
         replacement.add_attribute("memory", 0)
         replacement.add_attribute("willreturn")
     return replacement

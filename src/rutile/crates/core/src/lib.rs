@@ -3,6 +3,7 @@
 
 use core::{marker::PhantomData, mem::MaybeUninit, num::Wrapping};
 use cuda_device::half::{bf16, f16};
+use cuda_device::vector::{F32x2, F32x4, F64x2, U16x4, U16x8, U32x2, U32x4};
 pub use cuda_macros::DeviceCopy;
 
 /// Plain data, which can be copied to a device and back.
@@ -15,6 +16,7 @@ macro_rules! plain {
     ($($t:ty),*) => { $(unsafe impl DeviceCopy for $t {})* };
 }
 plain!((), u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f16, bf16, f32, f64);
+plain!(F32x2, F32x4, F64x2, U32x2, U32x4, U16x4, U16x8);
 
 macro_rules! tuples {
     () => {};

@@ -8,7 +8,8 @@ use crate::check::Checker;
 use crate::context::prepare;
 use crate::fault::{Checked, fault, triple};
 use crate::fiber::{Fiber, State, WORKER, Worker, checker, leave, resume};
-use crate::interface::{Place, Status};
+use crate::gates;
+use crate::interface::{Gate, Place, Room, Status};
 use crate::launch::{Job, coordinates};
 use crate::memory::Region;
 use crate::warp::complete_exchanges;
@@ -22,6 +23,7 @@ struct Storage {
     stacks: Region,
     shared: Region,
     warp_rooms: Region,
+    block_rooms: Region,
     fibers: Vec<Fiber>,
 }
 
@@ -47,18 +49,22 @@ impl Storage {
         let mut own =
             unsafe { launch.check.as_ref().map(|check| Checker::new(job, check, &fibers[0].place)) }.transpose()?;
         let checks = own.as_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut);
-        let mut worker = Worker { job, checker: checks, scheduler: 0, running: std::ptr::null_mut(), room: [0; 32] };
+        let mut worker = Worker { job, checker: checks, scheduler: 0, running: std::ptr::null_mut() };
         WORKER.set(&raw mut worker);
         if launch.fibers == 0 {
             return run_to_end(job, fibers, loop_main);
         }
-        for block in std::iter::from_fn(|| job.take()).flatten().take_while(|_| !job.has_failed()) {
-            let place = coordinates(block, launch.grid);
-            fibers.iter_mut().for_each(|fiber| fiber.place.block = place);
+        for gang in std::iter::from_fn(|| job.take()).flatten().take_while(|_| !job.has_failed()) {
+            for (block, member) in fibers.chunks_mut(launch.threads() as usize).zip(0..) {
+                let place = launch.block_of(gang, member);
+                block.iter_mut().for_each(|fiber| fiber.place.block = place);
+                // SAFETY: the room is the block's own, and none of its threads has started.
+                unsafe { (block[0].block_room as *mut Room).write_bytes(0, 1) };
+            }
             // SAFETY: no fiber runs during either call.
             unsafe {
                 if let Some(checker) = checker() {
-                    checker.start_block(block as u32);
+                    checker.start_block(gang as u32);
                 }
                 let result = run_to_end(job, fibers, thread_main);
                 match checker() {
@@ -72,24 +78,34 @@ impl Storage {
 
     fn lay_out(&mut self, job: &Job) -> Option<()> {
         let launch = &job.launch;
-        let count = if launch.fibers == 0 { 1 } else { launch.block.iter().product() };
+        let (threads, blocks) = (if launch.fibers == 0 { 1 } else { launch.threads() }, launch.gang_blocks());
+        let (count, shared_stride) = (threads * blocks, launch.shared_stride());
         // The odd number of cache lines keeps the tops of the stacks out of each other's cache sets.
         let stride = (launch.stack_bytes as usize).next_multiple_of(4096) + 9 * 64;
         let stacks = self.stacks.at_least(stride.checked_mul(count as usize)?)?;
-        let shared = self.shared.at_least((launch.static_shared_bytes + launch.dynamic_shared_bytes).max(1) as usize)?;
-        let warp_rooms = self.warp_rooms.at_least(32 * WARP_ROOM)?;
+        let shared = self.shared.at_least(shared_stride as usize * blocks as usize)?;
+        let warp_rooms = self.warp_rooms.at_least((launch.lanes() * blocks / 32) as usize * WARP_ROOM)?;
+        let block_rooms = self.block_rooms.at_least(blocks as usize * size_of::<Room>())?;
         self.fibers.clear();
         self.fibers.extend((0..count).map(|i| {
+            let (member, thread) = (i / threads, i % threads);
             let place = Place {
-                thread: coordinates(i.into(), launch.block),
+                thread: coordinates(thread.into(), launch.block),
                 block: [0; 3],
                 block_dim: launch.block,
                 grid_dim: launch.grid,
-                shared,
+                shared: shared + member as usize * shared_stride as usize,
                 stack_top: stacks + stride * (i as usize + 1),
                 dynamic_shared_bytes: launch.dynamic_shared_bytes,
+                shared_bytes: launch.static_shared_bytes + launch.dynamic_shared_bytes,
+                shared_stride,
+                cluster_rank: member % launch.cluster_blocks(),
+                cluster_size: launch.cluster_blocks(),
             };
-            Fiber { number: i as u16, place, warp_room: warp_rooms + i as usize / 32 * WARP_ROOM, ..Fiber::default() }
+            let number = member * launch.lanes() + thread;
+            let warp_room = warp_rooms + number as usize / 32 * WARP_ROOM;
+            let block_room = block_rooms + member as usize * size_of::<Room>();
+            Fiber { number: number as u16, place, warp_room, block_room, ..Fiber::default() }
         }));
         Some(())
     }
@@ -101,16 +117,15 @@ fn run_to_end(job: &Job, fibers: &mut [Fiber], main: unsafe extern "C" fn() -> !
         fiber.stack = unsafe { prepare(fiber.place.stack_top, main) };
         fiber.state = State::Ready;
         fiber.copies.clear();
-        fiber.room = None;
+        (fiber.room, fiber.arrivals) = (None, [0; 2]);
     }
-    // SAFETY: no fiber is running.
-    unsafe { (*WORKER.get()).room = [0; 32] };
+    let threads = job.launch.threads() as usize;
     let worker = WORKER.get();
     // The rounds in a row in which no thread did anything. One may pass while a model completes work for another thread.
     let mut idle_rounds = 0;
     loop {
         idle_rounds += 1;
-        for warp in fibers.chunks_mut(32) {
+        for warp in fibers.chunks_mut(threads).flat_map(|block| block.chunks_mut(32)) {
             let runnable = |f: &&mut Fiber| matches!(f.state, State::Ready | State::Paused | State::Stalled { .. });
             for fiber in warp.iter_mut().filter(runnable) {
                 // SAFETY: the fiber is suspended.
@@ -124,14 +139,13 @@ fn run_to_end(job: &Job, fibers: &mut [Fiber], main: unsafe extern "C" fn() -> !
                 idle_rounds = 0;
             }
         }
-        // SAFETY: no fiber runs in the rest of the round.
-        let checker = unsafe { checker() };
         if job.has_failed() || fibers.iter().all(|f| f.state == State::Ended) {
             return Ok(());
-        } else if fibers.iter().all(|f| matches!(f.state, State::AtBarrier | State::Ended)) {
-            checker.map_or(Ok(()), |checker| checker.barrier(fibers))?;
-            fibers.iter_mut().filter(|f| f.state == State::AtBarrier).for_each(|f| f.state = State::Ready);
-        } else if let Some(checker) = checker {
+        }
+        // SAFETY: no fiber runs in the rest of the round.
+        if complete_barriers(job, fibers)? {
+            idle_rounds = 0;
+        } else if let Some(checker) = unsafe { checker() } {
             if idle_rounds > 1 || checker.goes_in_circles(fibers) {
                 return Err(checker.deadlock(fibers));
             }
@@ -141,6 +155,24 @@ fn run_to_end(job: &Job, fibers: &mut [Fiber], main: unsafe extern "C" fn() -> !
             return Err(fault(Status::Deadlock, format!("deadlocked in block {block}: {cause}")));
         }
     }
+}
+
+/// Wakes the threads at each barrier that is complete, and tells whether there was one.
+fn complete_barriers(job: &Job, fibers: &mut [Fiber]) -> Checked<bool> {
+    let (threads, mut completed) = (job.launch.threads() as usize, false);
+    for block in fibers.chunks_mut(threads) {
+        let waits = |fiber: &Fiber| fiber.state == State::AtBarrier;
+        if block.iter().all(|f| waits(f) || f.state == State::Ended) && block.iter().any(waits) {
+            // SAFETY: no fiber is running.
+            unsafe { checker() }.map_or(Ok(()), |checker| checker.barrier(block))?;
+            block.iter_mut().filter(|f| waits(f)).for_each(|f| f.state = State::Ready);
+            completed = true;
+        }
+    }
+    for cluster in fibers.chunks_mut(threads * job.launch.cluster_blocks() as usize) {
+        completed |= gates::open(cluster, Gate::Cluster);
+    }
+    Ok(completed | (job.launch.cooperative != 0 && gates::open(fibers, Gate::Grid)))
 }
 
 unsafe extern "C" fn thread_main() -> ! {

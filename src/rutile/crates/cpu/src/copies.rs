@@ -40,7 +40,8 @@ impl Copies {
     /// Tells when the last of the copies that landed was started.
     pub fn wait(&mut self, groups_left: usize) -> Option<Time> {
         let mut last = None;
-        while let Some(copy) = self.pending.pop_front_if(|copy| copy.group + groups_left < self.committed) {
+        let is_due = |copy: &mut Copy| groups_left == u32::MAX as usize || copy.group + groups_left < self.committed;
+        while let Some(copy) = self.pending.pop_front_if(is_due) {
             // SAFETY: by the promise made to `start`.
             unsafe {
                 copy.target.write_bytes(0, copy.size);

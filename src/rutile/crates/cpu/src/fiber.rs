@@ -5,7 +5,7 @@
 use crate::check::Checker;
 use crate::context::switch;
 use crate::copies::Copies;
-use crate::interface::{Exchanged, Meeting, Place, Room};
+use crate::interface::{Exchanged, Gate, Meeting, Place, Room};
 use crate::launch::Job;
 use std::cell::Cell;
 
@@ -19,6 +19,7 @@ pub enum State {
         again: bool,
     },
     AtBarrier,
+    AtGate(Gate),
     Exchanging {
         meeting: Meeting,
         mask: u32,
@@ -32,12 +33,15 @@ pub enum State {
 
 #[derive(Default)]
 pub struct Fiber {
-    /// Its number in the block.
+    /// Its number in the gang, where each block starts a new warp.
     pub number: u16,
     /// The last site that checked code named.
     pub site: u16,
     pub copies: Copies,
+    /// At each `Gate`.
+    pub arrivals: [u32; 2],
     pub warp_room: usize,
+    pub block_room: usize,
     pub room: Option<Box<Room>>,
     pub place: Place,
     pub stack: usize,
@@ -51,7 +55,6 @@ pub struct Worker {
     pub checker: *mut Checker,
     pub scheduler: usize,
     pub running: *mut Fiber,
-    pub room: Room,
 }
 
 thread_local! {

@@ -20,6 +20,10 @@ pub struct Launch {
     pub workers: u32,
     /// Null, unless the kernel was compiled for the checker.
     pub check: *const Check,
+    /// The blocks of a cluster, which divide the grid along each axis. More than one needs fibers.
+    pub cluster: [u32; 3],
+    /// Nonzero if all blocks must run at once, which needs fibers too.
+    pub cooperative: u32,
 }
 
 /// The memory that a checked launch is given.
@@ -83,6 +87,20 @@ pub struct Place {
     pub shared: usize,
     pub stack_top: usize,
     pub dynamic_shared_bytes: u32,
+    /// Static and dynamic together.
+    pub shared_bytes: u32,
+    /// From one block's shared memory to that of the next in its cluster.
+    pub shared_stride: u32,
+    pub cluster_rank: u32,
+    pub cluster_size: u32,
+}
+
+/// A barrier over several blocks.
+#[repr(u32)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gate {
+    Cluster,
+    Grid,
 }
 
 /// What a lane learns from an exchange within its warp.
@@ -104,6 +122,8 @@ pub enum Meeting {
     Shuffle,
     Vote,
     Matrix,
+    /// Waits for nobody, and takes in the lanes that came with the same number in place of a mask.
+    Chance,
 }
 
 /// What an access or a fence does, as bits.
@@ -154,8 +174,12 @@ pub struct Services {
     pub copy: unsafe extern "C" fn(target: *mut u8, source: *const u8, bytes: u32, size: u32),
     /// Ends a group of copies.
     pub commit: unsafe extern "C" fn(),
-    /// Completes all groups but the newest `pending`.
+    /// Completes all groups but the newest `pending`. `u32::MAX` completes every copy, in a group or not.
     pub wait: unsafe extern "C" fn(pending: u32),
+    /// Counts the thread in at a gate, without waiting.
+    pub arrive: unsafe extern "C" fn(gate: Gate),
+    /// Waits until every living thread has arrived as often as this one.
+    pub pass: unsafe extern "C" fn(gate: Gate),
 
     // What models tell the checker. `crates/routines/src/checks.rs` describes them. Without a checker they do nothing.
     pub access: unsafe extern "C" fn(address: usize, bytes: usize, how: u32),

@@ -2,6 +2,8 @@
 //!
 //! A block starts only after all lower blocks have been taken, and a worker finishes a block before it starts another.
 //! So a block may wait for a lower one, as it may on a GPU.
+//!
+//! Blocks that must run at once go to one worker as a gang: a cluster, or the whole of a cooperative grid.
 
 use crate::fault::Fault;
 use crate::interface::{Launch, Outcome, Status};
@@ -11,8 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub struct Job {
     pub launch: Launch,
-    pub blocks: u64,
-    /// How many blocks a worker takes at a time.
+    pub gangs: u64,
+    /// How many gangs a worker takes at a time.
     batch: u64,
     next: AtomicU64,
     failure: OnceLock<Fault>,
@@ -23,19 +25,19 @@ unsafe impl Sync for Job {}
 
 impl Job {
     pub fn new(launch: Launch) -> Self {
-        let blocks: u64 = launch.grid.iter().map(|&n| u64::from(n)).product();
-        let batch = (blocks / (u64::from(launch.workers) * 16)).clamp(1, 256);
-        Self { launch, blocks, batch, next: AtomicU64::new(0), failure: OnceLock::new() }
+        let gangs = launch.blocks() / u64::from(launch.gang_blocks());
+        let batch = (gangs / (u64::from(launch.workers) * 16)).clamp(1, 256);
+        Self { launch, gangs, batch, next: AtomicU64::new(0), failure: OnceLock::new() }
     }
 
     pub fn helpers_wanted(&self) -> usize {
         let workers = if self.launch.check.is_null() { self.launch.workers } else { 1 };
-        self.blocks.min(u64::from(workers)).saturating_sub(1) as usize
+        self.gangs.min(u64::from(workers)).saturating_sub(1) as usize
     }
 
     pub fn take(&self) -> Option<Range<u64>> {
         let start = self.next.fetch_add(self.batch, Relaxed);
-        (start < self.blocks && !self.has_failed()).then(|| start..self.blocks.min(start + self.batch))
+        (start < self.gangs && !self.has_failed()).then(|| start..self.gangs.min(start + self.batch))
     }
 
     /// Records the first failure, which stops the launch.
@@ -53,6 +55,43 @@ impl Job {
         outcome.status = status;
         outcome.message[..length].copy_from_slice(&message.as_bytes()[..length]);
         outcome.message[length] = 0;
+    }
+}
+
+impl Launch {
+    fn blocks(&self) -> u64 {
+        self.grid.iter().map(|&n| u64::from(n)).product()
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
+    /// The numbers that a block's threads take up in its gang.
+    pub fn lanes(&self) -> u32 {
+        self.threads().next_multiple_of(32)
+    }
+
+    pub fn cluster_blocks(&self) -> u32 {
+        self.cluster.iter().product()
+    }
+
+    pub fn gang_blocks(&self) -> u32 {
+        if self.cooperative == 0 { self.cluster_blocks() } else { self.blocks() as u32 }
+    }
+
+    /// Whole pages, which keep the alignment that a swizzle needs, with a gap that shows an overrun.
+    pub fn shared_stride(&self) -> u32 {
+        (self.static_shared_bytes + self.dynamic_shared_bytes + 1).next_multiple_of(4096)
+    }
+
+    /// Where a member of a gang is in the grid. Members go cluster by cluster.
+    pub fn block_of(&self, gang: u64, member: u32) -> [u32; 3] {
+        let (number, size) =
+            (gang * u64::from(self.gang_blocks()) + u64::from(member), u64::from(self.cluster_blocks()));
+        let cluster = coordinates(number / size, [0, 1, 2].map(|axis| self.grid[axis] / self.cluster[axis]));
+        let inside = coordinates(number % size, self.cluster);
+        [0, 1, 2].map(|axis| cluster[axis] * self.cluster[axis] + inside[axis])
     }
 }
 

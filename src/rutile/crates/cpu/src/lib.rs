@@ -6,6 +6,7 @@ mod context;
 mod copies;
 mod fault;
 mod fiber;
+mod gates;
 mod interface;
 mod interrupt;
 mod launch;

@@ -3,7 +3,7 @@
 use crate::check::{Checker, Touch};
 use crate::fault::{Checked, Fault, fault, triple};
 use crate::fiber::{Fiber, State, WORKER, checker, leave, suspend};
-use crate::interface::{Exchanged, Meeting, Place, Room, Services, Status};
+use crate::interface::{Exchanged, Gate, Meeting, Place, Room, Services, Status};
 
 pub const SERVICES: Services = Services {
     place,
@@ -19,6 +19,8 @@ pub const SERVICES: Services = Services {
     copy,
     commit,
     wait,
+    arrive,
+    pass,
     access,
     access_later,
     release,
@@ -106,7 +108,7 @@ unsafe extern "C" fn thread_room() -> *mut Room {
 }
 
 unsafe extern "C" fn block_room() -> *mut Room {
-    unsafe { &raw mut (*WORKER.get()).room }
+    unsafe { (*running()).block_room as _ }
 }
 
 unsafe extern "C" fn copy(target: *mut u8, source: *const u8, bytes: u32, size: u32) {
@@ -128,6 +130,14 @@ unsafe extern "C" fn wait(pending: u32) {
             checker.order.await_copies((*running()).number, last);
         }
     }
+}
+
+unsafe extern "C" fn arrive(gate: Gate) {
+    unsafe { (*running()).arrivals[gate as usize] += 1 }
+}
+
+unsafe extern "C" fn pass(gate: Gate) {
+    unsafe { suspend(State::AtGate(gate)) };
 }
 
 unsafe extern "C" fn access(address: usize, bytes: usize, how: u32) {

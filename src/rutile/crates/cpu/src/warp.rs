@@ -2,7 +2,7 @@
 
 use crate::fault::Checked;
 use crate::fiber::{Fiber, State, checker};
-use crate::interface::Exchanged;
+use crate::interface::{Exchanged, Meeting};
 
 /// Completes each exchange that all of its living lanes have reached, and tells whether there was one.
 pub fn complete_exchanges(warp: &mut [Fiber]) -> Checked<bool> {
@@ -25,6 +25,7 @@ pub fn complete_exchanges(warp: &mut [Fiber]) -> Checked<bool> {
             }
         }
         seen |= arrived;
+        let wanted = if kind == Meeting::Chance { arrived } else { wanted };
         if wanted & living & !arrived != 0 {
             continue;
         }

@@ -126,3 +126,22 @@ integers!(i64, u64, atomic_64, compare_exchange_64, MinSigned, MaxSigned:
     BlockAtomicI64 BLOCK, DeviceAtomicI64 DEVICE, SystemAtomicI64 SYSTEM);
 floats!(f32, u32, atomic_32: BlockAtomicF32 BLOCK, DeviceAtomicF32 DEVICE, SystemAtomicF32 SYSTEM);
 floats!(f64, u64, atomic_64: BlockAtomicF64 BLOCK, DeviceAtomicF64 DEVICE, SystemAtomicF64 SYSTEM);
+
+cuda_macros::each!(kind in [f16x2, bf16x2] =>
+    /// Adds to each half of a pair, and gives the pair before. `bf16x2` needs sm_90.
+    ///
+    /// # Safety
+    /// `pair` must be valid, and meanwhile be accessed only atomically.
+    pub unsafe fn @[atom_add_ @kind](pair: *mut u32, value: u32) -> u32 {
+        if !crate::arch::is_cpu() {
+            return unsafe { crate::__instruction!([crate::instruction::text(stringify!(@[atom_add_ @kind]))], pair, value) };
+        }
+        let (cell, relaxed) = (unsafe { DeviceAtomicU32::from_ptr(pair) }, AtomicOrdering::Relaxed);
+        loop {
+            let old = cell.load(relaxed);
+            if cell.compare_exchange(old, crate::@kind::@[add_ @kind](old, value), relaxed, relaxed).is_ok() {
+                return old;
+            }
+        }
+    }
+);

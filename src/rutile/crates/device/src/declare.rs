@@ -17,10 +17,10 @@ macro_rules! intrinsics {
 #[allow(unused_macro_rules)]
 macro_rules! stub {
     (safe $name:ident($($kind:ty),*) $($result:ty)?) => {
-        #[allow(clippy::too_many_arguments)] pub fn $name($(_: $kind),*) $(-> $result)? { $crate::declare::outside_a_kernel() }
+        #[allow(dead_code, clippy::too_many_arguments)] pub fn $name($(_: $kind),*) $(-> $result)? { $crate::declare::outside_a_kernel() }
     };
     (unsafe $name:ident($($kind:ty),*) $($result:ty)?) => {
-        #[allow(clippy::too_many_arguments)] pub unsafe fn $name($(_: $kind),*) $(-> $result)? { $crate::declare::outside_a_kernel() }
+        #[allow(clippy::missing_safety_doc, clippy::too_many_arguments)] pub unsafe fn $name($(_: $kind),*) $(-> $result)? { $crate::declare::outside_a_kernel() }
     };
 }
 

@@ -2,6 +2,7 @@
 
 use crate::index::sealed::Sealed;
 pub use crate::index::{Index1D, Index2D, IndexFormula, Runtime2DIndex, ThreadIndex};
+pub use crate::spaces::{LinearTiles, RowMajorTiles, RuntimeRowMajorTiles, WarpIndex};
 use core::marker::PhantomData;
 
 /// How a [`DisjointSlice`] shares its elements among threads.
@@ -107,7 +108,7 @@ impl<T, S: SpaceLayout + IndexFormula> DisjointSlice<'_, T, S> {
     }
 }
 
-impl<T> DisjointSlice<'_, T, Runtime2DIndex> {
+impl<T, S: SpaceLayout<Data = u32>> DisjointSlice<'_, T, S> {
     pub fn row_width(&self) -> u32 {
         self.data
     }

@@ -18,6 +18,14 @@ intrinsics! {
     safe fn index_1d() -> usize;
     safe fn is_2d() -> bool;
     safe fn lane() -> u32;
+    safe fn cluster_x() -> u32;
+    safe fn cluster_y() -> u32;
+    safe fn cluster_z() -> u32;
+    safe fn architecture() -> u32;
+    safe fn is_cpu() -> bool;
+
+    unsafe fn instruction(name: &[crate::instruction::Piece], operands: *const u8, results: *mut u8);
+    safe fn unroll(factor: u32);
 
     safe fn sync_threads();
     safe fn sync_warp(mask: u32);

@@ -6,32 +6,59 @@
 
 #[macro_use]
 mod declare;
+#[macro_use]
+mod instruction;
 
+pub mod arch;
+pub mod async_copy;
 pub mod atomic;
+pub mod barrier;
 pub mod block;
+pub mod cluster;
 pub mod constant;
+pub mod cooperative_groups;
+pub mod cusimd;
+pub mod debug;
 pub mod disjoint;
 pub mod fence;
+pub mod grid;
 pub mod half;
 mod index;
 mod intrinsics;
+mod lanes;
+mod packed;
+mod proven;
 pub mod random;
 pub mod shared;
+mod spaces;
+pub mod swizzle;
 pub mod thread;
+pub mod tma;
+pub mod uniform;
+pub mod vector;
 pub mod view;
 pub mod warp;
+pub mod wgmma;
+pub mod wmma;
 
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
 
+pub use barrier::{Barrier, BarrierToken, GeneralBarrier, Invalidated, ManagedBarrier, MmaBarrier, MmaBarrierHandle};
+pub use barrier::{Ready, TmaBarrier, TmaBarrier0, TmaBarrier1, TmaBarrierHandle, Uninit};
 pub use constant::{ConstantMemory, ConstantMemoryValue};
+pub use cuda_macros::{cluster_launch, convergent, cooperative_launch, ptx_asm, pure, readonly};
 pub use cuda_macros::{constant, cuda_module, device, gpu_printf, kernel, launch_bounds, launch_contract};
+pub use cusimd::{CuSimd, Float2, Float4};
 pub use disjoint::{DisjointSlice, SpaceLayout};
 pub use fence::*;
+pub use packed::*;
 pub use shared::{DynamicSharedArray, SharedArray};
 pub use thread::*;
-pub use view::{View2D, ViewMut2D};
+pub use tma::TmaDescriptor;
+pub use uniform::Uniform;
+pub use view::*;
 
 /// The names that a lone kernel file can use without importing them.
 pub mod prelude {
@@ -45,8 +72,10 @@ pub mod prelude {
     pub use crate::half::{self, bf16, f16};
     pub use crate::random::{self, Rng};
     pub use crate::thread::{self, Index1D, Index2D, Runtime2DIndex, ThreadIndex};
+    pub use crate::{Barrier, TmaDescriptor, arch, async_copy, barrier, cluster, grid, tma, wgmma, wmma};
     pub use crate::{ConstantMemory, DisjointSlice, DynamicSharedArray, SharedArray, View2D, ViewMut2D};
     pub use crate::{block, gpu_assert, gpu_printf, shared, warp};
+    pub use cuda_macros::{cluster_launch, cooperative_launch, ptx_asm};
     pub use cuda_macros::{constant, cuda_module, device, kernel, launch_bounds, launch_contract};
 }
 

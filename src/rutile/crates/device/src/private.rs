@@ -1,6 +1,14 @@
 //! What the macros expand to. Not part of the API.
 
+pub use crate::instruction::{Pair, Piece, bytes, sized, text};
 use crate::intrinsics;
+pub use crate::intrinsics::instruction;
+#[cfg(rutile_device)]
+pub use crate::intrinsics::unroll;
+
+/// A host may run a helper whose loop is marked.
+#[cfg(not(rutile_device))]
+pub fn unroll(_: u32) {}
 
 /// The compiler reads these out of statics, field by field.
 #[repr(C)]

@@ -122,3 +122,17 @@ impl<T, const ALIGN: usize> DynamicSharedArray<T, ALIGN> {
 pub fn dynamic_smem_size() -> u32 {
     intrinsics::dynamic_shared_size()
 }
+
+instructions! {
+    /// The bytes of static and dynamic shared memory that each block has. A GPU rounds them up.
+    safe fn total_smem_size() -> u32 = total_shared_size();
+}
+
+/// The offset that instructions know an address by.
+///
+/// # Safety
+/// The address must be in the block's shared memory.
+pub unsafe fn cvta_generic_to_shared_offset(address: *const u8) -> u64 {
+    let offset: u32 = unsafe { crate::__instruction!([crate::instruction::text("shared_offset")], address) };
+    offset.into()
+}

@@ -1,6 +1,7 @@
 //! A thread's place in the launch, and the block barrier.
 
 pub use crate::index::{FlatSpace, Index1D, Index2D, IndexFormula, Runtime2DIndex, ThreadIndex};
+pub use crate::spaces::{ThreadCoord2D32, ThreadIndex32, WarpIndex, coord_2d_u32, index_1d_u32, warp_index};
 use crate::{DisjointSlice, intrinsics};
 use core::marker::PhantomData;
 
@@ -19,6 +20,15 @@ registers! {
     "The block's place in the grid.": blockIdx_x = block_x, blockIdx_y = block_y, blockIdx_z = block_z;
     "The threads in a block.": blockDim_x = block_dim_x, blockDim_y = block_dim_y, blockDim_z = block_dim_z;
     "The blocks in the grid.": gridDim_x = grid_dim_x, gridDim_y = grid_dim_y, gridDim_z = grid_dim_z;
+}
+
+instructions! {
+    /// The multiprocessor that the thread is on at present.
+    safe fn smid() -> u32;
+    /// What `smid` is below.
+    safe fn nsmid() -> u32;
+    /// The driver's number for the launch. 0 on the CPU device.
+    safe fn gridid() -> u64;
 }
 
 /// Waits until every thread of the block is here. Their earlier writes are then visible to each other.

@@ -1,5 +1,9 @@
 //! Matrices as parameters. A view takes its shape and strides from the array that is passed.
+//!
+//! The views whose names end in `32` check a range of a slice once, and are then indexed without checks.
 
+pub use crate::proven::*;
+pub use crate::spaces::{GridStrideRuns32, LinearTiles, RowMajorTiles, RuntimeRowMajorTiles};
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 

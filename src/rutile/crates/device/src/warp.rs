@@ -3,6 +3,7 @@
 //! A function that ends in `_sync` takes the mask of the lanes that call it. The others are called by all 32.
 
 use crate::intrinsics;
+pub use crate::lanes::*;
 
 pub(crate) const ALL: u32 = u32::MAX;
 

@@ -26,20 +26,27 @@ pub fn configure(name: &str, options: TokenStream, item: TokenStream) -> Result<
 }
 
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
-    let function = Function::parse(item)?;
+    let function = Function::parse(crate::unroll::expand(item))?;
+    let (context, is_unchecked) = read_options(options)?;
     let contract = configuration(&function, "launch_contract")?;
     let bounds = configuration(&function, "launch_bounds")?;
     let mut out = TokenStream::new();
     for attribute in &function.attributes {
         out.extend(match attribute.name().as_str() {
-            "launch_contract" | "launch_bounds" => fill(&format!("#[$0({READ})]"), &[stream(&attribute.path)]),
+            "launch_contract" | "launch_bounds" | "cluster_launch" | "cooperative_launch" => {
+                fill(&format!("#[$0({READ})]"), &[stream(&attribute.path)])
+            }
             _ => fill("#[$0]", &[stream(&attribute.inside)]),
         });
     }
     out.extend(stream(&function.head));
-    out.extend([body(&function, options, contract)?]);
-    let contract = contract.map(|c| json(&stream(&c.options).to_string()));
-    let track = format!(r#""tile":false,"contract":{}"#, contract.as_deref().unwrap_or("null"));
+    out.extend([body(&function, context, contract)]);
+    let text = |given: Option<&Attribute>| given.map_or("null".to_owned(), |a| json(&stream(&a.options).to_string()));
+    let (contract, cluster) = (text(contract), text(configuration(&function, "cluster_launch")?));
+    let cooperative = configuration(&function, "cooperative_launch")?.is_some();
+    let track = format!(
+        r#""tile":false,"contract":{contract},"cluster":{cluster},"cooperative":{cooperative},"unchecked":{is_unchecked}"#
+    );
     out.extend(describe(&function, "::cuda_device", &track, bounds)?);
     Ok(out)
 }
@@ -59,15 +66,27 @@ fn configuration<'a>(function: &'a Function, name: &str) -> Result<Option<&'a At
     }
 }
 
-/// The body, after a binding of the launch context if `launch_context = name` asks for one.
-fn body(function: &Function, options: TokenStream, contract: Option<&Attribute>) -> Result<TokenTree, Error> {
-    let name = match flatten(options).as_slice() {
-        [] => return Ok(function.body.clone()),
-        [key, equals, name] if is_word(key, "launch_context") && is_punct(equals, '=') => name.clone(),
-        [first, ..] => {
-            return Err(Error::new(first.span(), "the only option of `#[kernel]` is `launch_context = name`"));
+/// The name for the launch context, and whether indices go unchecked.
+fn read_options(options: TokenStream) -> Result<(Option<TokenTree>, bool), Error> {
+    let (mut context, mut is_unchecked) = (None, false);
+    for option in split_commas(&flatten(options), Context::Expression) {
+        match option.as_slice() {
+            [key, equals, name] if is_word(key, "launch_context") && is_punct(equals, '=') => {
+                context = Some(name.clone())
+            }
+            [key] if is_word(key, "unchecked_indexing") => is_unchecked = true,
+            _ => {
+                let message = "the options of `#[kernel]` are `launch_context = name` and `unchecked_indexing`";
+                return Err(Error::new(option[0].span(), message));
+            }
         }
-    };
+    }
+    Ok((context, is_unchecked))
+}
+
+/// The body, after a binding of the launch context if it has a name.
+fn body(function: &Function, context: Option<TokenTree>, contract: Option<&Attribute>) -> TokenTree {
+    let Some(name) = context else { return function.body.clone() };
     let keys = split_commas(contract.map_or(&[], |c| &c.options), Context::Expression);
     let value = |key: &str| keys.iter().find(|k| is_word(&k[0], key)).and_then(|k| k.last()).map(ToString::to_string);
     let domain = value("domain").filter(|d| ["1", "2", "3"].contains(&d.as_str()));
@@ -75,7 +94,7 @@ fn body(function: &Function, options: TokenStream, contract: Option<&Attribute>)
     let coordinates = if value("coordinates").is_some() { "U32Coordinates" } else { "NativeCoordinates" };
     let markers = "::cuda_device::thread::__internal";
     let binding = format!("let $0 = &{markers}::launch_context::<{markers}::{domain}, {markers}::{coordinates}>(); $1");
-    Ok(Group::new(Delimiter::Brace, fill(&binding, &[name.into(), function.body.clone().into()])).into())
+    Group::new(Delimiter::Brace, fill(&binding, &[name.into(), function.body.clone().into()])).into()
 }
 
 /// `home` is the crate that the expansion relies on, and `track` is the part of the description that is its own.

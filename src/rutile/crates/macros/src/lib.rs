@@ -2,12 +2,15 @@
 //!
 //! The crate has no dependencies, so that a lone kernel file compiles offline.
 
+mod assembly;
 mod device_copy;
+mod each;
 mod function;
 mod kernel;
 mod printf;
 mod shapes;
 mod tokens;
+mod unroll;
 
 use proc_macro::TokenStream;
 use tokens::Error;
@@ -30,6 +33,31 @@ pub fn launch_contract(options: TokenStream, item: TokenStream) -> TokenStream {
     kernel::configure("launch_contract", options, item.clone()).unwrap_or_else(|error| error.beside(item))
 }
 
+/// `#[cluster_launch(x[, y[, z]])]`: runs the blocks in clusters of this shape.
+#[proc_macro_attribute]
+pub fn cluster_launch(options: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::configure("cluster_launch", options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// Runs all blocks at once, so that they can wait for each other.
+#[proc_macro_attribute]
+pub fn cooperative_launch(options: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::configure("cooperative_launch", options, item.clone()).unwrap_or_else(|error| error.beside(item))
+}
+
+/// Inline PTX: `ptx_asm!("add.u32 %0, %1, %2;", out("=r") sum, in("r") a, in("r") b)`.
+#[proc_macro]
+pub fn ptx_asm(input: TokenStream) -> TokenStream {
+    assembly::expand(input).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
+/// Writes the members of a family of items, for `cuda_device` itself.
+#[doc(hidden)]
+#[proc_macro]
+pub fn each(input: TokenStream) -> TokenStream {
+    each::expand(input).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
 /// Marks a module of Tile kernels, and lets it write shapes as arrays.
 #[proc_macro_attribute]
 pub fn module(_options: TokenStream, item: TokenStream) -> TokenStream {
@@ -49,10 +77,23 @@ pub fn cuda_tile_print(input: TokenStream) -> TokenStream {
 }
 
 /// Marks a device helper. Any function that a kernel reaches is device code, with or without it.
+///
+/// Its loops may then have `#[unroll]`.
 #[proc_macro_attribute]
 pub fn device(options: TokenStream, item: TokenStream) -> TokenStream {
-    without_options("device", options, item)
+    without_options("device", options, unroll::expand(item))
 }
+
+macro_rules! hints {
+    ($($name:ident),*) => {$(
+        /// A hint on a function of a `#[device] extern` block. The compiler reads libdevice itself, so it needs none.
+        #[proc_macro_attribute]
+        pub fn $name(options: TokenStream, item: TokenStream) -> TokenStream {
+            without_options(stringify!($name), options, item)
+        }
+    )*};
+}
+hints!(convergent, pure, readonly);
 
 /// Marks a module of kernels.
 #[proc_macro_attribute]

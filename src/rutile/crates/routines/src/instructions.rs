@@ -1,4 +1,4 @@
-//! CPU models of the instructions that Tile kernels are lowered to. The layouts follow the PTX manual.
+//! CPU models of the instructions of sm_75 and sm_80 for memory and matrices. The layouts follow the PTX manual.
 //!
 //! Each takes its operands as 64-bit words, of which only the low bytes count, and room for its 32-bit results.
 
@@ -13,6 +13,7 @@ supplied! {
 
 unsafe extern "C" {
     safe fn exp2f(x: f32) -> f32;
+    safe fn fma(a: f64, b: f64, c: f64) -> f64;
 }
 
 fn flushed(x: f32) -> f32 {
@@ -73,6 +74,9 @@ routines! {
     }
 
     fn model_copy_async(operands: *const u64, _results: *mut u32, size: u32) {
+        if *operands.add(2) as u32 > size {
+            checks::fail("a copy cannot take {} bytes from its source, which is more than its size", *operands.add(2));
+        }
         (SERVICES.copy)(aligned(*operands, size), aligned(*operands.add(1), size), *operands.add(2) as u32, size);
     }
 
@@ -103,6 +107,44 @@ routines! {
         });
     }
 
+    /// The reverse of `ldmatrix`. Each lane writes the row that it names.
+    #[inline(never)]
+    fn model_stmatrix(operands: *const u64, _results: *mut u32, count: u32, transposed: u32) {
+        let lane = cpu_lane() as usize;
+        across_warp(operands, 1 + count as usize, |operand| {
+            if lane < 8 * count as usize {
+                checks::write(aligned(*operands, 16) as u64, 16);
+                for column in 0..8 {
+                    let (across, along) = if transposed == 0 { (lane % 8, column) } else { (column, lane % 8) };
+                    let pair = operand(across * 4 + along / 2, 1 + lane / 8);
+                    *(*operands as *mut u16).add(column) = (pair >> (along % 2 * 16)) as u16;
+                }
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn model_movmatrix(operands: *const u64, results: *mut u32) {
+        let (row, column) = (cpu_lane() as usize / 4, cpu_lane() as usize % 4 * 2);
+        across_warp(operands, 1, |operand| {
+            let element = |column: usize| (operand(column * 4 + row / 2, 0) >> (row % 2 * 16)) as u32 & 0xffff;
+            *results = element(column) | element(column + 1) << 16;
+        });
+    }
+
+    /// `m8n8k4`. The operands are two totals, and one element each of A and B.
+    #[inline(never)]
+    fn model_mma_f64(operands: *const u64, results: *mut u32) {
+        let lane = cpu_lane() as usize;
+        across_warp(operands, 4, |operand| {
+            for place in 0..2 {
+                let number = |lane: usize, which: usize| f64::from_bits(operand(lane, which));
+                let step = |total, k| fma(number(lane / 4 * 4 + k, 2), number((lane % 4 * 2 + place) * 4 + k, 3), total);
+                results.cast::<f64>().add(place).write_unaligned((0..4).fold(number(lane, place), step));
+            }
+        });
+    }
+
     /// `m16n8`. A has `2 * halves` registers and B has `halves`. Four lanes side by side hold one row of A, or one
     /// column of B, and each half is a further stretch of K.
     #[inline(never)]
@@ -123,7 +165,7 @@ routines! {
                 }
                 let before = *operands.add(3 * halves + place) as u32;
                 *results.add(place) =
-                    if a_kind > 2 { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
+                    if a_kind == 3 || a_kind == 4 { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
             }
         });
     }

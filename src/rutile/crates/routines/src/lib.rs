@@ -26,13 +26,17 @@ macro_rules! supplied {
 }
 
 pub mod checks;
+pub mod grid;
 pub mod hopper;
 pub mod instructions;
 #[path = "../../cpu/src/interface.rs"]
 #[allow(dead_code)]
 mod interface;
+pub mod lanes;
 pub mod memory;
 pub mod models;
+pub mod observers;
+pub mod packed;
 pub mod position;
 pub mod reports;
 pub mod wide;

@@ -44,7 +44,11 @@ routines! {
         u64::from(thread_x() | thread_y() << 11 | thread_z() << 22)
     }
 
+    fn cpu_thread() -> u32 {
+        (thread_z() * block_dim_y() + thread_y()) * block_dim_x() + thread_x()
+    }
+
     fn cpu_lane() -> u32 {
-        ((thread_z() * block_dim_y() + thread_y()) * block_dim_x() + thread_x()) % 32
+        cpu_thread() % 32
     }
 }

@@ -20,6 +20,8 @@ pub struct Access {
     pub bytes: u8,
 }
 
+const LARGE_CROWD: usize = 2048;
+
 pub const KIND: u32 = how::WRITES | how::BLOCK | how::DEVICE | how::ALIKE;
 
 #[derive(Default)]
@@ -167,7 +169,7 @@ impl Crowd {
     #[cold]
     fn make_room(&mut self, arrival: &Arrival) {
         let earlier = &mut self.earlier;
-        if earlier.len() >= 2 * usize::from(THREADS) {
+        if earlier.len() >= LARGE_CROWD {
             if let Some(adrift) = earlier.iter().find(|old| arrival.order.is_adrift(old)) {
                 *earlier = vec![*adrift];
             }

@@ -5,15 +5,16 @@ use super::regions::Region;
 use super::{Checker, Touch};
 use crate::fault::{Fault, fault, triple};
 use crate::fiber::{Fiber, State};
-use crate::interface::{Status, how};
+use crate::interface::{Gate, Status, how};
 use crate::launch::coordinates;
 
 /// The most groups of waiting threads that a message lists.
 const GROUPS: usize = 8;
 
 impl Checker {
-    fn block(&self, block: u32) -> String {
-        format!("block {}", triple(coordinates(block.into(), self.launch.grid)))
+    /// The block of a thread in a gang.
+    fn block(&self, gang: u32, thread: u16) -> String {
+        format!("block {}", triple(self.launch.block_of(gang.into(), u32::from(thread) / self.launch.lanes())))
     }
 
     /// One line: where, who, and what.
@@ -30,8 +31,12 @@ impl Checker {
             (false, true) => " atomically, for its block",
             (false, false) => "",
         };
-        let thread = triple(coordinates(access.thread.into(), self.launch.block));
-        format!("\n  {}: {}, thread {thread} {what}{manner}", self.label(access.site), self.block(access.block))
+        let thread = triple(coordinates((u32::from(access.thread) % self.launch.lanes()).into(), self.launch.block));
+        format!(
+            "\n  {}: {}, thread {thread} {what}{manner}",
+            self.label(access.site),
+            self.block(access.block, access.thread)
+        )
     }
 
     fn about(&self, status: Status, what: String, fiber: &Fiber, touch: &Touch) -> Box<Fault> {
@@ -40,6 +45,7 @@ impl Checker {
     }
 
     fn place(&self, address: usize) -> String {
+        let address = self.as_declared(address);
         self.regions.holding(address, 1).map_or_else(|| format!("address {address:#x}"), |r| r.describe(address))
     }
 
@@ -99,20 +105,25 @@ impl Checker {
 
     #[cold]
     pub(super) fn too_large(&self) -> Box<Fault> {
-        let (most, block) = (self.megabytes, self.block(self.order.block));
+        let (most, block) = (self.megabytes, self.block(self.order.block, 0));
         let advice = "check it on smaller arrays, or raise RUTILE_CHECK_MEGABYTES";
         fault(Status::Limit, format!("took the checker past its limit of {most} MB in {block}: {advice}"))
     }
 
     #[cold]
     pub(super) fn divergence<'a>(&self, what: &str, fibers: impl Iterator<Item = &'a Fiber>) -> Box<Fault> {
-        fault(Status::Divergence, format!("has {what}, in {}{}", self.block(self.order.block), self.census(fibers)))
+        let mut fibers = fibers.peekable();
+        let block = self.block(self.order.block, fibers.peek().map_or(0, |fiber| fiber.number));
+        fault(Status::Divergence, format!("has {what}, in {block}{}", self.census(fibers)))
     }
 
     #[cold]
     pub fn deadlock(&self, fibers: &[Fiber]) -> Box<Fault> {
-        let mut message = format!("deadlocked in {}{}", self.block(self.order.block), self.census(fibers.iter()));
-        let is_last = coordinates(self.order.block.into(), self.launch.grid).map(|n| n + 1) == self.launch.grid;
+        let stuck = fibers.chunks(self.launch.threads() as usize).filter(|b| b.iter().any(|f| f.state != State::Ended));
+        let describe = |b: &[Fiber]| format!("{}{}", self.block(self.order.block, b[0].number), self.census(b.iter()));
+        let mut message =
+            format!("deadlocked in {}", stuck.take(GROUPS).map(describe).collect::<Vec<_>>().join("\nand in "));
+        let is_last = fibers.iter().any(|fiber| fiber.place.block.map(|n| n + 1) == self.launch.grid);
         if !is_last && fibers.iter().any(|fiber| fiber.state == State::Paused) {
             message += "\n  note: a block may wait for a lower one, but a higher one may not have started";
         }
@@ -127,6 +138,8 @@ impl Checker {
             let doing = match fiber.state {
                 State::Ended => "ended".into(),
                 State::AtBarrier => "at the block's barrier".into(),
+                State::AtGate(Gate::Cluster) => "at the cluster's barrier".into(),
+                State::AtGate(Gate::Grid) => "at the grid's barrier".into(),
                 State::Exchanging { mask, .. } => format!("at a warp operation with the mask {mask:#010x}"),
                 _ => "waiting in a loop".into(),
             };

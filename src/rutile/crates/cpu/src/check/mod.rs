@@ -89,13 +89,17 @@ impl Checker {
     /// The pointers in `check` must be valid, and its arrays must live until the launch ends.
     pub unsafe fn new(job: &Job, check: &Check, place: &Place) -> Checked<Self> {
         let launch = job.launch;
-        if job.blocks > u32::MAX.into() {
+        if job.gangs > u32::MAX.into() {
             return Err(fault(Status::Limit, "has 2^32 blocks or more, too many to check".into()));
         }
+        let (blocks, threads) = (launch.gang_blocks() as usize, launch.gang_blocks() * launch.lanes());
+        if threads > THREADS.into() {
+            return Err(fault(Status::Limit, format!("runs more than {THREADS} threads at once, too many to check")));
+        }
         budget::restart();
-        let shared_bytes = (launch.static_shared_bytes + launch.dynamic_shared_bytes) as usize;
+        let shared_bytes = (blocks - 1) * place.shared_stride as usize + place.shared_bytes as usize;
         Ok(Self {
-            order: Order::new(job.blocks, launch.block.iter().product::<u32>() as usize),
+            order: Order::new(job.gangs, threads as usize),
             launch,
             megabytes: check.megabytes,
             labels: Vec::new(),
@@ -152,8 +156,10 @@ impl Checker {
         }
         if self.shadow.shared.contains(&address) {
             self.note_shared(fiber, &touch);
-            // No other block sees shared memory, so nothing can be released to one through it.
-            touch.how &= !how::DEVICE;
+            // Outside a cluster no other block sees shared memory, so nothing can be released to one through it.
+            if self.launch.cluster_blocks() == 1 {
+                touch.how &= !how::DEVICE;
+            }
         }
         let access = self.access(fiber, agent, &touch);
         let mut arrival = Arrival { access, order: &self.order, repeats: finds_value };
@@ -190,6 +196,7 @@ impl Checker {
     /// Fails unless the access is valid. Tells whether it is to memory that other threads may write.
     #[inline]
     fn may_race(&self, fiber: &Fiber, touch: &Touch) -> Checked<bool> {
+        let touch = &Touch { address: self.as_declared(touch.address), ..*touch };
         let Touch { address, bytes, .. } = *touch;
         let may_race = match self.regions.of_origin(touch.origin) {
             Some(region) if !region.holds(address, bytes) => {
@@ -202,6 +209,17 @@ impl Checker {
             return Err(self.misaligned(fiber, touch));
         }
         Ok(may_race)
+    }
+
+    /// Shared variables are declared at their addresses in the gang's first block.
+    #[inline]
+    fn as_declared(&self, address: usize) -> usize {
+        let (start, stride) = (self.shadow.shared.start, self.launch.shared_stride() as usize);
+        if address >= start + stride && self.is_near_shared(address) {
+            start + (address - start) % stride
+        } else {
+            address
+        }
     }
 
     fn search(&self, fiber: &Fiber, touch: &Touch) -> Checked<bool> {
@@ -277,7 +295,7 @@ impl Checker {
         if fibers.iter().any(|fiber| fiber.state == State::Ended || fiber.site != fibers[0].site) {
             return Err(self.divergence("a barrier that not all threads reach", fibers.iter()));
         }
-        self.order.barrier()
+        self.order.barrier(fibers[0].number..fibers[0].number + fibers.len() as u16)
     }
 
     /// The lanes in `arrived` have met, and all others in `mask` have ended or do not exist.

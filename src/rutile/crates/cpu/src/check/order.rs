@@ -3,16 +3,19 @@
 //! A block has one time, which moves on at each release. An access bears the time at which it was made, and is ordered
 //! before a thread whose clock has a later time for its agent. An agent is a thread, a thread's copies, or the
 //! asynchronous work that completes on one synchronisation object.
+//!
+//! A gang of blocks that run at once counts as one block here, and in the rest of the checker.
 
 use super::Map;
 use super::clock::{Clock, LEVEL, Time};
 use super::history::Access;
 use crate::fault::{Checked, fault};
 use crate::interface::{Status, how};
+use std::ops::Range;
 
 const AGENT_BITS: u32 = 3 * LEVEL;
 /// The agents below this are the block's threads. As many again are their copies.
-pub const THREADS: u16 = 1 << (2 * LEVEL);
+pub const THREADS: u16 = 1 << (AGENT_BITS - 2);
 
 /// An address, and a key such as the phase.
 pub type Object = (usize, u32);
@@ -121,10 +124,16 @@ impl Order {
         Ok(past)
     }
 
-    pub fn barrier(&mut self) -> Checked {
+    /// Of the block whose threads have these numbers.
+    pub fn barrier(&mut self, members: Range<u16>) -> Checked {
         self.tick()?;
-        self.floor = self.now;
-        self.meet(Known::work_of(0, 2 * LEVEL, self.now), 0..self.threads.len());
+        let mut work = Known::default();
+        if self.threads.len() - members.len() < 32 {
+            (self.floor, work) = (self.now, Known::work_of(0, 2 * LEVEL, self.now));
+        } else {
+            members.clone().step_by(32).for_each(|first| work.join(&Known::work_of(first, LEVEL, self.now)));
+        }
+        self.meet(work, members.map(usize::from));
         Ok(())
     }
 

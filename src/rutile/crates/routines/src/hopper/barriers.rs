@@ -1,5 +1,7 @@
 //! mbarriers, and named barriers.
 
+use super::clusters::mapped;
+use super::place;
 use crate::checks::{self, aligned, fail};
 use crate::models::SERVICES;
 
@@ -16,7 +18,11 @@ impl Barrier {
     pub(super) unsafe fn at<'a>(address: u64) -> &'a mut Self {
         unsafe {
             checks::read(address, 8);
-            &mut *aligned(address, 8).cast()
+            let barrier = &mut *aligned(address, 8).cast::<Self>();
+            if barrier.state >> 2 == 0 {
+                fail("the mbarrier at byte {} of shared memory is not initialised", address - place().shared as u64);
+            }
+            barrier
         }
     }
 
@@ -34,19 +40,25 @@ impl Barrier {
     }
 }
 
-unsafe fn arrive(address: u64, bytes: i32) {
+/// Gives the phase that it arrived in.
+unsafe fn arrive(address: u64, bytes: i32) -> u32 {
     unsafe {
         let barrier = Barrier::at(address);
         if barrier.pending == 0 {
             fail("the mbarrier has had all {} arrivals of its phase", (barrier.state >> 2).into());
         }
-        checks::release(address, barrier.phase());
+        let phase = barrier.phase();
+        checks::release(address, phase);
         barrier.count(1, bytes);
+        phase
     }
 }
 
 routines! {
     fn model_barrier_init(operands: *const u64, _results: *mut u32) {
+        if !(1..1 << 14).contains(&*operands.add(1)) {
+            fail("an mbarrier on the CPU device takes from 1 to 16383 arrivals, not {}", *operands.add(1));
+        }
         let count = *operands.add(1) as u16;
         checks::write(*operands, 8);
         aligned(*operands, 8).cast::<Barrier>().write(Barrier { bytes: 0, pending: count, state: count << 2 });
@@ -60,6 +72,46 @@ routines! {
         if *operands.add(1) != 0 {
             arrive(*operands, 0);
         }
+    }
+
+    fn model_barrier_arrive_in(operands: *const u64, _results: *mut u32) {
+        if *operands.add(1) != 0 {
+            arrive(mapped(*operands, *operands.add(2) as u32), 0);
+        }
+    }
+
+    fn model_barrier_arrive_remote(operands: *const u64, _results: *mut u32) {
+        arrive(*operands, 0);
+    }
+
+    fn model_barrier_invalidate(operands: *const u64, _results: *mut u32) {
+        Barrier::at(*operands).state = 0;
+        checks::write(*operands, 8);
+    }
+
+    #[inline(never)]
+    fn model_barrier_token(operands: *const u64, results: *mut u32, has_bytes: u32, may_complete: u32) {
+        let phase = arrive(*operands, if has_bytes == 0 { 0 } else { *operands.add(1) as i32 });
+        if may_complete == 0 && Barrier::at(*operands).phase() != phase {
+            fail("an arrival that must not complete phase {} of the mbarrier does", phase.into());
+        }
+        results.cast::<u64>().write_unaligned(phase.into());
+    }
+
+    /// A token is a phase's number, so its parity serves too. A test that fails lets the other threads run.
+    #[inline(never)]
+    fn model_barrier_test(operands: *const u64, results: *mut u32) {
+        let phase = Barrier::at(*operands).phase();
+        *results = (phase ^ *operands.add(1) as u32) & 1;
+        if *results == 0 { (SERVICES.pause)() } else { checks::acquire(*operands, phase.wrapping_sub(1) & 3) }
+    }
+
+    /// The thread's copies land here and now.
+    #[inline(never)]
+    fn model_barrier_after_copies(operands: *const u64, _results: *mut u32, is_counted: u32) {
+        (SERVICES.wait)(u32::MAX);
+        Barrier::at(*operands).pending += u16::from(is_counted == 0);
+        arrive(*operands, 0);
     }
 
     #[inline(never)]

@@ -1,22 +1,26 @@
-//! CPU models of Hopper's instructions, in the form that `instructions.rs` describes. A cluster is always one block.
+//! CPU models of Hopper's instructions, in the form that `instructions.rs` describes.
 
 pub mod barriers;
+pub mod clusters;
 pub mod tensors;
 pub mod wgmma;
 
-use crate::interface::Room;
+use crate::interface::{Place, Room};
 use crate::models::SERVICES;
 use crate::position::cpu_lane;
-
-supplied! {
-    fn dynamic_shared(alignment: u64) -> *mut u8;
-}
 
 /// What a thread has started in the background.
 #[repr(C)]
 struct Thread {
     products: wgmma::Groups,
     stores: tensors::Stores,
+    /// At each `Gate`: the rounds that it has passed, and whether it has arrived in the next.
+    rounds: [u32; 2],
+    has_arrived: [bool; 2],
+}
+
+unsafe fn place<'a>() -> &'a Place {
+    unsafe { &*(SERVICES.place)() }
 }
 
 unsafe fn thread<'a>() -> &'a mut Thread {
@@ -37,18 +41,6 @@ routines! {
     }
 
     fn model_shared_offset(operands: *const u64, results: *mut u32) {
-        *results = (*operands).wrapping_sub(dynamic_shared(1) as u64) as u32;
-    }
-
-    fn model_cluster_rank(_operands: *const u64, results: *mut u32) {
-        *results = 0;
-    }
-
-    fn model_cluster_size(_operands: *const u64, results: *mut u32) {
-        *results = 1;
-    }
-
-    fn model_sync_cluster(_operands: *const u64, _results: *mut u32) {
-        (SERVICES.barrier)();
+        *results = (*operands).wrapping_sub(place().shared as u64) as u32;
     }
 }

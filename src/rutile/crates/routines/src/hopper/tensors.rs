@@ -1,7 +1,10 @@
-//! TMA. A load lands at once, and the checker knows that it need not have. A store is made only when it is waited for.
+//! TMA. A load lands at once, and the checker knows that it need not have.
+//!
+//! A store is made only when it is waited for, or when four more have been started.
 
 use super::barriers::Barrier;
-use super::{swizzled, thread};
+use super::clusters::mapped;
+use super::{place, swizzled, thread};
 use crate::checks::{self, aligned, fail};
 
 const MAX_RANK: usize = 5;
@@ -32,6 +35,22 @@ pub(super) struct Stores {
     pending: [Transfer; 4],
     count: u32,
     committed: u32,
+    finished: u32,
+}
+
+impl Stores {
+    unsafe fn land_oldest(&mut self) {
+        let [store, second, third, fourth] = self.pending;
+        unsafe {
+            store.each_chunk(|shared, global, bytes| {
+                if bytes != 0 {
+                    checks::write(global, bytes);
+                    (global as *mut u8).copy_from_nonoverlapping(shared, bytes);
+                }
+            })
+        };
+        (self.pending, self.count) = ([second, third, fourth, store], self.count - 1);
+    }
 }
 
 impl Transfer {
@@ -83,22 +102,26 @@ impl Transfer {
 }
 
 routines! {
+    /// `multicast` is 1 for a pair of blocks, and 2 if a mask follows the coordinates.
     #[inline(never)]
     fn model_tensor_load(operands: *const u64, _results: *mut u32, rank: u32, multicast: u32) {
         if *operands != 0 {
-            if multicast != 0 {
-                fail("a multicast needs a cluster of more than {} block", 1);
+            let mut load = Transfer::new(operands, 4, rank);
+            let mask = match multicast { 0 => 1 << place().cluster_rank, 1 => 3, _ => *operands.add(4 + rank as usize) };
+            for block in (0..16).filter(|block| mask >> block & 1 == 1) {
+                let map = |address| if multicast == 0 { address } else { mapped(address, block) };
+                let (address, barrier) = (map(*operands.add(3)), Barrier::at(map(*operands.add(3))));
+                load.shared = map(load.shared);
+                checks::write_later(load.shared, load.bytes(), address, barrier.phase());
+                load.each_chunk(|shared, global, bytes| {
+                    shared.write_bytes(0, 16);
+                    if bytes != 0 {
+                        checks::read(global, bytes);
+                        shared.copy_from_nonoverlapping(global as *const u8, bytes);
+                    }
+                });
+                barrier.count(0, -(load.bytes() as i32));
             }
-            let (load, barrier) = (Transfer::new(operands, 4, rank), Barrier::at(*operands.add(3)));
-            checks::write_later(load.shared, load.bytes(), *operands.add(3), barrier.phase());
-            load.each_chunk(|shared, global, bytes| {
-                shared.write_bytes(0, 16);
-                if bytes != 0 {
-                    checks::read(global, bytes);
-                    shared.copy_from_nonoverlapping(global as *const u8, bytes);
-                }
-            });
-            barrier.count(0, -(load.bytes() as i32));
         }
     }
 
@@ -107,11 +130,11 @@ routines! {
         if *operands != 0 {
             let stores = &mut thread().stores;
             let store = Transfer { group: stores.committed, ..Transfer::new(operands, 3, rank) };
-            checks::read_later(store.shared, store.bytes(), &raw const *stores as u64, store.group & 3);
-            let Some(place) = stores.pending.get_mut(stores.count as usize) else {
-                fail("the thread has started {} stores, and waited for none", stores.count.into())
-            };
-            *place = store;
+            checks::read_later(store.shared, store.bytes(), &raw const *stores as u64, store.group & 15);
+            if stores.count as usize == stores.pending.len() {
+                stores.land_oldest();
+            }
+            stores.pending[stores.count as usize % 4] = store;
             stores.count += 1;
         }
     }
@@ -124,15 +147,11 @@ routines! {
     fn model_wait_stores(operands: *const u64, _results: *mut u32) {
         let stores = &mut thread().stores;
         while stores.count != 0 && stores.pending[0].group + (*operands as u32) < stores.committed {
-            let [store, second, third, fourth] = stores.pending;
-            store.each_chunk(|shared, global, bytes| {
-                if bytes != 0 {
-                    checks::write(global, bytes);
-                    (global as *mut u8).copy_from_nonoverlapping(shared, bytes);
-                }
-            });
-            checks::acquire(&raw const *stores as u64, store.group & 3);
-            (stores.pending, stores.count) = ([second, third, fourth, store], stores.count - 1);
+            stores.land_oldest();
+        }
+        while stores.finished + (*operands as u32) < stores.committed {
+            checks::acquire(&raw const *stores as u64, stores.finished & 15);
+            stores.finished += 1;
         }
     }
 }

@@ -1,12 +1,13 @@
 //! `wgmma`. A product is computed at once, but the checker knows that its reads go on until it is waited for.
 //!
-//! Totals are scrambled while the tensor cores have them, so one that skips `give` or `take` comes out wrong.
+//! A Tile kernel's totals are scrambled while the tensor cores have them, so one that skips `give` or `take` comes out wrong.
 
-use super::{dynamic_shared, swizzled, thread};
+use super::{place, swizzled, thread};
 use crate::checks::{self, fail};
 use crate::instructions::{across_warp, unpack};
 use crate::interface::Meeting;
 use crate::models::SERVICES;
+use crate::position::cpu_thread;
 
 const SCRAMBLE: u32 = 0x5a5a_5a5a;
 const DEPTH_BYTES: usize = 32;
@@ -33,10 +34,11 @@ struct Matrix {
 impl Matrix {
     unsafe fn new(descriptor: u64, is_transposed: u64) -> Self {
         let field = |at: u32| (descriptor >> at & 0x3fff) << 4;
-        if descriptor >> 62 == 0 || descriptor & 0x3fff_c000_c000_c000 != 0 {
-            unsafe { fail("the matrix descriptor {} has no swizzle, or has bits outside its fields", descriptor) };
+        if descriptor & 0x3fff_c000_c000_c000 != 0 {
+            unsafe { fail("the matrix descriptor {} has bits outside its fields", descriptor) };
         }
-        let (start, row_bytes) = (unsafe { dynamic_shared(1) } as u64 + field(0), 256 >> (descriptor >> 62));
+        let (start, row_bytes) =
+            (unsafe { place() }.shared as u64 + field(0), [16, 128, 64, 32][(descriptor >> 62) as usize]);
         Self { start, leading: field(16), stride: field(32), row_bytes, is_transposed: is_transposed != 0 }
     }
 
@@ -45,7 +47,11 @@ impl Matrix {
         let offset = if self.is_transposed {
             let (along, k) = (2 * line, byte / 2);
             let (panel, along) = (along >> self.row_bytes.trailing_zeros(), along & (self.row_bytes - 1));
-            panel * self.leading + along + k % 8 * self.row_bytes + k / 8 * self.stride
+            let (across, down) =
+                if self.row_bytes == 16 { (self.stride, self.leading) } else { (self.leading, self.stride) };
+            panel * across + along + k % 8 * self.row_bytes + k / 8 * down
+        } else if self.row_bytes == 16 {
+            line / 8 * self.stride + line % 8 * 16 + byte / 16 * self.leading + byte % 16
         } else {
             line / 8 * self.stride + line % 8 * self.row_bytes + byte
         };
@@ -107,10 +113,15 @@ routines! {
         *results = *operands as u32 ^ SCRAMBLE;
     }
 
+    fn model_wgmma_hold(operands: *const u64, results: *mut u32) {
+        *results = *operands as u32;
+    }
+
     /// A thread has rows `lane / 4` and 8 more of its warp's 16, and two of every 8 columns.
     #[inline(never)]
-    fn model_wgmma(operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, width: u32, in_registers: u32) {
-        let (groups, number) = (&mut thread().products, (*(SERVICES.place)()).thread[0] as usize);
+    fn model_wgmma(operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, width: u32, in_registers: u32, scrambles: u32) {
+        let scramble = SCRAMBLE * scrambles;
+        let (groups, number) = (&mut thread().products, cpu_thread() as usize);
         let (count, lane, first_row) = (width as usize / 2, number % 32, number / 32 % 4 * 16);
         let rest = operands.add(count + if in_registers == 0 { 1 } else { 4 });
         if !groups.is_fenced {
@@ -138,10 +149,10 @@ routines! {
             let column = widen(b_kind, b.line(place / 4 * 8 + lane % 4 * 2 + place % 2));
             for (place, row) in [place, place + 2].into_iter().zip(&rows) {
                 let sum: f64 = row.iter().zip(&column).take(8 << shift).map(|(a, b)| a * b).sum();
-                let before = if *rest.add(1) == 0 { 0 } else { *operands.add(place) as u32 ^ SCRAMBLE };
+                let before = if *rest.add(1) == 0 { 0 } else { *operands.add(place) as u32 ^ scramble };
                 let is_integer = a_kind == 3 || a_kind == 4;
                 let after = if is_integer { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
-                *results.add(place) = after ^ SCRAMBLE;
+                *results.add(place) = after ^ scramble;
             }
         }
     }
