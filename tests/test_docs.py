@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, command, finish, start_python
 
 GUIDES = ["docs/tile-guide.md", "docs/guide.md"]
-PAGES = ["README.md", "docs/checker.md", "docs/safety.md", *GUIDES]
+PAGES = ["README.md", "docs/checker.md", "docs/raw.md", "docs/safety.md", *GUIDES]
 
 
 def listings(page, folder):

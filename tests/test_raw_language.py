@@ -7,7 +7,7 @@ import pytest
 
 import rutile
 from rutile.compiler import assembler
-from support import KERNELS, command, dev, floats, line_of, on_gpu
+from support import KERNELS, command, dev, floats, on_gpu
 
 SOURCE = KERNELS / "raw_language.rs"
 
@@ -110,7 +110,7 @@ def test_inline_ptx_runs_on_a_gpu_and_is_refused_on_the_cpu(kernels):
 
 
 @pytest.mark.needs_rust
-def test_a_bundle_keeps_constants_and_refusals(tmp_path):
+def test_a_bundle_keeps_constants_and_needs_a_target_for_each_kernel(tmp_path):
     assert command("build", SOURCE, "--arch", "cpu", "--output", tmp_path / "cpu.rutile").returncode == 1
     text = SOURCE.read_text()
     (tmp_path / "few.rs").write_text(text[text.index("#[constant]") : text.index("#[device]")])
@@ -125,19 +125,19 @@ def test_a_bundle_keeps_constants_and_refusals(tmp_path):
 @pytest.mark.parametrize(
     ("attribute", "body", "message"),
     [
-        ("", "grid::sync(); // here", r"needs `#\[cooperative_launch\]`"),
-        ("", "async_copy::cp_async_wait_group(n); // here", "`cp_async_wait_group` needs a constant"),
-        ("", 'ptx_asm!("mov.b32 %0, %1;", in("r") n); // here', "names the operand `%1`, but has only 1"),
-        ("", 'ptx_asm!("", in("l") n); // here', "must have the size that its constraint says"),
-        ("", 'ptx_asm!("", in("r") n, out("=r") n); // here', "outputs come before inputs"),
-        ("", "#[unroll(5000)] for _ in 0..n { thread::sync_threads() } // here", "a factor from 1 to 1024, not 5000"),
-        ("", "#[unroll] let _ = n; // here", "goes on a `for`, `while` or `loop`"),
-        ("", "wgmma::mma::<i8, i8, 20>(&mut [0; 20], 0, 0, true); // here", "N is 8, 24 or a multiple of 16"),
-        ("#[cluster_launch(4, 4)] // here", "", r"from 1 to 8 blocks, not \(4, 4, 1\)"),
+        ("", "grid::sync();", r"needs `#\[cooperative_launch\]`"),
+        ("", "async_copy::cp_async_wait_group(n);", "`cp_async_wait_group` needs a constant"),
+        ("", 'ptx_asm!("mov.b32 %0, %1;", in("r") n);', "names the operand `%1`, but has only 1"),
+        ("", 'ptx_asm!("", in("l") n);', "must have the size that its constraint says"),
+        ("", 'ptx_asm!("", in("r") n, out("=r") n);', "outputs come before inputs"),
+        ("", "#[unroll(5000)] for _ in 0..n { thread::sync_threads() }", "a factor from 1 to 1024, not 5000"),
+        ("", "#[unroll] let _ = n;", "goes on a `for`, `while` or `loop`"),
+        ("", "wgmma::mma::<i8, i8, 20>(&mut [0; 20], 0, 0, true);", "N is 8, 24 or a multiple of 16"),
+        ("#[cluster_launch(4, 4)]", "", r"from 1 to 8 blocks, not \(4, 4, 1\)"),
     ],
 )
 def test_misuse_is_refused_at_its_line(attribute, body, message):
-    text = f"{attribute.removesuffix('// here')} #[kernel] unsafe fn k(mut n: u32) {{ {'// here' * bool(attribute)}\n{body}\n}}"
+    text = f"{attribute} #[kernel] unsafe fn k(mut n: u32) {{\n{body}\n}}"
     with pytest.raises(rutile.CompileError, match=message) as caught:
         rutile.compile(text)
-    assert f"source.rs:{line_of(text, '// here')}:" in str(caught.value)
+    assert f"source.rs:{1 if attribute else 2}:" in str(caught.value)

@@ -148,5 +148,5 @@ def test_the_example_product(m, n, k, blocks, check):
 def test_the_example_keeps_its_totals_in_registers_and_needs_hopper_itself():
     gemm = rutile.load(raw.SOURCE).gemm
     assert assembler.assemble(gemm.ptx("sm_90"), "sm_90").local_bytes == 0
-    with pytest.raises(rutile.CompileError, match="needs sm_90 for `\\w+`, and the target is sm_100"):
+    with pytest.raises(rutile.CompileError, match=r"needs sm_90 for `\w+`, and the target is sm_100"):
         gemm.ptx("sm_100")

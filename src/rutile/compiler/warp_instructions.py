@@ -1,4 +1,4 @@
-"""The families of intrinsics that a warp runs together. `crates/routines/src/{lanes,instructions}.rs` have the models."""
+"""The intrinsics that a warp runs together. `crates/routines/src/{lanes,instructions}.rs` have the models."""
 
 from __future__ import annotations
 

@@ -63,7 +63,7 @@ def _describe(array: Array, box: Sequence[int], swizzle: int) -> descriptors.Ten
         )
     if swizzle not in (0, 32, 64, 128):
         raise BadValue(f"takes a swizzle of 0, 32, 64 or 128 bytes, not {swizzle!r}")
-    inward = tuple(int(n) for n in reversed(sizes))  # type: ignore[call-overload]
+    inward = tuple(int(n) for n in reversed(sizes))
     if (row := inward[0] * size) % 16 or swizzle not in (0, row):
         wanted = f"{swizzle} bytes, as the swizzle is" if swizzle else "a multiple of 16 bytes"
         raise BadValue(f"takes a box whose rows are {wanted}, not {row}")

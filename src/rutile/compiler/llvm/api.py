@@ -35,7 +35,8 @@ _FUNCTIONS = {
         PrintTypeToString CreateBuilderInContext CreateTargetDataLayout GetModuleDataLayout GetErrorMessage GetUndef
         GetPoison ConstNull VoidTypeInContext HalfTypeInContext BFloatTypeInContext FloatTypeInContext
         DoubleTypeInContext BuildRetVoid BuildUnreachable GetInsertBlock GetDiagInfoDescription ValueAsMetadata
-        BasicBlockAsValue GetFirstParam GetNextParam DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone""",
+        BasicBlockAsValue GetFirstParam GetNextParam
+        DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone""",
     "sp": "GetSection GetSectionName",
     "ip": """GetValueKind GetInstructionOpcode GetConstOpcode GetTypeKind GetNumOperands GetICmpPredicate IsDeclaration
         GetCmpXchgFailureOrdering
@@ -52,7 +53,8 @@ _FUNCTIONS = {
         DisposeMemoryBuffer DisposeMessage
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
-        GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType GetMetadata ValueMetadataEntriesGetMetadata""",
+        GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType GetMetadata
+        ValueMetadataEntriesGetMetadata""",
     "ppq": "ArrayType2",
     "ppd": "ConstReal",
     "pps": "GetNamedFunction GetNamedGlobal",

@@ -65,7 +65,7 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     module.run("default<O3>", target)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
-    if name.endswith("a"):
+    if is_specific:
         product_waits.guard(module)
     _name_entry(module, job.kernel.symbol)
     job.finished("optimized", module)
