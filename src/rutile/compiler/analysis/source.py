@@ -39,7 +39,7 @@ def _way_up(start: Value) -> list[Value]:
     queue, seen = deque([(start, list[Value]())]), {start}
     while queue:
         value, path = queue.popleft()
-        if value.name == KERNEL:
+        if value.name == KERNEL or ("__rutile_entry" in value.name and not value.calls):
             return path
         for holder in holders(value):
             is_code = holder.kind == Kind.INSTRUCTION

@@ -22,6 +22,11 @@ pub(super) struct Groups {
     is_fenced: bool,
 }
 
+/// What the checker knows a warp's products by. Each lane that waits for them comes after all their reads.
+unsafe fn warp_object() -> u64 {
+    unsafe { (SERVICES.warp_room)() as u64 }
+}
+
 /// An operand in shared memory.
 struct Matrix {
     start: u64,
@@ -70,9 +75,7 @@ impl Matrix {
                 // Transposed, eight lines share the chunks of all sixteen steps of K.
                 let (line, byte) =
                     if self.is_transposed { (line & !7, 16 * half + line % 8 * 2) } else { (line, 16 * half) };
-                unsafe {
-                    checks::read_later(self.address(line, byte), 16, &raw const *groups as u64, groups.committed & 7)
-                };
+                unsafe { checks::read_later(self.address(line, byte), 16, warp_object(), groups.committed & 7) };
             }
         }
     }
@@ -93,7 +96,7 @@ routines! {
         (SERVICES.exchange)(Meeting::Matrix, u32::MAX, 0, 0);
         let groups = &mut thread().products;
         while groups.finished + (*operands as u32) < groups.committed {
-            checks::acquire(&raw const *groups as u64, groups.finished & 7);
+            checks::acquire(warp_object(), groups.finished & 7);
             groups.finished += 1;
         }
     }
