@@ -62,7 +62,8 @@ def test_fusing_is_on_by_default_and_can_be_turned_off(kernels, fuse):
     expected = [p * b + c, c - q * b, a.astype("f8") * c + b, np.zeros(1000)]
     np.testing.assert_array_equal(out.numpy(), np.stack([column.astype("f4") for column in expected], axis=1))
     # ptxas may fuse a multiply that has no rounding mode.
-    assert (kernel.ptx().count("fma.rn.f32"), kernel.ptx().count("\tmul.f32")) == (3 if fuse else 1, 0)
+    copies = 5  # Four elements in a group, and one that is left over.
+    assert (kernel.ptx().count("fma.rn.f32"), kernel.ptx().count("\tmul.f32")) == (copies * (3 if fuse else 1), 0)
 
 
 @pytest.mark.parametrize(("name", "dtype", "digits"), [("f16", np.float16, 11), ("bf16", ml_dtypes.bfloat16, 8)])
