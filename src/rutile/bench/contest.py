@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,15 +22,21 @@ def _timer(work: Work) -> Callable[[], float]:
     torch = require_torch()
     count = max(min(int(_GRAPH_SECONDS / device_time(work, 2)), _MOST_IN_GRAPH), 1)
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        graph.capture_begin()
-        for _ in range(count):
-            work()
-        graph.capture_end()
+    gc.disable()  # Collecting an old graph would spoil the capture.
+    try:
+        with torch.cuda.stream(stream):
+            graph.capture_begin()
+            for _ in range(count):
+                work()
+            graph.capture_end()
+    finally:
+        gc.enable()
     return lambda: device_time(graph.replay, 2) / count
 
 
-def _fastest(what: str, candidates: Sequence[Work], error_of: Callable[[Any], float]) -> Callable[[], float]:
+def _fastest(
+    what: str, candidates: Sequence[Work], error_of: Callable[[Any], float], tolerance: float
+) -> Callable[[], float]:
     timers, problems = [], []
     for work in candidates:
         try:
@@ -37,28 +44,30 @@ def _fastest(what: str, candidates: Sequence[Work], error_of: Callable[[Any], fl
         except rutile.Error:
             raise
         except Exception as problem:  # Not every tiling of a peer fits the chip.
-            problems.append(problem)
+            problems.append(f"{type(problem).__name__}: {problem}")
             continue
-        if not (error := error_of(result)) <= 1e-2:
+        if not (error := error_of(result)) <= tolerance:
             raise rutile.Error(f"{what} is wrong: its relative error is {error:.2g}")
         timers.append(_timer(work))
     if not timers:
-        raise problems[0]
+        raise rutile.Error(f"{what} cannot run: {problems[0]}")
     times = interleaved(2, *timers) if timers[1:] else [0.0]
     return timers[times.index(min(times))]
 
 
-def race(work: str, expected: Any, ours: Sequence[Work], peers: Mapping[str, tuple[Candidates, str]]) -> Iterator[Row]:
+def race(
+    work: str, expected: Any, ours: Sequence[Work], peers: Mapping[str, tuple[Candidates, str]], tolerance: float = 1e-2
+) -> Iterator[Row]:
     """Each peer has its goal. `expected` is the end of the result, in a higher precision."""
 
     def error_of(result: Any) -> float:
         return float((result.flatten()[-expected.numel() :] - expected.flatten()).norm() / expected.norm())
 
     with require_gpu().current():
-        timers = {"Rutile": _fastest(work, ours, error_of)}
+        timers = {"Rutile": _fastest(work, ours, error_of, tolerance)}
         for peer, (candidates, _) in peers.items():
             with _skipping(peer):
-                timers[peer] = _fastest(f"{peer}'s {work}", candidates(), error_of)
+                timers[peer] = _fastest(f"{peer}'s {work}", candidates(), error_of, tolerance)
         own, *others = interleaved(7, *timers.values())
     for peer, time in zip(list(timers)[1:], others, strict=True):
         yield Row(work, own, peer, time, goal=peers[peer][1])

@@ -83,7 +83,7 @@ def _gemm(dtype: Any, m: int, n: int, k: int, goal: str = "") -> Iterator[Row]:
     peers = {"cuBLAS": (_one(a.matmul, b), goal), "Triton": (lambda: _triton().product(a, b), "")}
     peers |= {"cuTile": (lambda: cutile_peers.product(a, b), "")} if m > 128 else {}
     work = f"ops.matmul, {str(dtype).removeprefix('torch.')}, {m} x {n} x {k}"
-    return race(work, a[-_CHECKED_ROWS:].double() @ b.double(), _one(ops.matmul, a, b)(), peers)
+    return race(work, a[-_CHECKED_ROWS:].double() @ b.double(), _one(ops.matmul, a, b)(), peers, 5e-3)
 
 
 def gemm() -> Iterator[Row]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import rutile
-from rutile.bench.gpu import device_time, require_gpu, require_torch
-from rutile.bench.measure import Row, Unavailable, check, interleaved
+from rutile.bench.contest import race
+from rutile.bench.gpu import require_gpu, require_torch
+from rutile.bench.measure import Row, Unavailable
 
 SOURCE = Path(__file__).with_suffix(".rs")
 
@@ -27,12 +28,13 @@ def product() -> Iterator[Row]:
         raise Unavailable("the GPU is not a Hopper")
     kernels = rutile.load(SOURCE, device="cuda")
     for n in (4096, 8192):
-        a, b, ours, theirs = torch.randn(4, n, n, device="cuda").bfloat16()
-        works = (
-            prepare(kernels, a, b, ours, gpu.multiprocessors // 2 * 2),
-            functools.partial(torch.mm, a, b, out=theirs),
-        )
-        with gpu.current():
-            times = interleaved(7, *(functools.partial(device_time, work, 20) for work in works))
-        check("the raw product", ours[::61].double().cpu(), (a[::61].double() @ b.double()).cpu().numpy(), 4e-3)
-        yield Row(f"raw bf16 GEMM, {n}", times[0], "cuBLAS", times[1], goal="1.25")
+        a, b, c = torch.randn(3, n, n, device="cuda").bfloat16()
+        launch = prepare(kernels, a, b, c, gpu.multiprocessors // 2 * 2)
+        ours = [functools.partial(_then, launch, c)]
+        peers = {"cuBLAS": (functools.partial(list, [functools.partial(torch.mm, a, b)]), "1.25")}
+        yield from race(f"raw bf16 GEMM, {n}", a[-256:].double() @ b.double(), ours, peers, 4e-3)
+
+
+def _then(launch: Callable[[], None], result: Any) -> Any:
+    launch()
+    return result

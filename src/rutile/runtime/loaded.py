@@ -65,7 +65,8 @@ class Loader(abc.ABC, Generic[Handle]):
         key = (blob, kernel.name, kernel.sites, statics if code.statics or code.constants else None, stack_bytes)
         if key not in self._loaded:
             handle, function = self._open(kernel, blob)
-            self._set(handle, "rutile_link", self._link(kernel, stack_bytes))
+            if b"rutile_link" in blob:  # compute-sanitizer reports any search for a variable that fails.
+                self._set(handle, "rutile_link", self._link(kernel, stack_bytes))
             for index, name in enumerate(code.statics):
                 address = statics.setdefault((self.number, name), self._address(handle, f"rutile_static_{index}") or 0)
                 self._set(handle, f"rutile_slot_{index}", address.to_bytes(8, "little"))
