@@ -131,8 +131,8 @@ def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple
         inferred, axes = inference.infer(facts)
     except inference.NotInferable as reason:
         return dataclasses.replace(rules, why_not_inferred=str(reason)), []
-    if axes == [0] and not contract.block and widening.may_apply(facts.module):  # It needs the hidden parameters.
-        inferred = dataclasses.replace(inferred, limited=True)
+    if not inferred.limited and axes == [0] and not contract.block and widening.may_apply(facts.module):
+        inferred, axes = dataclasses.replace(inferred, limited=True), []  # It needs the parameters, but not the test.
     return dataclasses.replace(rules, inference=inferred), axes
 
 

@@ -108,6 +108,7 @@ def widen(original: Module, kernel: Kernel) -> tuple[Module, Groups | None]:
         return original, None
     width = min(ALIGNMENT // max(array.size for array in staged.values()), _MOST_WIDTH)
     blocks, groups = Flow(function).order, words[kernel.limit_slots()[1]]
+    extent = words[kernel.limit_slots()[0]]
 
     start, wide = Builder.in_new_block(function), Builder.in_new_block(function)
     llvm.MoveBasicBlockBefore(start.block, blocks[0])
@@ -135,7 +136,11 @@ def widen(original: Module, kernel: Kernel) -> tuple[Module, Groups | None]:
     wide.ret()
 
     single = start.binary(Op.ADD, thread, start.binary(Op.MUL, groups, constant(64, width - 1)))
-    choice = start.branch_if(start.compare(Compare.ULT, thread, groups), fast, blocks[0])
+    rest = Builder.in_new_block(function)
+    surplus = Builder.in_new_block(function)
+    choice = start.branch_if(start.compare(Compare.ULT, thread, groups), fast, rest.block)
+    rest.branch_if(rest.compare(Compare.ULT, single, extent), blocks[0], surplus.block)
+    surplus.ret()
     for index in indices:
         index.erase(single)
     if _can_panic(module, choice):
