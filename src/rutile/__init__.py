@@ -15,6 +15,7 @@ from rutile.errors import CheckError, CompileError, Error, KernelPanic, LaunchEr
 from rutile.version import __version__
 
 if TYPE_CHECKING:
+    from rutile.frameworks.pytorch import torch_op
     from rutile.loading import compile, load
     from rutile.runtime.device_array import to_device, zeros
     from rutile.runtime.devices import synchronize
@@ -38,6 +39,7 @@ __all__ = [
     "synchronize",
     "tma_descriptor",
     "to_device",
+    "torch_op",
     "zeros",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "synchronize": "runtime.devices",
     "tma_descriptor": "runtime.tma",
     "to_device": "runtime.device_array",
+    "torch_op": "frameworks.pytorch",
     "zeros": "runtime.device_array",
 }
 

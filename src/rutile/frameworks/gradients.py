@@ -1,0 +1,86 @@
+"""An operator's backward pass: steps that find what they need by name, where `grad_x` is the gradient of `x`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rutile.bundle import cache
+from rutile.errors import LaunchError
+from rutile.frameworks import operators
+from rutile.frameworks.operators import Operator
+from rutile.runtime.launcher import Launchable
+
+PREFIX = "grad_"
+
+
+class _Step(NamedTuple):
+    call: Callable[..., Any]
+    operator: Operator | None
+    """None for a plain function."""
+    needs: list[str]
+
+
+class Backward:
+    def __init__(self, forward: Operator, steps: Any, make_operator: Callable[[Any], Any]) -> None:
+        """What `make_operator` makes of a kernel keeps its `Operator` as `_rutile_operator`."""
+        self._name = forward.name
+        self._wanted = [PREFIX + name for name in forward.inputs if forward.slots[name].is_array]
+        own = [*forward.inputs, *forward.outputs]
+        known = [*own, *(PREFIX + name for name in forward.outputs), *self._wanted]
+        self._steps: list[_Step] = []
+        for step in steps if isinstance(steps, list | tuple) else [steps]:
+            call = make_operator(step) if isinstance(step, Launchable) else step
+            if not callable(call):
+                raise LaunchError(f"`backward` takes kernels, operators or functions, not {step!r}")
+            operator: Operator | None = getattr(call, "_rutile_operator", None)
+            needs = operator.inputs if operator else operators.needs_of(call, known)
+            if all(earlier.operator for earlier in self._steps):  # What a function returns is known only when it runs.
+                self._require(needs, known)
+            for name in (name for name in (operator.changed if operator else ()) if name in own):
+                raise LaunchError(f"the backward pass of `{self._name}` must not write `{name}`, which is saved for it")
+            known += operator.outputs if operator else ()
+            self._steps.append(_Step(call, operator, needs))
+        needed = {name for step in self._steps for name in step.needs}
+        self.saved = [name for name in own if name in needed]
+        self.differentiable = [name for name in forward.outputs if PREFIX + name in needed]
+        self.works_in_place = any(step.operator and step.operator.changed for step in self._steps)
+        if not self.differentiable:
+            names = " or ".join(f"`{PREFIX}{name}`" for name in forward.outputs)
+            raise LaunchError(f"the backward pass of `{self._name}` must take the gradient of an output: {names}")
+
+    def _require(self, needs: Sequence[str], known: Collection[str]) -> None:
+        for name in (name for name in needs if name not in known):
+            raise LaunchError(
+                f"the backward pass of `{self._name}` takes `{name}`, and can take only: {', '.join(known)}"
+            )
+
+    def identity(self) -> str:
+        return cache.digest(
+            [s.operator.identity() if s.operator else operators.fingerprint(s.call) for s in self._steps]
+        )
+
+    def run(
+        self, values: dict[str, Any], zeros: Callable[[str], Any], returned: Callable[[Operator], Sequence[str]]
+    ) -> dict[str, Any]:
+        """The inputs' gradients, by input. `returned` names the results of an operator, and `zeros` takes an input."""
+        for call, operator, needs in self._steps:
+            values |= {n: zeros(n.removeprefix(PREFIX)) for n in needs if n in self._wanted and n not in values}
+            self._require(needs, values)
+            if operator:
+                results, names = call(*(values[name] for name in needs)), returned(operator)
+                values |= zip(names, (results,) if len(names) == 1 else results or (), strict=True)
+                continue
+            results = call(**{name: values[name] for name in needs})
+            if not isinstance(results, Mapping | None):
+                raise LaunchError(
+                    f"a function in the backward pass of `{self._name}` must return a dict, "
+                    f"with keys such as {', '.join(self._wanted)}, not a {type(results).__name__}"
+                )
+            values |= results or {}
+        return {name.removeprefix(PREFIX): values[name] for name in self._wanted if name in values}
+
+    def lacks(self, name: str) -> LaunchError:
+        return LaunchError(
+            f"the gradient of `{name}` is needed, and the backward pass of `{self._name}` gives no `{PREFIX}{name}`"
+        )

@@ -1,0 +1,185 @@
+"""A kernel seen as an operator: what the caller passes, what is made for the kernel, and what comes back.
+
+Everything is matched by name. A *rule* is a value, or a function whose parameters name the arguments that it needs:
+
+    Operator(kernels.row_sums, outputs={"sums": lambda x: x.new_empty(len(x))}, launch=lambda x: (len(x), 256))
+"""
+
+from __future__ import annotations
+
+import inspect
+import marshal
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from rutile.bundle import cache
+from rutile.bundle.signature import Layout, Parameter
+from rutile.errors import LaunchError
+from rutile.runtime.generics import GenericLauncher
+from rutile.runtime.launcher import Launcher
+from rutile.runtime.tuning import Tuned
+
+Number = Literal["float", "int", "bool", "any"]
+
+
+class Slot(NamedTuple):
+    """A kernel's parameter, as far as a framework cares."""
+
+    spelling: str
+    is_array: bool = False
+    is_dense: bool = False
+    """Whether the array must be C-contiguous."""
+    writes: bool = False
+    number: Number | None = None
+    """None for an array, and for a value that is neither a number nor a list of them."""
+    is_list: bool = False
+
+
+class Rule:
+    def __init__(self, title: str, value: Any, known: Collection[str]) -> None:
+        self._value = value
+        self.needs = needs_of(value, known) if callable(value) else []
+        for name in (name for name in self.needs if name not in known):
+            raise LaunchError(f"{title} asks for `{name}`, and can ask only for: {', '.join(known) or 'nothing'}")
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        return self._value(**{name: values[name] for name in self.needs}) if callable(self._value) else self._value
+
+    def __repr__(self) -> str:
+        return fingerprint(self._value)
+
+
+def needs_of(function: Callable[..., Any], known: Collection[str]) -> list[str]:
+    """A parameter with a default is passed only if there is something of its name."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+        return list(known)
+    return [each.name for each in parameters if each.default is each.empty or each.name in known]
+
+
+def fingerprint(value: Any) -> str:
+    """Differs between functions that do different things, as far as their code and what they close over can tell."""
+    if not inspect.isfunction(value):
+        return repr(value)
+    closed = inspect.getclosurevars(value).nonlocals
+    return cache.digest(marshal.dumps(value.__code__, 2).hex(), repr(value.__defaults__), repr(closed))
+
+
+class Operator:
+    def __init__(
+        self,
+        kernel: Any,
+        like: Callable[[Any], Any],
+        outputs: Mapping[str, Any] | None = None,
+        given: Mapping[str, Any] | None = None,
+        launch: Any = None,
+        specialize: Any = None,
+    ) -> None:
+        """`like` makes the output that is to be like an input."""
+        plain = kernel._kernel if isinstance(kernel, Tuned) else kernel
+        if not isinstance(plain, Launcher | GenericLauncher):
+            raise LaunchError(
+                f"an operator is made of a kernel, not a {type(kernel).__name__}; a grid and a block go in `launch`"
+            )
+        self.kernel, self.name, self._plain = kernel, str(kernel.name), plain
+        self.slots = _slots(plain)
+        self._like, self._verified = like, set[Launcher]()
+        outputs, given = self._checked("outputs", outputs), self._checked("given", given)
+        self.inputs = [name for name in self.slots if name not in outputs and name not in given]
+        self.changed = [name for name in self.inputs if self.slots[name].writes]
+        self.outputs = {name: self._output(name, rule) for name, rule in outputs.items()}
+        known = [*self.inputs, *outputs]
+        self._given = {name: Rule(f"the rule for `{name}`", rule, known) for name, rule in given.items()}
+        self._launch = None if launch is None else Rule("`launch`", launch, self.slots)
+        self._specialize = None if specialize is None else Rule("`specialize`", specialize, self.slots)
+        if self._specialize and isinstance(kernel, Tuned):
+            raise LaunchError(f"kernel `{self.name}` is tuned, so its candidates specialize it")
+        for name in outputs.keys() & given.keys():
+            raise LaunchError(f"kernel `{self.name}`: `{name}` is in both `outputs` and `given`")
+
+    def _checked(self, title: str, rules: Any) -> Mapping[str, Any]:
+        if not isinstance(rules, Mapping | None):
+            raise LaunchError(f"`{title}` is a dict with a rule for each of some parameters, not {rules!r}")
+        for name in (name for name in rules or () if name not in self.slots):
+            raise LaunchError(f"kernel `{self.name}` has no parameter `{name}`, only {', '.join(self.slots)}")
+        return rules or {}
+
+    def _output(self, name: str, rule: Any) -> Callable[[Mapping[str, Any]], Any]:
+        if not self.slots[name].writes:
+            raise LaunchError(f"kernel `{self.name}` does not write `{name}: {self.slots[name].spelling}`")
+        if callable(rule):
+            return Rule(f"the rule for `{name}`", rule, self.inputs)
+        if rule not in (arrays := [each for each in self.inputs if self.slots[each].is_array]):
+            raise LaunchError(
+                f"the rule for `{name}` is a function, or the input that it is like ({', '.join(arrays)}), not {rule!r}"
+            )
+        return _Like(self._like, rule)
+
+    def identity(self) -> str:
+        """The same in every process that makes the same operator."""
+        rules = repr((self.outputs, self._given, self._launch, self._specialize))
+        return cache.digest(self._plain._home.provider.identity, self.name, rules)
+
+    def settle(self, values: Mapping[str, Any]) -> tuple[Callable[..., None], dict[str, Any]]:
+        """From the inputs and the outputs, what to call, and all its arguments in order."""
+        values = {name: self._given[name](values) if name in self._given else values[name] for name in self.slots}
+        kernel = self.kernel.specialize(**self._specialize(values)) if self._specialize else self.kernel
+        return kernel[self._launch(values)] if self._launch else kernel, values
+
+    def verify(self) -> None:
+        """A generic kernel was judged by how its types are spelt, which an alias or a generic parameter can belie."""
+        if not isinstance(self._plain, GenericLauncher) or len(self._plain._instances) == len(self._verified):
+            return
+        for instance in set(self._plain._instances.values()) - self._verified:
+            for each in instance._kernel.parameters:
+                if each.writes and not self.slots[each.name].writes:
+                    raise LaunchError(
+                        f"kernel `{instance.name}` writes `{each.name}`, which its type `{each.spelling}` does not "
+                        "show; make the operator of the kernel once it is specialized"
+                    )
+            self._verified.add(instance)
+
+
+@dataclass
+class _Like:
+    make: Callable[[Any], Any]
+    source: str
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        return self.make(values[self.source])
+
+    def __repr__(self) -> str:
+        return self.source
+
+
+def _slots(kernel: Launcher | GenericLauncher) -> dict[str, Slot]:
+    if isinstance(kernel, Launcher):
+        return {parameter.name: _slot_of(parameter) for parameter in kernel._kernel.parameters}
+    return {name: _spelt_slot(spelling, kernel._generic.generics) for name, spelling in kernel._spellings.items()}
+
+
+def _slot_of(parameter: Parameter) -> Slot:
+    if parameter.kind != "value":
+        return Slot(parameter.spelling, True, parameter.kind not in ("view", "tensor"), parameter.writes)
+    is_list = parameter.layout.kind == "array"
+    element: Layout = parameter.layout.fields[0].layout if is_list else parameter.layout
+    return Slot(parameter.spelling, number=_number(element.scalar), is_list=is_list)
+
+
+def _spelt_slot(spelling: str, generics: Collection[str]) -> Slot:
+    text = re.sub(r"'\w+|\s", "", spelling)
+    if re.match(r"[&*]|[\w:]*(DisjointSlice|View2D|ViewMut2D|MappedPartitionMut)<", text):
+        is_strided = re.search(r"\b(mut)?(Tensor|View2D|ViewMut2D|MappedPartitionMut)<", text)
+        writes = re.match(r"[&*]mut|[\w:]*(DisjointSlice|Mut2D|PartitionMut)<", text) or "Atomic" in text
+        return Slot(spelling, True, not is_strided, bool(writes))
+    element = re.sub(r"^\[([\w:]+);.*\]$", r"\1", text)
+    number = "any" if element in generics else _number(element.rpartition("::")[2])
+    return Slot(spelling, number=number, is_list=element != text)
+
+
+def _number(scalar: str) -> Number | None:
+    if re.fullmatch(r"[iu](\d+|size)", scalar):
+        return "int"
+    return "float" if re.fullmatch(r"[bt]?f\d+\w*", scalar) else "bool" if scalar == "bool" else None
