@@ -1,5 +1,8 @@
 """Kernels as custom operators of PyTorch, on whichever device is at hand."""
 
+import copy
+import pickle
+
 import pytest
 
 import rutile
@@ -157,3 +160,11 @@ def test_what_cannot_be_an_operator_is_refused(kernels):
         rutile.torch_op(kernels.power[1, 32])
     with pytest.raises(rutile.LaunchError, match="must not write `y`"):
         rutile.torch_op(kernels.power, outputs={"y": "x"}, backward=kernels.power)
+
+
+def test_a_model_that_holds_an_operator_can_be_copied_and_pickled(kernels, power):
+    model = torch.nn.Module()
+    model.power, model.kernel = power, kernels.power
+    assert copy.deepcopy(model).power is pickle.loads(pickle.dumps(model)).power is power
+    with pytest.raises(rutile.SetupError, match="tests::other is pickled by its name"):
+        pickle.loads(pickle.dumps(power).replace(b"::power", b"::other"))

@@ -16,6 +16,7 @@ from rutile.version import __version__
 
 if TYPE_CHECKING:
     from rutile.frameworks.pytorch import torch_op
+    from rutile.frameworks.xla import jax_op
     from rutile.loading import compile, load
     from rutile.runtime.device_array import to_device, zeros
     from rutile.runtime.devices import synchronize
@@ -34,6 +35,7 @@ __all__ = [
     "__version__",
     "autotune",
     "compile",
+    "jax_op",
     "load",
     "partition",
     "synchronize",
@@ -47,6 +49,7 @@ __all__ = [
 _HOMES = {
     "autotune": "runtime.tuning",
     "compile": "loading",
+    "jax_op": "frameworks.xla",
     "load": "loading",
     "partition": "runtime.tensors",
     "synchronize": "runtime.devices",
@@ -55,6 +58,14 @@ _HOMES = {
     "torch_op": "frameworks.pytorch",
     "zeros": "runtime.device_array",
 }
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext rutile` calls this, to add the cell magic `%%rutile`."""
+    from rutile.frameworks import notebook
+
+    notebook.register(shell)
+
 
 if not TYPE_CHECKING:
 

@@ -76,6 +76,17 @@ def build(
 
 
 @app.command()
+def stubs(
+    source: Annotated[Path, typer.Argument(help="A Rust file, the folder of a Cargo library, or a bundle.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default NAME.py, beside it.")] = None,
+) -> None:
+    """Write a Python module that loads the kernels, with signatures for editors and type checkers."""
+    from rutile.cli.stubs import write_stubs
+
+    write_stubs(source, output)
+
+
+@app.command()
 def inspect(
     source: Annotated[Path, typer.Argument(help="A Rust file, the folder of a Cargo library, or a bundle.")],
     kernel: Annotated[str | None, typer.Argument(help="One kernel, or an instance such as 'scale<f32, 4>'.")] = None,

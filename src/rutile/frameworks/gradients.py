@@ -24,6 +24,11 @@ class _Step(NamedTuple):
 class Backward:
     def __init__(self, forward: Operator, steps: Any, make_operator: Callable[[Any], Any]) -> None:
         """What `make_operator` makes of a kernel keeps its `Operator` as `_rutile_operator`."""
+        if forward.changed or not forward.outputs:
+            raise LaunchError(
+                f"only an operator that changes no input can have gradients, so kernel `{forward.name}` needs "
+                f"`outputs` for {', '.join(f'`{name}`' for name in forward.changed) or 'what it writes'}"
+            )
         self._name = forward.name
         self._wanted = [PREFIX + name for name in forward.inputs if forward.slots[name].is_array]
         own = [*forward.inputs, *forward.outputs]

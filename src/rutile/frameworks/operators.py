@@ -84,7 +84,7 @@ class Operator:
                 f"an operator is made of a kernel, not a {type(kernel).__name__}; a grid and a block go in `launch`"
             )
         self.kernel, self.name, self._plain = kernel, str(kernel.name), plain
-        self.slots = _slots(plain)
+        self.home, self.slots = plain._home, slots_of(plain)
         self._like, self._verified = like, set[Launcher]()
         outputs, given = self._checked("outputs", outputs), self._checked("given", given)
         self.inputs = [name for name in self.slots if name not in outputs and name not in given]
@@ -120,13 +120,13 @@ class Operator:
     def identity(self) -> str:
         """The same in every process that makes the same operator."""
         rules = repr((self.outputs, self._given, self._launch, self._specialize))
-        return cache.digest(self._plain._home.provider.identity, self.name, rules)
+        return cache.digest(self.home.provider.identity, self.name, rules)
 
-    def settle(self, values: Mapping[str, Any]) -> tuple[Callable[..., None], dict[str, Any]]:
-        """From the inputs and the outputs, what to call, and all its arguments in order."""
+    def settle(self, values: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        """From the inputs and the outputs, the kernel, what goes in its brackets if anything, and its arguments."""
         values = {name: self._given[name](values) if name in self._given else values[name] for name in self.slots}
         kernel = self.kernel.specialize(**self._specialize(values)) if self._specialize else self.kernel
-        return kernel[self._launch(values)] if self._launch else kernel, values
+        return kernel, self._launch and self._launch(values), values
 
     def verify(self) -> None:
         """A generic kernel was judged by how its types are spelt, which an alias or a generic parameter can belie."""
@@ -154,7 +154,7 @@ class _Like:
         return self.source
 
 
-def _slots(kernel: Launcher | GenericLauncher) -> dict[str, Slot]:
+def slots_of(kernel: Launcher | GenericLauncher) -> dict[str, Slot]:
     if isinstance(kernel, Launcher):
         return {parameter.name: _slot_of(parameter) for parameter in kernel._kernel.parameters}
     return {name: _spelt_slot(spelling, kernel._generic.generics) for name, spelling in kernel._spellings.items()}

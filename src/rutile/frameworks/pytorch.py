@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import collections
 import functools
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rutile.bundle import cache
-from rutile.errors import LaunchError
+from rutile.errors import LaunchError, SetupError
 from rutile.frameworks.gradients import PREFIX, Backward
 from rutile.frameworks.operators import Operator
 from rutile.runtime import tensors
 
 _SCHEMA_TYPES = {"float": "float", "int": "SymInt", "bool": "bool", "any": "Scalar"}
-_names_taken = collections.Counter[str]()
+_registered: dict[str, Any] = {}
 
 
 def torch_op(
@@ -46,27 +46,23 @@ def torch_op(
     like = functools.partial(torch.empty_like, memory_format=torch.contiguous_format)
     operator = Operator(kernel, like, outputs, given, launch, specialize)
     schema = _schema(operator)
-    if backward is not None and (operator.changed or not operator.outputs):
-        raise LaunchError(
-            f"PyTorch gives gradients only to an operator that changes no input, so kernel `{operator.name}` needs "
-            f"`outputs` for {', '.join(f'`{each}`' for each in operator.changed) or 'what it writes'}"
-        )
     gradients = None if backward is None else Backward(operator, backward, torch_op)
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name)):
         raise LaunchError(f'the name of an operator is like "library::name", not {name!r}')
 
+    name = name or _name_for(operator, gradients)
+
     def run(*inputs: Any) -> Any:
         values = _with_outputs(operator, inputs)
-        call, arguments = operator.settle(values)
-        call(*arguments.values())
+        chosen, shape, arguments = operator.settle(values)
+        (chosen if shape is None else chosen[shape])(*arguments.values())
         operator.verify()
         return _results(operator, values)
 
-    op = torch.library.custom_op(
-        name or _name_for(operator, gradients), run, mutates_args=operator.changed, schema=schema
-    )
+    op = torch.library.custom_op(name, run, mutates_args=operator.changed, schema=schema)
     op.register_fake(lambda *inputs: _results(operator, _with_outputs(operator, inputs)))
-    op._rutile_operator = operator
+    op._rutile_operator, _registered[name] = operator, op
+    op.__reduce_ex__ = lambda protocol: (_find, (name,))  # A model that holds it can then be copied and pickled.
     if gradients:
         _register_autograd(op, operator, gradients)
     return op
@@ -76,8 +72,16 @@ def _name_for(operator: Operator, gradients: Backward | None) -> str:
     """The caches of `torch.compile` know an operator by its name alone, so that stands for all that it does."""
     digest = cache.digest(operator.identity(), gradients and gradients.identity())
     name = "rutile::" + re.sub(r"\W+", "_", f"{operator.name} {digest[:10]}", flags=re.ASCII)
-    _names_taken[name] += 1
-    return name if _names_taken[name] == 1 else f"{name}_{_names_taken[name]}"
+    return next(each for number in itertools.count() if (each := f"{name}_{number}") not in _registered)
+
+
+def _find(name: str) -> Any:
+    if name not in _registered:
+        raise SetupError(
+            f"the operator {name} is pickled by its name, as a function is, and this process has not made it; "
+            "give `rutile.torch_op` a name, and import the module that calls it"
+        )
+    return _registered[name]
 
 
 def _schema(operator: Operator) -> str:

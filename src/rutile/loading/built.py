@@ -6,6 +6,7 @@ import hashlib
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rutile.bundle import archive
 from rutile.bundle.model import Code, GenericKernel, Kernel, instance_name, scheduler_name, stand_ins
@@ -15,9 +16,12 @@ from rutile.errors import SetupError
 
 class Built:
     def __init__(self, path: Path, content: bytes) -> None:
-        self.path = path
+        self.path, self._content = path, content
         self.bundle = archive.from_bytes(content, str(path))
         self.identity = hashlib.sha256(content).hexdigest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Built, (self.path, self._content)
 
     def instance(self, generic: GenericKernel, arguments: str) -> Kernel:
         name = instance_name(generic.name, arguments)

@@ -14,7 +14,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rutile import settings
 from rutile.bundle import cache, targets
@@ -38,6 +38,7 @@ from rutile.bundle.variants import scheduled as scheduled_variant
 from rutile.compiler.request import Request
 from rutile.compiler.rustc import toolchain
 from rutile.errors import CompileError, SetupError
+from rutile.runtime import progress
 
 
 class Source(NamedTuple):
@@ -45,10 +46,12 @@ class Source(NamedTuple):
     """A file or a crate's folder. None for text."""
     content: bytes
     """Of the file, or of the crate's manifest."""
+    label: str = "source.rs"
+    """The name of text."""
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else "source.rs"
+        return self.path.name if self.path else self.label
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[Path]:
@@ -65,6 +68,13 @@ def run_compiler(request: Request) -> Bundle:
 
     toolchain.require()
     return client.run(request)
+
+
+@contextlib.contextmanager
+def _compiling(key: str, subject: str) -> Iterator[None]:
+    """The wait may also be for another process, which compiles the same."""
+    with progress.shown(f"Compiling {subject}"), cache.locked(key):
+        yield
 
 
 def every_variant(names: Sequence[str]) -> tuple[tuple[str, Variant], ...]:
@@ -94,7 +104,7 @@ def scheduler() -> bytes:
     """The CPU device's native support, which is the same for all sources."""
     key = cache.digest(scheduler_name(), cache.fingerprint("crates/cpu"))
     if (bundle := cache.read(key)) is None:
-        with cache.locked(key):
+        with _compiling(key, "the CPU device"):
             if (bundle := cache.read(key)) is None:
                 cache.write(key, bundle := run_compiler(Request(scheduler=True)))
     return bundle.blobs[scheduler_name()]
@@ -119,6 +129,20 @@ class Cached:
         self.bundle = self._entry(())
         content = hashlib.sha256(source.content).hexdigest()
         self.identity = cache.digest(content, sorted(self.bundle.inputs.files.items()), options.fuse, options.fast_math)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A file that reads no other goes as its text, so that it need not exist where it arrives."""
+        source = self.source
+        stands_alone = not self._is_crate and not self.bundle.inputs.files
+        return (
+            Cached,
+            (Source(None, source.content, source.name) if stands_alone else source, self.options),
+            self.identity,
+        )
+
+    def __setstate__(self, identity: str) -> None:
+        if identity != self.identity:
+            raise self._changed()
 
     def instance(self, generic: GenericKernel, arguments: str) -> Kernel:
         name = instance_name(generic.name, arguments)
@@ -193,7 +217,7 @@ class Cached:
         key = cache.digest(version, name, hashlib.sha256(source.content).hexdigest(), repr(self.options), instances)
         prebuilt = every_variant(settings.prebuild())
         if (bundle := self._read(key)) is None:
-            with cache.locked(key):
+            with _compiling(key, source.name):
                 if (bundle := self._read(key)) is None:
                     bundle = self._compile(Request(None, self.options, instances, targets=prebuilt))
                     cache.write(key, bundle)
@@ -240,7 +264,7 @@ class Cached:
     def _add_code(
         self, key: str, bundle: Bundle, kernels: list[Kernel], wanted: tuple[tuple[str, Variant], ...]
     ) -> None:
-        with cache.locked(key):
+        with _compiling(key, f"{self.source.name} for {', '.join(dict(wanted))}"):
             stored = cache.read(key)
             is_ours = stored is None or stored.inputs == bundle.inputs
             if stored and is_ours:

@@ -24,7 +24,7 @@ _DLPACK_HOST, _DLPACK_GPU = (1, 3), (2, 13)
 class Array:
     owner: Any
     library: str
-    """`numpy`, `torch`, `cupy`, `rutile`, or `foreign` for what comes through a protocol."""
+    """`numpy`, `torch`, `cupy`, `rutile`, `xla`, or `foreign` for what comes through a protocol."""
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -85,6 +85,8 @@ def read(value: Any) -> Array:
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
         with value.device:
             return _strided(value, "cupy", value.data.ptr, value.device.id, stream=cupy.cuda.get_current_stream().ptr)
+    if isinstance(value, Array):
+        return value
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return _read_foreign(value)
     raise BadValue(

@@ -14,6 +14,7 @@ from rutile.bundle.model import GenericKernel, normalise_arguments
 from rutile.bundle.schedule import CHOICES, Schedule
 from rutile.errors import LaunchError
 from rutile.runtime import arguments, arrays, dtypes, shapes, tensors
+from rutile.runtime.arguments import Bound
 from rutile.runtime.launcher import Home, Launchable, Launcher
 from rutile.runtime.values import BadValue
 
@@ -34,6 +35,9 @@ class GenericLauncher(Launchable):
         self._home, self._generic, self._instances = home, generic, instances
         self._given, self._choices = dict(given or {}), dict(choices or {})
         self._specialized: dict[str, Launcher | GenericLauncher] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GenericLauncher, (self._home, self._generic, {}, self._given, self._choices)
 
     def specialize(self, /, **generics: Any) -> Launcher | GenericLauncher:
         """A type is Rust source, such as "f32", or a dtype. What is left out comes from the arguments.
@@ -100,6 +104,9 @@ class GenericLauncher(Launchable):
             except BadValue as problem:
                 raise arguments.bad_argument(self.name, name, problem) from None
         return self._instance(found)
+
+    def _settle(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[Bound, int, shapes.Plan]:
+        return self._resolve(values)._settle(request, values)
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
         instance = self._resolve(values)

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class Home:
     check: bool | None
     """None leaves it to the environment."""
     statics: Statics = field(default_factory=Statics)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same constants, and mutable statics of its own, as a new load has."""
+        return Home, (self.provider, self.pinned, self.check), self.statics.constants
+
+    def __setstate__(self, constants: dict[str, bytes]) -> None:
+        self.statics.constants.update(constants)
 
 
 def _no_shortcut(request: shapes.Request | None, values: Sequence[Any]) -> bool:
@@ -70,11 +77,19 @@ class Launchable:
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(f'{name}: {spelling}' for name, spelling in self._spellings.items())})>"
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        """As for a function."""
+        return self
+
     def _launch_as(self, request: shapes.Request, /, *values: Any, **named: Any) -> None:
         if named or not self._shortcut(request, values):
             self._launch(request, arguments.in_order(self.name, self._spellings, values, named))
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
+        raise NotImplementedError
+
+    def _settle(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[Bound, int, shapes.Plan]:
+        """Checks a launch, and chooses its device."""
         raise NotImplementedError
 
 
@@ -87,6 +102,9 @@ class Launcher(Launchable):
         self._scheduled: dict[Schedule, Launcher] = {self._schedule: self}
         self._loaded: dict[tuple[Hashable, Variant], Loaded] = {}
         self._shortcuts: dict[Any, Shortcut | None] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._home, self.name, self._schedule)
 
     def ptx(self, arch: str = "sm_90") -> str:
         """The PTX that runs when all arrays are 16-byte aligned. Needs no GPU."""
@@ -121,7 +139,6 @@ class Launcher(Launchable):
         return self
 
     def _settle(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[Bound, int, shapes.Plan]:
-        """Checks a launch, and chooses its device."""
         bound = arguments.bind(self._kernel, values)
         device = devices.choose(
             self.name, self._home.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays]
@@ -154,7 +171,7 @@ class Launcher(Launchable):
     def _prepare_cpu(self, plan: shapes.Plan, bound: Bound) -> Callable[[], None]:
         from rutile.runtime import cpu
 
-        if self._home.pinned is None and any(array.library != "rutile" for _, array in bound.arrays):
+        if self._home.pinned is None and any(array.library not in ("rutile", "xla") for _, array in bound.arrays):
             devices.warn_of_idle_gpu()
         emulated = settings.emulate()
         variant = self._variant(plan, bound) if self._kernel.launch.tiled or emulated else "general"
@@ -213,6 +230,12 @@ class Launcher(Launchable):
 
         borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]
         return functools.partial(gpu.launch, loaded, shape, bound.buffer, streams_of(bound, number), borrowed)
+
+
+def _restore(home: Home, name: str, schedule: Schedule) -> Launcher:
+    bundle, (path, _, generics) = home.provider.bundle, name.removesuffix(">").partition("<")
+    kernel = home.provider.instance(bundle.generics[path], generics) if generics else bundle.kernels[name]
+    return Launcher(home, kernel, schedule)
 
 
 def _shape_for(loaded: Loaded, plan: shapes.Plan, bound: Bound) -> Shape:

@@ -18,7 +18,14 @@ class Module:
     """`module.name` is a kernel. Where two share a name, `module["path::name"]` tells them apart."""
 
     def __init__(self, provider: Provider, pinned: int | None, check: bool | None) -> None:
-        home, self.__bundle = Home(provider, pinned, check), provider.bundle
+        self.__setstate__(Home(provider, pinned, check))
+
+    def __getstate__(self) -> Home:
+        return self.__home
+
+    def __setstate__(self, home: Home) -> None:
+        provider = home.provider
+        self.__home, self.__bundle = home, provider.bundle
         kernels: dict[str, Launcher | GenericLauncher] = {
             name: Launcher(home, kernel) for name, kernel in provider.bundle.kernels.items() if "<" not in name
         }
@@ -30,7 +37,6 @@ class Module:
             if uses[name := path.rpartition("::")[2]] == 1 or name == path
         }
         self.__paths, self.__kernels = list(kernels), kernels | short
-        self.__statics = home.statics
         vars(self).update(short)
 
     def set_constant(self, name: str, value: Any) -> None:
@@ -42,7 +48,7 @@ class Module:
             known = ", ".join(sorted(path.partition("::")[2] for path in constants)) or "none"
             raise LaunchError(f"{self.__bundle.source} has no one constant `{name}`; its constants are: {known}")
         try:
-            self.__statics.set_constant(found[0], values.pack(constants[found[0]], value))
+            self.__home.statics.set_constant(found[0], values.pack(constants[found[0]], value))
         except values.BadValue as problem:
             raise LaunchError(f"the constant `{name}` {problem}") from None
 
@@ -79,6 +85,9 @@ class Module:
         if same := [path for path in self.__paths if path.endswith(f"::{name}")]:
             return f"several kernels are named `{name}`; choose one of {', '.join(f'[{path!r}]' for path in same)}"
         return f"{self.__bundle.source} has no kernel `{name}`; its kernels are: {', '.join(self.__paths) or 'none'}"
+
+    def __deepcopy__(self, memo: Any) -> Module:
+        return self
 
     def __repr__(self) -> str:
         return f"<kernels of {self.__bundle.source}: {', '.join(self.__paths)}>"

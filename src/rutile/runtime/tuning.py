@@ -15,7 +15,7 @@ from typing import Any
 from rutile import settings
 from rutile.bundle import archive, cache, targets
 from rutile.errors import CompileError, Error, LaunchError, SetupError
-from rutile.runtime import arguments, devices, shapes, tensors
+from rutile.runtime import arguments, devices, progress, shapes, tensors
 from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.generics import GenericLauncher
@@ -57,6 +57,9 @@ class Tuned(Launchable):
         self._chosen: dict[Any, tuple[int, Launcher]] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tuned, (self._kernel, self._candidates)
+
     def best(self, /, *values: Any, **named: Any) -> dict[str, Any]:
         """The candidate that these arguments run. It tunes if need be, and changes no array."""
         return dict(
@@ -78,15 +81,21 @@ class Tuned(Launchable):
             self._chosen.update({outline: found} if outline else {})
         return found
 
-    def _recall(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[int, Launcher]:
-        """From an earlier run, or else by trying them all."""
+    def _settle(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[Bound, int, shapes.Plan]:
+        return self._first_that_suits(request, values)[1]
+
+    def _first_that_suits(
+        self, request: shapes.Request | None, values: Sequence[Any]
+    ) -> tuple[int, tuple[Bound, int, shapes.Plan]]:
         problems: list[Error] = []
         for number in range(len(self._candidates)):
             with _noting(problems):
-                bound, device, plan = self._launcher(number, values)._settle(request, values)
-                break
-        else:
-            raise self._hopeless(problems)
+                return number, self._launcher(number, values)._settle(request, values)
+        raise self._hopeless(problems)
+
+    def _recall(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[int, Launcher]:
+        """From an earlier run, or else by trying them all."""
+        number, (bound, device, plan) = self._first_that_suits(request, values)
         if plan.is_empty:
             return number, self._launcher(number, values)
         model, spelt = _model(device), [_spelt(candidate) for candidate in self._candidates]
@@ -136,7 +145,7 @@ class Tuned(Launchable):
             return None
 
         launches = {}
-        with _progress(f"Tuning {self.name}") as advance:
+        with progress.shown(f"Tuning {self.name}") as advance:
             with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
                 prepared = []
                 for launch in pool.map(prepare, range(len(self._candidates))):
@@ -176,18 +185,6 @@ def _noting(problems: list[Error]) -> Iterator[None]:
         yield
     except (CompileError, LaunchError) as error:
         problems.append(error)
-
-
-@contextlib.contextmanager
-def _progress(title: str) -> Iterator[Callable[[float], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    is_hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, disable=is_hidden, redirect_stdout=False) as progress:
-        task = progress.add_task(title, total=1)
-        yield lambda part: progress.advance(task, part)
 
 
 def _spelt(candidate: Mapping[str, Any]) -> str:

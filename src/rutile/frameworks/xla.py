@@ -1,0 +1,204 @@
+"""`rutile.jax_op`: a kernel as a function that JAX can trace.
+
+It becomes a custom call, which hands XLA's buffers and its stream to the launcher. All that can be checked is checked
+while tracing, on stand-ins for the buffers.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rutile.errors import LaunchError
+from rutile.frameworks.gradients import PREFIX, Backward
+from rutile.frameworks.operators import Operator
+from rutile.runtime import arguments, dtypes, shapes, tensors
+from rutile.runtime.arrays import LEGACY_STREAM, Array
+from rutile.runtime.devices import CPU
+from rutile.runtime.launcher import Launchable
+
+_DLPACK_CPU = 1
+_STAND_IN_BYTES = 1 << 48
+"""How far apart the stand-ins are, so that none overlap."""
+_MAX_CALLBACKS = 1024
+
+
+def jax_op(
+    kernel: Any,
+    *,
+    outputs: Mapping[str, Any] | None = None,
+    given: Mapping[str, Any] | None = None,
+    launch: Any = None,
+    specialize: Any = None,
+    backward: Any = None,
+) -> Callable[..., Any]:
+    """Makes a function of a kernel, for use inside `jax.jit` or outside it. The options are as for `torch_op`.
+
+    It returns the `outputs`, and then the new value of each input that the kernel writes. A rule for an output gives a
+    `jax.ShapeDtypeStruct`, or the array that the output starts as. What is not an array must be known when tracing.
+    """
+    operator = Operator(kernel, _outline, outputs, given, launch, specialize)
+    if not _returned(operator):
+        raise LaunchError(f"kernel `{operator.name}` writes no array of its caller's, so JAX would never run it")
+    return JaxOp(operator, None if backward is None else Backward(operator, backward, jax_op))
+
+
+class JaxOp:
+    def __init__(self, operator: Operator, gradients: Backward | None) -> None:
+        self._rutile_operator, self._gradients = operator, gradients
+        self.__name__ = operator.name
+        self._spellings = {name: operator.slots[name].spelling for name in operator.inputs}
+        self._callbacks: dict[Any, _Callback] = {}
+        """JAX compiles anew for each callback that it has not seen."""
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        values = arguments.in_order(self.__name__, self._spellings, positional, named)
+        inputs = dict(zip(self._spellings, values, strict=True))
+        results = self._differentiably(inputs, self._gradients) if self._gradients else self._apply(inputs)
+        ordered = tuple(results[name] for name in _returned(self._rutile_operator))
+        return ordered[0] if len(ordered) == 1 else ordered
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JaxOp, (self._rutile_operator, self._gradients)
+
+    def __repr__(self) -> str:
+        return f"<JAX function {self.__name__}({', '.join(self._spellings)})>"
+
+    def _apply(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        import jax
+        from jax.experimental.buffer_callback import buffer_callback
+
+        operator = self._rutile_operator
+        inputs = {name: self._converted(name, value) for name, value in inputs.items()}
+        kernel, launch, values = operator.settle(
+            inputs | {name: make(inputs) for name, make in operator.outputs.items()}
+        )
+        arrays = {
+            name: tensors.unwrap(value).array
+            for name, value in values.items()
+            if operator.slots[name].is_array and value is not None
+        }
+        written = [name for name in arrays if operator.slots[name].writes]
+        operands = [name for name in arrays if not isinstance(arrays[name], jax.ShapeDtypeStruct)]
+        for number, (name, array) in enumerate(arrays.items(), 1):
+            values[name] = _in_place_of(values[name], self._stand_in(name, array, number * _STAND_IN_BYTES))
+
+        request = None if launch is None else kernel._parse(kernel.name, launch)
+        packed = bytes(kernel._settle(request, list(values.values()))[0].buffer)
+        operator.verify()
+        if len(self._callbacks) >= _MAX_CALLBACKS:
+            self._callbacks.clear()
+        callback = self._callbacks.setdefault(
+            (kernel, request, packed, *operands, *((array.shape, array.dtype) for array in arrays.values())),
+            _Callback(kernel, request, copy.deepcopy(values), operands, written),
+        )
+        results = buffer_callback(
+            callback,
+            [_outline(arrays[name]) for name in written],
+            input_output_aliases={operands.index(n): written.index(n) for n in written if n in operands},
+            vmap_method="sequential",
+        )(*(arrays[name] for name in operands))
+        return dict(zip(written, results, strict=True))
+
+    def _converted(self, name: str, value: Any) -> Any:
+        import jax
+
+        slot = self._rutile_operator.slots[name]
+        if slot.is_array and not isinstance(value, jax.Array | np.ndarray | np.generic):
+            raise arguments.bad_argument(self.__name__, name, f"takes a JAX array, not a {type(value).__name__}")
+        if slot.is_array:
+            return jax.numpy.asarray(value)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+            raise arguments.bad_argument(
+                self.__name__,
+                name,
+                f"is `{slot.spelling}`, so the host must know it, but it is traced: "
+                "make it a static argument, or have the kernel read it from an array",
+            )
+        return np.asarray(value)[()] if isinstance(value, jax.Array) else value
+
+    def _stand_in(self, name: str, array: Any, address: int) -> Array:
+        """XLA gives a custom call C-contiguous buffers."""
+        if not hasattr(array, "shape") or not hasattr(array, "dtype"):
+            raise arguments.bad_argument(self.__name__, name, f"has a rule that must give an array, not {array!r}")
+        shape, dtype, pinned = tuple(array.shape), np.dtype(array.dtype), self._rutile_operator.home.pinned
+        strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        device = CPU if pinned in (None, CPU) else max(pinned or 0, 0)
+        return Array(None, "xla", address, shape, strides, dtype.itemsize, dtypes.describe(dtype), device)
+
+    def _differentiably(self, inputs: dict[str, Any], gradients: Backward) -> dict[str, Any]:
+        import jax
+
+        operator = self._rutile_operator
+        inputs = {name: self._converted(name, value) for name, value in inputs.items()}
+        arrays = {name: value for name, value in inputs.items() if operator.slots[name].is_array}
+        numbers = {name: value for name, value in inputs.items() if name not in arrays}
+        outlines = {name: _outline(array) for name, array in arrays.items()}
+
+        def forward(primals: dict[str, Any]) -> tuple[Any, Any]:
+            values = {name: primal.value for name, primal in primals.items()}
+            results = self._apply(numbers | values)
+            saved = {name: array for name, array in (values | results).items() if name in gradients.saved}
+            return results, (saved, dict.fromkeys(name for name, primal in primals.items() if primal.perturbed))
+
+        def backward(kept: Any, incoming: dict[str, Any]) -> tuple[Any]:
+            saved, needed = kept
+            values = numbers | saved
+            for name in gradients.differentiable:
+                is_zero = isinstance(incoming[name], jax.custom_derivatives.SymbolicZero)
+                values[PREFIX + name] = _zeros(incoming[name]) if is_zero else incoming[name]
+            found = gradients.run(values, lambda name: _zeros(outlines[name]), _returned)
+            for name in (name for name in needed if name not in found):
+                raise gradients.lacks(name)
+            return ({name: found[name] if name in needed else None for name in outlines},)
+
+        function = jax.custom_vjp(lambda arrays: self._apply(numbers | arrays))
+        function.defvjp(forward, backward, symbolic_zeros=True)
+        return dict(function(arrays))
+
+
+@dataclasses.dataclass(eq=False)
+class _Callback:
+    """What XLA calls each time that it runs the computation."""
+
+    kernel: Launchable
+    request: shapes.Request | None
+    values: dict[str, Any]
+    operands: list[str]
+    results: list[str]
+
+    def __call__(self, context: Any, results: list[Any], *operands: Any) -> None:
+        kind, number = results[0].__dlpack_device__()
+        device, stream = (CPU, LEGACY_STREAM) if kind == _DLPACK_CPU else (number, context.stream)
+        values = dict(self.values)
+        for name, buffer in zip((*self.operands, *self.results), (*operands, *results), strict=True):
+            address = np.asarray(buffer).ctypes.data if device == CPU else buffer.__cuda_array_interface__["data"][0]
+            stand_in = tensors.unwrap(values[name]).array
+            array = dataclasses.replace(stand_in, address=address, device=device, stream=stream)
+            values[name] = _in_place_of(values[name], array)
+        self.kernel._launch(self.request, list(values.values()))
+
+
+def _returned(operator: Operator) -> list[str]:
+    return [*operator.outputs, *operator.changed]
+
+
+def _in_place_of(value: Any, array: Array) -> Any:
+    return value._replace(array=array) if isinstance(value, tensors.Partitioned) else array
+
+
+def _outline(array: Any) -> Any:
+    import jax
+
+    return jax.ShapeDtypeStruct(array.shape, array.dtype)
+
+
+def _zeros(outline: Any) -> Any:
+    import jax
+
+    return jax.numpy.zeros(outline.shape, outline.dtype)
