@@ -24,9 +24,12 @@ def device() -> str | None:
 
 def check() -> bool:
     """RUTILE_CHECK: 1 runs kernels on the CPU device under the checker, wherever the program does not choose."""
-    if (text := os.environ.get("RUTILE_CHECK") or "0") not in ("0", "1"):
-        raise SetupError(f"RUTILE_CHECK must be 0 or 1, not {text!r}")
-    return text == "1"
+    return _switch("RUTILE_CHECK")
+
+
+def debug() -> bool:
+    """RUTILE_DEBUG: 1 compiles kernels for a debugger."""
+    return _switch("RUTILE_DEBUG")
 
 
 def check_megabytes() -> int:
@@ -72,6 +75,12 @@ def emulate() -> str | None:
 def verify_ir() -> bool:
     """RUTILE_VERIFY_IR: checks the IR after every compiler stage."""
     return bool(os.environ.get("RUTILE_VERIFY_IR"))
+
+
+def _switch(name: str) -> bool:
+    if (text := os.environ.get(name) or "0") not in ("0", "1"):
+        raise SetupError(f"{name} must be 0 or 1, not {text!r}")
+    return text == "1"
 
 
 def _count(name: str, default: int) -> int:

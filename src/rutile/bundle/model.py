@@ -21,6 +21,8 @@ class Options:
 
     fuse: bool = True
     fast_math: bool = False
+    debug: bool = False
+    """Unoptimised, with all that a debugger needs."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ class Inputs:
     files: dict[str, str] = field(default_factory=dict)
     """Hashes, by path relative to the source's folder. A file that must not exist has an empty hash."""
     environment: dict[str, str | None] = field(default_factory=dict)
+    folder: str = ""
+    """Where the source was, for a debug build, which tells the debugger."""
 
 
 @dataclass

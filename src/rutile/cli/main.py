@@ -17,6 +17,7 @@ SourceArgument = Annotated[Path, typer.Argument(help="A Rust file, or the folder
 Instances = Annotated[list[str] | None, typer.Option(help="A generic instance, such as 'scale<f32, 4>'; repeat it.")]
 Fuse = Annotated[bool, typer.Option(help="Round `a * b + c` once.")]
 FastMath = Annotated[bool, typer.Option(help="Allow approximate functions and reordered sums.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Compile for a debugger.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -66,13 +67,14 @@ def build(
     cpu: Annotated[bool, typer.Option(help="Include code for this machine's kind of CPU.")] = True,
     fuse: Fuse = True,
     fast_math: FastMath = False,
+    debug: Debug = False,
 ) -> None:
     """Write a bundle that runs where there is no Rust. Needs no GPU."""
     from rutile.bundle.model import Options
     from rutile.cli.build import build
 
     targets = [*(arch or ["sm_75", "sm_80", "sm_90"]), *["cpu"] * cpu]
-    build(source, output, targets, instance or [], Options(fuse, fast_math))
+    build(source, output, targets, instance or [], Options(fuse, fast_math, debug))
 
 
 @app.command()
@@ -99,12 +101,13 @@ def inspect(
     ] = True,
     fuse: Fuse = True,
     fast_math: FastMath = False,
+    debug: Debug = False,
 ) -> None:
     """Show each kernel's launch rules, registers and spills, and a stage of its compilation."""
     from rutile.bundle.model import Options
     from rutile.cli.inspect import inspect
 
-    inspect(source, kernel, stage, arch, "aligned" if aligned else "general", Options(fuse, fast_math))
+    inspect(source, kernel, stage, arch, "aligned" if aligned else "general", Options(fuse, fast_math, debug))
 
 
 @app.command()

@@ -100,7 +100,7 @@ _ENTRIES: dict[str, Intrinsic] = {
     "lane": Intrinsic(Effect.PURE, Register("laneid"), Routine("cpu_lane"), below=32),
     "shared_storage": Intrinsic(Effect.INTERNAL),
     **{name: Intrinsic(Effect.PURE) for name in ("architecture", "is_cpu", "cluster_x", "cluster_y", "cluster_z")},
-    **{name: Intrinsic(Effect.INTERNAL) for name in ("instruction", "unroll")},
+    **{name: Intrinsic(Effect.INTERNAL) for name in ("instruction", "unroll", "keep")},
     "total_shared_size": Intrinsic(Effect.PURE, Ptx("mov.u32 $0, %total_smem_size;", "=r"), Model("total_shared_size")),
     **{f"envreg{n}": Intrinsic(Effect.PURE, Ptx(f"mov.u32 $0, %envreg{n};", "=r"), Model("gridid")) for n in (1, 2)},
     "sync_grid": Intrinsic(Effect.COLLECTIVE, Routine("sync_grid"), Model("sync_grid"), meeting="block"),

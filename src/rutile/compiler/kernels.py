@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
-from rutile.bundle.model import Bundle, ir_name
+from rutile.bundle.model import Bundle, Kernel, Options, ir_name
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.request import Request, Verdict, dump_name
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.simt import declarations, hints, instructions
+from rutile.compiler.simt import declarations, hints, instructions, variables
 from rutile.compiler.simt.declarations import Declaration
 from rutile.compiler.simt.layouts import read_constants
 
@@ -24,23 +25,24 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
     bundle.generics = {d.path: d.as_generic() for d in declared if not d.entry}
     bundle.constants = read_constants(emitted.layouts)
     wanted = [d for d in declared if d.entry and bool(d.instance) == bool(request.instances)]
+    described = _split(_described(emitted), wanted) if request.options.debug else None
     for dependency in emitted.dependencies:
         emitted.code.link(dependency)
     for declaration, module in _split(emitted.code, wanted):
+        twin = next(described)[1] if described else None
         if request.dump:
             bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
         started = time.process_time()
         try:
             if declaration.name in bundle.kernels:
                 raise Refusal(f"two kernels have the path `{declaration.name}`")
-            llvm.SetSourceFileName(module, b"kernel", 6)
-            instructions.expand(module)
-            hints.mark_loops(module)
-            if declaration.is_tile:
-                from rutile.compiler.tile.front import compile_entry as compile_one
-            else:
-                from rutile.compiler.simt.pipeline import compile_kernel as compile_one
-            kernel = compile_one(module, declaration, emitted.layouts, request.options, support)
+            kernel = compile_one(module, declaration, emitted, request.options, support)
+            if twin:
+                module.dispose()
+                module, kernel = (
+                    twin,
+                    _compile_for_debugger(twin, kernel, declaration, emitted, request.options, support),
+                )
         except Refusal as refusal:
             refusal.notes.append(f"note: in kernel `{declaration.name}`")
             error = refusal.to_error(emitted.folder, declaration.location)
@@ -57,6 +59,45 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
             bundle.blobs[dump_name("shared", declaration.symbol)] = str(module).encode()
         module.dispose()
     return bundle
+
+
+def compile_one(
+    module: Module,
+    declaration: Declaration,
+    emitted: Emitted,
+    options: Options,
+    support: Support,
+    analysed: Kernel | None = None,
+) -> Kernel:
+    llvm.SetSourceFileName(module, b"kernel", 6)
+    instructions.expand(module)
+    hints.mark_loops(module)
+    if declaration.is_tile:
+        from rutile.compiler.tile.front import compile_entry
+
+        return compile_entry(module, declaration, emitted.layouts, options, support)
+    from rutile.compiler.simt.pipeline import compile_kernel
+
+    return compile_kernel(module, declaration, emitted.layouts, options, support, analysed)
+
+
+def _described(emitted: Emitted) -> Module:
+    module = emitted.layouts.clone()
+    for dependency in emitted.dependencies:
+        module.link(dependency.clone())
+    return module
+
+
+def _compile_for_debugger(
+    module: Module, analysed: Kernel, declaration: Declaration, emitted: Emitted, options: Options, support: Support
+) -> Kernel:
+    """Variables in memory would defeat the analyses, so those have run on the usual code, and hold for this too."""
+    variables.keep(module, declaration.is_tile)
+    sites = compile_one(module, declaration, emitted, options, support, analysed).sites
+    variables.release(module)
+    folder = f"{emitted.folder.resolve()}/"
+    places = (site.location._replace(file=site.location.file.removeprefix(folder)) for site in sites)
+    return replace(analysed, sites=tuple(replace(site, location=at) for site, at in zip(sites, places, strict=True)))
 
 
 def _split(module: Module, kernels: list[Declaration]) -> Iterator[tuple[Declaration, Module]]:

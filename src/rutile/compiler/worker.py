@@ -22,7 +22,7 @@ def serve(request: Request) -> Bundle:
     support = Support.of(toolchain.require())
     bundle = request.compiled or Bundle()
     if request.source:
-        with frontend.start(request.source, request.instances, support) as running:
+        with frontend.start(request.source, request.instances, support, request.options.debug) as running:
             from rutile.compiler.kernels import compile_kernels
 
             bundle = compile_kernels(running.finish(), request, support)

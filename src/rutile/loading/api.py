@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from pathlib import Path
 
+from rutile import settings
 from rutile.bundle.model import Options
 from rutile.errors import CompileError, SetupError
 from rutile.loading.built import Built
@@ -32,7 +34,7 @@ def load(
     pinned = devices.parse(device, check)
     found = open_source(Path(source))
     if isinstance(found, Source):
-        return Module(Cached(found, _options(Options(), fuse, fast_math)), pinned, check)
+        return Module(Cached(found, _options(Options(debug=settings.debug()), fuse, fast_math)), pinned, check)
     if _options(found.bundle.options, fuse, fast_math) != found.bundle.options:
         raise SetupError(
             f"{source} was built with {found.bundle.options}, and loading cannot change that; build it again"
@@ -54,9 +56,8 @@ def compile(
             f"rutile.compile takes Rust source as a string, not {type(text).__name__}; rutile.load takes a path"
         )
     pinned = devices.parse(device, check)
-    return Module(
-        Cached(Source(None, text.encode(errors="surrogatepass")), _options(Options(), fuse, fast_math)), pinned, check
-    )
+    options = _options(Options(debug=settings.debug()), fuse, fast_math)
+    return Module(Cached(Source(None, text.encode(errors="surrogatepass")), options), pinned, check)
 
 
 def open_source(path: Path) -> Source | Built:
@@ -74,4 +75,5 @@ def open_source(path: Path) -> Source | Built:
 
 
 def _options(base: Options, fuse: bool | None, fast_math: bool | None) -> Options:
-    return Options(base.fuse if fuse is None else bool(fuse), base.fast_math if fast_math is None else bool(fast_math))
+    given = {"fuse": fuse, "fast_math": fast_math}
+    return dataclasses.replace(base, **{name: bool(value) for name, value in given.items() if value is not None})

@@ -52,4 +52,5 @@ class Built:
         for name in dict.fromkeys([*(name for name in bundle.kernels if "<" in name), *scheduled, *instances]):
             command += ["--instance", name]
         command += ["--no-fuse"] * (not bundle.options.fuse) + ["--fast-math"] * bundle.options.fast_math
+        command += ["--debug"] * bundle.options.debug
         return SetupError(f"{self.path} has {what}; where there is Rust, run: {shlex.join(command)}")

@@ -233,19 +233,19 @@ class Cached:
         return bundle
 
     def _read(self, key: str) -> Bundle | None:
-        """The entry, unless it is stale. The toolchain counts only where there is one."""
+        """The entry, unless it is stale. The toolchain and a debug build's folder count only where there is Rust."""
         bundle, path = cache.read(key), self.source.path
-        if bundle is None or cache.changed_input(
-            bundle.inputs, path if path and self._is_crate else (path or Path()).parent
-        ):
+        home = path if path and self._is_crate else (path or Path()).parent
+        if bundle is None or cache.changed_input(bundle.inputs, home):
             return None
         try:
             found = toolchain.find()
         except SetupError:
             return bundle
-        return (
-            None if found and found.release >= toolchain.OLDEST and found.version != bundle.inputs.toolchain else bundle
-        )
+        if found is None or found.release < toolchain.OLDEST:
+            return bundle
+        has_moved = path is not None and bundle.inputs.folder not in ("", str(home))
+        return None if has_moved or found.version != bundle.inputs.toolchain else bundle
 
     def _compile(self, request: Request) -> Bundle:
         with self.source.on_disk() as path:

@@ -59,7 +59,7 @@ class Cpu(Loader[ctypes.CDLL]):
         library = None if self._scheduler else scheduler()
         with self._lock:
             if library and not self._scheduler:
-                self._scheduler = _open_library(library)
+                self._scheduler = _open_library(library, stays_open=True)
             return self._load(
                 kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0
             )
@@ -106,7 +106,7 @@ class Cpu(Loader[ctypes.CDLL]):
 
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[ctypes.CDLL, int]:
         assert self._scheduler is not None
-        library = _open_library(blob)
+        library = _open_library(blob, stays_open=b"\0.debug_info\0" in blob)
         self._set(library, "rutile_services", struct.pack("<Q", self._address(self._scheduler, "rutile_cpu_services")))
         return library, self._address(library, "rutile_entry") or 0
 
@@ -129,15 +129,19 @@ def _interrupt_raises() -> bool:
     return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def _open_library(content: bytes) -> ctypes.CDLL:
-    """From memory, so that no folder has to allow execution."""
+def _open_library(content: bytes, stays_open: bool) -> ctypes.CDLL:
+    """From memory, so that no folder has to allow execution.
+
+    A debugger opens the same path, so it names this process by its number. It needs a file that `stays_open`.
+    """
     with open(os.memfd_create("rutile"), "wb") as file:
         file.write(content)
         file.flush()
         # The loader reuses a library whose path it has seen, and descriptors get reused. So each path is spelt anew.
         spelling = "".join("./" if bit == "1" else "/" for bit in f"{next(_opened):b}")
+        descriptor = os.dup(file.fileno()) if stays_open else file.fileno()
         try:
-            return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
+            return ctypes.CDLL(f"/proc/{os.readlink('/proc/self')}/fd/{spelling}{descriptor}")
         except OSError as error:
             raise SetupError(f"cannot load code for the CPU device: {error}") from error
 

@@ -36,10 +36,11 @@ _FUNCTIONS = {
         GetPoison ConstNull VoidTypeInContext HalfTypeInContext BFloatTypeInContext FloatTypeInContext
         DoubleTypeInContext BuildRetVoid BuildUnreachable GetInsertBlock GetDiagInfoDescription ValueAsMetadata
         BasicBlockAsValue GetFirstParam GetNextParam
-        DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone""",
+        DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone GetFirstDbgRecord GetNextDbgRecord
+        DbgVariableRecordGetVariable""",
     "sp": "GetSection GetSectionName",
     "ip": """GetValueKind GetInstructionOpcode GetConstOpcode GetTypeKind GetNumOperands GetICmpPredicate IsDeclaration
-        GetCmpXchgFailureOrdering
+        GetCmpXchgFailureOrdering DbgRecordGetKind
         IsGlobalConstant GetLinkage GetOrdering GetVolatile IsThreadLocal GetAtomicRMWBinOp GetDiagInfoSeverity
         StripModuleDebugInfo CanValueUseFastMathFlags GetIsDisjoint GetNUW IsAtomic GetCmpXchgSuccessOrdering""",
     "up": """GetIntTypeWidth CountBasicBlocks GetNumArgOperands GetNumSuccessors CountIncoming GetAlignment
@@ -54,7 +55,7 @@ _FUNCTIONS = {
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
         GetSwitchCaseValue IntTypeInContext PointerTypeInContext VectorType GetMetadata
-        ValueMetadataEntriesGetMetadata""",
+        ValueMetadataEntriesGetMetadata DbgVariableRecordGetValue""",
     "ppq": "ArrayType2",
     "ppd": "ConstReal",
     "pps": "GetNamedFunction GetNamedGlobal",

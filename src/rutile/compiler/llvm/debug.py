@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rutile.compiler.llvm.api import counted_bytes, demangle, llvm
-from rutile.compiler.llvm.values import Kind, Value
+from rutile.compiler.llvm.values import Kind, Value, chain
 
 
 class Tag(enum.IntEnum):
@@ -79,6 +79,24 @@ def frames(instruction: Value) -> Iterator[Frame]:
         function, file = _describe_scope(llvm.DILocationGetScope(location))
         yield Frame(function, file, llvm.DILocationGetLine(location), llvm.DILocationGetColumn(location))
         location = llvm.DILocationGetInlinedAt(location)
+
+
+def file_at(location: int) -> str:
+    return _describe_scope(llvm.DILocationGetScope(location))[1]
+
+
+def file_of(function: Value) -> str:
+    found = subprogram(function)
+    return _describe_scope(found)[1] if found else ""
+
+
+def variables(function: Value) -> Iterator[tuple[Value, Node]]:
+    """The address and the description of each variable that lives in memory."""
+    declaration = 1
+    for instruction in function.instructions():
+        for record in chain(llvm.GetFirstDbgRecord(instruction), llvm.GetNextDbgRecord):
+            if llvm.DbgRecordGetKind(record) == declaration and (address := llvm.DbgVariableRecordGetValue(record, 0)):
+                yield Value(address), Node(llvm.DbgVariableRecordGetVariable(record))
 
 
 @functools.cache

@@ -18,17 +18,17 @@ class LlvmError(Exception):
 
 
 class Machine:
-    def __init__(self, triple: str, cpu: str, features: str = "") -> None:
+    def __init__(self, triple: str, cpu: str, features: str = "", optimises: bool = True) -> None:
         family = {"nvptx64": "NVPTX", "x86_64": "X86", "aarch64": "AArch64"}[triple.partition("-")[0]]
         for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
             getattr(llvm, f"Initialize{family}{part}")()
         target, error = ctypes.c_void_p(), ctypes.c_void_p()
         if llvm.GetTargetFromTriple(triple.encode(), ctypes.byref(target), ctypes.byref(error)):
             raise LlvmError(take_message(error.value))
-        aggressive, position_independent, default_model = 3, 2, 0
+        level, position_independent, default_model = 3 * optimises, 2, 0
         self.triple = triple
         self.handle: int = llvm.CreateTargetMachine(
-            target, triple.encode(), cpu.encode(), features.encode(), aggressive, position_independent, default_model
+            target, triple.encode(), cpu.encode(), features.encode(), level, position_independent, default_model
         )
 
     def emit(self, module: Module, is_object: bool = False) -> bytes:
@@ -43,9 +43,9 @@ class Machine:
 
 
 @functools.cache
-def machine(triple: str = NVPTX, cpu: str = "sm_75", features: str = "+ptx78") -> Machine:
+def machine(triple: str = NVPTX, cpu: str = "sm_75", features: str = "+ptx78", optimises: bool = True) -> Machine:
     """The default is the machine of the IR that all targets share."""
-    return Machine(triple, cpu, features)
+    return Machine(triple, cpu, features, optimises)
 
 
 class Module(int):

@@ -1,7 +1,7 @@
 """Gets a crate's IR from rustc.
 
 Two runs go side by side. One gives the code, with source lines only. The other has full debug information, which is
-read for the layouts of parameters.
+read for the layouts of parameters, and is the code of a debug build.
 """
 
 from __future__ import annotations
@@ -44,6 +44,7 @@ class Running:
     outputs: Path
     started: int
     runs: list[subprocess.Popen[str]]
+    debug: bool
 
     def finish(self) -> Emitted:
         self.support.load_llvm()
@@ -56,7 +57,7 @@ class Running:
             Module.read(next((self.outputs / name).glob("*.bc")).read_bytes()) for name in ("code", "layouts")
         )
         dependencies = [Module.read(path.read_bytes()) for path in self.crate.dependencies]
-        for module in (code, *dependencies):
+        for module in (code, *[layouts] * self.debug, *dependencies):
             standard_library.retarget(module)
         return Emitted(code, layouts, dependencies, self.crate.folder, self._inputs())
 
@@ -70,7 +71,7 @@ class Running:
                 is_racy = path in files and known and self.started < path.stat().st_mtime_ns <= time.time_ns()
                 hashes[self._name(path)] = "changed while compiling" if is_racy else known
         environment = {name: os.environ.get(name) for name in (*variables, *self.crate.variables)}
-        return Inputs(self.support.toolchain.version, hashes, environment)
+        return Inputs(self.support.toolchain.version, hashes, environment, str(self.home) * self.debug)
 
     def _name(self, path: Path) -> str:
         """Relative, so that a source can move. What a lone file names by an absolute path does not move with it."""
@@ -78,7 +79,9 @@ class Running:
 
 
 @contextlib.contextmanager
-def start(source: Path, instances: Sequence[tuple[str, str]], support: Support) -> Iterator[Running]:
+def start(
+    source: Path, instances: Sequence[tuple[str, str]], support: Support, debug: bool = False
+) -> Iterator[Running]:
     with contextlib.ExitStack() as stack:
         if source.is_dir():
             from rutile.compiler.rustc import cargo
@@ -93,10 +96,11 @@ def start(source: Path, instances: Sequence[tuple[str, str]], support: Support) 
         command = [*crate.command, *invoke.DEVICE_FLAGS, "--color=never"]
         (outputs / "code").mkdir()
         started = time.time_ns()
+        flags = {"code": ["--emit=dep-info"], "layouts": invoke.describing_flags(crate.folder.resolve(), debug)}
         runs = [
             stack.enter_context(
-                invoke.start([*command, flag, f"--out-dir={outputs / name}"], crate.folder, environment)
+                invoke.start([*command, *own, f"--out-dir={outputs / name}"], crate.folder, environment)
             )
-            for name, flag in (("code", "--emit=dep-info"), ("layouts", "-Cdebuginfo=full"))
+            for name, own in flags.items()
         ]
-        yield Running(crate, home, source.is_dir(), support, outputs, started, runs)
+        yield Running(crate, home, source.is_dir(), support, outputs, started, runs, debug)

@@ -29,6 +29,13 @@ DEVICE_FLAGS = (
 )
 
 
+def describing_flags(folder: Path, debug: bool) -> list[str]:
+    """For the run with full debug information. A debug build takes its code from that run."""
+    # MIR's optimisations would drop variables, and a debugger finds a source by its real path.
+    for_debugger = ["-Zmir-opt-level=1", "-Zinline-mir=no", f"--remap-path-prefix={folder}={folder}"]
+    return ["-Cdebuginfo=full", *for_debugger * debug]
+
+
 def start(command: Sequence[str], folder: Path, environment: Mapping[str, str] | None = None) -> subprocess.Popen[str]:
     """RUSTC_BOOTSTRAP lets a stable rustc take the `-Z` switches."""
     return subprocess.Popen(

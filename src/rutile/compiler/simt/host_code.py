@@ -38,6 +38,10 @@ def replace(module: Module) -> None:
         elif path in _SPIN_HINTS:
             for call in function.calls:
                 call.erase()
+    # rustc names this in any function that would clean up after a panic, though nothing unwinds.
+    for user in personality.users if (personality := module.find("rust_eh_personality")) else ():
+        if user.kind == Kind.FUNCTION and all(each.op != Op.INVOKE for each in user.instructions()):
+            llvm.SetPersonalityFn(user, None)
     for variable in module.globals():
         if variable.path == "std_detect::detect::cache::CACHE":  # With no features, crates take their portable paths.
             llvm.SetInitializer(variable, llvm.ConstNull(variable.value_type))

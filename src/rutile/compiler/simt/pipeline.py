@@ -38,8 +38,14 @@ from rutile.compiler.simt.messages import Messages
 
 
 def compile_kernel(
-    module: Module, declaration: Declaration, layouts: Module, options: Options, support: Support
+    module: Module,
+    declaration: Declaration,
+    layouts: Module,
+    options: Options,
+    support: Support,
+    analysed: Kernel | None = None,
 ) -> Kernel:
+    """A debug build takes its proof and its launch rules from the `analysed` twin."""
     parameters, mutable = read_signature(layouts, declaration)
     contract = read_contract(declaration, parameters)
     messages = Messages(module, declaration.location)
@@ -68,7 +74,7 @@ def compile_kernel(
         floats.fuse(module)
     if options.fast_math:
         floats.allow_fast_math(module)
-    if declaration.is_unsafe:
+    if declaration.is_unsafe or analysed:
         facts, proof = KernelFacts(module, parameters, contract.block), Proof()
     else:
         facts, proof = prove(module, Subject(parameters, mutable, placed, latitude.without_unused(module)))
@@ -76,8 +82,8 @@ def compile_kernel(
         dataclasses.replace(p, writes=p.writes or (p.kind != "value" and entry.writes_through(facts, p)))
         for p in parameters
     )
-    facts.parameters = parameters
-    rules, axes = _launch_rules(facts, contract, proof)
+    facts.parameters = parameters = analysed.parameters if analysed else parameters
+    rules, axes = (analysed.launch, [0, 1, 2]) if analysed else _launch_rules(facts, contract, proof)
     if threads_interact:
         polling.add_polls(module, {facts.word(p) for p in parameters if p.writes})
     messages.guard_recursion()

@@ -19,6 +19,9 @@ from rutile.compiler.targets.reports import ROUTINE
 LINK_WORDS = 5
 """The size of `rutile_link`, which tells a kernel where to report."""
 
+DEBUG_PASSES = "always-inline,function(instsimplify,simplifycfg),globaldce"
+"""All that a debug build gets in place of optimisation."""
+
 
 def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic], Lowering]) -> None:
     """Replaces the intrinsics that are routines or LLVM instructions on this target. Routines may use more of them."""

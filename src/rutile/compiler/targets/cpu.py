@@ -22,20 +22,21 @@ from rutile.compiler.llvm.constants import replace_with_computed
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, zeros
 from rutile.compiler.lowerings import Effect, PlaceField
-from rutile.compiler.targets import architecture, checker, common, reports
+from rutile.compiler.targets import architecture, checker, common, lines, reports
 from rutile.compiler.targets.job import Job
 
 _THREAD_MAIN = intrinsics.PREFIX + "thread_main"
 _SHARED_FIELD = 48
 _SPARE_STACK = 64 << 10
 """For spilled registers, the C library and signal handlers."""
+_SPILL_BYTES = 16
 _MAX_CHECKS_IN_LOOP = 128
 """Each check is an exit from the loop over threads, and LLVM's loop passes take time quadratic in the exits."""
 
 
 def lower(job: Job, module: Module) -> tuple[Code, bytes]:
-    level = job.target.removeprefix("cpu-").partition("+")[0]
-    target = machine(job.support.toolchain.host, level if level.startswith("x86") else "generic", "")
+    level, debug = job.target.removeprefix("cpu-").partition("+")[0], job.options.debug
+    target = machine(job.support.toolchain.host, level if level.startswith("x86") else "generic", "", not debug)
     architecture.settle(module, None)
     if error := architecture.unmodelled(job, module):
         return Code(refusal=error), b""
@@ -54,7 +55,8 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
         or len(module.definitions()) > 1
     )
 
-    inlined = fibers or len(intrinsics.calls(module, "panic")) <= _MAX_CHECKS_IN_LOOP
+    # The entry has no debug information, so a debugger would not see what is inlined into it.
+    inlined = not debug and (fibers or len(intrinsics.calls(module, "panic")) <= _MAX_CHECKS_IN_LOOP)
 
     statics = common.share_statics(module, 0, 0)
     constants = common.expose_constants(module, 0)
@@ -74,11 +76,13 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     # Splitting the loop over threads where guards change lets its middle vectorise.
     if inlined and not fibers and not job.kernel.launch.tiled:
         module.run("default<O1>,function(irce)", target)
-    module.run("default<O1>" if checked else "default<O3>", target)
+    module.run(common.DEBUG_PASSES if debug else "default<O1>" if checked else "default<O3>", target)
+    if debug:
+        lines.charge_to_callers(module)
     job.finished("optimized", module)
-    code = Code(
-        shared_bytes, statics, common.frame_bytes(module) + _SPARE_STACK, recursive, fibers, constants=constants
-    )
+    # Unoptimised code may give every value a place of its own on the stack.
+    spare = _SPARE_STACK + (_SPILL_BYTES * sum(1 for _ in module.instructions()) if debug else 0)
+    code = Code(shared_bytes, statics, common.frame_bytes(module) + spare, recursive, fibers, constants=constants)
     if job.dump:
         job.dumps["asm"] = target.emit(module.clone()).decode()
     return code, _link(job, target.emit(module, is_object=True), entry.name)
@@ -169,7 +173,7 @@ def _link(job: Job, code: bytes, entry: str) -> bytes:
         flags = [
             "-shared",
             "--gc-sections",
-            "--strip-debug",
+            *["--strip-debug"] * (not job.options.debug),
             "--version-script=exports",
             f"--undefined={entry}",
             "-z",

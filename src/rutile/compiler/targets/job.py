@@ -32,7 +32,7 @@ class Job:
         self.support.load_llvm()
         if not self.kernel.launch.tiled:
             module, groups, conditions = Module.read(self.bitcode), None, tuple[Expression, ...]()
-            if self.variant == "aligned":
+            if self.variant == "aligned" and not self.options.debug:
                 conditions = settling.settle(module, self.kernel)
                 module, groups = widening.widen(module, self.kernel)
             code, blob = lower(self, module)

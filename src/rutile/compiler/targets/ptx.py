@@ -18,7 +18,7 @@ from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.lowerings import Effect, Ptx, Register
 from rutile.compiler.simt import inline
-from rutile.compiler.targets import architecture, checks, common, gpu_atomics, libdevice, product_waits, reports
+from rutile.compiler.targets import architecture, checks, common, gpu_atomics, libdevice, lines, product_waits, reports
 from rutile.compiler.targets.job import Job
 
 _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
@@ -35,7 +35,8 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     if error := architecture.unmet_need(job, module, arch):
         return Code(refusal=error), b""
     is_specific = architecture.is_specific(job, module)
-    target = machine(NVPTX, job.target + "a" * is_specific, f"+ptx{architecture.ptx_version(module, arch)}")
+    optimises, features = not job.options.debug, f"+ptx{architecture.ptx_version(module, arch)}"
+    target = machine(NVPTX, job.target + "a" * is_specific, features, optimises)
     traps = not job.kernel.launch.tiled and any(name.startswith(_UNENDING) for name in intrinsics.used(module))
     recursive = bool(intrinsics.calls(module, "check_stack"))
     _describe_entry(job, module)
@@ -43,9 +44,10 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
         for call in intrinsics.calls(module, "poll"):
             call.erase()
 
-    if common.frame_bytes(module) and not job.kernel.launch.tiled:
+    if optimises and common.frame_bytes(module) and not job.kernel.launch.tiled:
         inline.unroll(module)
-    checks.sink_shared_stores(module)
+    if optimises:
+        checks.sink_shared_stores(module)
     statics = common.share_statics(module, _GLOBAL, _CONSTANT)
     reports.expand(module)
     _supply_library_calls(module)
@@ -62,12 +64,13 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     job.finished("lowered", module)
 
     # The panic routine stays a call until LLVM has finished with the loops, which it treats better that way.
-    module.run("default<O3>", target)
+    module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
     if is_specific:
         product_waits.guard(module)
     _name_entry(module, job.kernel.symbol)
+    lines.charge_to_callers(module)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)
     return replace(code, constants=constants, is_specific=is_specific), target.emit(module)

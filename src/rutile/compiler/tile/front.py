@@ -32,7 +32,16 @@ _OPTIONS = (
     "deny_in_kernel_checks",
     "preconditions",
 )
-_FOR_ANY_CODE = ("f16_to_f32", "f32_to_f16", "f32_to_bf16", "exp2_flushed", "divide_approximately", "panic", "print")
+_FOR_ANY_CODE = (
+    "f16_to_f32",
+    "f32_to_f16",
+    "f32_to_bf16",
+    "exp2_flushed",
+    "divide_approximately",
+    "panic",
+    "print",
+    "keep",
+)
 _UNROLL_ROUNDS = 4
 _READS_ALL = 0b01_00_00_01
 """LLVM's `memory` attribute: two bits for each kind of memory, of which the low one allows reads. These

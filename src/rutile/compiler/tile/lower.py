@@ -39,6 +39,8 @@ class Lowerer:
         self.bitcode, self.kernel, self.variant, self.options, self.listed = bitcode, kernel, variant, options, listed
         schedule = variants.schedule_of(variant)
         self.schedule = schedule.changed(warps=schedule.warps or kernel.launch.max_threads // 32 or None)
+        if options.debug:  # Each operation must run at its own line, in every thread.
+            self.schedule = self.schedule.changed(tma=0)
 
     def lower(self, arch: int | None) -> Lowered:
         """`arch` is None for native loops on the CPU."""
@@ -73,7 +75,7 @@ class Lowerer:
             count = 32 * (self.schedule.warps or 0) or choose_threads(program)
             emitter = Emitter(Builder.at_entry(program.function))
             lowering = gpu.Lowering(Assignment(program, facts, arch, count), emitter)
-            if arch >= 80:
+            if arch >= 80 and not self.options.debug:
                 lowering.start_pipelines(self.schedule.stages)
             lowering.run()
             code, listing = Code(threads=count, dynamic_shared_bytes=emitter.shared_bytes), _listing(lines, lowering)

@@ -1,0 +1,56 @@
+"""Keeps the user's variables where a debugger can read them, in a debug build.
+
+rustc gives each variable a stack slot, and describes it. A slot whose address goes to the opaque `keep` outlives every
+pass. Most slots only hold a copy of a value that never changes, so constants and tiles still flow past them.
+"""
+
+from __future__ import annotations
+
+from rutile.compiler import intrinsics
+from rutile.compiler.diagnostics import FOREIGN
+from rutile.compiler.llvm import debug, types
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.debug import NAME, Node, Tag
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Op, Value
+
+_VARIABLE_TYPE, _BASE, _ELEMENTS = 3, 5, 6
+
+
+def keep(module: Module, is_tile: bool) -> None:
+    """This comes before any pass. The tile compiler must see through all but copies of plain numbers."""
+    for function in module.definitions():
+        if "__rutile_" in function.name or debug.file_of(function).startswith(FOREIGN):
+            continue
+        for slot, variable in list(debug.variables(function)):
+            kind = variable.child(_VARIABLE_TYPE)
+            if slot.op != Op.ALLOCA or kind is None or _is_for_formatting(kind):
+                continue
+            if not is_tile or (_is_numbers(kind) and _is_only_written(slot)):
+                Builder(slot.following).call_named(intrinsics.PREFIX + "keep", types.void(), [slot])
+
+
+def release(module: Module) -> None:
+    """For when no pass that could remove a slot is left."""
+    for call in intrinsics.calls(module, "keep"):
+        call.erase()
+
+
+def _is_for_formatting(kind: Node) -> bool:
+    """`format_args!` has variables of its own, which the rewriting of messages must see through."""
+    while kind.tag in (Tag.ARRAY, Tag.POINTER) and (inner := kind.child(_BASE)):
+        kind = inner
+    return kind.text(NAME) in ("Argument", "Arguments")
+
+
+def _is_numbers(kind: Node) -> bool:
+    if kind.tag == Tag.STRUCT and kind.text(NAME).startswith("("):
+        return all((part := member.child(_BASE)) and _is_numbers(part) for member in kind.children(_ELEMENTS))
+    return kind.tag == Tag.BASE
+
+
+def _is_only_written(pointer: Value) -> bool:
+    return all(
+        (user.op == Op.STORE and user.operand(0) != pointer) or (user.op == Op.GEP and _is_only_written(user))
+        for user in pointer.users
+    )

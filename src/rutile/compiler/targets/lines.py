@@ -1,0 +1,25 @@
+"""The source lines that profilers and debuggers see."""
+
+from __future__ import annotations
+
+import functools
+
+from rutile.compiler.diagnostics import FOREIGN
+from rutile.compiler.llvm import debug
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.module import Module
+
+
+def charge_to_callers(module: Module) -> None:
+    """Gives code that was inlined from a library the user's line that called it. PTX has one line an instruction."""
+
+    @functools.cache
+    def own(location: int | None) -> int | None:
+        if location is None or not debug.file_at(location).startswith(FOREIGN):
+            return location
+        return own(llvm.DILocationGetInlinedAt(location))
+
+    for instruction in module.instructions():
+        location = llvm.InstructionGetDebugLoc(instruction)
+        if (found := own(location)) and found != location:
+            llvm.InstructionSetDebugLoc(instruction, found)
