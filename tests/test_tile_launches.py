@@ -51,6 +51,12 @@ def test_empty_tensors(upstream, shape):
     assert_array_equal(z.numpy(), x)
 
 
+def test_generics_follow_through_aliases_and_older_spellings_work(upstream):
+    x, y = np.arange(5 * 21, dtype="i4").reshape(5, 21), rutile.zeros((1, 21), "i4")
+    upstream.column_sums(partition(y, (1, 8)), dev(x))
+    assert_array_equal(y.numpy(), x.sum(0, keepdims=True))
+
+
 def test_launches_that_do_not_fit_say_why(upstream):
     z, x = rutile.zeros((9, 21)), rutile.zeros((9, 21))
     for launch, message in [

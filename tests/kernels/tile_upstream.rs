@@ -21,6 +21,8 @@ mod upstream {
 
     const WIDTH: i32 = 16;
     type Row = Tensor<f32, { [1, WIDTH] }>;
+    type Slab<E, const S: [i32; 2]> = Tensor<E, S>;
+    pub type Rows<'a, E, const N: i32> = &'a Slab<E, { [-1, N] }>;
 
     #[cutile::entry()]
     fn add<const S: [i32; 2]>(z: &mut Tensor<f32, S>, x: &Tensor<f32, { [-1, -1] }>, y: &Tensor<f32, { [-1, -1] }>) {
@@ -190,6 +192,18 @@ mod upstream {
         let (sum, product) = halves(positive.reshape(const_shape![16i32]));
         let total: Tile<f32, { [1] }> = reduce_sum(sum, 0i32);
         y.store((product + total.broadcast(const_shape![WIDTH])).reshape(const_shape![1, WIDTH]));
+    }
+
+    #[cutile::entry()]
+    fn column_sums<T: ElementType, const S: [i32; 2], const N: i32>(y: &mut Slab<T, S>, x: Rows<T, N>) {
+        let (rows, (_, column, _)) = (Dim::new(x.shape().dims[0]), get_tile_block_id());
+        cuda_tile_assert!(x.shape().dims.len() == 1 && y.shape().dims.is_empty(), "`dims` has the open extents");
+        let tiles: BoundedPartition<T, S> = x.partition(const_shape!(S)).with_bounds((rows, N.into_dim()));
+        let mut sum = constant(T::ZERO, y.shape());
+        for row in rows {
+            sum = sum + tiles.load(coord((row, column)));
+        }
+        y.store(sum);
     }
 
     #[cutile::entry()]

@@ -104,7 +104,7 @@ def _tensor(node: Node, name: str, spelling: str, offset: int) -> Parameter | No
         role, tensor = "mapped", _child(node.children(_ELEMENTS)[0], _BASE)
     else:
         return None
-    if not _path(tensor).startswith("cutile::tensor::Tensor<"):
+    if not _path(tensor).startswith("cutile::strided::Tensor<"):
         return None
     element = _layout(_child(_child(tensor.children(_ELEMENTS)[0], _BASE), _BASE))
     lists = re.findall(r"Dims\d(?:<([-\d, ]*)>)?", (node if role == "mapped" else tensor).text(NAME))

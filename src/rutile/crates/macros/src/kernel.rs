@@ -165,7 +165,7 @@ fn description(function: &Function, track: &str, identity: &str, instance: &str)
     let span = function.name.span();
     format!(
         r#"{{"name":{},"identity":{},"instance":{},"location":[{},{},{}],"unsafe":{},"generics":[{}],"parameters":[{}],{track}}}"#,
-        json(function.name.to_string().trim_start_matches("r#")),
+        json(function.name.to_string().trim_start_matches("r#").trim_start_matches(crate::launchers::PREFIX)),
         json(identity),
         json(instance),
         json(&span.file()),

@@ -5,8 +5,10 @@
 mod assembly;
 mod device_copy;
 mod each;
+mod entries;
 mod function;
 mod kernel;
+mod launchers;
 mod printf;
 mod shapes;
 mod tokens;

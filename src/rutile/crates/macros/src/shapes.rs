@@ -1,4 +1,4 @@
-//! `#[cutile::module]`: rewrites the shape syntax that stable Rust lacks, and nothing else.
+//! `#[cutile::module]`: rewrites the shape syntax that stable Rust lacks. For a host, `launchers` then adds to it.
 //!
 //! | Written | Becomes |
 //! |---|---|
@@ -7,8 +7,10 @@
 //! | `S[1]`; `S` as a value | `S__1`; `[S__0, S__1]` |
 //! | `Shape::<..> { dims: &[m] }` | `Shape::<..>::from_dims(&[m])` |
 
+use crate::entries::{self, with_content};
+use crate::launchers;
 use crate::tokens::{Context, Error, Tokens, code, fill, group, is_punct, is_word, split_colon, split_commas, stream};
-use proc_macro::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
+use proc_macro::{Delimiter, Ident, Span, TokenStream, TokenTree};
 use std::collections::{HashMap, HashSet};
 
 const MAX_RANK: usize = 6;
@@ -22,12 +24,16 @@ pub fn expand(item: TokenStream) -> Result<TokenStream, Error> {
     let Some(body) = body.filter(|_| tokens.iter().any(|t| is_word(t, "mod"))) else {
         return Err(Error::new(Span::call_site(), "`#[cutile::module]` goes on an inline `mod`"));
     };
+    let body = entries::without_aliases(&body);
     let mut rewriter = Rewriter::default();
     let mut constants = Arrays::new();
     rewriter.survey(&body, &mut constants);
-    let body = rewriter.rewrite(&body, &constants)?;
+    let mut body: Tokens = rewriter.rewrite(&body, &constants)?.into_iter().collect();
     let old = tokens.pop().expect("the module has a body");
-    tokens.push(regroup(&old, Delimiter::Brace, body));
+    if cfg!(feature = "tile-host") {
+        body = launchers::add(&old, &body);
+    }
+    tokens.push(with_content(&old, body));
     Ok(fill("#[allow(unused_unsafe, unused_braces, non_upper_case_globals)] $0", &[stream(&tokens)]))
 }
 
@@ -115,11 +121,11 @@ impl Rewriter {
                 if let Some(dims) = dims_field(token).filter(|_| owner == "Shape" || owner == "Array") {
                     out.extend(fill("::from_dims($0)", &[self.rewrite(&dims, &arrays)?]));
                 } else if let Some(axes) = whole.filter(|_| owner == "const_shape" || owner == "const_array") {
-                    out.extend([regroup(token, inner.delimiter(), joined(axes, "$0"))]);
+                    out.extend([with_content(token, joined(axes, "$0"))]);
                 } else if let Some(axes) = whole.filter(|_| is_argument) {
                     out.extend(self.argument(axes, &angles, token.span())?);
                 } else {
-                    out.extend([regroup(token, inner.delimiter(), self.rewrite(&content, &arrays)?)]);
+                    out.extend([with_content(token, self.rewrite(&content, &arrays)?)]);
                 }
                 if inner.delimiter() == Delimiter::Brace && !is_argument {
                     (arrays, angles) = (outer.clone(), Vec::new());
@@ -190,10 +196,4 @@ fn joined(parts: &[Tokens], template: &str) -> TokenStream {
     let each =
         parts.iter().enumerate().map(|(i, part)| [code(if i > 0 { "," } else { "" }), fill(template, &[stream(part)])]);
     each.flatten().collect()
-}
-
-fn regroup(old: &TokenTree, delimiter: Delimiter, content: TokenStream) -> TokenTree {
-    let mut new = Group::new(delimiter, content);
-    new.set_span(old.span());
-    new.into()
 }

@@ -2,7 +2,7 @@
 
 use crate::intrinsics::require;
 use ::core::marker::PhantomData;
-use ::core::ops::Index;
+use ::core::ops::{Deref, Index};
 
 pub const MAX_RANK: usize = 6;
 
@@ -56,13 +56,43 @@ pub fn padded(values: &[i32]) -> [i32; MAX_RANK] {
     each_axis(|axis| if axis < values.len() { values[axis] } else { 0 })
 }
 
+/// A value for each -1 in `S`, in order, as a slice.
+#[derive(Clone, Copy)]
+pub struct OpenDims<S>([i32; MAX_RANK], PhantomData<S>);
+
+impl<S: Dims> OpenDims<S> {
+    /// The axes that are -1, and how many there are.
+    const AXES: ([usize; MAX_RANK], usize) = {
+        let (mut axes, mut count, mut axis) = ([0; MAX_RANK], 0, 0);
+        while axis < MAX_RANK {
+            axes[count] = axis;
+            count += (S::EXTENTS[axis] == -1) as usize;
+            axis += 1;
+        }
+        (axes, count)
+    };
+}
+
+impl<S: Dims> Deref for OpenDims<S> {
+    type Target = [i32];
+
+    #[track_caller]
+    fn deref(&self) -> &[i32] {
+        each_axis(|k| {
+            assert!(k >= Self::AXES.1 || self.0[k] != i32::MIN, "an extent of the tensor does not fit an `i32`")
+        });
+        &self.0[..Self::AXES.1]
+    }
+}
+
 macro_rules! descriptors {
     ($($(#[$doc:meta])* $Name:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub struct $Name<'a, S> {
             pub(crate) values: [i32; MAX_RANK],
-            marker: PhantomData<(&'a [i32], S)>,
+            pub dims: OpenDims<S>,
+            marker: PhantomData<&'a [i32]>,
         }
 
         impl<S: Dims> $Name<'_, S> {
@@ -80,7 +110,8 @@ macro_rules! descriptors {
             }
 
             pub(crate) fn from_values(values: [i32; MAX_RANK]) -> Self {
-                Self { values, marker: PhantomData }
+                let dims = OpenDims(each_axis(|k| values[OpenDims::<S>::AXES.0[k]]), PhantomData);
+                Self { values, dims, marker: PhantomData }
             }
         }
 

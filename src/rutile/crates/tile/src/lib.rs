@@ -14,6 +14,7 @@ mod declare;
 #[macro_use]
 mod element;
 
+mod bounded;
 mod debug;
 mod dims;
 mod intrinsics;
@@ -26,7 +27,7 @@ mod partition;
 mod pointer;
 mod reduce;
 mod rounded;
-mod tensor;
+mod strided;
 mod tile;
 
 pub use cuda_device::half;
@@ -42,8 +43,8 @@ pub mod core {
     pub use crate::half::{bf16, f16};
     pub use crate::mapped::{MappedPartitionMut, PartitionIndex};
     pub use crate::narrow::{f8e4m3fn, f8e5m2, f8e8m0fnu, tf32};
+    pub use crate::{bounded::*, math::*, modes::*, partition::*, pointer::*, reduce::*, strided::*, tile::*};
     pub use crate::{const_array, const_shape, cuda_tile_assert};
-    pub use crate::{math::*, modes::*, partition::*, pointer::*, reduce::*, tensor::*, tile::*};
     pub use cuda_macros::cuda_tile_print;
 }
 

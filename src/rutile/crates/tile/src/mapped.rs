@@ -5,7 +5,7 @@ use crate::element::ElementType;
 use crate::intrinsics::{self as raw, require};
 use crate::modes::Token;
 use crate::partition::Tiled;
-use crate::tensor::Tensor;
+use crate::strided::Tensor;
 use crate::tile::Tile;
 use ::core::marker::PhantomData;
 

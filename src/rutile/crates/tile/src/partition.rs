@@ -5,7 +5,7 @@ use crate::element::{ElementType, to_bits};
 use crate::intrinsics::{self as raw, FAR, form, require};
 use crate::mapped::PartitionIndex;
 use crate::modes::{Token, dim_map, ordering, padding, scope, tma};
-use crate::tensor::Tensor;
+use crate::strided::Tensor;
 use crate::tile::Tile;
 use ::core::marker::PhantomData;
 
