@@ -44,6 +44,12 @@ def test_vectors(kernels):
     assert (out.numpy() == -1).all()
 
 
+def test_each_type_that_a_kernel_lists_gives_a_plain_kernel(kernels):
+    for kernel, expected in ((kernels.tuned_Flat, [1, 2, 15]), (kernels.tuned_Huge, [2, 3, 0])):
+        kernel(out := rutile.zeros((1, 3), np.uint64))
+        assert out.numpy().tolist() == [expected]
+
+
 def test_constants_are_set_for_all_the_kernels_of_one_load():
     kernels, other, out = rutile.load(SOURCE), rutile.load(SOURCE), rutile.zeros(3)
 
@@ -133,6 +139,7 @@ def test_a_bundle_keeps_constants_and_needs_a_target_for_each_kernel(tmp_path):
         ("", "#[unroll(5000)] for _ in 0..n { thread::sync_threads() }", "a factor from 1 to 1024, not 5000"),
         ("", "#[unroll] let _ = n;", "goes on a `for`, `while` or `loop`"),
         ("", "wgmma::mma::<i8, i8, 20>(&mut [0; 20], 0, 0, true);", "N is 8, 24 or a multiple of 16"),
+        ("", "wmma::mma_sp_m16n8k32_s32_s8([0; 4], [0; 2], [0; 2], n, 2);", "takes a constant below 2, not 2"),
         ("#[cluster_launch(4, 4)]", "", r"from 1 to 8 blocks, not \(4, 4, 1\)"),
     ],
 )

@@ -53,12 +53,50 @@ pub fn products(
 pub fn vectors(skip: usize, x: &[f32], scale: Float2, out: &mut [F32x4]) {
     let i = thread::index_1d();
     let [a, b, c, d] = as_vectors::<F32x4>(&x[skip..]).map_or(F32x4::splat(-1.0), |all| all[i]).to_array();
-    out[i] = F32x4::new([d * scale.x(), c * scale[1], b, a]);
+    out[i] = F32x4::new([d * scale[0], c * scale.xy().1, b, a]);
 }
 
 const _: () = assert!(swizzle::conflict_degree(&swizzle::column_offsets(32, 1)) == 32);
 const _: () = assert!(swizzle::banks_used(&swizzle::column_offsets(34, 0)) == 16);
 const _: () = assert!(swizzle::conflict_degree(&[7; 32]) == 1);
+
+const fn spaced(step: usize) -> [usize; swizzle::WARP_LANES] {
+    swizzle::column_offsets(step, 0)
+}
+
+const _: () = {
+    let plan = access::plan::<u16>(access::TXN_64, 96).unwrap();
+    assert!(plan.elems_per_thread == 4 && plan.align == 8);
+    assert!(plan.passes_for_tile(768).unwrap() == 2 && plan.passes_for_tile(800).is_none());
+    assert!(access::plan::<[u8; 3]>(access::TXN_128, 32).is_none() && access::plan::<()>(4, 32).is_none());
+    assert!(access::lines_touched(&spaced(1), 12) == 3 && access::is_fully_coalesced(&spaced(1), 12));
+    assert!(access::lines_touched(&spaced(2), 4) == 2 && !access::is_fully_coalesced(&spaced(2), 4));
+    assert!(access::lines_touched(&[10; 32], 12) == 2 && access::lines_touched(&spaced(40), 4) == 32);
+};
+
+trait Tuning: config::Policy {
+    type Tile: config::TileSpec<Scope = config::Block>;
+}
+
+macro_rules! tunings {
+    ($($Name:ident $value:literal $Shape:ty),*) => {$(
+        enum $Name {}
+        impl config::Policy for $Name {
+            const ID: config::PolicyId = config::PolicyId::new(7, $value);
+        }
+        impl Tuning for $Name {
+            type Tile = config::Tile<$Shape, config::RowMajor, config::Shared, config::Block>;
+        }
+    )*};
+}
+tunings!(Flat 1 config::Shape2<3, 5>, Huge 2 config::Shape3<{ 1 << 40 }, { 1 << 40 }, 2>);
+
+#[kernel(Flat, Huge)]
+fn tuned<P: Tuning>(out: &mut [[u64; 3]]) {
+    use config::{Shape, TileSpec};
+    let (rank, elements) = (<P::Tile as TileSpec>::Shape::RANK, <P::Tile as TileSpec>::Shape::ELEMENTS);
+    out[thread::index_1d()] = [P::ID.value(), rank as u64, elements.unwrap_or(0) as u64];
+}
 
 #[constant]
 static WEIGHTS: ConstantMemory<[f32; 3]> = ConstantMemory::UNINIT;

@@ -1,4 +1,4 @@
-"""Hopper's part of the table of intrinsics: mbarriers, TMA, `wgmma`, clusters and warp roles.
+"""Hopper's part of the table of intrinsics: mbarriers, TMA, the control of `wgmma`, clusters and warp roles.
 
 An operand `enabled` is a predicate on the instruction. `crates/routines/src/hopper` has the models.
 """
@@ -9,11 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from rutile.compiler.diagnostics import Refusal
-from rutile.compiler.lowerings import Effect, Families, Intrinsic, Model, Ptx, registers
-from rutile.compiler.warp_instructions import ELEMENT_TYPES, depth_of
-
-FAMILIES = Families()
+from rutile.compiler.lowerings import Effect, Intrinsic, Model, Ptx, registers
 
 
 def _entry(
@@ -114,29 +110,6 @@ def _tensor_copies() -> Iterator[tuple[str, Intrinsic]]:
     yield _entry("commit_stores", "cp.async.bulk.commit_group;")
     yield _entry("wait_stores", "cp.async.bulk.wait_group $0;", "n")
     yield _entry("wait_stores_read", "cp.async.bulk.wait_group.read $0;", "n", model="wait_stores")
-
-
-@FAMILIES.add(rf"wgmma_n(\d+)_({'|'.join(ELEMENT_TYPES)})_({'|'.join(ELEMENT_TYPES)})(_registers)?(_plain)?")
-def _product(width: str, a: str, b: str, registered: str, plain: str) -> Intrinsic:
-    """Takes (totals.., a, b, adds, a is transposed, b is transposed), and multiplies 64 x K by K x N.
-
-    `a` and `b` are descriptors. With `_registers`, `a` is four words. With `_plain`, totals need no `give` and `take`.
-    """
-    in_registers, depth, count = bool(registered), depth_of(a), int(width) // 2
-    total, letter = ("s32", "r") if a in ("s8", "u8") else ("f32", "f")
-    if int(width) not in range(8, 257, 8) or (total == "s32" and int(width) > 24 and int(width) % 16):
-        raise Refusal(
-            f"`wgmma` takes N up to 256 in eights, and with integers N is 8, 24 or a multiple of 16; not {width}"
-        )
-    at = 2 * count + (4 if in_registers else 1)
-    operands = [registers(0, count), registers(at - 4, 4) if in_registers else f"${at - 1}", f"${at}", f"${at + 1}"]
-    operands += ["1", "1"] * (total == "f32")
-    operands += [f"${at + 2}", f"${at + 3}"][in_registers:] * (depth == 16)
-    text = f"wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{total}.{a}.{b} {', '.join(operands)};"
-    constraints = [f"={letter}"] * count + [*map(str, range(count)), *("rrrr" if in_registers else "l"), *"lbnn"]
-    constants = ELEMENT_TYPES.index(a), ELEMENT_TYPES.index(b), int(width), in_registers, not plain
-    ptx = Ptx(text, ",".join(constraints), True, 84 * (a != b))
-    return _entry("wgmma", text, "", *constants, gpu=ptx)[1]
 
 
 def _product_control() -> Iterator[tuple[str, Intrinsic]]:

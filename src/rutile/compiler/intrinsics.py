@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rutile.compiler import hopper_instructions, inline_ptx, number_instructions, warp_instructions
+from rutile.compiler import hopper_instructions, inline_ptx, matrix_instructions, number_instructions, warp_instructions
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
@@ -124,7 +124,7 @@ _ENTRIES: dict[str, Intrinsic] = {
     "ballot": _collective("ballot", "vote.sync.ballot.b32 $0, $2, $1;", "=r,r,b"),
     **{
         name: Intrinsic(Effect.ATOMIC)
-        for name in ("fence", "atomic_32", "atomic_64", "compare_exchange_32", "compare_exchange_64")
+        for name in ("fence", "atomic_16", "atomic_32", "atomic_64", "compare_exchange_32", "compare_exchange_64")
     },
     **{name: Intrinsic(Effect.REPORT) for name in ("panic", "print", "printf")},
     "poll": _routine(Effect.INTERNAL, "poll"),
@@ -133,7 +133,7 @@ _ENTRIES: dict[str, Intrinsic] = {
     "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause")),
     "stack_used": Intrinsic(Effect.INTERNAL, cpu=Routine("cpu_stack_used")),
 }
-_HOMES = (warp_instructions, hopper_instructions, number_instructions, inline_ptx)
+_HOMES = (warp_instructions, matrix_instructions, number_instructions, inline_ptx)
 TABLE = Table(_ENTRIES, (family for home in _HOMES for family in home.FAMILIES))
 
 

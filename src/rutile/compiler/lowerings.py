@@ -88,6 +88,8 @@ class Intrinsic:
     """Whether architectures after `min_arch` lack it."""
     meeting: Literal["none", "warp", "block"] = "warp"
     """The threads that must reach a collective operation together."""
+    constants_below: int = 0
+    """What its constant operands must be below, if anything."""
 
 
 Maker = Callable[..., Intrinsic]

@@ -1,4 +1,4 @@
-"""The families of intrinsics that compute on packed numbers. `crates/routines/src/packed.rs` has the models."""
+"""The families of intrinsics that compute on numbers. `crates/routines/src/{packed,floats}.rs` have the models."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ _FORMATS = ("f16", "bf16", "tf32", "e4m3", "e5m2")
 _OPERATIONS = ("add", "sub", "mul", "fma", "min", "max", "neg", "abs")
 _MODIFIERS = ("ftz", "sat", "relu", "nan", "xorsign_abs", "rz", "rna", "satfinite")
 _PERMUTATIONS = ("", "f4e", "b4e", "rc8", "ecl", "ecr", "rc16")
+_ROUNDED = ("add", "mul", "div", "fma", "rcp", "sqrt")
+_ROUNDINGS = ("rn", "rz", "rm", "rp")
+_APPROXIMATE = ("sin", "cos", "lg2", "ex2", "tanh", "rcp", "rsqrt", "sqrt")
 
 
 def _pure(opcode: str, constraints: str, model: Model, arch: int = 75, order: str = "", version: int = 0) -> Intrinsic:
@@ -31,6 +34,29 @@ def _arithmetic(operation: str, modifiers: str, kind: str, pair: str) -> Intrins
     arch = 86 if "xorsign" in modifiers else 90 if kind == "bf16" and rounds and operation != "fma" else arch
     model = Model("packed", (_OPERATIONS.index(operation), _FORMATS.index(kind), _modifiers(modifiers), inputs))
     return _pure(opcode, f"={letter}" + f",{letter}" * inputs, model, arch)
+
+
+def _on_floats(name: str, inputs: int, model: Model, arch: int = 75) -> Intrinsic:
+    opcode = name.replace("_", ".").replace("nan", "NaN")
+    return _pure(opcode, "=" + ",".join(("f" if name.endswith("f32") else "d") * (1 + inputs)), model, arch)
+
+
+@FAMILIES.add(rf"(({'|'.join(_ROUNDED)})_(r[nzmp])((?:_ftz|_sat)*)_(f32|f64))")
+def _rounded(name: str, operation: str, rounding: str, modifiers: str, kind: str) -> Intrinsic:
+    inputs = {"fma": 3, "rcp": 1, "sqrt": 1}.get(operation, 2)
+    constants = _ROUNDED.index(operation), _ROUNDINGS.index(rounding), _modifiers(modifiers), inputs
+    return _on_floats(name, inputs, Model(f"rounded_{kind}", constants))
+
+
+@FAMILIES.add(rf"(({'|'.join(_APPROXIMATE)})_approx(_ftz)?_(f32|f64))")
+def _approximation(name: str, function: str, modifiers: str, kind: str) -> Intrinsic:
+    return _on_floats(name, 1, Model(f"approximate_{kind}", (_APPROXIMATE.index(function), _modifiers(modifiers))))
+
+
+@FAMILIES.add(r"((min|max)((?:_ftz|_nan|_xorsign_abs)*)_f32)")
+def _extreme(name: str, operation: str, modifiers: str) -> Intrinsic:
+    arch = 86 if "xorsign" in modifiers else 80 if "nan" in modifiers else 75
+    return _on_floats(name, 2, Model("extreme_f32", (operation == "max", _modifiers(modifiers))), arch)
 
 
 @FAMILIES.add(r"cvt((?:_rna|_rn|_rz|_satfinite|_relu)+)_(b?f16|tf32|e4m3|e5m2)(x2)?_f32")

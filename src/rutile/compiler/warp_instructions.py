@@ -6,14 +6,7 @@ from rutile.compiler.lowerings import Effect, Families, Intrinsic, Model, Ptx, r
 
 FAMILIES = Families()
 
-ELEMENT_TYPES = ("f16", "bf16", "tf32", "s8", "u8", "e4m3", "e5m2")
-"""Of matrices, in the order that the models number them."""
 _REDUCTIONS = ("add", "and", "or", "xor", "min_u32", "max_u32", "min_i32", "max_i32")
-
-
-def depth_of(kind: str) -> int:
-    """The elements in 32 bytes."""
-    return {"f16": 16, "bf16": 16, "tf32": 8}.get(kind, 32)
 
 
 def _collective(text: str, constraints: str, model: Model, arch: int = 75) -> Intrinsic:
@@ -48,34 +41,10 @@ def _matrix_access(direction: str, number: str, transposed: str) -> Intrinsic:
     )
 
 
-@FAMILIES.add(rf"mma_m16n8k(\d+)_({'|'.join(ELEMENT_TYPES)})_({'|'.join(ELEMENT_TYPES)})")
-def _product(depth: str, a: str, b: str) -> Intrinsic:
-    """Takes A, B and the totals."""
-    halves = 2 * int(depth) // depth_of(a)
-    total, letter = ("s32", "r") if a in ("s8", "u8") else ("f32", "f")
-    operands = (
-        registers(0, 4),
-        registers(4, 2 * halves),
-        registers(4 + 2 * halves, halves),
-        registers(4 + 3 * halves, 4),
-    )
-    text = f"mma.sync.aligned.m16n8k{depth}.row.col.{total}.{a}.{b}.{total} {', '.join(operands)};"
-    constraints = ",".join([f"={letter}"] * 4 + ["r"] * 3 * halves + [letter] * 4)
-    model = Model("mma", (ELEMENT_TYPES.index(a), ELEMENT_TYPES.index(b), halves))
-    arch, version = (89, 84) if a in ("e4m3", "e5m2") else (75 if (a, halves) == ("f16", 1) else 80, 0)
-    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints, version=version), model, arch)
-
-
 TABLE = {
     "active_mask": Intrinsic(
         Effect.COLLECTIVE, Ptx("activemask.b32 $0;", "=r"), Model("active_mask", is_numbered=True), meeting="none"
     ),
     "elect_sync": _collective("elect.sync $0|$1, $2;", "=r,=b,r", Model("elect_among"), 90),
     "movmatrix_trans_b16": _collective("movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r", Model("movmatrix")),
-    "mma_m8n8k4_f64": _collective(
-        "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {$0, $1}, {$4}, {$5}, {$2, $3};",
-        "=d,=d,d,d,d,d",
-        Model("mma_f64"),
-        80,
-    ),
 }

@@ -118,6 +118,7 @@ class Support:
         externs = self.externs("cuda_macros", "cuda_device")
         rest = [
             self._start_library("tile", "cutile", *externs),
+            self._start_library("intrinsics", "cuda_intrinsics", *externs),
             self._start_library("core", "cuda_core", *externs),
             self._start_library("prelude", "std", *externs, subfolder="std"),
             self._start_library("prelude", "core", *externs, "--cfg=rutile_no_std", subfolder="core"),

@@ -40,7 +40,7 @@ def lower(module: Module) -> None:
         scope, ordering, address, old, new = call.arguments
         builder = Builder(call)
         call.erase(builder.extract(builder.compare_exchange(address, old, new, _ordering(ordering), _scope(scope)), 0))
-    for call in intrinsics.calls(module, "atomic_32", "atomic_64"):
+    for call in intrinsics.calls(module, "atomic_16", "atomic_32", "atomic_64"):
         operation, scope, ordering, address, value = call.arguments
         call.erase(_access(Builder(call), operation.constant or 0, _scope(scope), _ordering(ordering), address, value))
 

@@ -85,8 +85,13 @@ def check_constants(module: Module) -> None:
     """After inlining, since a function of our crate takes such an operand as a parameter."""
     for name, function in intrinsics.used(module).items():
         for index in (index for index, letter in enumerate(_letters(name)[1]) if letter in ("n", "i")):
-            for call in (call for call in function.calls if call.arguments[index].constant is None):
-                raise Refusal(f"{describe(call)} needs a constant, and this is not one", source.location(call))
+            for call in function.calls:
+                if (value := call.arguments[index].constant) is None:
+                    raise Refusal(f"{describe(call)} needs a constant, and this is not one", source.location(call))
+                if 0 < (limit := intrinsics.TABLE[name].constants_below) <= value:
+                    raise Refusal(
+                        f"{describe(call)} takes a constant below {limit}, not {value}", source.location(call)
+                    )
 
 
 def describe(call: Value) -> str:

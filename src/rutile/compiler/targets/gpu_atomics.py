@@ -47,12 +47,14 @@ def _lower_update(module: Module, update: Value, scope: str) -> None:
     address, value = update.operands
     bits = 8 * module.stored_size(value.type)
     is_near = any(root.op == Op.ALLOCA or memory.is_shared(root) for root in memory.roots(address))
-    if scope or is_near or operation not in _SUFFIXES or bits not in (32, 64):
+    has_instruction = operation == Update.FADD or (operation in _SUFFIXES and bits in (32, 64))
+    if scope or is_near or not has_instruction:
         return
     if operation == Update.SUB:
         value = builder.binary(Op.SUB, zeros(value.type), value)
-    register = ("fd" if operation == Update.FADD else "rl")[bits == 64]
-    text = f"atom.relaxed.sys.{_SUFFIXES[operation]}{bits} $0, [$1], $2;"
+    register = "h" if bits == 16 else ("fd" if operation == Update.FADD else "rl")[bits == 64]
+    suffix = "add.noftz.f" if bits == 16 else _SUFFIXES[operation]
+    text = f"atom.relaxed.sys.{suffix}{bits} $0, [$1], $2;"
     update.erase(
         builder.assembly(text, f"={register},l,{register},~{{memory}}", value.type, [address, value], effects=True)
     )

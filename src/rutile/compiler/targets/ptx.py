@@ -89,7 +89,7 @@ def _describe_entry(job: Job, module: Module) -> None:
     if rules.block:
         function.add_attribute("nvvm.reqntid", ",".join(map(str, rules.block)))
     elif rules.max_threads < 1024:
-        function.add_attribute("nvvm.maxntid", str(rules.max_threads))
+        function.add_attribute("nvvm.maxntid", f"{rules.max_threads},1,1")
     elif not rules.min_blocks and _is_small_loop(module):
         # Left alone, ptxas keeps to 32 registers, and so has few of an unrolled loop's loads in flight. This allows 64.
         function.add_attribute("nvvm.maxntid", "1024")

@@ -2,6 +2,8 @@
 //!
 //! `core::sync::atomic` works too, at system scope. A kernel can take a slice of either kind as a parameter.
 
+#[cfg(not(feature = "f16"))]
+use crate::half::f16;
 use crate::intrinsics::{self, scope};
 use core::cell::UnsafeCell;
 
@@ -16,7 +18,7 @@ pub enum AtomicOrdering {
     SeqCst = 4,
 }
 
-/// The operations of the `atomic_32` and `atomic_64` intrinsics, in the compiler's order.
+/// The operations of the intrinsics `atomic_16`, `atomic_32` and `atomic_64`, in the compiler's order.
 enum Operation {
     Load,
     Store,
@@ -70,7 +72,7 @@ macro_rules! common {
             }
 
             pub fn load(&self, ordering: AtomicOrdering) -> $t {
-                self.apply(Operation::Load, 0 as $t, ordering)
+                self.apply(Operation::Load, <$t>::default(), ordering)
             }
 
             pub fn store(&self, value: $t, ordering: AtomicOrdering) {
@@ -124,6 +126,7 @@ integers!(u64, u64, atomic_64, compare_exchange_64, MinUnsigned, MaxUnsigned:
     BlockAtomicU64 BLOCK, DeviceAtomicU64 DEVICE, SystemAtomicU64 SYSTEM);
 integers!(i64, u64, atomic_64, compare_exchange_64, MinSigned, MaxSigned:
     BlockAtomicI64 BLOCK, DeviceAtomicI64 DEVICE, SystemAtomicI64 SYSTEM);
+floats!(f16, u16, atomic_16: BlockAtomicF16 BLOCK, DeviceAtomicF16 DEVICE, SystemAtomicF16 SYSTEM);
 floats!(f32, u32, atomic_32: BlockAtomicF32 BLOCK, DeviceAtomicF32 DEVICE, SystemAtomicF32 SYSTEM);
 floats!(f64, u64, atomic_64: BlockAtomicF64 BLOCK, DeviceAtomicF64 DEVICE, SystemAtomicF64 SYSTEM);
 

@@ -37,6 +37,12 @@ impl<T: Copy, const N: usize> CuSimd<T, N> {
     );
 }
 
+impl<T: Copy> CuSimd<T, 2> {
+    pub const fn xy(&self) -> (T, T) {
+        (self.x(), self.y())
+    }
+}
+
 impl<T: Copy> CuSimd<T, 4> {
     /// The first two.
     pub const fn lo(&self) -> CuSimd<T, 2> {

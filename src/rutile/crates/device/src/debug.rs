@@ -9,7 +9,7 @@ instructions! {
     safe fn clock64() -> u64;
     /// Nanoseconds.
     safe fn globaltimer() -> u64;
-    /// Stops in a debugger.
+    /// Stops in a debugger. Without one, a GPU fails the launch and the process loses it.
     safe fn breakpoint();
 }
 

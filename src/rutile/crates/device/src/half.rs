@@ -88,6 +88,14 @@ macro_rules! float {
                 self.0
             }
 
+            pub const fn from_ne_bytes(bytes: [u8; 2]) -> Self {
+                Self(u16::from_ne_bytes(bytes))
+            }
+
+            pub const fn to_ne_bytes(self) -> [u8; 2] {
+                self.0.to_ne_bytes()
+            }
+
             pub fn from_f64(value: f64) -> Self {
                 Self::from_f32(round_to_odd(value))
             }

@@ -36,6 +36,7 @@ intrinsics! {
     safe fn ballot(mask: u32, predicate: bool) -> u32;
 
     safe fn fence(scope: u32);
+    unsafe fn atomic_16(operation: u32, scope: u32, ordering: u32, address: *mut u16, value: u16) -> u16;
     unsafe fn atomic_32(operation: u32, scope: u32, ordering: u32, address: *mut u32, value: u32) -> u32;
     unsafe fn atomic_64(operation: u32, scope: u32, ordering: u32, address: *mut u64, value: u64) -> u64;
     unsafe fn compare_exchange_32(scope: u32, ordering: u32, address: *mut u32, current: u32, new: u32) -> u32;

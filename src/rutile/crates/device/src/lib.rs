@@ -3,30 +3,36 @@
 //! A kernel is a function marked [`macro@kernel`]. Every thread of a launch runs it, and learns its place from
 //! [`thread`].
 #![no_std]
+#![cfg_attr(feature = "f16", feature(f16))]
 
 #[macro_use]
 mod declare;
 #[macro_use]
 mod instruction;
+#[macro_use]
+mod packed;
 
+pub mod access;
 pub mod arch;
 pub mod async_copy;
 pub mod atomic;
 pub mod barrier;
 pub mod block;
 pub mod cluster;
+pub mod config;
 pub mod constant;
 pub mod cooperative_groups;
 pub mod cusimd;
 pub mod debug;
 pub mod disjoint;
 pub mod fence;
+pub mod float;
 pub mod grid;
 pub mod half;
 mod index;
 mod intrinsics;
 mod lanes;
-mod packed;
+pub mod mma_frag;
 mod proven;
 pub mod random;
 pub mod shared;
@@ -63,11 +69,11 @@ pub use view::*;
 /// The names that a lone kernel file can use without importing them.
 pub mod prelude {
     pub use crate::atomic::{self, AtomicOrdering};
+    pub use crate::atomic::{BlockAtomicF16, DeviceAtomicF16, SystemAtomicF16, SystemAtomicU32, SystemAtomicU64};
     pub use crate::atomic::{BlockAtomicF32, BlockAtomicF64, BlockAtomicI32, BlockAtomicI64};
     pub use crate::atomic::{BlockAtomicU32, BlockAtomicU64, DeviceAtomicF32, DeviceAtomicF64};
     pub use crate::atomic::{DeviceAtomicI32, DeviceAtomicI64, DeviceAtomicU32, DeviceAtomicU64};
     pub use crate::atomic::{SystemAtomicF32, SystemAtomicF64, SystemAtomicI32, SystemAtomicI64};
-    pub use crate::atomic::{SystemAtomicU32, SystemAtomicU64};
     pub use crate::fence::{threadfence, threadfence_block, threadfence_system};
     pub use crate::half::{self, bf16, f16};
     pub use crate::random::{self, Rng};

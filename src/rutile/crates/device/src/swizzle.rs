@@ -1,6 +1,7 @@
 //! Spreading accesses over the 32 banks of shared memory. Offsets count words of 4 bytes.
 
-const BANKS: usize = 32;
+pub const BANKS: usize = 32;
+pub const WARP_LANES: usize = 32;
 
 /// Xors the `B` bits at position `S` of an offset into those at position `M`.
 pub struct Swizzle<const B: usize, const M: usize, const S: usize>;

@@ -122,6 +122,12 @@ pub fn any_sync(mask: u32, predicate: bool) -> bool {
     ballot_sync(mask, predicate) != 0
 }
 
+/// Whether `predicate` is the same in all lanes of `mask`.
+pub fn uni_sync(mask: u32, predicate: bool) -> bool {
+    let others = ballot_sync(mask, !predicate);
+    ballot_sync(mask, predicate) == 0 || others == 0
+}
+
 /// A bit for each lane whose `predicate` is true.
 pub fn ballot(predicate: bool) -> u32 {
     ballot_sync(ALL, predicate)

@@ -55,8 +55,8 @@ pub unsafe fn make_smem_desc_custom(start: *const u8, leading_dim: u32, stride: 
     unsafe { matrix_descriptor(start, leading_dim, stride, if swizzle_128b { 128 } else { 0 }) }
 }
 
-each!(Name in [Tf32, E4m3, E5m2] =>
-    /// Names a type of element.
+each!(Name in [Tf32, E4m3, E5m2, B1] =>
+    /// Names a type of element. The product of two `B1`, which are single bits, is their `&`.
     pub enum @Name {}
 );
 
@@ -75,7 +75,7 @@ pub trait Element: sealed::Sealed {
 
 each!((T, name, Total, Kin) in [
     (f16, "_f16", f32, f16), (bf16, "_bf16", f32, bf16), (Tf32, "_tf32", f32, Tf32), (E4m3, "_e4m3", f32, E4m3),
-    (E5m2, "_e5m2", f32, E4m3), (i8, "_s8", i32, i8), (u8, "_u8", i32, i8),
+    (E5m2, "_e5m2", f32, E4m3), (i8, "_s8", i32, i8), (u8, "_u8", i32, i8), (B1, "_b1", i32, B1),
 ] =>
     impl sealed::Sealed for @T {}
     impl Element for @T {
@@ -91,28 +91,51 @@ pub trait Total: Copy + sealed::Sealed {
     const NAME: &'static str;
 }
 
-each!(T in [f32, i32] =>
+each!((T, name) in [(f32, "f32"), (i32, "i32"), (u32, "i32")] =>
     impl sealed::Sealed for @T {}
     impl Total for @T {
-        const NAME: &'static str = stringify!(@T);
+        const NAME: &'static str = @name;
     }
 );
+
+/// A type whose products can be summed in `f16`.
+pub trait HalfElement: Element {}
+each!(T in [f16, E4m3, E5m2] => impl HalfElement for @T {});
 
 /// A descriptor of 16-bit elements whose rows run along M or N, and not along K.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Transposed(pub u64);
 
-/// A descriptor, a [`Transposed`] one, or for A a thread's four registers.
+/// Half of an A whose K is twice as long, and the thread's metadata, both as for [`crate::wmma`]'s products of that K.
+///
+/// The metadata is ordered. `SELECTOR` may be 1 for elements of 16 bits or more.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+pub struct Sparse<A, const SELECTOR: usize = 0>(pub A, pub u32);
+
+/// A descriptor or a [`Transposed`] one. A can also be a thread's four registers, and any of these in a [`Sparse`].
 pub trait Operand: Copy + sealed::Sealed {
     #[doc(hidden)]
     const IS_TRANSPOSED: bool;
+    #[doc(hidden)]
+    const IN_REGISTERS: bool;
+    #[doc(hidden)]
+    const SELECTOR: Option<usize> = None;
 }
 
-each!((T, is_transposed) in [(u64, false), (Transposed, true), ([u32; 4], false)] =>
+each!((T, is_transposed, in_registers) in [(u64, false, false), (Transposed, true, false), ([u32; 4], false, true)] =>
     impl sealed::Sealed for @T {}
     impl Operand for @T {
         const IS_TRANSPOSED: bool = @is_transposed;
+        const IN_REGISTERS: bool = @in_registers;
+    }
+
+    impl<const SELECTOR: usize> sealed::Sealed for Sparse<@T, SELECTOR> {}
+    impl<const SELECTOR: usize> Operand for Sparse<@T, SELECTOR> {
+        const IS_TRANSPOSED: bool = @is_transposed;
+        const IN_REGISTERS: bool = @in_registers;
+        const SELECTOR: Option<usize> = Some(SELECTOR);
     }
 );
 
@@ -126,11 +149,21 @@ pub unsafe fn mma<A: Element, B: Element<Kin = A::Kin, Total = A::Total>, const 
     b: impl Operand,
     adds: bool,
 ) {
-    unsafe { product::<A, B, _, _, COUNT>(totals, a, b, adds) }
+    unsafe { product::<A, B, _, _, _, COUNT, false>(totals, a, b, adds) }
 }
 
-unsafe fn product<A: Element, B: Element, L: Operand, R: Operand, const COUNT: usize>(
-    totals: &mut [A::Total; COUNT],
+/// As [`mma`], with totals in pairs of `f16`. So N is four times `COUNT`.
+pub unsafe fn mma_f16_totals<A: HalfElement, B: HalfElement<Kin = A::Kin>, const COUNT: usize>(
+    totals: &mut [u32; COUNT],
+    a: impl Operand,
+    b: impl Operand,
+    adds: bool,
+) {
+    unsafe { product::<A, B, _, _, _, COUNT, true>(totals, a, b, adds) }
+}
+
+unsafe fn product<A: Element, B: Element, T: Total, L: Operand, R: Operand, const COUNT: usize, const IS_HALF: bool>(
+    totals: &mut [T; COUNT],
     a: L,
     b: R,
     adds: bool,
@@ -140,16 +173,19 @@ unsafe fn product<A: Element, B: Element, L: Operand, R: Operand, const COUNT: u
             size_of::<A>() == 2 || !(L::IS_TRANSPOSED || R::IS_TRANSPOSED),
             "only `f16` and `bf16` can be transposed"
         );
-        assert!(size_of::<R>() == 8, "B is in shared memory");
+        assert!(size_of::<R>() == 8, "B is in shared memory, and is not sparse");
     }
     *totals = unsafe {
         crate::__instruction!(
             [
                 text("wgmma_n"),
-                number(2 * COUNT),
+                number(if IS_HALF { 4 * COUNT } else { 2 * COUNT }),
                 text(A::NAME),
                 text(B::NAME),
-                text(if size_of::<L>() == 8 { "_plain" } else { "_registers_plain" })
+                text(if IS_HALF { "_half" } else { "" }),
+                text(if L::SELECTOR.is_some() { "_sparse" } else { "" }),
+                if let Some(selector) = L::SELECTOR { number(selector) } else { text("") },
+                text(if L::IN_REGISTERS { "_registers_plain" } else { "_plain" })
             ],
             *totals,
             a,

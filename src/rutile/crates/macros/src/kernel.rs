@@ -27,7 +27,7 @@ pub fn configure(name: &str, options: TokenStream, item: TokenStream) -> Result<
 
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let function = Function::parse(crate::unroll::expand(item))?;
-    let (context, is_unchecked) = read_options(options)?;
+    let Options { context, is_unchecked, listed } = read_options(options, &function)?;
     let contract = configuration(&function, "launch_contract")?;
     let bounds = configuration(&function, "launch_bounds")?;
     let mut out = TokenStream::new();
@@ -47,14 +47,14 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Er
     let track = format!(
         r#""tile":false,"contract":{contract},"cluster":{cluster},"cooperative":{cooperative},"unchecked":{is_unchecked}"#
     );
-    out.extend(describe(&function, "::cuda_device", &track, bounds)?);
+    out.extend(describe(&function, "::cuda_device", &track, bounds, &listed)?);
     Ok(out)
 }
 
 /// `#[cutile::entry]`. The compiler reads its options.
 pub fn expand_tile(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let track = format!(r#""tile":true,"contract":{}"#, json(&options.to_string()));
-    let description = describe(&Function::parse(item.clone())?, "::cutile", &track, None)?;
+    let description = describe(&Function::parse(item.clone())?, "::cutile", &track, None, &[])?;
     Ok(item.into_iter().chain(description).collect())
 }
 
@@ -66,22 +66,32 @@ fn configuration<'a>(function: &'a Function, name: &str) -> Result<Option<&'a At
     }
 }
 
-/// The name for the launch context, and whether indices go unchecked.
-fn read_options(options: TokenStream) -> Result<(Option<TokenTree>, bool), Error> {
-    let (mut context, mut is_unchecked) = (None, false);
+#[derive(Default)]
+struct Options {
+    /// The name for the launch context.
+    context: Option<TokenTree>,
+    is_unchecked: bool,
+    /// Arguments for the one generic parameter. Each gives a plain kernel, such as `scale_f32`.
+    listed: Vec<TokenTree>,
+}
+
+fn read_options(options: TokenStream, function: &Function) -> Result<Options, Error> {
+    let mut read = Options::default();
     for option in split_commas(&flatten(options), Context::Expression) {
         match option.as_slice() {
             [key, equals, name] if is_word(key, "launch_context") && is_punct(equals, '=') => {
-                context = Some(name.clone())
+                read.context = Some(name.clone())
             }
-            [key] if is_word(key, "unchecked_indexing") => is_unchecked = true,
+            [key] if is_word(key, "unchecked_indexing") => read.is_unchecked = true,
+            [kind @ TokenTree::Ident(_)] if function.generics.parameters.len() == 1 => read.listed.push(kind.clone()),
             _ => {
-                let message = "the options of `#[kernel]` are `launch_context = name` and `unchecked_indexing`";
+                let message = "the options of `#[kernel]` are `launch_context = name`, `unchecked_indexing`, \
+                    and the names of types for a kernel with one generic parameter";
                 return Err(Error::new(option[0].span(), message));
             }
         }
     }
-    Ok((context, is_unchecked))
+    Ok(read)
 }
 
 /// The body, after a binding of the launch context if it has a name.
@@ -98,7 +108,13 @@ fn body(function: &Function, context: Option<TokenTree>, contract: Option<&Attri
 }
 
 /// `home` is the crate that the expansion relies on, and `track` is the part of the description that is its own.
-fn describe(function: &Function, home: &str, track: &str, bounds: Option<&Attribute>) -> Result<TokenStream, Error> {
+fn describe(
+    function: &Function,
+    home: &str,
+    track: &str,
+    bounds: Option<&Attribute>,
+    listed: &[TokenTree],
+) -> Result<TokenStream, Error> {
     let limits = bounds.map(|b| split_commas(&b.options, Context::Expression));
     let (max_threads, min_blocks) = match limits.as_deref() {
         None => (code("u32::MAX"), code("0")),
@@ -114,18 +130,21 @@ fn describe(function: &Function, home: &str, track: &str, bounds: Option<&Attrib
 
     // A generic kernel is described without an entry, and each requested instance with one.
     let mut statics = TokenStream::new();
-    let mut add = |instance: &str, value: TokenStream| {
-        let text = TokenTree::from(Literal::string(&description(function, track, &identity, instance)));
+    let mut add = |suffix: &str, instance: &str, value: TokenStream| {
+        let text = TokenTree::from(Literal::string(&description(function, suffix, track, &identity, instance)));
         let item = "const _: () = { #[used] static __RUTILE_KERNEL: $2::__private::Kernel =
             $1.described(::core::concat!(::core::module_path!(), \"\\n\", $0)); };";
         statics.extend(fill(item, &[text.into(), value, code(home)]));
     };
     let is_generic = !generics.parameters.is_empty();
-    add("", fill(if is_generic { "$0::__private::Kernel::GENERIC" } else { "__rutile_kernel()" }, &[code(home)]));
+    add("", "", fill(if is_generic { "$0::__private::Kernel::GENERIC" } else { "__rutile_kernel()" }, &[code(home)]));
+    for kind in listed {
+        add(&format!("_{kind}"), "", fill("__rutile_kernel::<$0>()", &[kind.clone().into()]));
+    }
     for request in std::env::var("RUTILE_INSTANCES").unwrap_or_default().lines() {
         if let Some((_, instance)) = request.split_once('\t').filter(|(kernel, _)| *kernel == identity) {
             let types = instance.parse().map_err(|_| Error::new(span, format!("`{instance}` is not valid Rust")))?;
-            add(instance, fill("__rutile_kernel::<$0>()", &[types]));
+            add("", instance, fill("__rutile_kernel::<$0>()", &[types]));
         }
     }
     Ok(fill(
@@ -155,7 +174,7 @@ fn describe(function: &Function, home: &str, track: &str, bounds: Option<&Attrib
 }
 
 /// What only the source text says about a kernel, as JSON.
-fn description(function: &Function, track: &str, identity: &str, instance: &str) -> String {
+fn description(function: &Function, suffix: &str, track: &str, identity: &str, instance: &str) -> String {
     let text = |tokens: &[TokenTree]| json(&stream(tokens).to_string());
     let generics =
         function.generics.parameters.iter().map(|g| {
@@ -165,7 +184,9 @@ fn description(function: &Function, track: &str, identity: &str, instance: &str)
     let span = function.name.span();
     format!(
         r#"{{"name":{},"identity":{},"instance":{},"location":[{},{},{}],"unsafe":{},"generics":[{}],"parameters":[{}],{track}}}"#,
-        json(function.name.to_string().trim_start_matches("r#").trim_start_matches(crate::launchers::PREFIX)),
+        json(
+            format!("{}{suffix}", function.name).trim_start_matches("r#").trim_start_matches(crate::launchers::PREFIX)
+        ),
         json(identity),
         json(instance),
         json(&span.file()),

@@ -13,7 +13,6 @@ supplied! {
 
 unsafe extern "C" {
     safe fn exp2f(x: f32) -> f32;
-    safe fn fma(a: f64, b: f64, c: f64) -> f64;
 }
 
 fn flushed(x: f32) -> f32 {
@@ -31,7 +30,7 @@ pub(crate) unsafe fn across_warp(operands: *const u64, count: usize, read: impl 
     }
 }
 
-/// Element `index` of a register, for the types `f16`, `bf16`, `tf32`, `s8`, `u8`, `e4m3` and `e5m2` in that order.
+/// Element `index` of a register, for the types `f16`, `bf16`, `tf32`, `s8`, `u8`, `e4m3`, `e5m2`, `s4` and `u4` in that order.
 pub(crate) unsafe fn unpack(kind: u32, register: u64, index: usize) -> f64 {
     match kind {
         0 => unsafe { f16_to_f32((register >> (16 * index)) as u16) }.into(),
@@ -43,7 +42,9 @@ pub(crate) unsafe fn unpack(kind: u32, register: u64, index: usize) -> f64 {
             byte if byte & 0x7f == 0x7f => f64::NAN,
             byte => 256.0 * f64::from(unsafe { f16_to_f32((byte & 0x80) << 8 | (byte & 0x7f) << 7) }),
         },
-        _ => unsafe { f16_to_f32(((register >> (8 * index)) as u16) << 8) }.into(),
+        6 => unsafe { f16_to_f32(((register >> (8 * index)) as u16) << 8) }.into(),
+        7 => (((register >> (4 * index)) as i8) << 4 >> 4).into(),
+        _ => ((register >> (4 * index)) as u8 & 15).into(),
     }
 }
 
@@ -129,44 +130,6 @@ routines! {
         across_warp(operands, 1, |operand| {
             let element = |column: usize| (operand(column * 4 + row / 2, 0) >> (row % 2 * 16)) as u32 & 0xffff;
             *results = element(column) | element(column + 1) << 16;
-        });
-    }
-
-    /// `m8n8k4`. The operands are two totals, and one element each of A and B.
-    #[inline(never)]
-    fn model_mma_f64(operands: *const u64, results: *mut u32) {
-        let lane = cpu_lane() as usize;
-        across_warp(operands, 4, |operand| {
-            for place in 0..2 {
-                let number = |lane: usize, which: usize| f64::from_bits(operand(lane, which));
-                let step = |total, k| fma(number(lane / 4 * 4 + k, 2), number((lane % 4 * 2 + place) * 4 + k, 3), total);
-                results.cast::<f64>().add(place).write_unaligned((0..4).fold(number(lane, place), step));
-            }
-        });
-    }
-
-    /// `m16n8`. A has `2 * halves` registers and B has `halves`. Four lanes side by side hold one row of A, or one
-    /// column of B, and each half is a further stretch of K.
-    #[inline(never)]
-    fn model_mma(operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, halves: u32) {
-        let (lane, halves) = (cpu_lane() as usize, halves as usize);
-        let per_register = if a_kind == 2 { 1 } else if a_kind < 2 { 2 } else { 4 };
-        across_warp(operands, 3 * halves, |operand| {
-            for place in 0..4 {
-                let (lower, column) = (place / 2, lane % 4 * 2 + place % 2);
-                let mut sum = 0.0;
-                for step in 0..4 * halves {
-                    let (half, holder) = (step / 4, step % 4);
-                    let a = operand(lane / 4 * 4 + holder, 2 * half + lower);
-                    let b = operand(column * 4 + holder, 2 * halves + half);
-                    for index in 0..per_register {
-                        sum += unpack(a_kind, a, index) * unpack(b_kind, b, index);
-                    }
-                }
-                let before = *operands.add(3 * halves + place) as u32;
-                *results.add(place) =
-                    if a_kind == 3 || a_kind == 4 { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
-            }
         });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! They must not panic: panics have been rewritten by the time they are linked.
 #![no_std]
-#![allow(clippy::missing_safety_doc, reason = "only generated code calls these")]
+#![allow(clippy::missing_safety_doc, clippy::too_many_arguments, reason = "only generated code calls these")]
 
 /// Exports each function under its routine name.
 macro_rules! routines {
@@ -26,6 +26,7 @@ macro_rules! supplied {
 }
 
 pub mod checks;
+pub mod floats;
 pub mod grid;
 pub mod hopper;
 pub mod instructions;
@@ -38,5 +39,6 @@ pub mod models;
 pub mod observers;
 pub mod packed;
 pub mod position;
+pub mod products;
 pub mod reports;
 pub mod wide;

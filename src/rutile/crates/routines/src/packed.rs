@@ -2,7 +2,7 @@
 
 use crate::instructions::unpack;
 
-const FTZ: u32 = 1;
+pub(crate) const FTZ: u32 = 1;
 const SAT: u32 = 2;
 const RELU: u32 = 4;
 const NAN: u32 = 8;
@@ -12,7 +12,7 @@ const TIES_AWAY: u32 = 64;
 const SATFINITE: u32 = 128;
 
 /// The bits of a number in `f16`, `bf16`, `tf32`, `e4m3` or `e5m2`, rounded once.
-fn narrow(x: f64, format: u32, modifiers: u32) -> u32 {
+pub(crate) fn narrow(x: f64, format: u32, modifiers: u32) -> u32 {
     let (exponent_bits, digits) = match format {
         0 => (5, 10),
         1 => (8, 7),
@@ -53,7 +53,15 @@ fn flushed(half: u32, modifiers: u32) -> u32 {
     if modifiers & FTZ != 0 && half & 0x7c00 == 0 { half & 0x8000 } else { half }
 }
 
-fn extreme(a: f64, b: f64, wants_greater: bool, modifiers: u32) -> f64 {
+pub(crate) fn saturated(x: f64, modifiers: u32) -> f64 {
+    match modifiers & SAT {
+        0 => x,
+        _ if x > 0.0 => x.min(1.0),
+        _ => 0.0,
+    }
+}
+
+pub(crate) fn extreme(a: f64, b: f64, wants_greater: bool, modifiers: u32) -> f64 {
     let is_negative = a.is_sign_negative() != b.is_sign_negative();
     let (a, b) = if modifiers & XORSIGN_ABS == 0 { (a, b) } else { (a.abs(), b.abs()) };
     let chosen = match (a.is_nan(), b.is_nan()) {
@@ -81,8 +89,9 @@ routines! {
                 6 => -a,
                 _ => a.abs(),
             };
-            let limited = if modifiers & SAT == 0 { exact } else if exact > 0.0 { exact.min(1.0) } else { 0.0 };
-            flushed(narrow(limited, format, modifiers), modifiers) << shift
+            // A GPU flushes what is below the least normal number when rounded to all 11 bits, as twice the value is.
+            let is_flushed = modifiers & FTZ != 0 && narrow(2.0 * exact, format, 0) & 0x7fff < 0x800;
+            narrow(saturated(if is_flushed { 0.0 * exact } else { exact }, modifiers), format, modifiers) << shift
         };
         *results = half(0) | half(16);
     }

@@ -116,7 +116,7 @@ routines! {
 
     #[inline(never)]
     fn model_barrier_wait(operands: *const u64, _results: *mut u32) {
-        let (address, parity) = (*operands, *operands.add(1) as u32);
+        let (address, parity) = (*operands, *operands.add(1) as u32 & 1);
         Barrier::at(address);
         let phase = || (address as *const Barrier).read_volatile().phase();
         checks::wait_until(|| phase() & 1 != parity);

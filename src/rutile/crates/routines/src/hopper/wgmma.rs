@@ -4,13 +4,13 @@
 
 use super::{place, swizzled, thread};
 use crate::checks::{self, fail};
-use crate::instructions::{across_warp, unpack};
+use crate::instructions::across_warp;
 use crate::interface::Meeting;
 use crate::models::SERVICES;
 use crate::position::cpu_thread;
+use crate::products::{HALF_TOTALS, Product, SPARSE};
 
 const SCRAMBLE: u32 = 0x5a5a_5a5a;
-const DEPTH_BYTES: usize = 32;
 
 #[repr(C)]
 pub(super) struct Groups {
@@ -55,26 +55,26 @@ impl Matrix {
             let (across, down) =
                 if self.row_bytes == 16 { (self.stride, self.leading) } else { (self.leading, self.stride) };
             panel * across + along + k % 8 * self.row_bytes + k / 8 * down
-        } else if self.row_bytes == 16 {
-            line / 8 * self.stride + line % 8 * 16 + byte / 16 * self.leading + byte % 16
         } else {
-            line / 8 * self.stride + line % 8 * self.row_bytes + byte
+            let (panel, along) = (byte >> self.row_bytes.trailing_zeros(), byte & (self.row_bytes - 1));
+            line / 8 * self.stride + line % 8 * self.row_bytes + panel * self.leading + along
         };
         swizzled(self.start + offset, self.row_bytes as u32)
     }
 
-    /// A line's 32 bytes, as words.
-    unsafe fn line(&self, line: usize) -> [u32; 8] {
-        let half = |byte: usize| u32::from(unsafe { *(self.address(line as u64, byte as u64) as *const u16) });
+    /// A line's 32 bytes from `start`, as words.
+    unsafe fn line(&self, line: usize, start: usize) -> [u32; 8] {
+        let half =
+            |byte: usize| u32::from(unsafe { *(self.address(line as u64, (start + byte) as u64) as *const u16) });
         core::array::from_fn(|word| half(4 * word) | half(4 * word + 2) << 16)
     }
 
-    unsafe fn report(&self, first: usize, count: usize, groups: &Groups) {
+    unsafe fn report(&self, first: usize, count: usize, chunks: u64, groups: &Groups) {
         for line in (first..first + count).map(|line| line as u64) {
-            for half in 0..2 {
-                // Transposed, eight lines share the chunks of all sixteen steps of K.
+            for chunk in 0..chunks {
+                // Transposed, eight lines share the chunks of all the steps of K.
                 let (line, byte) =
-                    if self.is_transposed { (line & !7, 16 * half + line % 8 * 2) } else { (line, 16 * half) };
+                    if self.is_transposed { (line & !7, 16 * chunk + line % 8 * 2) } else { (line, 16 * chunk) };
                 unsafe { checks::read_later(self.address(line, byte), 16, warp_object(), groups.committed & 7) };
             }
         }
@@ -122,11 +122,16 @@ routines! {
 
     /// A thread has rows `lane / 4` and 8 more of its warp's 16, and two of every 8 columns.
     #[inline(never)]
-    fn model_wgmma(operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, width: u32, in_registers: u32, scrambles: u32) {
-        let scramble = SCRAMBLE * scrambles;
+    fn model_wgmma(
+        operands: *const u64, results: *mut u32, a_kind: u32, b_kind: u32, form: u32, width: u32, selector: u32,
+        in_registers: u32, scrambles: u32
+    ) {
+        let (product, is_sparse, scramble) = (Product { a_kind, b_kind, form }, form & SPARSE != 0, SCRAMBLE * scrambles);
         let (groups, number) = (&mut thread().products, cpu_thread() as usize);
-        let (count, lane, first_row) = (width as usize / 2, number % 32, number / 32 % 4 * 16);
-        let rest = operands.add(count + if in_registers == 0 { 1 } else { 4 });
+        let (places, lane, first_row) = (width as usize / 2, number % 32, number / 32 % 4 * 16);
+        let count = places >> u32::from(form & HALF_TOTALS != 0);
+        let metadata = operands.add(count + if in_registers == 0 { 1 } else { 4 });
+        let rest = metadata.add(is_sparse.into());
         if !groups.is_fenced {
             fail("`wgmma` group {} uses registers that were written since the last fence", groups.committed.into());
         }
@@ -134,29 +139,25 @@ routines! {
         let mut rows = [[0; 8]; 2];
         if in_registers == 0 {
             let a = Matrix::new(*operands.add(count), *rest.add(2));
-            a.report(first_row, 16 * usize::from(lane == 0), groups);
-            rows = [0, 8].map(|lower| a.line(first_row + lower + lane / 4));
+            a.report(first_row, 16 * usize::from(lane == 0), 2, groups);
+            rows = [0, 8].map(|lower| a.line(first_row + lower + lane / 4, 0));
         } else {
             across_warp(operands.add(count), 4, |operand| {
                 rows = [0, 1].map(|lower| core::array::from_fn(|word| operand(lane / 4 * 4 + word % 4, word / 4 * 2 + lower) as u32));
             });
         }
+        let kept = if is_sparse { product.kept_units(metadata, selector as usize, 2) } else { [0; 2] };
         let b = Matrix::new(*rest, *rest.add(3));
-        b.report(0, width as usize * usize::from(lane == 0), groups);
-        let shift = match a_kind { 0 | 1 => 1, 2 => 0, _ => 2 };
-        let widen = |kind: u32, words: [u32; 8]| -> [f64; DEPTH_BYTES] {
-            core::array::from_fn(|k| words.get(k >> shift).map_or(0.0, |&word| unpack(kind, word.into(), k & ((1 << shift) - 1))))
-        };
-        let rows = rows.map(|row| widen(a_kind, row));
-        for place in (0..count).filter(|place| place & 2 == 0) {
-            let column = widen(b_kind, b.line(place / 4 * 8 + lane % 4 * 2 + place % 2));
-            for (place, row) in [place, place + 2].into_iter().zip(&rows) {
-                let sum: f64 = row.iter().zip(&column).take(8 << shift).map(|(a, b)| a * b).sum();
-                let before = if *rest.add(1) == 0 { 0 } else { *operands.add(place) as u32 ^ scramble };
-                let is_integer = a_kind == 3 || a_kind == 4;
-                let after = if is_integer { before.wrapping_add(sum as i32 as u32) } else { ((f64::from(f32::from_bits(before)) + sum) as f32).to_bits() };
-                *results.add(place) = after ^ scramble;
+        b.report(0, width as usize * usize::from(lane == 0), 2 << u32::from(is_sparse), groups);
+        (0..count).for_each(|n| *results.add(n) = if *rest.add(1) == 0 { 0 } else { *operands.add(n) as u32 ^ scramble });
+        for place in (0..places).filter(|place| place & 2 == 0) {
+            let line = place / 4 * 8 + lane % 4 * 2 + place % 2;
+            let column = [b.line(line, 0), if is_sparse { b.line(line, 32) } else { [0; 8] }];
+            for lower in 0..2 {
+                let facing = |word| product.facing(kept[lower], word, |n| column[n / 8 % 2][n % 8]);
+                product.add(results, place + 2 * lower, (0..8).map(|word| product.dot(rows[lower][word], facing(word))).sum());
             }
         }
+        (0..count).for_each(|n| *results.add(n) ^= scramble);
     }
 }
