@@ -5,7 +5,7 @@ import pytest
 
 import rutile
 from rutile.compiler import assembler
-from support import KERNELS, dev, needs_hopper
+from support import KERNELS, dev, needs_hopper, verdicts
 
 pytestmark = needs_hopper
 SOURCE = KERNELS / "raw_controls.rs"
@@ -66,3 +66,28 @@ def test_they_assemble(kernels):
     for name in ("multicast", "relay", "registers", "half_atomics", "wide_assembly"):
         assert assembler.assemble(kernels[name].ptx("sm_90"), "sm_90").registers > 0
     assert "atom.relaxed.sys.add.noftz.f16" in kernels.half_atomics.ptx("sm_75")
+
+
+@pytest.mark.needs_rust
+def test_what_the_prover_makes_of_raw_instructions():
+    reverse = "let s = shared!([u32; 64]); s[t] = 1; {}; y[thread::index_1d()] = s[63 - t];"
+    parted = "refused: this warp operation is reached by only some threads of a warp"
+    cases = {
+        reverse.format("cluster::cluster_sync()"): "proven;",
+        reverse.format("grid::sync()"): "proven;",
+        reverse.format("cluster::barrier_cluster_arrive()"): "refused: threads race",
+        "y[t] = 1; cluster::cluster_sync(); y[t] += 1; y[64 + thread::index_1d()] = 1;": "refused: threads race",
+        'ptx_asm!("st.u32 [%0], 1;", in("l") y.as_mut_ptr(), clobber("memory"));': "proven but for its `ptx_asm!`",
+        "if t > 3 { wgmma::wgmma_wait_group::<0>() }": parted,
+        "if t > 3 { wmma::mma_m8n8k16_s32_s8([0; 2], 1, 1); }": parted,
+        "if t > 31 { wmma::movmatrix_trans_b16(1); }": "proven;",
+        "if t < 4 { warp::redux_sync_add(15, 1); }": "proven;",
+    }
+    head = "#[kernel] #[cooperative_launch] #[launch_contract(domain = 1, block = (64, 1, 1))]"
+    found = verdicts(
+        "\n".join(
+            f"{head} fn k{n}(y: &mut [u32]) {{ let t = thread::threadIdx_x() as usize; unsafe {{ {body} }} }}"
+            for n, body in enumerate(cases)
+        )
+    )
+    assert {body: found[f"k{n}"].summary[: len(cases[body])] for n, body in enumerate(cases)} == cases

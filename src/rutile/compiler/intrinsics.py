@@ -25,7 +25,8 @@ def _routine(effect: Effect, name: str, below: int = 0) -> Intrinsic:
 
 
 def _collective(name: str, text: str, constraints: str = "") -> Intrinsic:
-    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints, name.startswith("sync")), Routine(f"cpu_{name}"))
+    lowerings = Ptx(text, constraints, name.startswith("sync")), Routine(f"cpu_{name}")
+    return Intrinsic(Effect.COLLECTIVE, *lowerings, meeting="mask" if constraints else "block")
 
 
 AXES = "xyz"

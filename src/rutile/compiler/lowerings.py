@@ -86,8 +86,8 @@ class Intrinsic:
     """What the result is known to be below, if anything."""
     is_specific: bool = False
     """Whether architectures after `min_arch` lack it."""
-    meeting: Literal["none", "warp", "block"] = "warp"
-    """The threads that must reach a collective operation together."""
+    meeting: Literal["none", "mask", "warp", "block"] = "warp"
+    """The threads that must reach a collective operation together. A mask of lanes is its first operand."""
     constants_below: int = 0
     """What its constant operands must be below, if anything."""
 

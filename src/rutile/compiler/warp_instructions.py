@@ -9,21 +9,21 @@ FAMILIES = Families()
 _REDUCTIONS = ("add", "and", "or", "xor", "min_u32", "max_u32", "min_i32", "max_i32")
 
 
-def _collective(text: str, constraints: str, model: Model, arch: int = 75) -> Intrinsic:
-    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), model, arch)
+def _masked(text: str, constraints: str, model: Model, arch: int = 75) -> Intrinsic:
+    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), model, arch, meeting="mask")
 
 
 @FAMILIES.add(r"match_(any|all)(_i64)?_sync")
 def _match(mode: str, wide: str) -> Intrinsic:
     text = f"match.{mode}.sync.b{64 if wide else 32} $0, $2, $1;"
-    return _collective(text, f"=r,r,{'l' if wide else 'r'}", Model("match", (mode == "all",)))
+    return _masked(text, f"=r,r,{'l' if wide else 'r'}", Model("match", (mode == "all",)))
 
 
 @FAMILIES.add(rf"redux_sync_({'|'.join(_REDUCTIONS)})")
 def _reduction(name: str) -> Intrinsic:
     operation, _, kind = name.partition("_")
     kind = kind.replace("i", "s") or ("u32" if operation == "add" else "b32")
-    return _collective(
+    return _masked(
         f"redux.sync.{operation}.{kind} $0, $2, $1;", "=r,r,r", Model("redux", (_REDUCTIONS.index(name),)), 80
     )
 
@@ -45,6 +45,8 @@ TABLE = {
     "active_mask": Intrinsic(
         Effect.COLLECTIVE, Ptx("activemask.b32 $0;", "=r"), Model("active_mask", is_numbered=True), meeting="none"
     ),
-    "elect_sync": _collective("elect.sync $0|$1, $2;", "=r,=b,r", Model("elect_among"), 90),
-    "movmatrix_trans_b16": _collective("movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r", Model("movmatrix")),
+    "elect_sync": _masked("elect.sync $0|$1, $2;", "=r,=b,r", Model("elect_among"), 90),
+    "movmatrix_trans_b16": Intrinsic(
+        Effect.COLLECTIVE, Ptx("movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r"), Model("movmatrix")
+    ),
 }

@@ -42,12 +42,10 @@ def meetings(facts: KernelFacts) -> dict[Value, Varies]:
     """The calls that a whole group must reach. One with a mask of its own is its author's business."""
     found = {}
     for call in collectives(facts):
-        meeting = intrinsics.TABLE[name := intrinsics.name_of(call)].meeting
-        if meeting == "none":
-            continue
-        if name == "sync_threads" or meeting == "block":
+        meeting = intrinsics.TABLE[intrinsics.name_of(call)].meeting
+        if meeting == "block":
             found[call] = Varies.BLOCK
-        elif not call.arguments or call.arguments[0].type.bits != 32 or call.arguments[0].constant == FULL_MASK:
+        elif meeting == "warp" or (meeting == "mask" and call.arguments[0].constant == FULL_MASK):
             found[call] = Varies.WARP
     return found
 

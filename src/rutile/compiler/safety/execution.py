@@ -50,7 +50,7 @@ class Execution:
         self.counted: dict[int, Round] = {}
         """The round that each counter numbers."""
         self._spare_rounds = _MAX_ALL_ROUNDS
-        barriers = intrinsics.calls(facts.module, "sync_threads")
+        barriers = intrinsics.calls(facts.module, "sync_threads", "sync_cluster", "sync_grid")
         self.clocks = [Clock(self, Varies.BLOCK, barriers)]
         """The block's, and the warp's if it has barriers of its own."""
         if of_warps := [c for c in intrinsics.calls(facts.module, "sync_warp") if c.arguments[0].constant == FULL_MASK]:

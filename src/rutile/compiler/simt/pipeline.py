@@ -122,18 +122,19 @@ def link_and_inline(module: Module, messages: Messages, support: Support) -> lis
 
 
 def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple[LaunchRules, list[int]]:
+    hidden = instructions.hidden_effect(facts.module)
     rules = dataclasses.replace(
         contract.rules(),
         conditions=inference.unique([*proof.conditions, *contract.conditions]),
         warnings=tuple(each for each in proof.warnings if each.test not in [c.test for c in contract.conditions]),
         proven_for=proof.launch_class,
-        trusts=proof.trusts,
+        trusts=(*proof.trusts, instructions.describe(hidden)) if hidden else proof.trusts,
     )
     try:
         if contract.cluster or contract.is_cooperative:
             raise inference.NotInferable("its blocks work together")
-        if call := instructions.hidden_effect(facts.module):
-            raise inference.NotInferable(f"what {instructions.describe(call)} writes cannot be seen")
+        if hidden:
+            raise inference.NotInferable(f"what {instructions.describe(hidden)} writes cannot be seen")
         inferred, axes = inference.infer(facts)
     except inference.NotInferable as reason:
         return dataclasses.replace(rules, why_not_inferred=str(reason)), []
