@@ -144,8 +144,8 @@ class Bundle:
         self.kernels.update(other.kernels)
         self.generics.update(other.generics)
         self.constants.update(other.constants)
+        self.blobs.update(other.blobs)  # First, since another thread that sees the code will ask for its blob.
         self.code.update(other.code)
-        self.blobs.update(other.blobs)
 
 
 def code_name(kernel: Kernel, target: str, variant: Variant) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import functools
 import itertools
@@ -11,6 +12,7 @@ import os
 import signal
 import struct
 import threading
+import weakref
 from collections.abc import Callable
 
 from rutile import settings
@@ -60,6 +62,7 @@ class Cpu(Loader[ctypes.CDLL]):
         with self._lock:
             if library and not self._scheduler:
                 self._scheduler = _open_library(library, stays_open=True)
+            self._unload_idle()
             return self._load(
                 kernel, code, blob, statics, settings.stack_bytes(_RECURSION_BYTES) if code.recursive else 0
             )
@@ -110,6 +113,9 @@ class Cpu(Loader[ctypes.CDLL]):
         self._set(library, "rutile_services", struct.pack("<Q", self._address(self._scheduler, "rutile_cpu_services")))
         return library, self._address(library, "rutile_entry") or 0
 
+    def _close(self, handle: ctypes.CDLL) -> None:
+        _ctypes.dlclose(handle._handle)
+
     def _address(self, handle: ctypes.CDLL, name: str) -> int | None:
         try:
             return ctypes.addressof(ctypes.c_char.in_dll(handle, name))
@@ -141,9 +147,12 @@ def _open_library(content: bytes, stays_open: bool) -> ctypes.CDLL:
         spelling = "".join("./" if bit == "1" else "/" for bit in f"{next(_opened):b}")
         descriptor = os.dup(file.fileno()) if stays_open else file.fileno()
         try:
-            return ctypes.CDLL(f"/proc/{os.readlink('/proc/self')}/fd/{spelling}{descriptor}")
+            library = ctypes.CDLL(f"/proc/{os.readlink('/proc/self')}/fd/{spelling}{descriptor}")
         except OSError as error:
             raise SetupError(f"cannot load code for the CPU device: {error}") from error
+    if stays_open:
+        weakref.finalize(library, os.close, descriptor).atexit = False
+    return library
 
 
 _creation = threading.Lock()

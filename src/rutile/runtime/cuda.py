@@ -151,9 +151,10 @@ class Gpu(Loader[Any]):
         if shape.shared_bytes > loaded.shared_allowed:
             self.check_shared(loaded, shape.shared_bytes)
             attribute = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            with self.current():
-                call("cuFuncSetAttribute", loaded.function, attribute, shape.shared_bytes)
-            loaded.shared_allowed = shape.shared_bytes
+            with self._lock, self.current():
+                most = max(shape.shared_bytes, loaded.shared_allowed)  # Another thread may have asked for more.
+                call("cuFuncSetAttribute", loaded.function, attribute, most)
+                loaded.shared_allowed = most
 
     def fitted(self, loaded: Loaded, shape: Shape) -> Shape:
         """Persistent code gets no more blocks than can run at once."""
@@ -192,7 +193,9 @@ class Gpu(Loader[Any]):
         with self.current():
             buffer = ArgumentBuffer.holding(loaded, arguments)
             capturing = self.is_capturing(stream)
-            if not capturing:
+            if capturing:
+                loaded.may_be_in_graph = True
+            else:
                 self.collect_if_needed()
             for other in () if capturing else others:
                 self.order(other, stream)
@@ -230,7 +233,11 @@ class Gpu(Loader[Any]):
     def collect_if_needed(self) -> None:
         if self.needs_attention or self.mailbox.ready.value:
             self.synchronize()
-        self._release_borrowed()
+        if self._in_use:
+            self._release_borrowed()
+        if self._has_grown:
+            with self._lock, self.setting_up():
+                self._unload_idle()
 
     def _release_borrowed(self) -> None:
         with self._lock:
@@ -283,6 +290,10 @@ class Gpu(Loader[Any]):
                 f"cannot load kernel `{kernel.name}`: {error}{cure}\n{log.partition(bytes(1))[0].decode()}".strip()
             ) from None
         return module, int(call("cuModuleGetFunction", module, kernel.symbol.encode()))
+
+    def _close(self, handle: Any) -> None:
+        """The driver waits for the kernels that are running."""
+        call("cuModuleUnload", handle)
 
     def _address(self, handle: Any, name: str) -> int | None:
         status, address, _ = driver.api().cuModuleGetGlobal(handle, name.encode())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,9 @@ from rutile.bundle.rules import Shape
 from rutile.errors import LaunchError
 
 Handle = TypeVar("Handle")
+
+_MAX_IDLE = 64
+"""The pieces of code that no source uses, and that stay loaded in case one is loaded again."""
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Loaded:
     shared_allowed: int = 0
     capacity: dict[bool, int] = field(default_factory=dict)
     """The blocks that can run at once, alone and in pairs."""
+    may_be_in_graph: bool = False
+    """A graph can outlive the source, and nothing says when it is destroyed. So such code is never unloaded."""
 
 
 class Statics(dict[tuple[int, str], int]):
@@ -31,6 +37,8 @@ class Statics(dict[tuple[int, str], int]):
 
     def __init__(self) -> None:
         super().__init__()
+        self.token = object()
+        """Stands for this source, without keeping it alive."""
         self.constants: dict[str, bytes] = {}
         self.copies: list[tuple[str, Loader[Any], int]] = []
         """Each loaded kernel has its own copy of the constants that it reads: their paths, devices and addresses."""
@@ -52,17 +60,28 @@ def crowded(loaded: Loaded, shape: Shape, most: int) -> LaunchError:
     )
 
 
+@dataclass
+class _Resident(Generic[Handle]):
+    handle: Handle
+    loaded: Loaded
+    owner: Hashable
+    """Stands for the one source whose statics or constants it holds. None if sources can share it."""
+    users: weakref.WeakSet[Statics] = field(default_factory=weakref.WeakSet)
+
+
 class Loader(abc.ABC, Generic[Handle]):
-    """Code is never unloaded, since a captured graph may outlive its module. Loading the same code again reuses it."""
+    """Loading the same code again reuses it. The code of sources that were dropped makes way when more is loaded."""
 
     number: int
     max_shared_bytes: int
 
     def __init__(self) -> None:
-        self._loaded: dict[Hashable, Loaded] = {}
+        self._loaded: dict[Hashable, _Resident[Handle]] = {}
+        self._has_grown = False
 
     def _load(self, kernel: Kernel, code: Code, blob: bytes, statics: Statics, stack_bytes: int) -> Loaded:
-        key = (blob, kernel.name, kernel.sites, statics if code.statics or code.constants else None, stack_bytes)
+        owner = statics.token if code.statics or code.constants else None
+        key = (blob, kernel.name, kernel.sites, owner, stack_bytes)
         if key not in self._loaded:
             handle, function = self._open(kernel, blob)
             if b"rutile_link" in blob:  # compute-sanitizer reports any search for a variable that fails.
@@ -75,8 +94,23 @@ class Loader(abc.ABC, Generic[Handle]):
                     statics.copies.append((name, self, copy))
                     if name in statics.constants:
                         self._write(copy, statics.constants[name])
-            self._loaded[key] = Loaded(kernel, code, function, stack_bytes)
-        return self._loaded[key]
+            self._loaded[key] = _Resident(handle, Loaded(kernel, code, function, stack_bytes), owner)
+            self._has_grown = True
+        self._loaded[key].users.add(statics)
+        return self._loaded[key].loaded
+
+    def _unload_idle(self) -> None:
+        """A source's kernels point into each other's statics, so one of them in a graph keeps them all."""
+        self._has_grown = False
+        kept = {each.owner for each in self._loaded.values() if each.owner and each.loaded.may_be_in_graph}
+        idle = [
+            (key, each)
+            for key, each in self._loaded.items()
+            if not each.users and not each.loaded.may_be_in_graph and each.owner not in kept
+        ]
+        reusable = [key for key, each in idle if not each.owner]
+        for key in [*(key for key, each in idle if each.owner), *reusable[:-_MAX_IDLE]]:
+            self._close(self._loaded.pop(key).handle)
 
     def check_shared(self, loaded: Loaded, dynamic_bytes: int) -> None:
         if loaded.code.shared_bytes + dynamic_bytes > self.max_shared_bytes:
@@ -98,6 +132,9 @@ class Loader(abc.ABC, Generic[Handle]):
     @abc.abstractmethod
     def _open(self, kernel: Kernel, blob: bytes) -> tuple[Handle, int]:
         """Gives the module and its entry."""
+
+    @abc.abstractmethod
+    def _close(self, handle: Handle) -> None: ...
 
     @abc.abstractmethod
     def _address(self, handle: Handle, name: str) -> int | None: ...

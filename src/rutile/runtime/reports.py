@@ -23,14 +23,17 @@ class Mailbox:
     def __init__(self, address: int) -> None:
         self.address = address
         self.ready = ctypes.c_uint64.from_address(address)
-        self._kernels: list[Kernel] = []
+        self._kernels: list[tuple[str, tuple[Site, ...]]] = []
+        self._numbers: dict[tuple[str, tuple[Site, ...]], int] = {}
         self._printed = 0
         self._lock = threading.Lock()
 
     def link(self, kernel: Kernel, counters: int, stack_bytes: int) -> bytes:
         """The contents of a newly loaded kernel's `rutile_link`."""
-        self._kernels.append(kernel)
-        return struct.pack("<5Q", counters, self.address, PRINT_BYTES // 8, len(self._kernels) - 1, stack_bytes)
+        if (key := (kernel.name, kernel.sites)) not in self._numbers:
+            self._numbers[key] = len(self._kernels)
+            self._kernels.append(key)
+        return struct.pack("<5Q", counters, self.address, PRINT_BYTES // 8, self._numbers[key], stack_bytes)
 
     def panic(self) -> KernelPanic | None:
         if not self.ready.value:
@@ -39,7 +42,7 @@ class Mailbox:
         kernel, site, text = self._render(origin, ctypes.string_at(self.address + 32, 8 * MESSAGE_WORDS))
         block_place = (block & 0xFFFF_FFFF, block >> 32 & 0xFFFF, block >> 48)
         return KernelPanic(
-            text, kernel.name, *site.location, block_place, (thread & 0x7FF, thread >> 11 & 0x7FF, thread >> 22)
+            text, kernel, *site.location, block_place, (thread & 0x7FF, thread >> 11 & 0x7FF, thread >> 22)
         )
 
     def show_prints(self) -> int:
@@ -71,9 +74,9 @@ class Mailbox:
                 file=sys.stderr,
             )
 
-    def _render(self, origin: int, words: bytes) -> tuple[Kernel, Site, str]:
+    def _render(self, origin: int, words: bytes) -> tuple[str, Site, str]:
         from rutile.runtime.formatting import render
 
-        kernel = self._kernels[origin >> 32]
-        site = kernel.sites[origin & 0xFFFF_FFFF]
+        kernel, sites = self._kernels[origin >> 32]
+        site = sites[origin & 0xFFFF_FFFF]
         return kernel, site, render(site, words)

@@ -189,6 +189,8 @@ def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
             return None
         plan = plan.in_groups(loaded.code, arguments)
         gpu.prepare(loaded, plan.shape)
+        if stream:  # Only the default stream is never captured.
+            loaded.may_be_in_graph = True
         if len(plans) >= _MAX_PLANS:
             plans.clear()
         return plans.setdefault(key, (cuda.configuration(plan.shape, stream), plan.limits))

@@ -130,6 +130,8 @@ class TileShortcut:
         except DriverError:  # The thread has no context.
             return False
         stream = cuda.torch_stream()(entry.gpu.number) if entry.is_torch else 0
+        if stream:  # Only the default stream is never captured.
+            entry.loaded.may_be_in_graph = True
         failed = entry.gpu.launch_kernel(
             cuda.configuration(entry.shape, stream), ctypes.c_void_p(entry.loaded.function), buffer.pointers, None
         )

@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Looks for leaks and races in the runtime, on the GPU if there is one and else on the CPU device.
+
+It compiles into an empty cache, unless RUTILE_CACHE names one. The exit status is 1 if an answer is wrong or
+something leaks.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import gc
+import multiprocessing
+import os
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import rutile
+from rutile.runtime import cuda, driver
+
+SOURCE = Path(__file__).with_name("soak.rs")
+LENGTH = 2048
+
+
+class Usage(NamedTuple):
+    host_bytes: int
+    device_bytes: int
+    python_blocks: int
+    mappings: int
+    files: int
+
+    @classmethod
+    def now(cls):
+        rutile.synchronize()
+        gc.collect()
+        device_bytes = 0
+        for gpu in cuda.started():
+            with gpu.current():
+                free, total = driver.call("cuMemGetInfo")
+            device_bytes += total - free
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        mappings = Path("/proc/self/maps").read_text().count("\n")
+        return cls(resident, device_bytes, sys.getallocatedblocks(), mappings, len(os.listdir("/proc/self/fd")))
+
+
+ALLOWED = Usage(host_bytes=2 << 20, device_bytes=0, python_blocks=500, mappings=8, files=0)
+"""What allocators may drift by. It is under 3 bytes a launch, and under one object or mapping a load."""
+
+
+def measure(title, count, work, allowed):
+    """`work(n)` does something n times. A fifth as many come first, to fill the caches, which are bounded."""
+
+    def usage_after(count):
+        work(count)
+        gc.collect()
+        work(1)  # What was dropped is unloaded at the next load.
+        return Usage.now()
+
+    before, started = usage_after(count // 5), time.perf_counter()
+    grown = Usage(*(after - then for after, then in zip(usage_after(count), before, strict=True)))
+    leaks = [name for name, value, most in zip(Usage._fields, grown, allowed, strict=True) if value > most]
+    changes = ", ".join(f"{name} {value:+,}" for name, value in grown._asdict().items())
+    print(f"{count:,} {title} in {time.perf_counter() - started:.1f} s: {changes}", flush=True)
+    return [f"{title} leak {name}" for name in leaks]
+
+
+def require(array, expected):
+    np.testing.assert_array_equal(array.numpy(), expected)
+
+
+def launches(kernels, count):
+    """Ten a round: inferred and explicit, plain and generic, of both tracks, and with changing values and grids."""
+    add, add_tiles, add_times = kernels.add, kernels.add_tiles, kernels.add_times.specialize(N=0)
+    ones, total, rounds = rutile.to_device(np.ones(LENGTH, "u4")), rutile.zeros(LENGTH, "u4"), count // 10
+    for turn in range(rounds):
+        add(turn, total)
+        add(1, total)
+        add(amount=1, total=total)
+        add[LENGTH // 64 + turn % 50, 64](1, total)
+        add[LENGTH // 256, 256](1, total)
+        for _ in range(2):
+            add_times(ones, total)
+            add_tiles(total, ones, 1)
+        add_tiles(total, ones, turn % 7)
+        if turn % 100 == 0:
+            ones = rutile.to_device(np.ones(LENGTH, "u4"))
+    require(total, sum(8 + turn + turn % 7 for turn in range(rounds)) % 2**32)
+
+
+def loads(count):
+    """Each has a static and a constant of its own, and so needs its own copy of the code that uses them."""
+    for turn in range(count):
+        kernels, total = rutile.load(SOURCE), rutile.zeros(LENGTH, "u4")
+        kernels.set_constant("OFFSET", turn)
+        kernels.count_launches(total)
+        kernels.count_launches(total)
+        kernels.add(1, total)
+        kernels.add_tiles(total, rutile.zeros(LENGTH, "u4"), 1)
+        require(total, [turn + 103] + [1] * (LENGTH - 1))
+
+
+def work_beside_others(number, barrier, rounds, instances, shared=None):
+    """All start together. Some compile the same instance, and some different ones."""
+    barrier.wait()
+    own, n = rutile.load(SOURCE), number % instances
+    ones, total = rutile.to_device(np.ones(LENGTH + number, "u4")), rutile.zeros(LENGTH + number, "u4")
+    for turn in range(rounds):
+        kernels = shared if shared and turn % 2 == 0 else own
+        kernels.add_times.specialize(N=n)(ones, total)
+        kernels.add(number, total)
+        kernels.add[LENGTH // 32 + 1 + number, 32](1, total)
+        kernels.add_tiles(total, ones, number)
+    require(total, rounds * (n + 2 + 2 * number))
+
+
+def together(title, pool, barrier, options, *shared):
+    started = time.perf_counter()
+    arguments = (barrier, options.rounds, options.instances, *shared)
+    with pool:
+        for done in [pool.submit(work_beside_others, number, *arguments) for number in range(options.workers)]:
+            done.result()
+    print(f"{options.workers} {title} got right answers in {time.perf_counter() - started:.1f} s", flush=True)
+
+
+@contextlib.contextmanager
+def cache():
+    if os.environ.get("RUTILE_CACHE"):
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="rutile-soak-") as os.environ["RUTILE_CACHE"]:
+        yield
+    del os.environ["RUTILE_CACHE"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--launches", type=int, default=1_000_000)
+    parser.add_argument("--loads", type=int, default=1000)
+    parser.add_argument("--workers", type=int, default=8, help="threads, and then processes")
+    parser.add_argument("--rounds", type=int, default=500, help="of four launches, by each worker")
+    parser.add_argument("--instances", type=int, default=4, help="of a generic kernel, among the workers")
+    parser.add_argument("--shared-gpu", action="store_true", help="others use the GPU, so do not judge its memory")
+    options = parser.parse_args()
+    print(f"device: {rutile.zeros(1).device}", flush=True)
+
+    with cache(), (spawn := multiprocessing.get_context("spawn")).Manager() as manager:
+        pool = concurrent.futures.ProcessPoolExecutor(options.workers, spawn)
+        together("processes", pool, manager.Barrier(options.workers), options)
+    with cache():
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-5)
+        pool = concurrent.futures.ThreadPoolExecutor(options.workers)
+        together("threads", pool, threading.Barrier(options.workers), options, rutile.load(SOURCE))
+        sys.setswitchinterval(interval)
+        kernels = rutile.load(SOURCE)
+        allowed = ALLOWED._replace(device_bytes=sys.maxsize) if options.shared_gpu else ALLOWED
+        problems = measure("launches", options.launches, lambda count: launches(kernels, count), allowed)
+        problems += measure("loads", options.loads, loads, allowed)
+    sys.exit("; ".join(problems) or 0)
+
+
+if __name__ == "__main__":
+    main()
