@@ -22,7 +22,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(WITH_RUST) cargo fmt $(CRATES) --all --check
-	$(WITH_RUST) rustfmt --edition 2024 --check $$(find src tests -name '*.rs' -not -path 'src/rutile/crates/*')
+	$(WITH_RUST) rustfmt --edition 2024 --check $$(find src tests scripts examples -name '*.rs' -not -path 'src/rutile/crates/*')
 	$(WITH_RUST) cargo clippy $(CRATES) --target-dir .venv/cargo --workspace --quiet -- -D warnings
 	RUSTFLAGS='--cfg rutile_device' $(WITH_RUST) cargo clippy $(CRATES) --target-dir .venv/cargo-device -p rutile-core --quiet -- -D warnings
 

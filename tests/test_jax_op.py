@@ -10,6 +10,7 @@ import rutile
 from support import KERNELS, floats, on_gpu
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 jax = pytest.importorskip("jax", reason="JAX is optional, and is not installed")
 jnp = jax.numpy
 
@@ -67,6 +68,28 @@ def test_a_backward_kernel_gives_gradients(power):
     gradient = jax.grad(lambda x, w: jnp.sin(power(x, w, 3)).sum(), (0, 1))
     close(gradient(x, weight), expected)
     close(jax.jit(gradient)(x, weight), expected)
+
+
+def test_second_derivatives_through_a_differentiable_backward(kernels):
+    def backward(x, weight, exponent, grad_y):
+        return {"grad_x": exponent * power(x, weight * grad_y, exponent - 1), "grad_weight": power(x, grad_y, exponent)}
+
+    power, x = rutile.jax_op(kernels.power, outputs={"y": "x"}, backward=backward), floats(5)
+    close(jax.grad(lambda x: jax.grad(lambda x: power(x, jnp.ones(5), 4).sum())(x).sum())(x), 12 * x**2)
+
+
+def test_each_device_of_a_shard_map(power):
+    mesh, rows = jax.sharding.Mesh(jax.devices("cpu")[:2], ("rows",)), jax.P("rows")
+    x, weight = floats(4, 6), floats(2, 6, seed=1)
+
+    def differentiated(power):
+        def total(x, weight):
+            return jax.lax.psum(power(x, weight, 2).sum(), "rows")
+
+        sharded = jax.shard_map(total, mesh=mesh, in_specs=(rows, jax.P()), out_specs=jax.P())
+        return jax.jit(jax.value_and_grad(sharded, (0, 1)))(x, weight)
+
+    close(differentiated(power), differentiated(lambda x, weight, n: weight * x**n))
 
 
 def test_a_tile_kernel_with_two_outputs(kernels):

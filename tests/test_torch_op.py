@@ -60,6 +60,16 @@ def test_a_backward_kernel_gives_gradients(power, device):
     torch.testing.assert_close(torch.ops.tests.power(x, exponent=2, weight=weight), weight * x**2)
 
 
+def test_second_derivatives_through_a_differentiable_backward(kernels, device):
+    def backward(x, weight, exponent, grad_y):
+        return {"grad_x": exponent * power(x, weight * grad_y, exponent - 1), "grad_weight": power(x, grad_y, exponent)}
+
+    power = rutile.torch_op(kernels.power, outputs={"y": "x"}, backward=backward)
+    x, weight = leaves(device, 5, 5)
+    (first,) = torch.autograd.grad(power(x, weight, 4).sum(), x, create_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], 12 * weight * x**2)
+
+
 def test_each_form_of_backward(kernels, device):
     def by_pytorch(y, grad_y, dot):
         return {"grad_x": y * (grad_y - dot)}

@@ -7,6 +7,7 @@ Everything is matched by name. A *rule* is a value, or a function whose paramete
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import marshal
 import re
@@ -63,7 +64,10 @@ def fingerprint(value: Any) -> str:
     """Differs between functions that do different things, as far as their code and what they close over can tell."""
     if not inspect.isfunction(value):
         return repr(value)
-    closed = inspect.getclosurevars(value).nonlocals
+    closed = []
+    for cell in value.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The variable is not set yet.
+            closed.append(cell.cell_contents)
     return cache.digest(marshal.dumps(value.__code__, 2).hex(), repr(value.__defaults__), repr(closed))
 
 

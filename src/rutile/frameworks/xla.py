@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,7 @@ class JaxOp:
             input_output_aliases={operands.index(n): written.index(n) for n in written if n in operands},
             vmap_method="sequential",
         )(*(arrays[name] for name in operands))
-        return dict(zip(written, results, strict=True))
+        return _varying(dict(zip(written, results, strict=True)), [arrays[name] for name in operands])
 
     def _converted(self, name: str, value: Any) -> Any:
         import jax
@@ -140,9 +140,11 @@ class JaxOp:
         numbers = {name: value for name, value in inputs.items() if name not in arrays}
         outlines = {name: _outline(array) for name, array in arrays.items()}
 
+        function = jax.custom_vjp(lambda arrays: self._apply(numbers | arrays))
+
         def forward(primals: dict[str, Any]) -> tuple[Any, Any]:
             values = {name: primal.value for name, primal in primals.items()}
-            results = self._apply(numbers | values)
+            results = function(values)
             saved = {name: array for name, array in (values | results).items() if name in gradients.saved}
             return results, (saved, dict.fromkeys(name for name, primal in primals.items() if primal.perturbed))
 
@@ -157,9 +159,9 @@ class JaxOp:
                 raise gradients.lacks(name)
             return ({name: found[name] if name in needed else None for name in outlines},)
 
-        function = jax.custom_vjp(lambda arrays: self._apply(numbers | arrays))
         function.defvjp(forward, backward, symbolic_zeros=True)
-        return dict(function(arrays))
+        # The gradient of what the devices have in common must be summed over them, which this cast brings about.
+        return dict(function(_varying(arrays, arrays.values())))
 
 
 @dataclasses.dataclass(eq=False)
@@ -190,6 +192,20 @@ def _returned(operator: Operator) -> list[str]:
 
 def _in_place_of(value: Any, array: Array) -> Any:
     return value._replace(array=array) if isinstance(value, tensors.Partitioned) else array
+
+
+def _varying(arrays: Mapping[str, Any], sources: Iterable[Any]) -> dict[str, Any]:
+    """Inside `jax.shard_map`, marks arrays as differing between devices along each axis where a source does."""
+    import jax
+
+    def axes(array: Any) -> frozenset[str]:
+        return frozenset(jax.typeof(array).manual_axis_type.varying)
+
+    every = frozenset[str]().union(*map(axes, sources))
+    return {
+        name: jax.lax.pcast(array, tuple(more), to="varying") if (more := every - axes(array)) else array
+        for name, array in arrays.items()
+    }
 
 
 def _outline(array: Any) -> Any:
