@@ -50,6 +50,16 @@ ON_NUMBERS = {
 }
 """By the type of the inputs, and then by the arguments."""
 
+OTHERS = [
+    *names("match", "any|all", "|i64", "sync"),
+    *names("redux_sync", "add|and|or|xor|min_u32|max_u32|min_i32|max_i32"),
+    *names("ldmatrix|stmatrix", "x1|x2|x4", "|trans"),
+    *names("dp2a|dp4a", "s32|u32"),
+    *names("prmt", "|f4e|b4e|rc8|ecl|ecr|rc16"),
+    *names("wgmma_n8", "f16_f16|s8_u8|e4m3_e5m2", "|sparse0"),
+]
+"""Members of the table's other families."""
+
 
 def numbers_source():
     text = """use cuda_device::{bf16::*, bf16x2::*, convert::*, f16::*, f16x2::*, float::*};
@@ -82,6 +92,13 @@ class Product(NamedTuple):
         types = self.a if self.a == self.b else f"{self.a}_{self.b}"
         total = "" if self.total == "f64" else self.total
         return names("mma", self.sparsity, f"m{self.m}n{self.n}k{self.k}", total, types, self.form)[0]
+
+    @property
+    def entry(self):
+        """A warp's product in the table of intrinsics."""
+        form = "half" if self.total == "f16" else self.form.removesuffix("_popc")
+        sparsity = self.sparsity.replace("sp", "sparse").removesuffix("_metadata")
+        return names(f"mma_m{self.m}n8k{self.k}", self.a, self.b, form, sparsity)[0]
 
 
 def _pairs(kinds):

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+import re
 from fractions import Fraction
 
 import ml_dtypes
@@ -14,7 +15,9 @@ from fragments import BITS, DTYPES, as_bytes, fragment, in_shared, thinned, tota
 
 import rutile
 from rutile import settings
-from rutile.compiler import assembler
+from rutile.bundle.targets import PTX_VERSIONS
+from rutile.compiler import assembler, inline_ptx, intrinsics
+from rutile.compiler.lowerings import Ptx
 from support import dev, needs_hopper, on_gpu
 
 pytestmark = [needs_hopper, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -192,9 +195,48 @@ def test_products_of_a_warpgroup(products):
 
 
 @pytest.mark.needs_rust
-def test_all_of_them_assemble():
-    numbers = compiled(sweep.numbers_source())
-    kernels = [*(numbers[f"on_{kind}"] for kind in sweep.ON_NUMBERS), compiled(sweep.warp_source()).products]
-    kernels += [compiled(sweep.warpgroup_source(products)).products for products in WARPGROUP]
-    for kernel in kernels:
-        assert assembler.assemble(kernel.ptx("sm_90"), "sm_90").registers > 0
+def test_the_products_of_a_warpgroup_assemble():
+    for products in WARPGROUP:
+        assert (
+            assembler.assemble(compiled(sweep.warpgroup_source(products)).products.ptx("sm_90"), "sm_90").registers > 0
+        )
+
+
+def entries():
+    """All of the table that has PTX, with a member of each family for each variant."""
+    names = [name for families in sweep.ON_NUMBERS.values() for family in families.values() for name in family]
+    names += [*(product.entry for product in sweep.OF_A_WARP), *sweep.OTHERS, *intrinsics.TABLE]
+    found = {name: intrinsics.TABLE[name] for name in names if not name.startswith(inline_ptx.PREFIX)}
+    return {name: entry for name, entry in found.items() if isinstance(entry.gpu, Ptx) and entry.gpu.text}
+
+
+def refused_by_ptxas(chosen, arch, version):
+    """The names whose PTX it complains of, when they are given made-up operands."""
+    lines = []
+    for name, entry in chosen.items():
+        letters = entry.gpu.constraints.replace("=", "").replace("s", "r").replace("p", "l").split(",")
+        letters = [letters[int(letter)] if letter.isdigit() else letter for letter in letters]
+        operands = [
+            ("32" if "registers" in name else "0") if each == "n" else f"%{each}{n}" for n, each in enumerate(letters)
+        ]
+        lines.append(re.sub(r"\$(\d+)", lambda match, operands=operands: operands[int(match[1])], entry.gpu.text))
+    kinds = {"f": "f32", "d": "f64", "h": "b16", "r": "b32", "l": "b64", "b": "pred"}
+    head = f".version {version / 10} .target sm_{arch}{'a' * (arch == 90)} .address_size 64 .entry k() {{"
+    head += " ".join(f".reg .{kind} %{letter}<40>;" for letter, kind in kinds.items())
+    try:
+        assembler.assemble("\n".join([head, *lines, "}"]), f"sm_{arch}")
+    except rutile.CompileError as error:
+        return {[*chosen][int(line) - 2] for line in re.findall(r"line (\d+); error", str(error))} or {str(error)}
+    return set()
+
+
+@pytest.mark.needs_rust
+@pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 120])
+def test_the_table_and_ptxas_agree_on_what_an_architecture_has(arch):
+    table = entries()
+    lacking = {name for name, e in table.items() if e.min_arch > arch or (e.is_specific and e.min_arch != arch)}
+    assert refused_by_ptxas(table, arch, 88) == lacking
+    versions = {name: max(PTX_VERSIONS[arch], e.gpu.version, 80 * (e.min_arch >= 90)) for name, e in table.items()}
+    for version in set(versions.values()):
+        chosen = {name: table[name] for name in table.keys() - lacking if versions[name] == version}
+        assert refused_by_ptxas(chosen, arch, max(version, 80 * (arch == 90))) == set()

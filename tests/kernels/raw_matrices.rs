@@ -1,7 +1,7 @@
 //! Tensor cores. The tests lay out the fragments and the shared memory.
 
 use cuda_device::mma_frag::{acc_coords, acc_owner};
-use cuda_device::wgmma::*;
+use cuda_device::{tcgen05, wgmma::*};
 use cuda_intrinsics::matrix::*;
 
 /// `x` is four matrices of 8 x 8.
@@ -27,11 +27,11 @@ pub unsafe fn fragments(x: &[[u32; 4]], loaded: &mut [[u32; 15]], stored: &mut [
             warp::sync_mask(u32::MAX);
             match form {
                 0 => stmatrix_x1(row, four[0]),
-                1 => stmatrix_x2(row, [four[0], four[1]]),
+                1 => tcgen05::stmatrix_m8n8_x2(row.cast(), four[0], four[1]),
                 2 => stmatrix_x4(row, four),
                 3 => stmatrix_x1_trans(row, four[0]),
                 4 => stmatrix_x2_trans(row, [four[0], four[1]]),
-                _ => stmatrix_x4_trans(row, four),
+                _ => tcgen05::stmatrix_m8n8_x4_trans(row.cast(), four[0], four[1], four[2], four[3]),
             }
             warp::sync_mask(u32::MAX);
             stored[form][lane] = ROWS[lane];

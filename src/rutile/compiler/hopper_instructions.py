@@ -69,7 +69,7 @@ def _synchronisation() -> Iterator[tuple[str, Intrinsic]]:
     # (barrier, arrivals), (barrier, bytes), (barrier, enabled), (barrier, enabled, block) and (barrier, parity)
     yield _entry("barrier_init", "mbarrier.init.shared.b64 [$0], $1;", "s,r", min_arch=80)
     yield _entry("barrier_expect", "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "s,r")
-    yield _entry("barrier_arrive", "@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "s,b")
+    yield _entry("barrier_arrive", "@$1 mbarrier.arrive.shared::cta.b64 _, [$0];", "s,b", min_arch=80)
     yield _entry(
         "barrier_arrive_in",
         "{ .reg .b32 a; @$1 mapa.shared::cluster.u32 a, $0, $2; @$1 mbarrier.arrive.shared::cluster.b64 _, [a]; }",

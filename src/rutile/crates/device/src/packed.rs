@@ -95,9 +95,16 @@ pub mod convert {
     });
 }
 
-/// The one function of this module's that needs no Blackwell. Rutile has none of the others.
+/// The functions of this module's that need no Blackwell. Rutile has none of the others.
 pub mod tcgen05 {
     pub use super::convert::cvt_bf16x2_f32 as cvt_f32x2_bf16x2;
+
+    cuda_macros::each!(form in ["", _trans] => instructions! {
+        /// As [`crate::wmma::stmatrix_x2`].
+        unsafe fn @[stmatrix_m8n8_x2 @form](row: *mut u8, a: u32, b: u32) = @[stmatrix_x2 @form](row, a, b);
+        /// As [`crate::wmma::stmatrix_x4`].
+        unsafe fn @[stmatrix_m8n8_x4 @form](row: *mut u8, a: u32, b: u32, c: u32, d: u32) = @[stmatrix_x4 @form](row, a, b, c, d);
+    });
 }
 
 /// Dot products of packed integers.
