@@ -13,8 +13,11 @@ macro_rules! plain {
     ($($t:ty),*) => { $(unsafe impl ConstantMemoryValue for $t {})* };
 }
 plain!((), u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f16, bf16, f32, f64);
+
 #[cfg(feature = "f16")]
-plain!(core::primitive::f16);
+mod primitive {
+    unsafe impl super::ConstantMemoryValue for f16 {}
+}
 
 macro_rules! tuples {
     () => {};
