@@ -129,6 +129,8 @@ def test_mistakes_are_refused_while_tracing(basic, kernels):
         axpy(2.0, [1.0], x)
     with pytest.raises(rutile.LaunchError, match="`y` has a rule that must give an array"):
         rutile.jax_op(basic.axpy, outputs={"y": lambda x: x.shape})(2.0, x)
+    with pytest.raises(rutile.LaunchError, match=r"use `rutile\.jax_op`"):
+        jax.jit(lambda x: basic.axpy(2.0, x, x))(x)
     with pytest.raises(rutile.LaunchError, match="JAX would never run it"):
         rutile.jax_op(basic.greet)
     partial = rutile.jax_op(kernels.power, outputs={"y": "x"}, backward=lambda grad_y: {"grad_x": grad_y})

@@ -1,5 +1,6 @@
 """The `%%rutile` cell, the line that shows progress, and stubs for editors."""
 
+import inspect
 import io
 import json
 import re
@@ -60,6 +61,12 @@ def test_a_long_compile_shows_a_line_in_a_terminal_and_wipes_it(empty_cache, mon
     with pytest.raises(rutile.CompileError, match="enough"):
         rutile.compile(FILL)
     assert re.fullmatch(r"(\rCompiling source.rs: \d+ s)+\r {24,}\r", terminal.getvalue())
+
+
+def test_a_live_module_shows_its_kernels_and_their_parameters(basic):
+    assert "axpy" in dir(basic)
+    assert str(inspect.signature(basic.axpy)) == "(a: 'f32', x: '&[f32]', y: '&mut [f32]')"
+    assert str(inspect.signature(rutile.load(KERNELS / "operators.rs").scale)).startswith("(lambda_: 'T', /, x: ")
 
 
 def test_stubs_load_the_kernels_and_give_their_signatures(tmp_path):

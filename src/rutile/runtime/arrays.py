@@ -87,6 +87,8 @@ def read(value: Any) -> Array:
             return _strided(value, "cupy", value.data.ptr, value.device.id, stream=cupy.cuda.get_current_stream().ptr)
     if isinstance(value, Array):
         return value
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise BadValue("got an array that JAX is tracing, which has no memory yet: use `rutile.jax_op`")
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return _read_foreign(value)
     raise BadValue(

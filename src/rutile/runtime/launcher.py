@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import keyword
+import re
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -49,6 +52,10 @@ def _no_shortcut(request: shapes.Request | None, values: Sequence[Any]) -> bool:
     return False
 
 
+def python_name(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else re.sub(r"\W", "_", name) + "_"
+
+
 class Launchable:
     """`kernel(...)` infers the launch, and `kernel[grid, block](...)` or a Tile `kernel[grid](...)` gives it."""
 
@@ -76,6 +83,18 @@ class Launchable:
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(f'{name}: {spelling}' for name, spelling in self._spellings.items())})>"
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """For completion in a notebook. What Python cannot spell goes by position, and so does all before it."""
+        last = max((n for n, name in enumerate(self._spellings) if python_name(name) != name), default=-1)
+        by_position, either = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature(
+            [
+                inspect.Parameter(python_name(name), by_position if n <= last else either, annotation=spelling)
+                for n, (name, spelling) in enumerate(self._spellings.items())
+            ]
+        )
 
     def __deepcopy__(self, memo: Any) -> Self:
         """As for a function."""
