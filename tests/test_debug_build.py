@@ -52,5 +52,7 @@ def test_only_a_debug_build_is_marked_and_both_have_the_users_lines(debugged):
     for name in ("lengths", "waves"):
         assert ", debug" in debugged[name].ptx() and ", debug" not in usual[name].ptx()
         assert b".debug_info" in assembler.assemble(debugged[name].ptx(), "sm_90").cubin
-        assert re.findall(r'\.file\s+\d+ "(.*)"', usual[name].ptx()) == ["./debugged.rs"]
+        assert re.findall(r'\.file\s+\d+ "(.*)"', usual[name].ptx()) == [str(SOURCE)]
+    hoisted = re.findall(r"\.loc\s+1 (\d+)", usual.lengths.ptx().partition("sqrt.rn")[0])[-1]
+    assert int(hoisted) == line_of(SOURCE, "total +=")
     assert f".loc\t1 {line_of(SOURCE, 'sin(tile)')} " in usual.waves.ptx()

@@ -1,13 +1,17 @@
-"""The listings in the docs run. A Rust listing that starts with a file name is saved under that name."""
+"""The listings in the docs run. A listing that starts with a file name is saved under that name."""
 
 import importlib.util
 import re
 import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 
 import rutile
-from support import ROOT, command, finish, start_python
+from rutile.compiler import assembler
+from rutile.tools import programs
+from support import ROOT, command, finish, on_gpu, start_python
 
 GUIDES = ["docs/tile-guide.md", "docs/guide.md"]
 FRAMEWORKS = "docs/frameworks.md"
@@ -20,12 +24,15 @@ PAGES = [
     "docs/from-triton.md",
     *GUIDES,
 ]
+ON_GPU = {"profile": "ncu", "debug": "cuda-gdb", "sanitize": "compute-sanitizer"}
+ON_CPU = {"profile": "", "debug": "gdb"}
+"""The tool that each command needs. An empty one means that it cannot run."""
 
 
 def listings(page, folder):
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
     for language, text in blocks:
-        if language == "rust" and (name := re.match(r"// (\w+\.rs)", text)):
+        if language in ("rust", "python") and (name := re.match(r"(?://|#) (\w+\.(rs|py))", text)):
             (folder / name[1]).write_text(text)
     return blocks
 
@@ -43,11 +50,21 @@ def test_python_listings(page, tmp_path, monkeypatch):
     assert done.stdout.splitlines() == re.findall(r"^print\(.*  # (.*)", program, re.MULTILINE)
 
 
+def can_run(line):
+    tool = re.match(r"rutile (profile|debug|sanitize)", line)
+    needed = (ON_GPU if on_gpu() else ON_CPU).get(tool and tool[1])
+    return needed is None or bool(needed and programs.find(needed))
+
+
 @pytest.mark.needs_rust
-@pytest.mark.parametrize("page", [*GUIDES, FRAMEWORKS])
+@pytest.mark.parametrize("page", [*GUIDES, FRAMEWORKS, "docs/tools.md", "docs/cpp.md"])
 def test_the_guides_commands(page, tmp_path):
     lines = [line for language, text in listings(page, tmp_path) if language == "sh" for line in text.splitlines()]
     assert lines
-    for line in lines:
+    for line in filter(can_run, lines):
         done = command(*shlex.split(line, comments=True)[1:], cwd=tmp_path)
         assert done.returncode == 0, (line, done.stderr)
+    for text in (text for language, text in listings(page, tmp_path) if language == "c"):
+        include = Path(assembler.require_tool("nvcc")).resolve().parent.parent / "include"
+        flags = ["-fsyntax-only", "-Werror", "-Wall", "-Ibuild", f"-isystem{include}", "-xc", "-"]
+        subprocess.run(["cc", *flags], input=text, text=True, cwd=tmp_path, check=True)

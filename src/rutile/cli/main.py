@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from rutile.errors import Error
+from rutile.cli import tools
+from rutile.errors import Error, SetupError
 from rutile.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -59,7 +60,10 @@ def doctor() -> None:
 @app.command()
 def build(
     source: SourceArgument,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The bundle. By default NAME.rutile.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The bundle, by default NAME.rutile; or the folder for --emit."),
+    ] = None,
     arch: Annotated[
         list[str] | None, typer.Option(help="A GPU, such as sm_90; repeat it. By default sm_75, sm_80 and sm_90.")
     ] = None,
@@ -68,13 +72,21 @@ def build(
     fuse: Fuse = True,
     fast_math: FastMath = False,
     debug: Debug = False,
+    emit: Annotated[list[str] | None, typer.Option(help="Any of bundle, ptx, cubin and header, with commas.")] = None,
+    export: Annotated[list[str] | None, typer.Option(help="A #[device] function for CUDA C++; repeat it.")] = None,
 ) -> None:
-    """Write a bundle that runs where there is no Rust. Needs no GPU."""
+    """Write a bundle that runs where there is no Rust, or files for C and C++. Needs no GPU."""
     from rutile.bundle.model import Options
-    from rutile.cli.build import build
+    from rutile.cli.build import build, build_files
 
     targets = [*(arch or ["sm_75", "sm_80", "sm_90"]), *["cpu"] * cpu]
-    build(source, output, targets, instance or [], Options(fuse, fast_math, debug))
+    options, forms = Options(fuse, fast_math, debug), [form.strip() for each in emit or [] for form in each.split(",")]
+    if export or set(forms) - {"bundle"}:
+        build_files(
+            source, output or Path(), targets, instance or [], options, forms, list(dict.fromkeys(export or []))
+        )
+    else:
+        build(source, output, targets, instance or [], options)
 
 
 @app.command()
@@ -123,15 +135,40 @@ def check(
 
 @app.command()
 def bench(
+    source: Annotated[
+        Path | None, typer.Argument(help="A Rust file, a crate or a bundle with your own kernel.")
+    ] = None,
+    kernel: Annotated[str, typer.Argument(help="Its name, or an instance such as 'scale<f32, 4>'.")] = "",
+    values: Annotated[
+        list[str] | None, typer.Argument(help="Each parameter: a=2.0, or x=4096x4096 or x=data.npy for an array.")
+    ] = None,
+    grid: Annotated[str | None, typer.Option(help="Such as 64x64. By default it is inferred.")] = None,
+    block: Annotated[str | None, typer.Option(help="Such as 16x16.")] = None,
+    shared: Annotated[int | None, typer.Option(help="The bytes of dynamic shared memory.")] = None,
+    moved: Annotated[
+        str | None, typer.Option("--bytes", help="What it reads and writes. By default each array once.")
+    ] = None,
+    flops: Annotated[str | None, typer.Option(help="Its arithmetic, such as '2*4096**3'.")] = None,
     only: Annotated[
         list[str] | None, typer.Option(help="One part, such as kernels, launch or rows; repeat it.")
     ] = None,
     chart: Annotated[Path | None, typer.Option(help="Draw the figures that have goals, as an SVG file.")] = None,
 ) -> None:
-    """Time Rutile beside nvcc, PyTorch and NumPy, as far as this machine allows."""
-    from rutile.bench.run import run
+    """Time your own kernel against the device's limits; or, without one, Rutile beside nvcc, PyTorch and NumPy."""
+    if any((only, chart) if source else (grid, block, shared, moved, flops)):
+        raise SetupError("--only and --chart are for Rutile's own benchmark, and the other options for your kernel")
+    if source:
+        from rutile.bench import own
 
-    run(only or [], chart)
+        own.run(source, kernel, values or [], own.Shape(grid, block, shared), moved, flops)
+    else:
+        from rutile.bench.run import run
+
+        run(only or [], chart)
+
+
+for _tool in (tools.profile, tools.debug, tools.sanitize):
+    app.command(context_settings={"allow_interspersed_args": False})(_tool)
 
 
 @app.command()

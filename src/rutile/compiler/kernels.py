@@ -25,10 +25,10 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
     bundle.generics = {d.path: d.as_generic() for d in declared if not d.entry}
     bundle.constants = read_constants(emitted.layouts)
     wanted = [d for d in declared if d.entry and bool(d.instance) == bool(request.instances)]
-    described = _split(_described(emitted), wanted) if request.options.debug else None
+    described = split(_described(emitted), wanted) if request.options.debug else None
     for dependency in emitted.dependencies:
         emitted.code.link(dependency)
-    for declaration, module in _split(emitted.code, wanted):
+    for declaration, module in split(emitted.code, wanted):
         twin = next(described)[1] if described else None
         if request.dump:
             bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
@@ -100,11 +100,11 @@ def _compile_for_debugger(
     return replace(analysed, sites=tuple(replace(site, location=at) for site, at in zip(sites, places, strict=True)))
 
 
-def _split(module: Module, kernels: list[Declaration]) -> Iterator[tuple[Declaration, Module]]:
+def split(module: Module, kernels: list[Declaration]) -> Iterator[tuple[Declaration, Module]]:
     """Gives each kernel a module with only what it reaches. Halving keeps the copying near linear."""
     module.keep_only({module.get(kernel.entry) for kernel in kernels})
     if len(kernels) > 1:
-        yield from _split(module.clone(), kernels[: len(kernels) // 2])
-        yield from _split(module, kernels[len(kernels) // 2 :])
+        yield from split(module.clone(), kernels[: len(kernels) // 2])
+        yield from split(module, kernels[len(kernels) // 2 :])
     elif kernels:
         yield kernels[0], module

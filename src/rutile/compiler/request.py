@@ -9,6 +9,10 @@ from typing import NamedTuple
 from rutile.bundle.model import Bundle, Kernel, Options
 from rutile.bundle.targets import Variant
 
+EXPORTED = "exported"
+RESULT = "__rutile_result"
+"""The last parameter of an exported function that returns something, which points to that."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -25,6 +29,8 @@ class Request:
     """Adds the text of each stage, as blobs named by `dump_name`."""
     verdicts: bool = False
     """Goes on past a kernel that is refused, and adds each one's `Verdict` in JSON, as the stage `verdict`."""
+    exports: tuple[str, ...] = ()
+    """`#[device]` functions to compile for CUDA C++, in place of the kernels. Their PTX is the blob EXPORTED."""
 
 
 class Verdict(NamedTuple):

@@ -21,6 +21,11 @@ def serve(request: Request) -> Bundle:
     # Each stage is imported when it is reached: most requests need only some, and rustc can run meanwhile.
     support = Support.of(toolchain.require())
     bundle = request.compiled or Bundle()
+    if request.source and request.exports:
+        with frontend.start(request.source, [("export", name) for name in request.exports], support) as running:
+            from rutile.compiler.exports import compile_functions
+
+            return compile_functions(running.finish(), request, support)
     if request.source:
         with frontend.start(request.source, request.instances, support, request.options.debug) as running:
             from rutile.compiler.kernels import compile_kernels

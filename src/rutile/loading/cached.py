@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -100,6 +101,17 @@ def _alternatives(instance: str) -> Iterator[str]:
     return map("".join, itertools.product(*choices))
 
 
+def _with_real_paths(ptx: bytes, source: Path | None) -> bytes:
+    """So that a profiler finds the source. An entry's paths are relative, to the source's folder or its workspace."""
+
+    def place(match: re.Match[bytes]) -> bytes:
+        files = (folder / os.fsdecode(match[2]) for folder in ((source, *source.parents) if source else ()))
+        found = os.fsencode(next(filter(os.path.isfile, files), ""))
+        return match[1] + found if re.fullmatch(rb"[ !#-\[\]-~]+", found) else match[0]  # PTX is plain ASCII.
+
+    return re.sub(rb'(\t\.file\t\d+ ")\./([^"]*)', place, ptx)
+
+
 def scheduler() -> bytes:
     """The CPU device's native support, which is the same for all sources."""
     key = cache.digest(scheduler_name(), cache.fingerprint("crates/cpu"))
@@ -160,7 +172,8 @@ class Cached:
             name = next(stand_ins(bundle, kernel, targets, variant), name)
         if name not in bundle.code:
             self._add_code(key, bundle, [kernel], ((targets[0], variant),))
-        return bundle.code[name], bundle.blobs[name]
+        blob = bundle.blobs[name]
+        return bundle.code[name], _with_real_paths(blob, self.source.path) if name.startswith("sm_") else blob
 
     def scheduler(self) -> bytes:
         return scheduler()

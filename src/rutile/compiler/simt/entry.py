@@ -23,7 +23,7 @@ def is_in_memory(parameter: Parameter) -> bool:
     return parameter.kind == "value" and (parameter.layout.kind != "scalar" or parameter.size > 8)
 
 
-def _slot_types(parameter: Parameter) -> list[Type]:
+def slot_types(parameter: Parameter) -> list[Type]:
     layout = parameter.layout
     if parameter.kind != "value":
         return [types.pointer(), *[types.integer(64)] * (len(parameter.slots()) - 1)]
@@ -33,7 +33,7 @@ def _slot_types(parameter: Parameter) -> list[Type]:
 
 
 def _declare(module: Module, parameters: tuple[Parameter, ...], hidden: int = 0, *more: Type) -> Value:
-    kinds = [kind for parameter in parameters for kind in _slot_types(parameter)]
+    kinds = [kind for parameter in parameters for kind in slot_types(parameter)]
     kinds += [*[types.integer(64)] * hidden, *more]
     function = module.declare(intrinsics.KERNEL, types.function(types.void(), kinds))
     function.add_attribute("nounwind")

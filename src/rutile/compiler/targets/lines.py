@@ -8,6 +8,7 @@ from rutile.compiler.diagnostics import FOREIGN
 from rutile.compiler.llvm import debug
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Value
 
 
 def charge_to_callers(module: Module) -> None:
@@ -23,3 +24,18 @@ def charge_to_callers(module: Module) -> None:
         location = llvm.InstructionGetDebugLoc(instruction)
         if (found := own(location)) and found != location:
             llvm.InstructionSetDebugLoc(instruction, found)
+
+
+def charge_to_users(module: Module) -> None:
+    """Gives code that has lost its line, as all that is hoisted out of a loop does, the line that needs its result.
+
+    A profiler would count it with whatever comes before it, such as the kernel's guard.
+    """
+    for instruction in reversed(list(module.instructions())):
+        if not _line(instruction) and (found := next(filter(None, map(_line, instruction.users)), None)):
+            llvm.InstructionSetDebugLoc(instruction, found)
+
+
+def _line(instruction: Value) -> int | None:
+    location: int | None = llvm.InstructionGetDebugLoc(instruction)
+    return location if location and llvm.DILocationGetLine(location) else None

@@ -39,7 +39,8 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     target = machine(NVPTX, job.target + "a" * is_specific, features, optimises)
     traps = not job.kernel.launch.tiled and any(name.startswith(_UNENDING) for name in intrinsics.used(module))
     recursive = bool(intrinsics.calls(module, "check_stack"))
-    _describe_entry(job, module)
+    if has_entry := bool(module.find(intrinsics.KERNEL)):  # Exported functions come without one.
+        _describe_entry(job, module)
     if not intrinsics.calls(module, "panic", "check_stack"):
         for call in intrinsics.calls(module, "poll"):
             call.erase()
@@ -69,8 +70,11 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     module.run("function(simplifycfg)", target)
     if is_specific:
         product_waits.guard(module)
-    _name_entry(module, job.kernel.symbol)
+    if has_entry:
+        _name_entry(module, job.kernel.symbol)
     lines.charge_to_callers(module)
+    if optimises:
+        lines.charge_to_users(module)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)
     return replace(code, constants=constants, is_specific=is_specific), target.emit(module)

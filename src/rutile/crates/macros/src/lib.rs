@@ -6,6 +6,7 @@ mod assembly;
 mod device_copy;
 mod each;
 mod entries;
+mod export;
 mod function;
 mod kernel;
 mod launchers;
@@ -80,10 +81,11 @@ pub fn cuda_tile_print(input: TokenStream) -> TokenStream {
 
 /// Marks a device helper. Any function that a kernel reaches is device code, with or without it.
 ///
-/// Its loops may then have `#[unroll]`.
+/// Its loops may then have `#[unroll]`, and `rutile build --export` can give it to CUDA C++.
 #[proc_macro_attribute]
 pub fn device(options: TokenStream, item: TokenStream) -> TokenStream {
-    without_options("device", options, unroll::expand(item))
+    let exported = export::expand(item.clone()).unwrap_or_else(|error| error.beside(TokenStream::new()));
+    without_options("device", options, unroll::expand(item).into_iter().chain(exported).collect())
 }
 
 macro_rules! hints {

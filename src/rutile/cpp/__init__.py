@@ -1,0 +1,1 @@
+"""What C and C++ programs get from a bundle: a header that launches its kernels."""
