@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 
 import rutile
-from rutile.bundle import rules, targets
+from rutile.bundle import archive, cache, rules, targets
 from rutile.bundle.model import Options
 from rutile.cli.build import build_files
 from rutile.compiler import assembler
 from rutile.cpp import tables
+from rutile.loading.api import open_source
+from rutile.loading.verdicts import judge
 from rutile.runtime import arguments, cpu, cuda, launcher, shapes
 from support import KERNELS, ROOT, command, dev, floats, line_of, needs_hopper, on_gpu
 
@@ -299,6 +301,78 @@ def test_exported_functions_have_the_prototypes_that_nvcc_gives_them(tmp_path):
 def test_what_cannot_be_built(tmp_path, flags, message):
     done = command("build", SOURCE, "--arch", "sm_90", *flags, cwd=tmp_path)
     assert done.returncode == 1 and message in done.stderr and not list(tmp_path.iterdir())
+
+
+LEGACY = """
+static __device__ const float WEIGHTS[3] = {1, 10, 100};
+extern "C" __device__ float weigh(float x, signed char shift, const unsigned *keys, size_t i) {
+    return __shfl_xor_sync(~0u, x, 1) * WEIGHTS[keys[i] % 3] + shift;
+}
+extern "C" __device__ bool is_odd(unsigned long long x) { return x & 1; }
+extern "C" __device__ void clear(double *x) { *x = 0; }
+extern "C" __device__ float2 pair(float2 x) { return x; }
+"""
+CALLER = """
+#[device(ptx = "legacy.ptx")]
+unsafe extern "C" {
+    fn weigh(x: f32, shift: i8, keys: *const u32, i: usize) -> f32;
+    safe fn is_odd(x: u64) -> bool;
+    fn clear(x: *mut f64);
+}
+
+#[kernel]
+fn call(keys: &[u32], out: &mut [f32]) {
+    let i = thread::index_1d().get();
+    out[i] = unsafe { weigh(i as f32, -2, keys.as_ptr(), i) } + f32::from(is_odd(i as u64));
+}
+
+#[kernel]
+unsafe fn wipe(x: *mut f64) {
+    unsafe { clear(x) }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def legacy(tmp_path_factory):
+    """The PTX is kept in the cache, so that a machine with another nvcc finds the kernels prepared."""
+    folder, saved = tmp_path_factory.mktemp("legacy"), cache.writable("native") / cache.digest(LEGACY)
+    if not saved.exists():
+        (folder / "legacy.cu").write_text(LEGACY)
+        subprocess.run([NVCC, "-arch=sm_75", "-rdc=true", "-lineinfo", "-ptx", "legacy.cu"], cwd=folder, check=True)
+        archive.write_atomically(saved, (folder / "legacy.ptx").read_bytes())
+    (folder / "legacy.ptx").write_bytes(saved.read_bytes())
+    return folder / "caller.rs"
+
+
+def test_a_kernel_calls_cuda_cpp(legacy):
+    legacy.write_text(CALLER)
+    kernels, keys, out = rutile.load(legacy), np.arange(32, dtype=np.uint32), rutile.zeros(32)
+    if not on_gpu():
+        assert all(assembler.assemble(kernel.ptx(), "sm_90").cubin for kernel in (kernels.call, kernels.wipe))
+        with pytest.raises(rutile.CompileError, match=r"uses `\w+` of CUDA C\+\+, which the CPU device cannot run"):
+            kernels.call[1, 32](dev(keys), out)
+        return
+    kernels.call[1, 32](dev(keys), out)
+    assert (out.numpy() == (keys ^ 1) * 10.0 ** (keys % 3) - 2 + keys % 2).all()
+    kernels.wipe[1, 1](values := dev([1.0, 2.0]))
+    assert values.numpy().tolist() == [0, 2]
+
+
+@pytest.mark.needs_rust
+def test_what_a_kernel_cannot_ask_of_cuda_cpp(legacy):
+    legacy.write_text("""
+        #[repr(C)] struct Pair(f32, f32);
+        #[device(ptx = "legacy.ptx")]
+        unsafe extern "C" { fn is_odd(x: u32) -> bool; fn pair(x: Pair) -> Pair; fn clear(x: *mut f64); fn absent(); }
+        #[kernel] unsafe fn narrow(out: *mut bool) { *out = is_odd(1) }
+        #[kernel] unsafe fn whole(out: *mut f32) { *out = pair(Pair(1.0, 2.0)).0 }
+        #[kernel] unsafe fn undefined() { absent() }
+        #[kernel] fn racy(out: &mut [f64]) { unsafe { clear(out.as_mut_ptr()) } }
+    """)
+    said = {verdict.kernel: verdict.summary for verdict in judge(open_source(legacy))[0]}
+    assert "the declaration of `is_odd` differs" in said["narrow"] and "takes or returns a struct" in said["whole"]
+    assert "nothing defines" in said["undefined"] and said["racy"].startswith("refused")
 
 
 @pytest.mark.needs_rust

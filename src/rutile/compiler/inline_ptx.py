@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.lowerings import Effect, Families, Intrinsic, Ptx
@@ -10,6 +11,25 @@ from rutile.compiler.lowerings import Effect, Families, Intrinsic, Ptx
 FAMILIES = Families()
 PREFIX = "ptx_asm\x1f"
 _VERSION = 84
+_CALL = f"{PREFIX}memory,call="
+_HEADING = re.compile(r"\.version\s+(\d+)\.(\d)\s+\.target\s+sm_(\d+)(a?).*")
+
+
+def call_name(function: str, constraints: str, template: str, definitions: str) -> str:
+    """Of a snippet that calls a function of CUDA C++."""
+    return "\x1f".join((_CALL + function, constraints, template, definitions))
+
+
+def describe(name: str) -> str:
+    return (
+        f"`{name.removeprefix(_CALL).partition(chr(0x1F))[0]}` of CUDA C++" if name.startswith(_CALL) else "`ptx_asm!`"
+    )
+
+
+def definitions(names: Iterable[str]) -> str:
+    """The PTX of the functions that some intrinsics call."""
+    texts = dict.fromkeys(name.rpartition("\x1f")[2] for name in names if name.startswith(_CALL))
+    return "".join(_HEADING.sub("", text) for text in texts)
 
 
 @FAMILIES.add(rf"(?s){PREFIX}(.*)")
@@ -32,6 +52,9 @@ def _snippet(fields: str) -> Intrinsic:
         return operands[int(match[1])]
 
     text = re.sub(r"%%|\$|%(\d+)", translate, template)
+    if f"{PREFIX}{fields}".startswith(_CALL) and (heading := _HEADING.search(spliced[0])):
+        ptx = Ptx(text, ",".join(constraints), True, int(heading[1] + heading[2]))
+        return Intrinsic(Effect.COLLECTIVE, ptx, min_arch=int(heading[3]), is_specific=bool(heading[4]), meeting="none")
     is_specific = bool(re.search(r"\b(wgmma|setmaxnreg)\.", text))
     ptx = Ptx(text, ",".join(constraints), "memory" in options, _VERSION, "register_only" not in options)
     # The prover takes a pure result to be the same in all threads, which a snippet's need not be.

@@ -14,7 +14,7 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.request import Request, Verdict, dump_name
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.simt import declarations, hints, instructions, variables
+from rutile.compiler.simt import declarations, foreign, hints, instructions, variables
 from rutile.compiler.simt.declarations import Declaration
 from rutile.compiler.simt.layouts import read_constants
 
@@ -71,6 +71,7 @@ def compile_one(
 ) -> Kernel:
     llvm.SetSourceFileName(module, b"kernel", 6)
     instructions.expand(module)
+    foreign.replace_calls(module, emitted.foreign)
     hints.mark_loops(module)
     if declaration.is_tile:
         from rutile.compiler.tile.front import compile_entry

@@ -74,7 +74,7 @@ _FUNCTIONS = {
         SetUnnamedAddress PassBuilderOptionsSetLoopVectorization PassBuilderOptionsSetSLPVectorization
         PassBuilderOptionsSetLoopInterleaving SetTargetMachineAsmVerbosity ContextSetDiscardValueNames""",
     "vpu": "SetAlignment SetInstructionCallConv SetFunctionCallConv SetFastMathFlags SetAtomicSyncScopeID",
-    "vpsq": "SetValueName2 SetSourceFileName SetModuleIdentifier",
+    "vpsq": "SetValueName2 SetSourceFileName SetModuleIdentifier SetModuleInlineAsm2",
     "vpup": "SetSuccessor SetOperand SetMetadata AddAttributeAtIndex AddCallSiteAttribute",
     "vpuu": "RemoveEnumAttributeAtIndex RemoveCallSiteEnumAttribute",
     "vpusu": "RemoveStringAttributeAtIndex",

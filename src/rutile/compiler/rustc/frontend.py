@@ -12,12 +12,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rutile import settings
 from rutile.bundle import cache
 from rutile.bundle.model import Inputs
+from rutile.compiler.llvm.constants import constant_bytes
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.rustc import invoke, standard_library
 from rutile.compiler.rustc.crate import Crate, lone_file
@@ -33,6 +34,13 @@ class Emitted:
     folder: Path
     """What the source paths in the IR are relative to."""
     inputs: Inputs
+    foreign: list[str] = field(init=False, default_factory=list)
+    """The PTX of CUDA C++ functions that the crates name."""
+
+    def __post_init__(self) -> None:
+        for module in (self.code, *self.dependencies):
+            named = (variable for variable in module.globals() if "__RUTILE_PTX" in variable.name)
+            self.foreign.extend((constant_bytes(module, each) or b"").decode(errors="replace") for each in named)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def check_constants(module: Module) -> None:
 def describe(call: Value) -> str:
     """The function of our crate that the user called, and otherwise the intrinsic."""
     if intrinsics.name_of(call).startswith(inline_ptx.PREFIX):
-        return "`ptx_asm!`"
+        return inline_ptx.describe(intrinsics.name_of(call))
     ours = list(itertools.takewhile(lambda frame: frame.file.startswith("/rutile/"), source.stack(call)))
     return f"`{ours[-1].function.partition('::<')[0].rpartition('::')[2] if ours else intrinsics.name_of(call)}`"
 

@@ -48,7 +48,7 @@ def unmodelled(job: Job, module: Module) -> str:
     for function in module.declarations():
         is_snippet = function.name.startswith(intrinsics.PREFIX + inline_ptx.PREFIX)
         if is_snippet or function.name.startswith(mathematics.LIBDEVICE):
-            what = "`ptx_asm!`" if is_snippet else f"`{function.name}`"
+            what = instructions.describe(function.users[0]) if is_snippet else f"`{function.name}`"
             where = source.location(function.users[0]) or job.kernel.location
             return (
                 f"error: kernel `{job.kernel.name}` uses {what}, which the CPU device cannot run\n --> {where}\n"

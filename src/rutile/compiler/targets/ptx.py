@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rutile.bundle.model import Code
 from rutile.bundle.targets import ALIGNMENT, gpu_number
-from rutile.compiler import intrinsics
+from rutile.compiler import inline_ptx, intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.flow import Flow
 from rutile.compiler.llvm import types
@@ -60,6 +60,8 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     constants = common.expose_constants(module, _CONSTANT)
     shared_bytes = _place_memory(module)
     _measure_stack(module)
+    foreign = inline_ptx.definitions(intrinsics.used(module)).encode()
+    llvm.SetModuleInlineAsm2(module, foreign, len(foreign))
     _lower_intrinsics(module)
     libdevice.link(module, job.options.fast_math)
     job.finished("lowered", module)

@@ -42,6 +42,18 @@ pub fn expand(item: TokenStream) -> Result<TokenStream, Error> {
     Ok(fill("#[::cuda_device::kernel] unsafe fn $0($1) { unsafe { $2 } }", &[kernel.into(), declared, call]))
 }
 
+/// The other direction: puts the PTX of CUDA C++ functions in a static, where the compiler finds it.
+pub fn definitions(options: TokenStream) -> Result<TokenStream, Error> {
+    match flatten(options).as_slice() {
+        [] => Ok(TokenStream::new()),
+        [key, equals, path @ ..] if is_word(key, "ptx") && is_punct(equals, '=') => Ok(fill(
+            "const _: () = { #[used] static __RUTILE_PTX: [u8; $0.len()] = *$0; };",
+            &[fill("::core::include_bytes!($0)", &[stream(path)])],
+        )),
+        [first, ..] => Err(Error::new(first.span(), r#"the only option of `#[device]` is `ptx = "file.ptx"`"#)),
+    }
+}
+
 fn is_slice(kind: &TokenTree) -> bool {
     group(kind, Delimiter::Bracket).is_some_and(|inside| !inside.iter().any(|t| is_punct(t, ';')))
 }

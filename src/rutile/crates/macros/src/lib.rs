@@ -81,11 +81,13 @@ pub fn cuda_tile_print(input: TokenStream) -> TokenStream {
 
 /// Marks a device helper. Any function that a kernel reaches is device code, with or without it.
 ///
-/// Its loops may then have `#[unroll]`, and `rutile build --export` can give it to CUDA C++.
+/// Its loops may then have `#[unroll]`, and `rutile build --export` can give it to CUDA C++. On an `extern` block,
+/// `#[device(ptx = "file.ptx")]` names the PTX that defines its functions.
 #[proc_macro_attribute]
 pub fn device(options: TokenStream, item: TokenStream) -> TokenStream {
-    let exported = export::expand(item.clone()).unwrap_or_else(|error| error.beside(TokenStream::new()));
-    without_options("device", options, unroll::expand(item).into_iter().chain(exported).collect())
+    let added = [export::expand(item.clone()), export::definitions(options)];
+    let added = added.map(|part| part.unwrap_or_else(|error| error.beside(TokenStream::new())));
+    [unroll::expand(item)].into_iter().chain(added).collect()
 }
 
 macro_rules! hints {
