@@ -32,6 +32,36 @@ def debug() -> bool:
     return _switch("RUTILE_DEBUG")
 
 
+def architectures() -> list[str]:
+    """RUTILE_ARCH: the targets of a Cargo build."""
+    return os.environ.get("RUTILE_ARCH", "").replace(",", " ").split()
+
+
+def no_fmad() -> bool:
+    """RUTILE_NO_FMAD: 1 keeps a Cargo build from fusing multiplies and adds."""
+    return _switch("RUTILE_NO_FMAD")
+
+
+def fast_math() -> bool:
+    """RUTILE_FAST_MATH: 1 lets a Cargo build use approximate functions and reorder sums."""
+    return _switch("RUTILE_FAST_MATH")
+
+
+def unchecked_indexing() -> bool:
+    """RUTILE_UNCHECKED_INDEXING: 1 drops the index checks of every SIMT kernel in a Cargo build."""
+    return _switch("RUTILE_UNCHECKED_INDEXING")
+
+
+def listing() -> bool:
+    """RUTILE_LISTING: 1 has a Cargo build leave `NAME.ptx` in the package's folder."""
+    return _switch("RUTILE_LISTING")
+
+
+def verbose() -> bool:
+    """RUTILE_VERBOSE: 1 has a Cargo build name each kernel that it compiles."""
+    return _switch("RUTILE_VERBOSE")
+
+
 def check_megabytes() -> int:
     """RUTILE_CHECK_MEGABYTES: the most memory that the checker may take for one launch."""
     return _count("RUTILE_CHECK_MEGABYTES", 4096)

@@ -23,7 +23,7 @@ FORMAT = 1
 
 def to_bytes(bundle: Bundle) -> bytes:
     """The same bundle always gives the same bytes."""
-    manifest = json.dumps({"format": FORMAT, **_fields(bundle)}, default=_fields, separators=(",", ":"))
+    manifest = json.dumps({"format": FORMAT, **stored_fields(bundle)}, default=stored_fields, separators=(",", ":"))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in [("manifest.json", manifest.encode()), *sorted(bundle.blobs.items())]:
@@ -59,7 +59,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def stored_fields(value: Any) -> dict[str, Any]:
     """The fields of a dataclass that differ from their defaults."""
     stored = (f for f in dataclasses.fields(value) if not f.metadata)
     return {f.name: getattr(value, f.name) for f in stored if getattr(value, f.name) != f.default}

@@ -58,6 +58,17 @@ def doctor() -> None:
 
 
 @app.command()
+def new(
+    folder: Annotated[Path, typer.Argument(help="The project's folder, which gives it its name.")],
+    tile: Annotated[bool, typer.Option("--tile/--simt", help="The track of its first kernel.")] = False,
+) -> None:
+    """Make a Cargo project with its kernels and its host in one Rust file."""
+    from rutile.cli.new import new
+
+    new(folder, "tile" if tile else "simt")
+
+
+@app.command()
 def build(
     source: SourceArgument,
     output: Annotated[

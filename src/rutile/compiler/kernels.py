@@ -17,6 +17,7 @@ from rutile.compiler.rustc.support import Support
 from rutile.compiler.simt import declarations, foreign, hints, instructions, variables
 from rutile.compiler.simt.declarations import Declaration
 from rutile.compiler.simt.layouts import read_constants
+from rutile.errors import CompileError
 
 
 def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bundle:
@@ -25,27 +26,16 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
     bundle.generics = {d.path: d.as_generic() for d in declared if not d.entry}
     bundle.constants = read_constants(emitted.layouts)
     wanted = [d for d in declared if d.entry and bool(d.instance) == bool(request.instances)]
-    described = split(_described(emitted), wanted) if request.options.debug else None
-    for dependency in emitted.dependencies:
-        emitted.code.link(dependency)
-    for declaration, module in split(emitted.code, wanted):
-        twin = next(described)[1] if described else None
+    for declaration, module, twin in separate(emitted, wanted, request.options):
         if request.dump:
             bundle.blobs[dump_name("rustc", declaration.symbol)] = str(module).encode()
         started = time.process_time()
         try:
             if declaration.name in bundle.kernels:
                 raise Refusal(f"two kernels have the path `{declaration.name}`")
-            kernel = compile_one(module, declaration, emitted, request.options, support)
-            if twin:
-                module.dispose()
-                module, kernel = (
-                    twin,
-                    _compile_for_debugger(twin, kernel, declaration, emitted, request.options, support),
-                )
+            kernel, module = compile_separate(declaration, module, twin, emitted, request.options, support)
         except Refusal as refusal:
-            refusal.notes.append(f"note: in kernel `{declaration.name}`")
-            error = refusal.to_error(emitted.folder, declaration.location)
+            error = explain(refusal, declaration, emitted)
             if not request.verdicts:
                 raise error from None
             verdict = Verdict(declaration.name, f"refused: {refusal.message}", str(error))
@@ -59,6 +49,33 @@ def compile_kernels(emitted: Emitted, request: Request, support: Support) -> Bun
             bundle.blobs[dump_name("shared", declaration.symbol)] = str(module).encode()
         module.dispose()
     return bundle
+
+
+def separate(
+    emitted: Emitted, wanted: list[Declaration], options: Options
+) -> Iterator[tuple[Declaration, Module, Module | None]]:
+    """Each kernel's module, and for a debug build its twin with full debug information."""
+    described = split(_described(emitted), wanted) if options.debug else None
+    for dependency in emitted.dependencies:
+        emitted.code.link(dependency)
+    for declaration, module in split(emitted.code, wanted):
+        yield declaration, module, next(described)[1] if described else None
+
+
+def compile_separate(
+    declaration: Declaration, module: Module, twin: Module | None, emitted: Emitted, options: Options, support: Support
+) -> tuple[Kernel, Module]:
+    """Gives the module that has the shared IR, and disposes of the other."""
+    kernel = compile_one(module, declaration, emitted, options, support)
+    if not twin:
+        return kernel, module
+    module.dispose()
+    return _compile_for_debugger(twin, kernel, declaration, emitted, options, support), twin
+
+
+def explain(refusal: Refusal, declaration: Declaration, emitted: Emitted) -> CompileError:
+    refusal.notes.append(f"note: in kernel `{declaration.name}`")
+    return refusal.to_error(emitted.folder, declaration.location)
 
 
 def compile_one(

@@ -21,6 +21,8 @@ class Crate:
     files: list[Path] = field(default_factory=list)
     """What was read to build the dependencies."""
     variables: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    """Flags that follow the device flags."""
 
 
 def lone_file(path: Path, support: Support) -> Crate:

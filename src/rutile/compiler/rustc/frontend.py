@@ -99,9 +99,17 @@ def start(
             crate, home = cargo.build_dependencies(source, support, target), source
         else:
             crate, home = lone_file(source, support), source.parent
+        yield stack.enter_context(start_crate(crate, home, source.is_dir(), instances, support, debug))
+
+
+@contextlib.contextmanager
+def start_crate(
+    crate: Crate, home: Path, is_cargo: bool, instances: Sequence[tuple[str, str]], support: Support, debug: bool
+) -> Iterator[Running]:
+    with contextlib.ExitStack() as stack:
         outputs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rutile-")))
         environment = {**crate.environment, "RUTILE_INSTANCES": "\n".join(map("\t".join, instances))}
-        command = [*crate.command, *invoke.DEVICE_FLAGS, "--color=never"]
+        command = [*crate.command, *invoke.DEVICE_FLAGS, *crate.overrides, "--color=never"]
         (outputs / "code").mkdir()
         started = time.time_ns()
         flags = {"code": ["--emit=dep-info"], "layouts": invoke.describing_flags(crate.folder.resolve(), debug)}
@@ -111,4 +119,4 @@ def start(
             )
             for name, own in flags.items()
         ]
-        yield Running(crate, home, source.is_dir(), support, outputs, started, runs, debug)
+        yield Running(crate, home, is_cargo, support, outputs, started, runs, debug)

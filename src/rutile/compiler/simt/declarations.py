@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rutile.bundle import cache
 from rutile.bundle.messages import Location
 from rutile.bundle.model import GenericKernel, instance_name
-from rutile.compiler.llvm.constants import constant_bytes, read_data
+from rutile.compiler.llvm.constants import constant_bytes, holders, read_data
 from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Kind, Value
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Declaration:
     """The options of `#[cluster_launch]`."""
     is_cooperative: bool = False
     checks_indices: bool = True
+    key: str = ""
+    """The function that gives the number by which a Rust host asks for the kernel."""
+    wanted_symbol: str = ""
 
     @property
     def name(self) -> str:
@@ -43,8 +48,9 @@ class Declaration:
     @property
     def symbol(self) -> str:
         """A PTX name. One that is not the kernel's own carries a hash, to keep it distinct."""
-        if re.fullmatch(r"[A-Za-z]\w*", self.name, re.ASCII) and not self.name.startswith(("rutile_", "WARP_SZ")):
-            return self.name
+        own = self.wanted_symbol or self.name
+        if re.fullmatch(r"[A-Za-z]\w*", own, re.ASCII) and not own.startswith(("rutile_", "WARP_SZ")):
+            return own
         readable = "_".join(re.findall(r"[A-Za-z0-9]+", self.name))[:100]
         return f"{readable if readable[:1].isalpha() else 'kernel_' + readable}_{cache.digest(self.name)[:10]}"
 
@@ -54,36 +60,45 @@ class Declaration:
 
 def find(module: Module) -> list[Declaration]:
     """In source order."""
-    found = []
-    for variable in module.globals():
-        if "__RUTILE_KERNEL" not in variable.name:
-            continue
-        fields = read_data(module, variable.initializer)  # A `cuda_device::__private::Kernel`.
-        text = (constant_bytes(module, fields.pointers[0]) or b"")[: fields.integer(8, 8)].decode()
-        crate_path, _, description = text.partition("\n")
-        said = json.loads(description)
-        file, line, column = said["location"]
-        max_threads = fields.integer(24, 4)
-        found.append(
-            Declaration(
-                path="::".join([*crate_path.replace("r#", "").split("::")[1:], said["name"]]),
-                identity=said["identity"],
-                instance=said["instance"],
-                location=Location(os.path.normpath(file), line, column),
-                is_unsafe=said["unsafe"],
-                is_tile=said["tile"],
-                generics=dict(said["generics"]),
-                parameters=[(name, _tidy(spelling)) for name, spelling in said["parameters"]],
-                contract=said["contract"],
-                max_threads=None if max_threads == 0xFFFF_FFFF else max_threads,
-                min_blocks=fields.integer(28, 4),
-                entry=fields.pointers[16].name if 16 in fields.pointers else "",
-                cluster=said.get("cluster"),
-                is_cooperative=said.get("cooperative", False),
-                checks_indices=not said.get("unchecked", False),
-            )
-        )
+    return _in_order(_read(module, variable) for variable in module.globals() if "__RUTILE_KERNEL" in variable.name)
+
+
+def find_launched(module: Module) -> list[Declaration]:
+    """The kernels and instances that the crate's host code launches. It leaves `instance` empty."""
+    entries = (function for function in module.functions() if "14___rutile_entry" in function.name)
+    records = (holder for entry in entries for holder in holders(entry) if holder.kind == Kind.GLOBAL)
+    return _in_order(_read(module, record) for record in records if "__RUTILE_KERNEL" not in record.name)
+
+
+def _in_order(found: Iterable[Declaration]) -> list[Declaration]:
     return sorted(found, key=lambda declaration: (declaration.location, declaration.name))
+
+
+def _read(module: Module, variable: Value) -> Declaration:
+    fields = read_data(module, variable.initializer)  # A `cuda_device::__private::Kernel`.
+    text = (constant_bytes(module, fields.pointers[0]) or b"")[: fields.integer(8, 8)].decode()
+    crate_path, _, description = text.partition("\n")
+    said = json.loads(description)
+    file, line, column = said["location"]
+    max_threads = fields.integer(24, 4)
+    return Declaration(
+        path="::".join([*crate_path.replace("r#", "").split("::")[1:], said["name"]]),
+        identity=said["identity"],
+        instance=said["instance"],
+        location=Location(os.path.normpath(file), line, column),
+        is_unsafe=said["unsafe"],
+        is_tile=said["tile"],
+        generics=dict(said["generics"]),
+        parameters=[(name, _tidy(spelling)) for name, spelling in said["parameters"]],
+        contract=said["contract"],
+        max_threads=None if max_threads == 0xFFFF_FFFF else max_threads,
+        min_blocks=fields.integer(28, 4),
+        entry=fields.pointers[16].name if 16 in fields.pointers else "",
+        cluster=said.get("cluster"),
+        is_cooperative=said.get("cooperative", False),
+        checks_indices=not said.get("unchecked", False),
+        key=fields.pointers[32].name if 32 in fields.pointers else "",
+    )
 
 
 def _tidy(spelling: str) -> str:

@@ -1,5 +1,13 @@
-//! Types shared between kernels and their hosts.
-#![no_std]
+//! Devices, streams, buffers and launches for Rust hosts.
+//!
+//! Everything works on a GPU and on the CPU device, where work is done by the time it has been enqueued. A buffer
+//! remembers the streams that use it, so safe code can neither race on it nor free it too early.
+#![cfg_attr(not(feature = "host"), no_std)]
+
+#[cfg(feature = "host")]
+mod host;
+#[cfg(feature = "host")]
+pub use host::*;
 
 use core::{marker::PhantomData, mem::MaybeUninit, num::Wrapping};
 use cuda_device::half::{bf16, f16};
@@ -16,6 +24,8 @@ macro_rules! plain {
     ($($t:ty),*) => { $(unsafe impl DeviceCopy for $t {})* };
 }
 plain!((), u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f16, bf16, f32, f64);
+#[cfg(feature = "half")]
+plain!(half::f16, half::bf16);
 plain!(F32x2, F32x4, F64x2, U32x2, U32x4, U16x4, U16x8);
 
 macro_rules! tuples {

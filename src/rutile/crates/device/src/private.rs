@@ -18,6 +18,8 @@ pub struct Kernel {
     entry: Option<unsafe fn(*const *const u8)>,
     max_threads: u32,
     min_blocks: u32,
+    /// Gives the number by which a Rust host asks for the kernel.
+    key: Option<fn() -> u128>,
 }
 
 // SAFETY: the only pointer is to a string literal.
@@ -30,10 +32,16 @@ impl Kernel {
         entry: None,
         max_threads: u32::MAX,
         min_blocks: 0,
+        key: None,
     };
 
+    /// A host build forgets the entry, so that it neither compiles nor links the kernel's code.
     pub const fn new(entry: unsafe fn(*const *const u8), max_threads: u32, min_blocks: u32) -> Self {
-        Self { entry: Some(entry), max_threads, min_blocks, ..Self::GENERIC }
+        Self { entry: if cfg!(rutile_device) { Some(entry) } else { None }, max_threads, min_blocks, ..Self::GENERIC }
+    }
+
+    pub const fn keyed(self, key: fn() -> u128) -> Self {
+        Self { key: Some(key), ..self }
     }
 
     pub const fn described(self, text: &'static str) -> Self {

@@ -5,6 +5,7 @@
 //! the kernel, so they can name whatever is in scope there, private items too.
 
 use crate::function::{Attribute, Function};
+use crate::host::{self, Host};
 use crate::tokens::{Context, Error, code, fill, flatten, is_punct, is_word, json, split_commas, stream};
 use proc_macro::{Delimiter, Group, Literal, Span, TokenStream, TokenTree};
 
@@ -27,6 +28,7 @@ pub fn configure(name: &str, options: TokenStream, item: TokenStream) -> Result<
 
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let function = Function::parse(crate::unroll::expand(item))?;
+    let (is_in_module, options) = host::take_mark(options);
     let Options { context, is_unchecked, listed } = read_options(options, &function)?;
     let contract = configuration(&function, "launch_contract")?;
     let bounds = configuration(&function, "launch_bounds")?;
@@ -47,14 +49,18 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Er
     let track = format!(
         r#""tile":false,"contract":{contract},"cluster":{cluster},"cooperative":{cooperative},"unchecked":{is_unchecked}"#
     );
-    out.extend(describe(&function, "::cuda_device", &track, bounds, &listed)?);
+    let host = Host::of(&function);
+    out.extend(describe(&function, "::cuda_device", &track, bounds, &listed, host.as_ref())?);
+    if let Some(host) = host {
+        out.extend(host.items(configuration(&function, "launch_contract")?, bounds, is_in_module));
+    }
     Ok(out)
 }
 
 /// `#[cutile::entry]`. The compiler reads its options.
 pub fn expand_tile(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let track = format!(r#""tile":true,"contract":{}"#, json(&options.to_string()));
-    let description = describe(&Function::parse(item.clone())?, "::cutile", &track, None, &[])?;
+    let description = describe(&Function::parse(item.clone())?, "::cutile", &track, None, &[], None)?;
     Ok(item.into_iter().chain(description).collect())
 }
 
@@ -114,6 +120,7 @@ fn describe(
     track: &str,
     bounds: Option<&Attribute>,
     listed: &[TokenTree],
+    host: Option<&Host>,
 ) -> Result<TokenStream, Error> {
     let limits = bounds.map(|b| split_commas(&b.options, Context::Expression));
     let (max_threads, min_blocks) = match limits.as_deref() {
@@ -130,11 +137,17 @@ fn describe(
 
     // A generic kernel is described without an entry, and each requested instance with one.
     let mut statics = TokenStream::new();
-    let mut add = |suffix: &str, instance: &str, value: TokenStream| {
+    let described = |suffix: &str, instance: &str, value: TokenStream| {
         let text = TokenTree::from(Literal::string(&description(function, suffix, track, &identity, instance)));
-        let item = "const _: () = { #[used] static __RUTILE_KERNEL: $2::__private::Kernel =
-            $1.described(::core::concat!(::core::module_path!(), \"\\n\", $0)); };";
-        statics.extend(fill(item, &[text.into(), value, code(home)]));
+        fill("$1.described(::core::concat!(::core::module_path!(), \"\\n\", $0))", &[text.into(), value])
+    };
+    let names = comma(generics.parameters.iter().map(|g| g.name.clone().into()).collect());
+    statics.extend(host.map(|host| {
+        host.declaration(described("", "", fill("__rutile_kernel::<$0>()", std::slice::from_ref(&names))))
+    }));
+    let mut add = |suffix: &str, instance: &str, value: TokenStream| {
+        let item = "const _: () = { #[used] static __RUTILE_KERNEL: $1::__private::Kernel = $0; };";
+        statics.extend(fill(item, &[described(suffix, instance, value), code(home)]));
     };
     let is_generic = !generics.parameters.is_empty();
     add("", "", fill(if is_generic { "$0::__private::Kernel::GENERIC" } else { "__rutile_kernel()" }, &[code(home)]));
@@ -147,15 +160,18 @@ fn describe(
             add("", instance, fill("__rutile_kernel::<$0>()", &[types]));
         }
     }
+    // `__rutile_argument` must stay a function of this crate, so that debug information has the layout of its `T`. An
+    // instance that is never inlined may be left to a dependency, so Cargo builds switch inlining off instead.
+    let inlining = if std::env::args_os().any(|flag| flag == "-Zinline-mir=no") { "inline" } else { "inline(never)" };
     Ok(fill(
         "#[allow(warnings, clippy::all)] const _: () = {
-            #[inline(never)] // So that debug information has the layout of `T`.
+            #[$10]
             unsafe fn __rutile_argument<T>(all: *const *const u8, position: usize) -> T {
                 unsafe { all.add(position).read().cast::<T>().read() }
             }
             unsafe fn __rutile_entry<$0>(__all: *const *const u8) $1 { unsafe { $2::<$3>($4) } }
             const fn __rutile_kernel<$0>() -> $8::__private::Kernel $1 {
-                $8::__private::Kernel::new(__rutile_entry::<$3>, $5, $6)
+                $8::__private::Kernel::new(__rutile_entry::<$3>, $5, $6) $9
             }
             $7
         };",
@@ -163,12 +179,14 @@ fn describe(
             comma(generics.declared.iter().map(|d| stream(d)).collect()),
             stream(&function.where_clause),
             function.name.clone().into(),
-            comma(generics.parameters.iter().map(|g| g.name.clone().into()).collect()),
+            names,
             comma(arguments.collect()),
             max_threads,
             min_blocks,
             statics,
             code(home),
+            host.map(Host::keyed).unwrap_or_default(),
+            code(inlining),
         ],
     ))
 }

@@ -8,8 +8,12 @@ mod each;
 mod entries;
 mod export;
 mod function;
+mod host;
+mod host_module;
+mod host_parameters;
 mod kernel;
 mod launchers;
+mod manual_launch;
 mod printf;
 mod shapes;
 mod tokens;
@@ -101,10 +105,26 @@ macro_rules! hints {
 }
 hints!(convergent, pure, readonly);
 
-/// Marks a module of kernels.
+/// Marks a module of kernels. In a crate that has `cuda_core`, it adds `load` and a `LoadedModule` with their launchers.
 #[proc_macro_attribute]
 pub fn cuda_module(options: TokenStream, item: TokenStream) -> TokenStream {
-    without_options("cuda_module", options, item)
+    without_options(
+        "cuda_module",
+        options,
+        host_module::expand(item.clone()).unwrap_or_else(|error| error.beside(item)),
+    )
+}
+
+/// `cuda_launch! { kernel: k, stream: s, module: m, config: c, args: [1.0, slice(x), slice_mut(y)] }`. It needs `unsafe`.
+#[proc_macro]
+pub fn cuda_launch(input: TokenStream) -> TokenStream {
+    manual_launch::expand(input, false).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
+/// As `cuda_launch!`, with no stream. It gives a lazy operation.
+#[proc_macro]
+pub fn cuda_launch_async(input: TokenStream) -> TokenStream {
+    manual_launch::expand(input, true).unwrap_or_else(|error| error.beside(TokenStream::new()))
 }
 
 /// Puts a `static X: ConstantMemory<T>` in constant memory.

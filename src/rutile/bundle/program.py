@@ -1,0 +1,77 @@
+"""Kernels in the form that a Rust host reads. `crates/core/src/host/program.rs` has the other side."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from rutile.bundle.archive import stored_fields
+from rutile.bundle.model import Bundle, Kernel, scheduler_name
+from rutile.bundle.signature import Parameter, align_up, end_of
+
+FORMAT = 1
+
+
+def to_bytes(name: str, bundle: Bundle, keys: Mapping[str, int] | None = None) -> bytes:
+    """A manifest's length, the manifest, and the blobs. `keys` has the number by which a host asks for a kernel."""
+    blobs = bytearray()
+
+    def place(blob: str) -> tuple[int, int]:
+        blobs.extend(bundle.blobs[blob])
+        return len(blobs) - len(bundle.blobs[blob]), len(blobs)
+
+    def describe(kernel: Kernel) -> dict[str, Any]:
+        names = (each.split("/") for each in bundle.code)
+        code = [
+            {"target": target, "variant": variant, "image": place(whole), **stored_fields(bundle.code[whole])}
+            for target, variant, symbol in names
+            if symbol == kernel.symbol and (whole := f"{target}/{variant}/{symbol}")
+        ]
+        return {
+            **stored_fields(kernel),
+            "parameters": [_describe_parameter(parameter) for parameter in kernel.parameters],
+            "key": f"{(keys or {}).get(kernel.name, 0):x}",
+            "end": end_of(kernel.parameters),
+            "slots": kernel.slots(),
+            "code": code,
+        }
+
+    manifest: dict[str, Any] = {"format": FORMAT, "name": name, "kernels": [*map(describe, bundle.kernels.values())]}
+    if scheduler_name() in bundle.blobs:
+        manifest["scheduler"] = place(scheduler_name())
+    # JSON's readers lose the digits of a number past 63 bits, so it goes as a string.
+    plain = json.loads(json.dumps(manifest, default=stored_fields), parse_int=lambda n: n if len(n) > 18 else int(n))
+    text = json.dumps(plain, separators=(",", ":")).encode()
+    return struct.pack("<Q", len(text)) + text + blobs
+
+
+def _describe_parameter(parameter: Parameter) -> dict[str, Any]:
+    """rustc has checked a host's types, so it needs no more of a layout than this."""
+    layout = parameter.layout
+    return {
+        **stored_fields(parameter),
+        "layout": {"size": layout.size, "align": layout.align, "scalar": layout.scalar},
+        "size": parameter.size,
+        "holds_pointer": any(part.scalar == "ptr" for part in layout.parts()),
+    }
+
+
+def as_object(programs: list[bytes], machine: str) -> bytes:
+    """An ELF object whose section `rutile_programs` has each program, behind its length."""
+    padded = (program.ljust(align_up(len(program), 8), b"\0") for program in programs)
+    content = b"".join(struct.pack("<Q", len(program)) + program for program in padded)
+    names = b"\0rutile_programs\0.note.GNU-stack\0.shstrtab\0".ljust(48, b"\0")
+    allocated_and_retained, header_bytes, program_bits, strings = 0x20_0002, 64, 1, 3
+    end = header_bytes + len(content)
+    sections = [
+        (0, 0, 0, 0, 0, 0),
+        (names.index(b"rutile"), program_bits, allocated_and_retained, header_bytes, len(content), 8),
+        (names.index(b".note"), program_bits, 0, end, 0, 1),
+        (names.index(b".shstrtab"), strings, 0, end, len(names), 1),
+    ]
+    number = {"x86_64": 62, "aarch64": 183}[machine]
+    identity = b"\x7fELF\x02\x01\x01\x03"  # 64 bits, little-endian, and GNU's flags.
+    header = struct.pack("<16s2HI3QI6H", identity, 1, number, 1, 0, 0, end + len(names), 0, 64, 0, 0, 64, 4, 3)
+    return header + content + names + b"".join(struct.pack("<2IQ8x2Q8xQ8x", *section) for section in sections)

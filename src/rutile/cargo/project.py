@@ -1,0 +1,42 @@
+"""A project's own copy of our crates, which lets plain Cargo and editors find them wherever it is cloned."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from rutile.bundle import cache
+from rutile.errors import SetupError
+
+CRATES = cache.PACKAGE / "crates"
+COPY = Path(".rutile", "crates")
+CONFIG = Path(".cargo", "rutile-rustc")
+"""The script that Cargo's configuration names as its wrapper."""
+_STAMP = "fingerprint"
+
+
+def packages() -> dict[str, Path]:
+    """The folder of each of our packages."""
+    return {f"rutile-{manifest.parent.name}": manifest.parent for manifest in sorted(CRATES.glob("*/Cargo.toml"))}
+
+
+def copy_crates(project: Path) -> None:
+    """Replaces an older copy. Its files get today's time, since that is what Cargo goes by."""
+    copy = project / COPY
+    if copy.exists() and not (copy / _STAMP).exists():
+        raise SetupError(f"{copy} is not a copy that Rutile made, so it is left as it is; move it away")
+    shutil.rmtree(copy, ignore_errors=True)
+    ignored = shutil.ignore_patterns("target", "Cargo.lock", "__pycache__")
+    shutil.copytree(CRATES, copy, ignore=ignored, copy_function=shutil.copyfile)
+    (copy / _STAMP).write_text(cache.fingerprint("crates") + "\n")
+
+
+def is_current(crates: Path) -> bool:
+    """Crates that are not a copy of ours, such as a checkout's, are taken on trust."""
+    stamp = crates / _STAMP
+    return not stamp.exists() or stamp.read_text().strip() == cache.fingerprint("crates")
+
+
+def require_current(crates: Path) -> None:
+    if not is_current(crates):
+        raise SetupError(f"the crates in {crates} come from another version of Rutile; run `cargo rutile update`")

@@ -1,0 +1,158 @@
+"""The runs of rustc that Cargo asks for. Each leaves a record, from which its crate can be compiled for the device."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rutile.errors import CompileError
+
+_TAKES_A_VALUE = (
+    *("-A", "-C", "-D", "-F", "-L", "-W", "-Z", "-l", "--cap-lints", "--cfg", "--check-cfg", "--color", "--crate-name"),
+    *("--crate-type", "--edition", "--emit", "--error-format", "--extern", "--json", "--out-dir", "--print"),
+    *("--remap-path-prefix", "--sysroot", "--target"),
+)
+_CARGO_VARIABLES = re.compile(r"CARGO_(PKG_\w+|MANIFEST_\w+|CRATE_NAME|BIN_NAME|PRIMARY_PACKAGE)|OUT_DIR")
+
+
+class DoesNotCompile(CompileError):
+    """rustc refused the crate. Most likely it will for the host too, and say why in Cargo's own format."""
+
+
+@dataclass
+class Unit:
+    rustc: str
+    options: list[tuple[str, str]]
+    """Each flag with its value. The source has an empty flag."""
+    folder: str
+    variables: dict[str, str]
+    stamp: str = ""
+    """New for each run."""
+    has_generics: bool = False
+    """Whether it has generic kernels, which any crate above it may instantiate."""
+    reached: list[str] = field(default_factory=list)
+    """The other crates whose code its kernels are known to use."""
+
+    @classmethod
+    def parse(cls, rustc: str, arguments: list[str]) -> Unit:
+        """From this process's place and environment."""
+        variables = {name: value for name, value in os.environ.items() if _CARGO_VARIABLES.fullmatch(name)}
+        return cls(rustc, list(_options(arguments)), os.getcwd(), variables, os.urandom(8).hex())
+
+    def values(self, flag: str) -> list[str]:
+        return [value for name, value in self.options if name == flag]
+
+    def value(self, flag: str) -> str:
+        return ["", *self.values(flag)][-1]
+
+    def codegen(self, key: str) -> str | None:
+        found = [value.partition("=")[2] for value in self.values("-C") if value.partition("=")[0] == key]
+        return found[-1] if found else None
+
+    @property
+    def name(self) -> str:
+        return self.value("--crate-name")
+
+    @property
+    def package(self) -> str:
+        return self.variables.get("CARGO_PKG_NAME", self.name)
+
+    @property
+    def stem(self) -> str:
+        """Of its outputs, which tells it from every other unit."""
+        return self.name + (self.codegen("extra-filename") or "")
+
+    @property
+    def out(self) -> Path:
+        return Path(self.folder, self.value("--out-dir"))
+
+    @property
+    def kinds(self) -> set[str]:
+        return {kind for kinds in self.values("--crate-type") for kind in kinds.split(",")}
+
+    @property
+    def is_test(self) -> bool:
+        return bool(self.values("--test"))
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether it gives a file that runs."""
+        return self.is_test or bool(self.kinds & {"bin", "cdylib"})
+
+    @property
+    def gives_code(self) -> bool:
+        """False for a check, a query, a build script and a macro."""
+        is_tool = self.name.startswith("build_script_") or "proc-macro" in self.kinds
+        return "link" in self.value("--emit").split(",") and bool(self.values("--out-dir")) and not is_tool
+
+    @property
+    def externs(self) -> dict[str, Path]:
+        pairs = (value.partition("=") for value in self.values("--extern"))
+        return {name: Path(self.folder, path) for name, _, path in pairs if path}
+
+    def file(self, suffix: str) -> Path:
+        """One of our files about it."""
+        return self.out / "rutile" / f"{self.stem}.{suffix}"
+
+    def save(self) -> None:
+        self.file("json").parent.mkdir(parents=True, exist_ok=True)
+        self.file("json").write_text(json.dumps(dataclasses.asdict(self)))
+
+    @functools.cached_property
+    def dependencies(self) -> dict[str, Unit]:
+        """By the names that it knows them by. Macros have no records."""
+        found = {name: _load(path.parent, path.stem.removeprefix("lib")) for name, path in self.externs.items()}
+        return {name: unit for name, unit in found.items() if unit}
+
+    @functools.cached_property
+    def below(self) -> dict[str, Unit]:
+        """All that it depends on, by stem, each after its own dependencies."""
+        found: dict[str, Unit] = {}
+        for unit in self.dependencies.values():
+            found |= {**unit.below, unit.stem: unit}
+        return found
+
+    def earlier(self) -> Unit | None:
+        """The record of its last run."""
+        return _load(self.out, self.stem)
+
+    def environment(self) -> dict[str, str]:
+        """That of its run, as far as rustc and its macros read it."""
+        own = {name: value for name, value in os.environ.items() if not _CARGO_VARIABLES.fullmatch(name)}
+        own.pop("CARGO_MAKEFLAGS", None)
+        listing = self.out / f"{self.stem}.d"
+        read = (
+            re.findall(r"^# env-dep:([^=\n]+)=(.*)$", listing.read_text(errors="replace"), re.M)
+            if listing.exists()
+            else []
+        )
+        unescape = functools.partial(re.sub, r"\\(.)", lambda match: {"n": "\n", "r": "\r"}.get(match[1], match[1]))
+        return own | {name: unescape(value) for name, value in read} | self.variables
+
+
+@functools.cache
+def _load(out: Path, stem: str) -> Unit | None:
+    try:
+        return Unit(**json.loads((out / "rutile" / f"{stem}.json").read_text()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _options(arguments: list[str]) -> Iterator[tuple[str, str]]:
+    listed = (Path(each[1:]).read_text().splitlines() if each.startswith("@") else [each] for each in arguments)
+    words = (word for group in listed for word in group)
+    for word in words:
+        if word in _TAKES_A_VALUE:
+            yield word, next(words, "")
+        elif word[:2] in _TAKES_A_VALUE:
+            yield word[:2], word[2:]
+        elif word.startswith("-"):
+            yield word.partition("=")[0], word.partition("=")[2]
+        else:
+            yield "", word

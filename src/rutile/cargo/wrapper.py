@@ -1,0 +1,81 @@
+"""`rutile-rustc`, which Cargo runs in place of rustc. It adds the device's half to a build, and then runs rustc.
+
+Most crates have no kernels, so this module imports little.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+
+from rutile.cargo.units import DoesNotCompile, Unit
+from rutile.errors import CompileError, Error
+from rutile.version import __version__
+
+OPTIONS = (
+    *("RUTILE_ARCH", "RUTILE_CHECK", "RUTILE_DEBUG", "RUTILE_FAST_MATH", "RUTILE_LISTING", "RUTILE_NO_FMAD"),
+    "RUTILE_UNCHECKED_INDEXING",
+)
+"""The variables that a crate with kernels is built again for."""
+
+_OURS = ("rutile-device", "rutile-intrinsics", "rutile-core", "rutile-host", "rutile-async")
+
+
+def main() -> None:
+    command = sys.argv[1:]
+    if not command:
+        sys.exit("rutile-rustc is for Cargo to run, as its `build.rustc-wrapper`; see `cargo rutile --help`")
+    if command[-1] == "-vV":
+        # Cargo keeps apart the builds of compilers that answer differently, so no crate will lack its record.
+        status = subprocess.call(command)
+        print(f"rutile: {__version__}")
+        sys.exit(status)
+    # A second wrapper, such as clippy's, stands before rustc.
+    start = 1 if len(command) > 1 and os.path.basename(command[1]) == "rustc" else 0
+    unit = Unit.parse(command[start], command[start + 1 :])
+    if (
+        unit.gives_code
+        and unit.package not in _OURS
+        and any(each.name == "cuda_device" for each in unit.below.values())
+    ):
+        sys.exit(_build(unit, command))
+    if unit.gives_code:
+        unit.save()
+    os.execvp(command[0], command)
+
+
+def _build(unit: Unit, command: list[str]) -> int:
+    from rutile.cargo import embedding
+
+    sys.setrecursionlimit(100_000)
+    try:
+        flags = embedding.prepare(unit)
+    except Error as error:
+        # rustc's own errors come first, since they are the likelier cause and Cargo can show them best.
+        if isinstance(error, DoesNotCompile) and (status := subprocess.call(command, close_fds=False)):
+            return status
+        _report(unit, str(error) if isinstance(error, CompileError) else f"error: {error}")
+        return 1
+    unit.save()
+    if status := subprocess.call([*command, *flags], close_fds=False):
+        return status
+    values = {name: os.environ.get(name) for name in OPTIONS}
+    with (unit.out / f"{unit.stem}.d").open("a") as listing:
+        listing.writelines(
+            f"# env-dep:{name}{'' if value is None else '=' + value}\n" for name, value in values.items()
+        )
+    return 0
+
+
+def _report(unit: Unit, text: str) -> None:
+    if unit.value("--error-format") == "json":
+        summary = text.partition("\n")[0].removeprefix("error: ")
+        fields: dict[str, object] = {"message": summary, "code": None, "level": "error", "spans": [], "children": []}
+        text = json.dumps({"$message_type": "diagnostic", **fields, "rendered": text + "\n"})
+    print(text, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

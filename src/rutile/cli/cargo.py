@@ -1,0 +1,196 @@
+"""`cargo rutile`: runs Cargo with the wrapper that compiles kernels, on a crate that has no set-up of its own."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rutile.bundle import archive, cache, targets
+from rutile.cargo import embedding, project
+from rutile.compiler.rustc import toolchain
+from rutile.errors import Error, SetupError
+
+_BUILDS = {
+    "run": "Build a program and run it, in its package's folder",
+    "build": "Build",
+    "test": "Build the tests and run them",
+    "bench": "Build the benchmarks and run them",
+    "check": "Check the Rust, without compiling kernels",
+    "clippy": "Run clippy",
+    "inspect": "Build, and print the PTX",
+}
+_OTHERS = {"clean": "Remove what builds have left", "update": "Renew a project's copy of Rutile's crates"}
+_AS_RUTILE = {"new": "Make a project", "doctor": "Check the installation"}
+
+_SWITCHES = {
+    "--no-fmad": ("RUTILE_NO_FMAD", "CUDA_OXIDE_NO_FMA", "Do not fuse multiplies and adds."),
+    "--fast-math": ("RUTILE_FAST_MATH", "", "Allow approximate functions and reordered sums."),
+    "--device-debug": ("RUTILE_DEBUG", "", "Compile kernels for a debugger."),
+    "--unchecked-indexing": ("RUTILE_UNCHECKED_INDEXING", "CUDA_OXIDE_UNCHECKED_INDEXING", "Drop all index checks."),
+    "--check": ("RUTILE_CHECK", "", "Run kernels on the CPU device, under the checker."),
+    "--verbose": ("RUTILE_VERBOSE", "CUDA_OXIDE_VERBOSE", "Name each kernel as it is compiled, and run Cargo with -v."),
+}
+"""Each with our variable, and cuda-oxide's."""
+
+_NOT_OURS = {
+    "--emit-nvvm-ir": "Rutile makes PTX with no NVVM",
+    "--materialize-cubin": "executables embed PTX, which the driver assembles once and caches",
+    "--device-codegen-crate": "every crate with kernels is compiled",
+    "--device-cfg": "the host and the device must see the same types",
+}
+
+
+class Cargo(NamedTuple):
+    """How to run Cargo on one package."""
+
+    arguments: list[str]
+    """Those that follow any subcommand."""
+    environment: dict[str, str]
+    workspace: Path
+    packages: list[dict[str, Any]]
+    folder: Path
+    """The package's."""
+
+    def command(self, subcommand: str, *more: str) -> list[str]:
+        return [toolchain.require().cargo(), subcommand, *self.arguments, *more]
+
+    def listings(self) -> list[Path]:
+        folders = (Path(package["manifest_path"]).parent for package in self.packages)
+        return [path for folder in folders for path in sorted(folder.glob("*.ptx")) if embedding.is_listing(path)]
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:10}{text}" for name, text in (_BUILDS | _OTHERS | _AS_RUTILE).items())
+    parser = argparse.ArgumentParser(
+        "cargo rutile",
+        usage="cargo rutile COMMAND [options] [Cargo's options] [-- arguments]",
+        description=f"Cargo, with kernels compiled and embedded.\n\ncommands:\n{commands}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("command", choices=[*_BUILDS, *_OTHERS, *_AS_RUTILE], metavar="COMMAND", help=argparse.SUPPRESS)
+    parser.add_argument("--arch", action="append", help="A target such as sm_90; repeat it. By default, all GPUs.")
+    for flag, (variable, _, text) in _SWITCHES.items():
+        parser.add_argument(flag, *["-v"] * (flag == "--verbose"), dest=variable, action="store_true", help=text)
+    parser.add_argument("--lineinfo", action="store_true", help="Kernels always have their source lines.")
+    parser.add_argument("--target-dir", "--cargo-target-dir", type=Path, help="Where to build.")
+    parser.add_argument("--manifest-path", type=Path, help="The package's Cargo.toml.")
+    parser.add_argument("-p", "--package", action="append", default=[], help="A package of the workspace.")
+    return parser
+
+
+def _prepare(options: argparse.Namespace) -> Cargo:
+    rust = toolchain.require()
+    arguments = [f"--manifest-path={options.manifest_path.resolve()}"] if options.manifest_path else []
+
+    def ask(*words: str) -> Any:
+        done = subprocess.run([rust.cargo(), *words, *arguments], capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SetupError(done.stderr.strip())
+        return json.loads(done.stdout)
+
+    workspace = ask("metadata", "--format-version=1", "--no-deps")
+    root, packages = Path(workspace["workspace_root"]), workspace["packages"]
+    named = [package["manifest_path"] for package in packages if package["name"] in options.package]
+    manifest = Path(named[0] if named else ask("locate-project")["root"])
+    arguments = [f"--manifest-path={manifest}", *(f"--package={name}" for name in options.package)]
+    arguments += [f"--target-dir={options.target_dir.resolve()}"] if options.target_dir else []
+    arguments += ["--verbose"] * options.RUTILE_VERBOSE
+    # Our packages are in no registry, so one that is named by version is taken from this installation.
+    wanted = {each["name"] for package in packages for each in package["dependencies"] if each["source"]}
+    for name in sorted(wanted & project.packages().keys()):
+        path = json.dumps(str(project.packages()[name]), ensure_ascii=False)
+        arguments.append(f"--config=patch.crates-io.{name}.path={path}")
+    environment = {**_variables(options, manifest.parent, root), "RUSTC_WRAPPER": str(_wrapper())}
+    return Cargo(arguments, environment, root, packages, manifest.parent)
+
+
+def _variables(options: argparse.Namespace, *folders: Path) -> dict[str, str]:
+    """Flags beat the environment, which beats cuda-oxide's file."""
+    file = _defaults(*folders)
+    variables = {**{name: str(value) for name, value in file.get("env", {}).items()}, **os.environ}
+    for ours, theirs, _ in _SWITCHES.values():
+        if getattr(options, ours) or (not variables.get(ours) and variables.get(theirs) == "1"):
+            variables[ours] = "1"
+    if variables.get("CUDA_OXIDE_DEBUG") == "full":
+        variables.setdefault("RUTILE_DEBUG", "1")
+    given = " ".join(options.arch or []) or variables.get("RUTILE_ARCH") or variables.get("CUDA_OXIDE_TARGET")
+    if names := (given or file.get("default-arch", "")).replace(",", " ").split():
+        # The compiler adds the `a` of `sm_90a` itself, where a kernel needs it.
+        chosen = [targets.parse_target(name.removesuffix("a")) for name in names]
+        variables["RUTILE_ARCH"] = ",".join(chosen)
+    if flags := file.get("extra-rustflags"):
+        variables["RUSTFLAGS"] = " ".join([variables.get("RUSTFLAGS", ""), *flags]).strip()
+    variables.setdefault("RUTILE_LISTING", "1")
+    return variables
+
+
+def _defaults(*folders: Path) -> Mapping[str, Any]:
+    for path in (path for folder in folders if (path := folder / ".cargo" / "cuda-oxide.toml").exists()):
+        try:
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise SetupError(f"{path} is not valid TOML: {error}") from None
+    return {}
+
+
+def _wrapper() -> Path:
+    """A program that runs this very installation's wrapper, whatever is on the PATH."""
+    text = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m rutile.cargo.wrapper "$@"\n'
+    path = cache.writable("cargo") / cache.digest(text, cache.fingerprint())
+    if not os.access(path, os.X_OK):
+        archive.write_atomically(path, text.encode())
+        path.chmod(0o755)
+    return path
+
+
+def _run(words: list[str]) -> int:
+    end = words.index("--") if "--" in words else len(words)
+    if words[:1] and words[0] in _AS_RUTILE:
+        return subprocess.call([sys.executable, "-P", "-m", "rutile", *words])
+    options, rest = _parser().parse_known_args(words[:end])
+    for flag in (flag for word in rest if (flag := word.partition("=")[0]) in _NOT_OURS):
+        raise SetupError(f"{flag} does not apply: {_NOT_OURS[flag]}")
+    if options.command == "update":  # Before Cargo reads the manifests, which may be what is missing.
+        return _update((options.manifest_path or Path("Cargo.toml")).resolve().parent)
+    cargo = _prepare(options)
+    if options.command == "clean":
+        for listing in cargo.listings():
+            listing.unlink()
+    # After `--` come the program's arguments. Where nothing runs, cuda-oxide has Cargo's there.
+    rest += words[end + (options.command in ("build", "inspect")) :]
+    if options.command != "inspect":
+        os.chdir(cargo.folder if options.command == "run" else ".")
+        command = cargo.command(options.command, *rest)
+        os.execve(command[0], command, cargo.environment)
+    status = subprocess.call(cargo.command("build", *rest), env=cargo.environment)
+    for listing in (path for path in cargo.listings() if not status and path.is_relative_to(cargo.folder)):
+        print(listing.read_text(), end="")
+    return status
+
+
+def _update(start: Path) -> int:
+    for folder in (folder for folder in (start, *start.parents) if (folder / project.CONFIG).exists()):
+        project.copy_crates(folder)
+        print(f"renewed {folder / project.COPY}")
+        return 0
+    raise SetupError(f"{start} is not in a project from `rutile new`, so it has no copy of the crates to renew")
+
+
+def main() -> None:
+    try:
+        sys.exit(_run(sys.argv[1:][sys.argv[1:2] == ["rutile"] :]))
+    except Error as error:
+        sys.exit(str(error) if str(error).startswith("error") else f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

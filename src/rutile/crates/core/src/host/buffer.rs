@@ -1,0 +1,278 @@
+//! Arrays in a device's memory, and views of their parts.
+
+use super::allocation::Allocation;
+use super::error::{DriverError, refused};
+use super::slices::{KernelSliceArg, KernelSliceArgMut, Region};
+use super::{CudaContext, CudaStream, memory, sys};
+use crate::DeviceCopy;
+use cuda_macros::each;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+/// An array that a device holds. Dropping it frees the memory once all work on it has ended.
+pub struct DeviceBuffer<T> {
+    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) address: u64,
+    pub(crate) length: usize,
+    element: PhantomData<T>,
+}
+
+/// A part of a [`DeviceBuffer`], for reading.
+#[derive(Clone, Copy)]
+pub struct DeviceView<'a, T> {
+    pub(crate) allocation: &'a Arc<Allocation>,
+    pub(crate) address: u64,
+    pub(crate) length: usize,
+    element: PhantomData<&'a [T]>,
+}
+
+/// A part of a [`DeviceBuffer`], for writing.
+pub struct DeviceViewMut<'a, T> {
+    pub(crate) allocation: &'a Arc<Allocation>,
+    pub(crate) address: u64,
+    pub(crate) length: usize,
+    element: PhantomData<&'a mut [T]>,
+}
+
+/// A type that any bits are a value of: a [`DeviceCopy`] type, or an atomic number.
+///
+/// # Safety
+/// Every bit pattern must be a value of the type.
+pub unsafe trait PlainData {}
+
+unsafe impl<T: DeviceCopy> PlainData for T {}
+each!(scope in [Block, Device, System], number in [I32, U32, I64, U64, F32, F64] =>
+    unsafe impl PlainData for cuda_device::atomic::@[@scope Atomic @number] {}
+);
+each!(number in [I8, U8, I16, U16, I32, U32, I64, U64, Isize, Usize] =>
+    unsafe impl PlainData for std::sync::atomic::@[Atomic @number] {}
+);
+
+impl<T: DeviceCopy> DeviceBuffer<T> {
+    pub fn from_host(stream: &CudaStream, data: &[T]) -> Result<Self, DriverError> {
+        let mut buffer = unsafe { Self::uninitialized(stream, data.len()) }?;
+        buffer.copy_from_host(stream, data)?;
+        Ok(buffer)
+    }
+
+    pub fn zeroed(stream: &CudaStream, length: usize) -> Result<Self, DriverError> {
+        let mut buffer = unsafe { Self::uninitialized(stream, length) }?;
+        buffer.fill_zeros(stream)?;
+        Ok(buffer)
+    }
+
+    /// # Safety
+    /// No element may be read before it is written.
+    pub unsafe fn uninitialized(stream: &CudaStream, length: usize) -> Result<Self, DriverError> {
+        let bytes = length.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
+        let bytes = bytes.ok_or_else(|| refused(format!("a buffer of {length} elements is too large")))?;
+        let allocation = Allocation::new(stream, bytes)?;
+        Ok(unsafe { Self::from_allocation(allocation.address(), length, allocation) })
+    }
+}
+
+impl<T> DeviceBuffer<T> {
+    /// Takes over memory from [`memory::malloc_async`].
+    ///
+    /// # Safety
+    /// It must hold `length` values. Nothing else may use or free it, but for work that is already on `stream`.
+    pub unsafe fn from_raw_parts(address: sys::CUdeviceptr, length: usize, stream: &CudaStream) -> Self {
+        unsafe { Self::from_allocation(address, length, Allocation::adopt(stream, address)) }
+    }
+
+    /// # Safety
+    /// The elements must lie within the allocation, and be reachable through no other value.
+    #[doc(hidden)]
+    pub unsafe fn from_allocation(address: u64, length: usize, allocation: Arc<Allocation>) -> Self {
+        Self { allocation, address, length, element: PhantomData }
+    }
+
+    /// The same memory as another type. Panics unless that has the same size and alignment.
+    #[track_caller]
+    pub fn cast_elem<A: PlainData>(self) -> DeviceBuffer<A> {
+        let layout = |size, alignment| format!("{size} bytes aligned to {alignment}");
+        let (from, to) = (layout(size_of::<T>(), align_of::<T>()), layout(size_of::<A>(), align_of::<A>()));
+        assert!(from == to, "`cast_elem` cannot make elements of {from} into elements of {to}");
+        unsafe { DeviceBuffer::from_allocation(self.address, self.length, self.allocation) }
+    }
+
+    /// The same memory as elements of another size, if it holds a whole number of them and is aligned for them.
+    pub fn cast_chunks<A: DeviceCopy>(self) -> Result<DeviceBuffer<A>, Self> {
+        let (bytes, size) = (self.num_bytes(), size_of::<A>());
+        if size == 0 || !bytes.is_multiple_of(size) || !self.address.is_multiple_of(align_of::<A>() as u64) {
+            return Err(self);
+        }
+        Ok(unsafe { DeviceBuffer::from_allocation(self.address, bytes / size, self.allocation) })
+    }
+}
+
+/// The address and the length of a range of elements.
+#[track_caller]
+fn part<T>(address: u64, length: usize, range: impl RangeBounds<usize>) -> (u64, usize) {
+    let past = |index: &usize| index.saturating_add(1);
+    let start = match range.start_bound() {
+        Bound::Included(start) => *start,
+        Bound::Excluded(start) => past(start),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(end) => past(end),
+        Bound::Excluded(end) => *end,
+        Bound::Unbounded => length,
+    };
+    assert!(start <= end && end <= length, "the range {start}..{end} is outside a buffer of length {length}");
+    (address + (start * size_of::<T>()) as u64, end - start)
+}
+
+fn require_length(device: usize, other: usize) -> Result<(), DriverError> {
+    if device == other { Ok(()) } else { Err(refused(format!("cannot copy between {device} elements and {other}"))) }
+}
+
+macro_rules! readable {
+    ($($kind:ty),*) => {$(
+        impl<T> $kind {
+            pub fn len(&self) -> usize {
+                self.length
+            }
+
+            pub fn is_empty(&self) -> bool {
+                self.length == 0
+            }
+
+            pub fn num_bytes(&self) -> usize {
+                self.length * size_of::<T>()
+            }
+
+            pub fn context(&self) -> &Arc<CudaContext> {
+                self.allocation.context()
+            }
+
+            /// The caller must order the work that uses this address. Freeing the buffer will wait for the whole device.
+            pub fn cu_deviceptr(&self) -> sys::CUdeviceptr {
+                self.allocation.expose();
+                self.address
+            }
+
+            #[doc(hidden)]
+            pub fn allocation(&self) -> &Arc<Allocation> {
+                &self.allocation
+            }
+
+            /// Panics if the range is out of bounds.
+            #[track_caller]
+            pub fn slice(&self, range: impl RangeBounds<usize>) -> DeviceView<'_, T> {
+                let (address, length) = part::<T>(self.address, self.length, range);
+                DeviceView { allocation: self.allocation(), address, length, element: PhantomData }
+            }
+        }
+
+        impl<T: DeviceCopy> $kind {
+            /// Waits for the stream.
+            pub fn to_host_vec(&self, stream: &CudaStream) -> Result<Vec<T>, DriverError> {
+                let mut data = Vec::with_capacity(self.length);
+                unsafe {
+                    read_back(stream, self.allocation(), data.as_mut_ptr() as u64, self.address, self.num_bytes())?;
+                    data.set_len(self.length);
+                }
+                Ok(data)
+            }
+
+            /// Waits for the stream.
+            pub fn copy_to_host(&self, stream: &CudaStream, data: &mut [T]) -> Result<(), DriverError> {
+                require_length(self.length, data.len())?;
+                unsafe { read_back(stream, self.allocation(), data.as_mut_ptr() as u64, self.address, self.num_bytes()) }
+            }
+        }
+
+        unsafe impl<T> KernelSliceArg<T> for $kind {
+            #[inline]
+            fn region(&self) -> Region<'_> {
+                unsafe { Region::device::<T>(self.allocation(), self.address, self.length) }
+            }
+        }
+
+        impl<T> std::fmt::Debug for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "[{}; {}] at {:#x} on {:?}", std::any::type_name::<T>(), self.length, self.address, self.context())
+            }
+        }
+    )*};
+}
+readable!(DeviceBuffer<T>, DeviceView<'_, T>, DeviceViewMut<'_, T>);
+
+macro_rules! writable {
+    ($($kind:ty),*) => {$(
+        impl<T> $kind {
+            /// Panics if the range is out of bounds.
+            #[track_caller]
+            pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> DeviceViewMut<'_, T> {
+                let (address, length) = part::<T>(self.address, self.length, range);
+                DeviceViewMut { allocation: self.allocation(), address, length, element: PhantomData }
+            }
+
+            /// Panics if `middle` is past the end.
+            #[track_caller]
+            pub fn split_at_mut(&mut self, middle: usize) -> (DeviceViewMut<'_, T>, DeviceViewMut<'_, T>) {
+                let (before, after) = (part::<T>(self.address, self.length, ..middle), part::<T>(self.address, self.length, middle..));
+                let view = |(address, length)| DeviceViewMut { allocation: self.allocation(), address, length, element: PhantomData };
+                (view(before), view(after))
+            }
+        }
+
+        impl<T: DeviceCopy> $kind {
+            /// `data` has been read when this returns.
+            pub fn copy_from_host(&mut self, stream: &CudaStream, data: &[T]) -> Result<(), DriverError> {
+                require_length(self.length, data.len())?;
+                unsafe { upload(stream, self.allocation(), self.address, data.as_ptr() as u64, self.num_bytes()) }
+            }
+
+            pub fn copy_from_device(&mut self, stream: &CudaStream, source: DeviceView<'_, T>) -> Result<(), DriverError> {
+                require_length(self.length, source.length)?;
+                let (to, from, bytes) = (self.address, source.address, self.num_bytes());
+                let uses = [(self.allocation(), true), (source.allocation, false)];
+                stream.transfer(&uses, move |stream| unsafe { memory::memcpy_dtod_async(to, from, bytes, stream) })
+            }
+
+            pub fn fill_zeros(&mut self, stream: &CudaStream) -> Result<(), DriverError> {
+                let (to, bytes) = (self.address, self.num_bytes());
+                stream.transfer(&[(self.allocation(), true)], move |stream| unsafe { memory::memset_d8_async(to, 0, bytes, stream) })
+            }
+        }
+
+        unsafe impl<T> KernelSliceArgMut<T> for $kind {
+            #[inline]
+            fn region_mut(&mut self) -> Region<'_> {
+                Self::region(self)
+            }
+        }
+    )*};
+}
+writable!(DeviceBuffer<T>, DeviceViewMut<'_, T>);
+
+unsafe fn upload(
+    stream: &CudaStream,
+    allocation: &Arc<Allocation>,
+    to: u64,
+    from: u64,
+    bytes: usize,
+) -> Result<(), DriverError> {
+    stream.refuse_if_recording("a copy from the host")?;
+    let copy = move |stream| unsafe { memory::memcpy_htod_async(to, from as *const u8, bytes, stream) };
+    stream.transfer(&[(allocation, true)], copy)?;
+    // The driver reads pinned memory later, and a slice may be pinned.
+    stream.as_cudarc().map_or(Ok(()), |queue| Ok(queue.synchronize()?))
+}
+
+unsafe fn read_back(
+    stream: &CudaStream,
+    allocation: &Arc<Allocation>,
+    to: u64,
+    from: u64,
+    bytes: usize,
+) -> Result<(), DriverError> {
+    stream.refuse_if_recording("a copy to the host")?;
+    let copy = move |stream| unsafe { memory::memcpy_dtoh_async(to as *mut u8, from, bytes, stream) };
+    let copied = stream.transfer(&[(allocation, false)], copy);
+    stream.synchronize().and(allocation.context().take_failure()).and(copied)
+}

@@ -1,0 +1,185 @@
+//! Opens a GPU, or the CPU device where there is none.
+
+use super::error::{DriverError, check, refused};
+use super::gpu::Gpu;
+use super::stream::CudaStream;
+use super::{lock, mailbox, settings, sys};
+use cudarc::driver::sys as driver;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// A device. All contexts of one GPU share its primary context, so their buffers and streams mix.
+pub struct CudaContext {
+    pub(crate) gpu: Option<&'static Gpu>,
+    /// A failure on the CPU device, which is kept for the next wait, as a GPU would keep it.
+    failure: Arc<Failure>,
+}
+
+pub(crate) type Failure = Mutex<Option<DriverError>>;
+
+impl CudaContext {
+    /// Opens a GPU. With no NVIDIA driver or no GPU, device 0 is the CPU device. A driver that fails is an error.
+    pub fn new(ordinal: usize) -> Result<Arc<Self>, DriverError> {
+        let count = Self::device_count()?;
+        if ordinal >= count {
+            let message = format!("there is no device {ordinal}: this machine has {count}");
+            return Err(DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_INVALID_DEVICE, message));
+        }
+        if uses_gpu()? { Self::from_cudarc(&cudarc::driver::CudaContext::new(ordinal)?) } else { Ok(Self::cpu()) }
+    }
+
+    /// Opens the CPU device, whether or not there is a GPU.
+    pub fn cpu() -> Arc<Self> {
+        Arc::new(Self { gpu: None, failure: Arc::default() })
+    }
+
+    pub fn from_cudarc(context: &Arc<cudarc::driver::CudaContext>) -> Result<Arc<Self>, DriverError> {
+        Ok(Arc::new(Self { gpu: Some(Gpu::of(context)?), failure: Arc::default() }))
+    }
+
+    /// `None` on the CPU device.
+    pub fn as_cudarc(&self) -> Option<&Arc<cudarc::driver::CudaContext>> {
+        self.gpu.map(|gpu| &gpu.context)
+    }
+
+    /// How many devices [`new`](Self::new) can open.
+    pub fn device_count() -> Result<usize, DriverError> {
+        Ok(if uses_gpu()? { cudarc::driver::CudaContext::device_count()? as usize } else { 1 })
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.gpu.is_none()
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.gpu.map_or(0, |gpu| gpu.context.ordinal())
+    }
+
+    /// Null on the CPU device.
+    pub fn cu_ctx(&self) -> sys::CUcontext {
+        self.gpu.map_or(std::ptr::null_mut(), |gpu| gpu.context.cu_ctx())
+    }
+
+    pub fn cu_device(&self) -> sys::CUdevice {
+        self.gpu.map_or(0, |gpu| gpu.context.cu_device())
+    }
+
+    pub fn device_name(&self) -> Result<String, DriverError> {
+        self.gpu.map_or_else(|| Ok("Rutile's CPU device".to_owned()), |gpu| Ok(gpu.context.name()?))
+    }
+
+    /// The CPU device has the instructions of `(9, 0)`.
+    pub fn compute_capability(&self) -> Result<(i32, i32), DriverError> {
+        Ok((self.capability() as i32 / 10, self.capability() as i32 % 10))
+    }
+
+    pub fn multiprocessor_count(&self) -> Result<u32, DriverError> {
+        self.gpu.map_or_else(super::cpu::workers, |gpu| Ok(gpu.multiprocessors))
+    }
+
+    pub fn supports_cluster_launch(&self) -> Result<bool, DriverError> {
+        Ok(self.capability() >= 90)
+    }
+
+    /// Our own calls do this themselves.
+    pub fn bind_to_thread(&self) -> Result<(), DriverError> {
+        self.gpu.map_or(Ok(()), Gpu::bind)
+    }
+
+    pub fn default_stream(self: &Arc<Self>) -> Arc<CudaStream> {
+        CudaStream::wrap(self, self.gpu.map(|gpu| gpu.context.default_stream()))
+    }
+
+    pub fn new_stream(self: &Arc<Self>) -> Result<Arc<CudaStream>, DriverError> {
+        Ok(CudaStream::wrap(self, self.gpu.map(|gpu| gpu.context.new_stream()).transpose()?))
+    }
+
+    /// Waits for all work on the device, and gives the panic of any kernel.
+    pub fn synchronize(&self) -> Result<(), DriverError> {
+        self.gpu.map_or_else(|| self.take_failure(), Gpu::synchronize)
+    }
+
+    pub(crate) fn capability(&self) -> u32 {
+        self.gpu.map_or(90, |gpu| gpu.capability)
+    }
+
+    pub(crate) fn take_failure(&self) -> Result<(), DriverError> {
+        lock(&self.failure).take().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn keep_failure(&self, error: DriverError) {
+        lock(&self.failure).get_or_insert(error);
+        mailbox::report_at_exit(self.failure.clone());
+    }
+
+    pub(crate) fn require_same(&self, other: &Self, what: impl std::fmt::Display) -> Result<(), DriverError> {
+        if self == other {
+            Ok(())
+        } else {
+            Err(refused(format!("{what} is on {other:?}, but the stream is on {self:?}")))
+        }
+    }
+}
+
+impl PartialEq for CudaContext {
+    fn eq(&self, other: &Self) -> bool {
+        self.gpu.map(std::ptr::from_ref) == other.gpu.map(std::ptr::from_ref)
+    }
+}
+
+impl Eq for CudaContext {}
+
+impl std::fmt::Debug for CudaContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_cpu() { f.write_str("the CPU device") } else { write!(f, "GPU {}", self.ordinal()) }
+    }
+}
+
+/// Starts the driver, if there is one. [`CudaContext::new`] does this itself.
+///
+/// # Safety
+/// There is nothing to uphold; the function is `unsafe` as cuda-oxide's is.
+pub unsafe fn init(_flags: u32) -> Result<(), DriverError> {
+    uses_gpu().map(drop)
+}
+
+pub(crate) fn uses_gpu() -> Result<bool, DriverError> {
+    static ANSWER: OnceLock<Result<bool, DriverError>> = OnceLock::new();
+    let decide = || match settings::pins_gpu()? {
+        Some(false) => Ok(false),
+        pinned => match (why_no_gpu()?, pinned) {
+            (None, _) => Ok(true),
+            (Some(why), None) => {
+                eprintln!("rutile: {why}, so kernels run on the CPU device (RUTILE_DEVICE=cpu silences this)");
+                Ok(false)
+            }
+            (Some(why), _) => {
+                let message = format!("RUTILE_DEVICE is cuda, but {why}");
+                Err(DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_NO_DEVICE, message))
+            }
+        },
+    };
+    ANSWER.get_or_init(decide).clone()
+}
+
+/// A driver that is there but does not work is an error, and never a reason to use the CPU.
+fn why_no_gpu() -> Result<Option<&'static str>, DriverError> {
+    let broken = |status, cause: &str| {
+        let message = format!("the NVIDIA driver does not start: {cause}; mend it, or set RUTILE_DEVICE=cpu");
+        DriverError::with_message(status, message)
+    };
+    let unloadable = sys::cudaError_enum_CUDA_ERROR_SHARED_OBJECT_INIT_FAILED;
+    let library = match super::cpu::Library::open(c"libcuda.so.1", libc::RTLD_LOCAL) {
+        Ok(library) => library,
+        Err(cause) if cause.starts_with("libcuda.so.1: cannot open shared object file") => {
+            return Ok(Some("there is no NVIDIA driver"));
+        }
+        Err(cause) => return Err(broken(unloadable, &cause)),
+    };
+    if library.address("cuGetProcAddress_v2").is_none() {
+        return Err(broken(unloadable, "it is older than CUDA 12"));
+    }
+    match unsafe { driver::cuInit(0) } {
+        driver::CUresult::CUDA_ERROR_NO_DEVICE => Ok(Some("the NVIDIA driver sees no GPU")),
+        status => check(status).map(|()| None).map_err(|error| broken(error.0, &error.to_string())),
+    }
+}

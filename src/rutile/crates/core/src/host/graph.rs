@@ -1,0 +1,119 @@
+//! Work that is recorded once, and launched as a whole.
+
+use super::allocation::{Allocation, free_postponed};
+use super::error::{DriverError, check, fetch, refused};
+use super::{CudaContext, CudaStream, cpu, lock};
+use cudarc::driver::sys as driver;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+type Step = Box<dyn Fn() -> Result<(), DriverError> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Recording {
+    /// Each with whether it is written.
+    held: Vec<(Arc<Allocation>, bool)>,
+    /// The work itself, on the CPU device.
+    pub steps: Vec<Step>,
+}
+
+impl Recording {
+    pub fn hold(&mut self, allocation: &Arc<Allocation>, writes: bool) {
+        match self.held.iter_mut().find(|(held, _)| Arc::ptr_eq(held, allocation)) {
+            Some((_, is_written)) => *is_written |= writes,
+            None => self.held.push((allocation.clone(), writes)),
+        }
+    }
+}
+
+/// Launches, fills and copies within the device. It keeps their buffers alive.
+pub struct CudaGraph {
+    context: Arc<CudaContext>,
+    recording: Recording,
+    executable: usize,
+}
+
+impl CudaStream {
+    /// Records the work that `enqueue` puts on this stream, without doing it. A GPU cannot record its default stream.
+    pub fn capture<T, E: From<DriverError>>(
+        &self,
+        enqueue: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(CudaGraph, T), E> {
+        struct EndOnPanic<'a>(&'a CudaStream);
+        impl Drop for EndOnPanic<'_> {
+            fn drop(&mut self) {
+                self.0.end_capture().ok();
+            }
+        }
+        self.begin_capture()?;
+        let guard = EndOnPanic(self);
+        let result = enqueue();
+        std::mem::forget(guard);
+        let graph = self.end_capture();
+        let value = result?;
+        Ok((graph?, value))
+    }
+
+    fn begin_capture(&self) -> Result<(), DriverError> {
+        self.refuse_if_recording("another graph's recording")?;
+        if self.queue.is_some() && self.cu_stream().is_null() {
+            return Err(refused("a graph cannot be recorded on the default stream; make one with `new_stream`"));
+        }
+        // Other streams cannot be ordered after this one's earlier work while it records.
+        self.synchronize()?;
+        let _alone = self.context().gpu.map(|gpu| gpu.enter_alone()).transpose()?;
+        if self.queue.is_some() {
+            let mode = driver::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            check(unsafe { driver::cuStreamBeginCapture_v2(self.cu_stream(), mode) })?;
+        }
+        *lock(&self.recording) = Some(Recording::default());
+        self.is_recording.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    fn end_capture(&self) -> Result<CudaGraph, DriverError> {
+        let alone = self.context().gpu.map(|gpu| gpu.enter_alone()).transpose()?;
+        self.is_recording.store(false, Ordering::Release);
+        let recording = lock(&self.recording).take().unwrap_or_default();
+        let mut made = CudaGraph { context: self.context().clone(), recording, executable: 0 };
+        if alone.is_some() {
+            let graph = unsafe { fetch(|graph| driver::cuStreamEndCapture(self.cu_stream(), graph)) };
+            drop(alone);
+            free_postponed();
+            let graph = graph?;
+            let executable = unsafe { fetch(|executable| driver::cuGraphInstantiateWithFlags(executable, graph, 0)) };
+            unsafe { driver::cuGraphDestroy(graph) };
+            made.executable = executable? as usize;
+        }
+        Ok(made)
+    }
+}
+
+impl CudaGraph {
+    /// Enqueues the work, after all other work on its buffers.
+    pub fn launch(&self, stream: &CudaStream) -> Result<(), DriverError> {
+        stream.context().require_same(&self.context, "the graph")?;
+        stream.refuse_if_recording("another graph")?;
+        let Some(gpu) = self.context.gpu else {
+            stream.context().take_failure()?;
+            let done = cpu::alone(|| self.recording.steps.iter().try_for_each(|step| step()));
+            done.unwrap_or_else(|error| stream.context().keep_failure(error));
+            return Ok(());
+        };
+        if gpu.has_panic() {
+            gpu.collect()?;
+        }
+        // It borrows none of its buffers, so another thread may be enqueueing work on one.
+        let _alone = gpu.enter_alone()?;
+        self.recording.held.iter().try_for_each(|(allocation, writes)| stream.claim(allocation, *writes))?;
+        check(unsafe { driver::cuGraphLaunch(self.executable as _, stream.cu_stream()) })
+    }
+}
+
+impl Drop for CudaGraph {
+    fn drop(&mut self) {
+        if self.executable != 0 && self.context.bind_to_thread().is_ok() {
+            unsafe { driver::cuGraphExecDestroy(self.executable as _) };
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Launches a kernel.
+
+use super::arguments::{Argument, Packed};
+use super::error::{DriverError, check, refused};
+use super::gpu::{self, Gpu};
+use super::loaded::Loaded;
+use super::program::Kernel;
+use super::shape::{NO_LIMITS, Shape};
+use super::slices::Source;
+use super::stream::order;
+use super::{CudaStream, LaunchConfig, cpu, sys};
+use cudarc::driver::sys::{self as driver, CUfunction_attribute as Attribute};
+use std::mem::MaybeUninit;
+
+/// Where the grid and the block of a SIMT launch come from.
+#[derive(Clone, Copy)]
+pub enum Geometry {
+    /// From the arguments.
+    Inferred,
+    /// From the caller. A launch that the kernel is not proven for is refused.
+    Checked(LaunchConfig),
+    /// From the caller, who answers for it. A launch that the kernel is not proven for runs, with a warning.
+    Promised(LaunchConfig),
+}
+
+/// # Safety
+/// The arguments must have the types of the kernel's parameters. The caller answers for an `unsafe` kernel, and for a
+/// promised launch.
+pub unsafe fn launch(
+    stream: &CudaStream,
+    kernel: &'static Kernel,
+    geometry: Geometry,
+    arguments: &[Argument<'_>],
+) -> Result<(), DriverError> {
+    let (mut packed, rules) = (Packed::default(), &kernel.rules);
+    packed.fill(kernel, arguments)?;
+    let (mut shape, limits) = match &geometry {
+        Geometry::Inferred => Shape::inferred(kernel, &packed)?,
+        Geometry::Checked(config) | Geometry::Promised(config) => (Shape::given(config, rules), NO_LIMITS),
+    };
+    shape.check_limits(kernel)?;
+    if shape.grid.contains(&0) {
+        return Ok(());
+    }
+    let unmet = shape.first_unmet(&rules.conditions, &packed);
+    match (unmet, geometry) {
+        (None, _) => shape.warn(kernel, &rules.warnings, &packed),
+        (Some(_), Geometry::Promised(_)) => shape.warn(kernel, &rules.conditions, &packed),
+        (Some(unmet), _) => return Err(kernel.refuse(shape.explain(unmet))),
+    }
+
+    packed.write(kernel.limits_offset, &limits);
+    let [general, aligned] = kernel.choices(stream.context())?;
+    let is_usual = unmet.is_none() && packed.is_aligned && (!rules.is_flat || shape.is_flat());
+    let code =
+        if is_usual && aligned.conditions.iter().all(|test| test.holds(&packed, &shape)) { aligned } else { general };
+    let limits = shape.fit_groups(code, &packed, limits);
+    packed.write(kernel.limits_offset, &limits);
+    unsafe { submit(stream, Loaded::get(stream.context(), kernel, code)?, shape, &packed, arguments) }
+}
+
+/// Enqueues loaded code, after all other work on its arrays.
+///
+/// # Safety
+/// `packed` must hold `arguments` and the hidden parameters, and the launch must suit the code.
+#[inline]
+pub unsafe fn submit(
+    stream: &CudaStream,
+    loaded: &'static Loaded,
+    shape: Shape,
+    packed: &Packed,
+    arguments: &[Argument<'_>],
+) -> Result<(), DriverError> {
+    loaded.allow_shared(shape.shared_bytes)?;
+    let context = stream.context();
+    if let Some(gpu) = context.gpu {
+        return unsafe { on_gpu(gpu, stream, loaded, shape, packed, arguments) };
+    }
+    if shape.is_cooperative {
+        loaded.require_room(&shape)?;
+    }
+    context.take_failure()?;
+    claim(stream, loaded.kernel, arguments)?;
+    let work = cpu::Work::new(loaded, shape, packed, arguments);
+    let done = stream.on_cpu(move || work.run());
+    // The caller can read a host slice without waiting, so it must learn of a failure now.
+    if arguments.iter().flat_map(|argument| &argument.region).any(|region| matches!(region.source, Source::Host)) {
+        return done;
+    }
+    done.unwrap_or_else(|error| context.keep_failure(error));
+    Ok(())
+}
+
+#[inline]
+fn claim(stream: &CudaStream, kernel: &Kernel, arguments: &[Argument<'_>]) -> Result<(), DriverError> {
+    let context = stream.context();
+    for (parameter, argument) in kernel.parameters.iter().zip(arguments) {
+        let (Some(region), name) = (&argument.region, &parameter.name) else { continue };
+        let misplaced =
+            |place: &str| kernel.refuse(format_args!("is launched on {context:?}, but `{name}` is {place}"));
+        match &region.source {
+            Source::Device(allocation) if **allocation.context() == **context => {
+                stream.claim(allocation, parameter.writes)?
+            }
+            Source::Device(allocation) => return Err(misplaced(&format!("on {:?}", allocation.context()))),
+            Source::Host if context.is_cpu() => stream.refuse_if_recording("a host slice")?,
+            Source::Host => return Err(misplaced("in host memory; copy it with `DeviceBuffer::from_host`")),
+            Source::Cudarc(queue, _) if queue.context().cu_ctx() == context.cu_ctx() => {
+                stream.refuse_if_recording("a borrowed buffer of cudarc's")?;
+                if queue.cu_stream() != stream.cu_stream() {
+                    order(queue.cu_stream(), stream.cu_stream())?;
+                }
+            }
+            Source::Cudarc(queue, _) => return Err(misplaced(&format!("on GPU {}", queue.context().ordinal()))),
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+unsafe fn on_gpu(
+    gpu: &Gpu,
+    stream: &CudaStream,
+    loaded: &Loaded,
+    shape: Shape,
+    packed: &Packed,
+    arguments: &[Argument<'_>],
+) -> Result<(), DriverError> {
+    /// Each takes a byte at least.
+    const MAX_SLOTS: usize = 4096;
+    let (kernel, handle) = (loaded.kernel, stream.cu_stream());
+    if gpu.has_panic() && !stream.is_recording() {
+        gpu.collect()?;
+    }
+    let mut pointers = [const { MaybeUninit::<*const u8>::uninit() }; MAX_SLOTS];
+    for (pointer, &slot) in pointers.iter_mut().zip(&kernel.slots) {
+        pointer.write(packed.at(slot.into()));
+    }
+    pointers[kernel.slots.len()].write(packed.at(kernel.descriptors_offset()));
+
+    let _entered = gpu.enter()?;
+    claim(stream, kernel, arguments)?;
+    let (function, pointers) = (loaded.function as sys::CUfunction, pointers.as_mut_ptr().cast());
+    let enqueue = |config: &_| unsafe { driver::cuLaunchKernelEx(config, function, pointers, std::ptr::null_mut()) };
+    check(gpu::configured(&shape, handle, enqueue)).or_else(|error| explain(error, loaded, &shape))?;
+    for region in arguments.iter().flat_map(|argument| &argument.region) {
+        if let Source::Cudarc(queue, _) = &region.source
+            && queue.cu_stream() != handle
+        {
+            order(handle, queue.cu_stream())?;
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+fn explain(error: DriverError, loaded: &Loaded, shape: &Shape) -> Result<(), DriverError> {
+    let name = &loaded.kernel.name;
+    if error.0 == sys::cudaError_enum_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE {
+        loaded.require_room(shape)?;
+    } else if error.0 == sys::cudaError_enum_CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES {
+        let registers = loaded.attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        let most = loaded.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        return Err(refused(format!(
+            "kernel `{name}` uses {registers} registers, so its block can have {most} threads, not {:?}; \
+             `#[launch_bounds]` makes it use fewer",
+            shape.block
+        )));
+    }
+    Err(DriverError::with_message(error.0, format!("launching kernel `{name}`: {error}")))
+}

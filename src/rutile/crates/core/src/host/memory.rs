@@ -1,0 +1,88 @@
+//! The driver's memory calls, on either device. Sizes are in bytes.
+//!
+//! # Safety
+//! The stream must be alive, and on a GPU its context must be current. Memory must be valid, and free of conflicting
+//! work, until the stream has done with it.
+#![allow(clippy::missing_safety_doc)]
+
+use super::error::{DriverError, check, fetch};
+use super::stream::CPU_STREAM;
+use super::sys::{self, CUdeviceptr, CUstream};
+use cudarc::driver::sys as driver;
+
+/// As a GPU's allocations have.
+const ALIGNMENT: usize = 256;
+
+pub unsafe fn malloc_async(stream: CUstream, bytes: usize) -> Result<CUdeviceptr, DriverError> {
+    let failed = || {
+        DriverError::with_message(
+            sys::cudaError_enum_CUDA_ERROR_OUT_OF_MEMORY,
+            format!("cannot allocate {bytes} bytes"),
+        )
+    };
+    if stream != CPU_STREAM {
+        let allocated = unsafe { fetch(|address| driver::cuMemAllocAsync(address, bytes.max(1), stream)) };
+        return allocated.map_err(|error| if error.0 == failed().0 { failed() } else { error });
+    }
+    let mut address = std::ptr::null_mut();
+    let status = unsafe { libc::posix_memalign(&mut address, ALIGNMENT, bytes.max(1)) };
+    if status == 0 { Ok(address as CUdeviceptr) } else { Err(failed()) }
+}
+
+pub unsafe fn free_async(address: CUdeviceptr, stream: CUstream) -> Result<(), DriverError> {
+    if stream != CPU_STREAM {
+        return check(unsafe { driver::cuMemFreeAsync(address, stream) });
+    }
+    unsafe { libc::free(address as _) };
+    Ok(())
+}
+
+pub unsafe fn memcpy_htod_async<T>(
+    to: CUdeviceptr,
+    from: *const T,
+    bytes: usize,
+    stream: CUstream,
+) -> Result<(), DriverError> {
+    unsafe { copy(to, from as _, bytes, stream, || driver::cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, stream)) }
+}
+
+pub unsafe fn memcpy_dtoh_async<T>(
+    to: *mut T,
+    from: CUdeviceptr,
+    bytes: usize,
+    stream: CUstream,
+) -> Result<(), DriverError> {
+    unsafe { copy(to as _, from, bytes, stream, || driver::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream)) }
+}
+
+pub unsafe fn memcpy_dtod_async(
+    to: CUdeviceptr,
+    from: CUdeviceptr,
+    bytes: usize,
+    stream: CUstream,
+) -> Result<(), DriverError> {
+    unsafe { copy(to, from, bytes, stream, || driver::cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
+}
+
+pub unsafe fn memset_d8_async(to: CUdeviceptr, value: u8, bytes: usize, stream: CUstream) -> Result<(), DriverError> {
+    if stream != CPU_STREAM {
+        return check(unsafe { driver::cuMemsetD8Async(to, value, bytes, stream) });
+    }
+    unsafe { (to as *mut u8).write_bytes(value, bytes) };
+    Ok(())
+}
+
+unsafe fn copy(
+    to: u64,
+    from: u64,
+    bytes: usize,
+    stream: CUstream,
+    on_gpu: impl Fn() -> driver::CUresult,
+) -> Result<(), DriverError> {
+    match bytes {
+        0 => {}
+        _ if stream == CPU_STREAM => unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes) },
+        _ => check(on_gpu())?,
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Modules: the executable's own kernels, or PTX and cubins from elsewhere.
+
+use super::error::{DriverError, check, fetch, refused};
+use super::program::{Program, missing};
+use super::shape::Shape;
+use super::{CudaContext, CudaStream, gpu, sys};
+use cudarc::driver::sys as driver;
+use std::ffi::{CString, c_void};
+use std::sync::Arc;
+
+/// How the listing that `cargo rutile` leaves in a package's folder begins. The package's name follows.
+const LISTING: &str = "// Rutile's kernels for the package ";
+
+#[derive(Debug)]
+pub struct CudaModule {
+    context: Arc<CudaContext>,
+    /// The driver's handle. The embedded kernels have none, since each is loaded when it is first launched.
+    foreign: Option<usize>,
+}
+
+/// An entry of a module from elsewhere.
+#[derive(Clone, Debug)]
+pub struct CudaFunction {
+    module: Arc<CudaModule>,
+    handle: usize,
+}
+
+impl CudaContext {
+    /// Loads PTX or a cubin. The listing of one of this executable's packages stands for its embedded kernels.
+    pub fn load_module_from_file(self: &Arc<Self>, path: &str) -> Result<Arc<CudaModule>, DriverError> {
+        let status = sys::cudaError_enum_CUDA_ERROR_FILE_NOT_FOUND;
+        let image = std::fs::read(path)
+            .map_err(|error| DriverError::with_message(status, format!("cannot read {path}: {error}")))?;
+        self.load_module_from_image(&image)
+    }
+
+    pub fn load_module_from_ptx_src(self: &Arc<Self>, text: &str) -> Result<Arc<CudaModule>, DriverError> {
+        self.load_module_from_image(text.as_bytes())
+    }
+
+    pub fn load_module_from_image(self: &Arc<Self>, image: &[u8]) -> Result<Arc<CudaModule>, DriverError> {
+        if let Some(rest) = image.strip_prefix(LISTING.as_bytes()) {
+            let name = rest.split(u8::is_ascii_whitespace).next().unwrap_or_default();
+            return CudaModule::embedded(self, Some(&String::from_utf8_lossy(name)));
+        }
+        let status = sys::cudaError_enum_CUDA_ERROR_NOT_SUPPORTED;
+        let gpu =
+            self.gpu.ok_or_else(|| DriverError::with_message(status, "the CPU device cannot run PTX or a cubin"))?;
+        let foreign = Some(gpu.load_module(&[image, &[0]].concat(), "the module")? as usize);
+        Ok(Arc::new(CudaModule { context: self.clone(), foreign }))
+    }
+}
+
+impl CudaModule {
+    /// The executable's kernels. With a name, it must hold those of that package.
+    #[doc(hidden)]
+    pub fn embedded(context: &Arc<CudaContext>, package: Option<&str>) -> Result<Arc<Self>, DriverError> {
+        let is_wanted = |name: &str| package.is_none_or(|wanted| wanted.replace('-', "_") == name.replace('-', "_"));
+        if !Program::embedded()?.iter().any(|program| is_wanted(&program.name)) {
+            return Err(missing(&package.map_or("kernels".to_owned(), |name| format!("the kernels of `{name}`"))));
+        }
+        Ok(Arc::new(Self { context: context.clone(), foreign: None }))
+    }
+
+    /// Typed launchers rely on what the compiler recorded of a kernel, which other code lacks.
+    #[doc(hidden)]
+    pub fn require_embedded(self: Arc<Self>) -> Result<Arc<Self>, DriverError> {
+        match self.foreign {
+            Some(_) => Err(refused("typed launchers take only this executable's own kernels; use `load_function`")),
+            None => Ok(self),
+        }
+    }
+
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
+    }
+
+    pub fn load_function(self: &Arc<Self>, name: &str) -> Result<CudaFunction, DriverError> {
+        let module =
+            self.foreign.ok_or_else(|| refused("launch an embedded kernel by its launcher, or by `cuda_launch!`"))?;
+        let symbol = CString::new(name).map_err(|_| refused(format!("{name:?} is not a name")))?;
+        self.context.bind_to_thread()?;
+        let handle = unsafe { fetch(|function| driver::cuModuleGetFunction(function, module as _, symbol.as_ptr())) }
+            .map_err(|error| {
+            DriverError::with_message(error.0, format!("cannot find the entry `{name}`: {error}"))
+        })?;
+        Ok(CudaFunction { module: self.clone(), handle: handle as usize })
+    }
+}
+
+impl Drop for CudaModule {
+    fn drop(&mut self) {
+        if let Some(module) = self.foreign
+            && self.context.as_cudarc().is_some_and(|context| context.synchronize().is_ok())
+        {
+            unsafe { driver::cuModuleUnload(module as _) };
+        }
+    }
+}
+
+impl CudaFunction {
+    pub fn cu_function(&self) -> sys::CUfunction {
+        self.handle as _
+    }
+}
+
+/// Launches an entry of a module from elsewhere.
+///
+/// # Safety
+/// `parameters` must point to the entry's arguments. The caller answers for all that it does, and orders its memory.
+pub unsafe fn launch_kernel_on_stream(
+    function: &CudaFunction,
+    grid_dim: (u32, u32, u32),
+    block_dim: (u32, u32, u32),
+    shared_mem_bytes: u32,
+    stream: &CudaStream,
+    parameters: &mut [*mut c_void],
+) -> Result<(), DriverError> {
+    stream.context().require_same(&function.module.context, "the function")?;
+    stream.context().bind_to_thread()?;
+    let shape =
+        Shape { grid: grid_dim.into(), block: block_dim.into(), shared_bytes: shared_mem_bytes, ..Shape::default() };
+    check(gpu::configured(&shape, stream.cu_stream(), |config| unsafe {
+        driver::cuLaunchKernelEx(config, function.cu_function(), parameters.as_mut_ptr(), std::ptr::null_mut())
+    }))
+}

@@ -1,0 +1,87 @@
+//! What a launcher takes for each of a kernel's parameters. That goes by spelling, and the launch checks it.
+
+use crate::function::Parameter;
+use crate::tokens::{Context, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
+use proc_macro::{Delimiter, TokenStream, TokenTree};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Value,
+    Slice,
+    SliceMut,
+    Rows,
+    Matrix,
+    MatrixMut,
+}
+
+pub struct HostParameter {
+    pub name: TokenStream,
+    pub kind: Kind,
+    /// The type of the value, or of the array's element.
+    pub element: TokenStream,
+}
+
+/// The last segment of a path type, and its generic arguments without lifetimes.
+pub fn split_path(kind: &[TokenTree]) -> (String, Vec<Tokens>) {
+    let Some(open) = kind.iter().position(|token| is_punct(token, '<')).filter(|&open| open > 0) else {
+        return (String::new(), Vec::new());
+    };
+    let name = kind[..open].iter().rfind(|token| matches!(token, TokenTree::Ident(_)));
+    let mut arguments = split_commas(&kind[open + 1..kind.len() - 1], Context::Type);
+    arguments.retain(|argument| !is_punct(&argument[0], '\''));
+    (name.map(ToString::to_string).unwrap_or_default(), arguments)
+}
+
+impl HostParameter {
+    pub fn of(parameter: &Parameter) -> Self {
+        let spelling = flatten(parameter.kind.clone());
+        let (name, arguments) = split_path(&spelling);
+        let slice =
+            spelling.last().and_then(|last| group(last, Delimiter::Bracket)).filter(|_| is_punct(&spelling[0], '&'));
+        let (kind, element) = match (slice, name.as_str(), arguments.as_slice()) {
+            (Some(element), ..) if spelling.iter().any(|token| is_word(token, "mut")) => (Kind::SliceMut, element),
+            (Some(element), ..) => (Kind::Slice, element),
+            _ if !matches!(&spelling[0], TokenTree::Ident(_)) && !is_punct(&spelling[0], ':') => {
+                (Kind::Value, spelling.clone())
+            }
+            (_, "DisjointSlice", [element, space]) if stream(space).to_string().contains("Runtime") => {
+                (Kind::Rows, element.clone())
+            }
+            (_, "DisjointSlice", [element, ..]) => (Kind::SliceMut, element.clone()),
+            (_, "View2D", [element]) => (Kind::Matrix, element.clone()),
+            (_, "ViewMut2D", [element]) => (Kind::MatrixMut, element.clone()),
+            (_, "Uniform", [value]) => (Kind::Value, value.clone()),
+            _ => (Kind::Value, spelling.clone()),
+        };
+        Self { name: code(&format!("r#{}", parameter.name)), kind, element: stream(&element) }
+    }
+
+    /// Fills `$0` with the name, `$1` with the element, and `$2` with the host's crate.
+    pub fn fill(&self, template: &str, home: &TokenStream) -> TokenStream {
+        fill(template, &[self.name.clone(), self.element.clone(), home.clone()])
+    }
+
+    /// As the launcher declares it. A lazy launcher borrows for `'__a`, and may run in another thread.
+    pub fn declared(&self, is_lazy: bool) -> String {
+        let (lifetime, read, written) = if is_lazy { ("'__a", "+ Sync", "+ Send") } else { ("'_", "", "") };
+        match self.kind {
+            Kind::Value => "$0: $1,".to_owned(),
+            Kind::Slice => format!("$0: &{lifetime} (impl $2::KernelSliceArg<$1> + ?Sized {read}),"),
+            Kind::SliceMut => format!("$0: &{lifetime} mut (impl $2::KernelSliceArgMut<$1> + ?Sized {written}),"),
+            Kind::Rows => format!("$0: $2::RowWidth<{lifetime}, $1>,"),
+            Kind::Matrix => format!("$0: $2::Matrix<{lifetime}, $1>,"),
+            Kind::MatrixMut => format!("$0: $2::MatrixMut<{lifetime}, $1>,"),
+        }
+    }
+
+    pub fn argument(&self) -> &'static str {
+        match self.kind {
+            Kind::Value => "$2::Argument::value::<$1>(&$0),",
+            Kind::Slice => "$2::Argument::slice::<$1>($0),",
+            Kind::SliceMut => "$2::Argument::slice_mut::<$1>($0),",
+            Kind::Rows => "$2::Argument::rows($0),",
+            Kind::Matrix => "$2::Argument::matrix($0),",
+            Kind::MatrixMut => "$2::Argument::matrix_mut($0),",
+        }
+    }
+}
