@@ -102,6 +102,8 @@ def loads(count):
         kernels.add(1, total)
         kernels.add_tiles(total, rutile.zeros(LENGTH, "u4"), 1)
         require(total, [turn + 103] + [1] * (LENGTH - 1))
+        if turn % 10 == 0:
+            gc.collect()  # Otherwise the host's memory would show how long the collector happened to wait.
 
 
 def work_beside_others(number, barrier, rounds, instances, shared=None):
@@ -159,8 +161,8 @@ def main():
         sys.setswitchinterval(interval)
         kernels = rutile.load(SOURCE)
         allowed = ALLOWED._replace(device_bytes=sys.maxsize) if options.shared_gpu else ALLOWED
-        problems = measure("launches", options.launches, lambda count: launches(kernels, count), allowed)
-        problems += measure("loads", options.loads, loads, allowed)
+        problems = measure("loads", options.loads, loads, allowed)
+        problems += measure("launches", options.launches, lambda count: launches(kernels, count), allowed)
     sys.exit("; ".join(problems) or 0)
 
 
