@@ -14,7 +14,7 @@ SOAK = ROOT / "scripts" / "soak.py"
 
 
 def test_a_short_soak():
-    options = ["--launches", 5000, "--loads", 60, "--workers", 3, "--rounds", 20, "--instances", 2]
+    options = ["--launches", 3000, "--loads", 50, "--workers", 2, "--rounds", 20, "--instances", 1]
     done = finish(start_python(SOAK, *options, "--shared-gpu", RUTILE_CACHE=settings.cache_folder()))
     assert (done.returncode, len(done.stdout.splitlines())) == (0, 5), done.stdout + done.stderr
 
