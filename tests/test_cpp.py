@@ -19,7 +19,7 @@ from rutile.compiler import assembler
 from rutile.cpp import tables
 from rutile.loading.api import open_source
 from rutile.loading.verdicts import judge
-from rutile.runtime import arguments, cpu, cuda, launcher, shapes
+from rutile.runtime import arguments, cpu, cuda, driver, launcher, shapes
 from support import KERNELS, ROOT, command, dev, floats, line_of, needs_hopper, on_gpu
 
 SOURCE = KERNELS / "header.rs"
@@ -67,7 +67,7 @@ class Header:
     """Calls a launcher with Python's values."""
 
     def __init__(self, library):
-        self.library, self.module = library, ctypes.c_void_p()
+        self.library, self.module, self.stream = library, ctypes.c_void_p(), None
         assert self.call("header_load", ctypes.byref(self.module)) == (0, "")
 
     def call(self, name, *values):
@@ -78,7 +78,7 @@ class Header:
 
     def launch(self, name, shape, *values):
         grid, block, shared = shapes.parse(name, shape) if shape else ((1, 1, 1), (1, 1, 1), None)
-        words = [Launch(None, not shape, grid, block, -1 if shared is None else shared)]
+        words = [Launch(self.stream, not shape, grid, block, -1 if shared is None else shared)]
         for value in values:
             if isinstance(value, np.ndarray) or hasattr(value, "_address"):
                 words.append(ctypes.c_void_p(getattr(value, "_address", None) or value.ctypes.data))
@@ -261,7 +261,15 @@ def test_on_a_gpu(folder):
     assert header.launch("report", (1, 65), 1, words) == (0, "")
     code, message = header.wait()
     assert code == PANIC and message.endswith("(64, 0, 0):\nindex out of bounds: the len is 64 but the index is 64")
-    run("bump", (1, 1))
+    with cuda.device(0).current():  # A graph that is replayed twice.
+        header.stream = int(stream := driver.call("cuStreamCreate", 1))
+        driver.call("cuStreamBeginCapture", stream, driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        assert header.launch("bump", (1, 1)) == (0, "")
+        graph = driver.call("cuGraphInstantiate", driver.call("cuStreamEndCapture", stream), 0)
+        for _ in range(2):
+            driver.call("cuGraphLaunch", graph, stream)
+    run("report", (1, 64), 10, words)
+    assert (words.numpy() == 108 + 1000 + 55).all()
     assert header.call("rutile_unload", header.module) == (0, "")
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import rutile
 from rutile.compiler import assembler
+from rutile.ops import functions
 from support import KERNELS, dev, floats, line_of, panics
 
 SOURCE = KERNELS / "debugged.rs"
@@ -37,6 +38,11 @@ def test_results_and_panics(debugged):
     x, out = floats(300), rutile.zeros(300, "float32")
     debugged.waves(out, dev(x), 2)
     np.testing.assert_allclose(out.numpy(), np.sin(np.sin(x)) + 0.5, atol=1e-6)
+
+
+def test_the_ready_made_kernels_stay_fast(monkeypatch):
+    monkeypatch.setenv("RUTILE_DEBUG", "1")
+    assert not rutile.load(functions.SOURCE).matmul._home.provider.bundle.options.debug
 
 
 @pytest.mark.needs_rust

@@ -46,7 +46,7 @@ def test_a_debugger_stops_at_a_line_with_the_stack_and_the_variables(device):
     }
     said = debug(device, ["lengths", "reverse", "waves"], stops)
     assert re.search(
-        rf"#0 .*kernels::length .* at \S*{at('square.sqrt()')}\n#1 .*kernels::lengths .* at \S*{at('total +=')}", said
+        rf"#0 .*kernels::length .* at \S*{at('square.sqrt()')}\n#1 .*kernels::lengths.* at \S*{at('total +=')}", said
     )
     assert "square.sqrt()" in said and "square = 25\n" in said and "Point {x: 3, y: 4}" in said
     assert "total = 30\n" in said and "i = 0\n" in said and "$2 = 2\n" in said and "Point {x: 6, y: 8}" in said

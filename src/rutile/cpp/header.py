@@ -16,7 +16,8 @@ from rutile.cpp.types import Types
 from rutile.version import __version__
 
 _PARTS = ("interface", "tables", "panics", "loading", "rules", "arguments", "launching")
-_MAX_RANK = 8
+_MAX_RANK, _MAX_SLOTS = 8, 1024
+"""The sizes of arrays in the `.h` files."""
 _WORD_NAMES = {"slice": ("len",), "rows": ("len", "width"), "view": ("rows", "columns", "row_stride", "column_stride")}
 _LAUNCHER = "RUTILE_CHECKED static inline rutile_status"
 
@@ -110,6 +111,8 @@ class Header:
     def _launcher(self, kernel: Kernel, images_of: Callable[[Kernel], Sequence[Image]]) -> str:
         if site := next((site for site in kernel.sites if site.kind != "panic"), None):
             raise Unsupported(f"it prints at {site.location}, which needs Rust's formatting on the host")
+        if len(kernel.slots()) >= _MAX_SLOTS:
+            raise Unsupported(f"it has {_MAX_SLOTS} parameters or more")
         names = Names({"module", "launch", "call"})
         own = [(n, p, names.add_like(p.name)) for n, p in enumerate(kernel.parameters) if p.size]
         declared, steps = ["const rutile_module *module", "rutile_launch launch"], []

@@ -134,7 +134,7 @@ static inline bool rutile_run(rutile_call *call, const rutile_loaded *loaded) {
                              launch->shared_bytes, loaded->most_shared_bytes);
     for (; call->kernel->slots[count] >= 0; count++) pointers[count] = call->arguments + call->kernel->slots[count];
     pointers[count] = call->arguments + call->kernel->descriptor_slot;
-    if (!rutile_describe(call, image, &call->status)) return false;
+    if (!rutile_describe(call, image, &call->status)) return RUTILE_REFUSE(call, ": %s", "TMA cannot reach its tensors");
     CUlaunchConfig configuration = rutile_configure(launch, &attribute, is_paired, call->kernel->is_cooperative);
     CUresult result = cuLaunchKernelEx(&configuration, loaded->function, pointers, NULL);
     if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from rutile import settings
+from rutile.bundle import cache
 from rutile.bundle.model import Options
 from rutile.errors import CompileError, SetupError
 from rutile.loading.built import Built
@@ -34,7 +35,10 @@ def load(
     pinned = devices.parse(device, check)
     found = open_source(Path(source))
     if isinstance(found, Source):
-        return Module(Cached(found, _options(Options(debug=settings.debug()), fuse, fast_math)), pinned, check)
+        is_ours = bool(found.path and found.path.is_relative_to(cache.PACKAGE.resolve()))  # As `rutile.ops` is.
+        return Module(
+            Cached(found, _options(Options(debug=settings.debug() and not is_ours), fuse, fast_math)), pinned, check
+        )
     if _options(found.bundle.options, fuse, fast_math) != found.bundle.options:
         raise SetupError(
             f"{source} was built with {found.bundle.options}, and loading cannot change that; build it again"
