@@ -52,6 +52,10 @@ def test_an_executable_stands_alone(tmp_path):
     assert "fma." not in listing
 
     shutil.copy(target() / "debug" / "simt", tmp_path)
+    flags = ("-p", "simt", "--arch", "sm_90a", "--no-fmad", "--device", "cpu")
+    status, _, errors = cargo_rutile("sanitize", *flags, "--", "race")
+    assert status == 1
+    assert "kernel `kernels::all::race`" in errors
 
     def alone(mode, **variables):
         return run("./simt", mode, cwd=tmp_path, PATH="", **variables)
@@ -104,6 +108,25 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
     assert "scales_and_adds ... ok" in succeeds(cargo("test"))
 
     text = main.read_text()
+    if shutil.which("gdb"):
+        stop = f"src/main.rs:{line_of(text, 'y[i] +=')}"
+        flags = (
+            "--device",
+            "cpu",
+            "-b",
+            stop,
+            "--ex",
+            "continue",
+            "--ex",
+            "backtrace 1",
+            "--ex",
+            "print x.data_ptr[1]",
+        )
+        said = succeeds(cargo_rutile("debug", *flags, cwd=main.parent, PATH=on_path))
+        assert re.search(rf"#0 +first_try::kernels::axpy \(a=2, .* at \S*{stop}\n.*\$1 = 2\n", said, re.DOTALL)
+        assert "y[i] += a * x[i];" in said
+        succeeds(cargo("build"))
+
     main.write_text(text.replace("[10.0, 20.0, 30.0]", "[0.0, 0.0, 1.0]"))
     said = succeeds(cargo("run"))
     assert "[2.0, 4.0, 7.0]" in said
@@ -133,6 +156,7 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
         (("new", str(WORKSPACE)), "not an empty folder"),
         (("build", "--arch", "sm_10"), "unknown architecture 'sm_10'"),
         (("build", "--materialize-cubin"), "does not apply"),
+        (("-v", "debug"), "goes before the options"),
         (("update",), "not in a project from `rutile new`"),
         (("build", "--manifest-path", "/nowhere/Cargo.toml"), "does not exist"),
     ],

@@ -115,7 +115,9 @@ def _compile(
     text = re.sub(r'checksum: "\w+"|^(; ModuleID|source_filename).*|/@/[^"]*', "", str(twin or module), flags=re.M)
     signature = read_signature(emitted.layouts, declaration)
     said = repr((declaration, signature, options, settings.architectures(), settings.check(), targets.cpu_targets()))
-    key = cache.digest(text, said, support.folder.name, cache.fingerprint("bundle", "cargo", "compiler"))
+    key = cache.digest(
+        text, said, emitted.foreign, support.folder.name, cache.fingerprint("bundle", "cargo", "compiler")
+    )
     if bundle := cache.read(key):
         return bundle
     if settings.verbose():

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from rutile.bundle import archive, cache, targets
 from rutile.cargo import embedding, project
+from rutile.cli import cargo_tools
 from rutile.compiler.rustc import toolchain
 from rutile.errors import Error, SetupError
 
@@ -26,6 +27,7 @@ _BUILDS = {
     "check": "Check the Rust, without compiling kernels",
     "clippy": "Run clippy",
     "inspect": "Build, and print the PTX",
+    **cargo_tools.COMMANDS,
 }
 _OTHERS = {"clean": "Remove what builds have left", "update": "Renew a project's copy of Rutile's crates"}
 _AS_RUTILE = {"new": "Make a project", "doctor": "Check the installation"}
@@ -67,7 +69,7 @@ class Cargo(NamedTuple):
         return [path for folder in folders for path in sorted(folder.glob("*.ptx")) if embedding.is_listing(path)]
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(command: str) -> argparse.ArgumentParser:
     commands = "\n".join(f"  {name:10}{text}" for name, text in (_BUILDS | _OTHERS | _AS_RUTILE).items())
     parser = argparse.ArgumentParser(
         "cargo rutile",
@@ -84,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--target-dir", "--cargo-target-dir", type=Path, help="Where to build.")
     parser.add_argument("--manifest-path", type=Path, help="The package's Cargo.toml.")
     parser.add_argument("-p", "--package", action="append", default=[], help="A package of the workspace.")
+    cargo_tools.add_options(parser, command)
     return parser
 
 
@@ -156,12 +159,16 @@ def _run(words: list[str]) -> int:
     end = words.index("--") if "--" in words else len(words)
     if words[:1] and words[0] in _AS_RUTILE:
         return subprocess.call([sys.executable, "-P", "-m", "rutile", *words])
-    options, rest = _parser().parse_known_args(words[:end])
+    options, rest = _parser("".join(words[:1])).parse_known_args(words[:end])
     for flag in (flag for word in rest if (flag := word.partition("=")[0]) in _NOT_OURS):
         raise SetupError(f"{flag} does not apply: {_NOT_OURS[flag]}")
+    if options.command in cargo_tools.COMMANDS and options.command != words[0]:
+        raise SetupError(f"`{options.command}` goes before the options")
     if options.command == "update":  # Before Cargo reads the manifests, which may be what is missing.
         return _update((options.manifest_path or Path("Cargo.toml")).resolve().parent)
     cargo = _prepare(options)
+    if options.command in cargo_tools.COMMANDS:
+        return cargo_tools.run(cargo, options, rest, words[end + 1 :])
     if options.command == "clean":
         for listing in cargo.listings():
             listing.unlink()

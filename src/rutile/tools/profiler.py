@@ -43,6 +43,8 @@ def profile(
 ) -> int:
     """Profiles one launch of each kernel whose name matches. `sources` has the folders of a built program's Rust."""
     program = programs.resolve(command)
+    if launch < 1:
+        raise SetupError(f"launches are counted from 1, so there is no launch {launch}")
     if not programs.uses_gpu(None):
         raise SetupError("Nsight Compute profiles GPUs, and kernels would run on the CPU device here")
     ncu, report = programs.require("ncu"), Path(f"{str(report).removesuffix('.ncu-rep')}.ncu-rep")

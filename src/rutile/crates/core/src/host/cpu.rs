@@ -36,8 +36,8 @@ impl Library {
         Ok(Self(handle as usize))
     }
 
-    /// From memory, so that no folder has to allow execution.
-    pub fn from_bytes(content: &[u8]) -> Result<Self, DriverError> {
+    /// From memory, so that no folder has to allow execution. A debugger needs a file that `stays_open`.
+    pub fn from_bytes(content: &[u8], stays_open: bool) -> Result<Self, DriverError> {
         static OPENED: AtomicUsize = AtomicUsize::new(1);
         let open = || {
             let descriptor = unsafe { libc::memfd_create(c"rutile".as_ptr(), libc::MFD_CLOEXEC) };
@@ -49,7 +49,11 @@ impl Library {
             // The loader reuses a library whose path it has seen, and descriptors get reused. So each path is spelt anew.
             let spelling = format!("{:b}", OPENED.fetch_add(1, Relaxed)).replace('0', "/").replace('1', "./");
             let path = format!("/proc/{}/fd/{spelling}{}", std::process::id(), file.as_raw_fd());
-            Self::open(&CString::new(path).unwrap_or_default(), libc::RTLD_LOCAL)
+            let library = Self::open(&CString::new(path).unwrap_or_default(), libc::RTLD_LOCAL);
+            if stays_open {
+                std::mem::forget(file);
+            }
+            library
         };
         open().map_err(|cause| refused(format!("cannot load code for the CPU device: {cause}")))
     }
@@ -72,7 +76,7 @@ pub fn device() -> Result<&'static Cpu, DriverError> {
     static DEVICE: OnceLock<Result<Cpu, DriverError>> = OnceLock::new();
     let start = || {
         let scheduler = Program::embedded()?.iter().find_map(|program| program.scheduler);
-        let scheduler = Library::from_bytes(scheduler.ok_or_else(|| missing("the CPU device's scheduler"))?)?;
+        let scheduler = Library::from_bytes(scheduler.ok_or_else(|| missing("the CPU device's scheduler"))?, true)?;
         let symbol = |name| scheduler.address(name).ok_or_else(|| missing(name));
         Library::open(c"libm.so.6", libc::RTLD_GLOBAL).map_err(refused)?;
         let counters = vec![0u64; (COUNTER_BYTES + MAILBOX_BYTES) / 8].leak().as_mut_ptr() as u64;

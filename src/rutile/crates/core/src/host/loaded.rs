@@ -139,7 +139,8 @@ impl Loaded {
     }
 
     fn open_on_cpu(&mut self, variables: &mut Variables) -> Result<(), DriverError> {
-        let (cpu, library) = (cpu::device()?, Library::from_bytes(self.code.image)?);
+        let is_debug_build = self.code.image.windows(13).any(|name| name == b"\0.debug_info\0");
+        let (cpu, library) = (cpu::device()?, Library::from_bytes(self.code.image, is_debug_build)?);
         self.function = library.address("rutile_entry").ok_or_else(|| self.kernel.refuse("has no entry"))? as usize;
         library
             .address("rutile_services")
