@@ -3,6 +3,7 @@
 //! Everything works on a GPU and on the CPU device, where work is done by the time it has been enqueued. A buffer
 //! remembers the streams that use it, so safe code can neither race on it nor free it too early.
 #![cfg_attr(not(feature = "host"), no_std)]
+#![cfg_attr(feature = "f16", feature(f16))]
 
 #[cfg(feature = "host")]
 mod host;
@@ -43,3 +44,8 @@ unsafe impl<T: ?Sized> DeviceCopy for *mut T {}
 unsafe impl<T: ?Sized> DeviceCopy for PhantomData<T> {}
 unsafe impl<T: DeviceCopy> DeviceCopy for MaybeUninit<T> {}
 unsafe impl<T: DeviceCopy> DeviceCopy for Wrapping<T> {}
+
+#[cfg(feature = "f16")]
+mod primitive {
+    unsafe impl super::DeviceCopy for f16 {}
+}
