@@ -38,6 +38,7 @@ class Usage(NamedTuple):
     def now(cls):
         rutile.synchronize()
         gc.collect()
+        sys._clear_type_cache()  # It keeps thousands of names alive, and fills slowly.
         device_bytes = 0
         for gpu in cuda.started():
             with gpu.current():
