@@ -1,0 +1,87 @@
+//! Launches as operations.
+
+use crate::device_operation::{DeviceOp, ExecutionContext};
+use crate::error::DeviceError;
+use cuda_core::sys::CUdeviceptr;
+use cuda_core::{CudaFunction, CudaStream, LaunchConfig};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+/// See [`deferred`].
+pub struct Deferred<T, F> {
+    device_id: usize,
+    enqueue: F,
+    output: PhantomData<fn() -> T>,
+}
+
+/// The operation that calls `enqueue` with its stream. `sync` and `.await` give it one of the device `device_id`.
+pub fn deferred<T, F>(device_id: usize, enqueue: F) -> Deferred<T, F>
+where
+    F: FnOnce(&Arc<CudaStream>) -> Result<T, DeviceError> + Send,
+{
+    Deferred { device_id, enqueue, output: PhantomData }
+}
+
+impl<T: Send, F: FnOnce(&Arc<CudaStream>) -> Result<T, DeviceError> + Send> DeviceOp for Deferred<T, F> {
+    type Output = T;
+
+    unsafe fn execute(self, context: &ExecutionContext) -> Result<T, DeviceError> {
+        (self.enqueue)(context.get_cuda_stream())
+    }
+
+    fn device_id(&self) -> Option<usize> {
+        Some(self.device_id)
+    }
+}
+awaitable!([T: Send, F: FnOnce(&Arc<CudaStream>) -> Result<T, DeviceError> + Send] Deferred<T, F>);
+
+/// A launch of an entry of PTX or a cubin from elsewhere. Nothing checks its arguments or orders its memory, so whoever
+/// loads the code answers for it.
+pub struct AsyncKernelLaunch {
+    function: Arc<CudaFunction>,
+    /// Each one's bytes, aligned for any parameter that the driver takes.
+    arguments: Vec<Vec<MaybeUninit<u128>>>,
+    config: Option<LaunchConfig>,
+}
+
+impl AsyncKernelLaunch {
+    pub fn new(function: Arc<CudaFunction>) -> Self {
+        Self { function, arguments: Vec::new(), config: None }
+    }
+
+    pub fn push_arg<T: Copy>(&mut self, value: T) -> &mut Self {
+        let mut bytes = vec![MaybeUninit::zeroed(); size_of::<T>().div_ceil(size_of::<u128>()).max(1)];
+        // SAFETY: there is room for a `T`.
+        unsafe { bytes.as_mut_ptr().cast::<T>().write_unaligned(value) };
+        self.arguments.push(bytes);
+        self
+    }
+
+    /// # Safety
+    /// The memory must stay valid, and free of conflicting work, until the launch has ended.
+    pub unsafe fn push_device_ptr(&mut self, address: CUdeviceptr) -> &mut Self {
+        self.push_arg(address)
+    }
+
+    pub fn set_launch_config(&mut self, config: LaunchConfig) -> &mut Self {
+        self.config = Some(config);
+        self
+    }
+}
+
+impl DeviceOp for AsyncKernelLaunch {
+    type Output = ();
+
+    unsafe fn execute(mut self, context: &ExecutionContext) -> Result<(), DeviceError> {
+        let unset = || DeviceError::Launch("the launch has no grid: call `set_launch_config`".into());
+        let LaunchConfig { grid_dim, block_dim, shared_mem_bytes } = self.config.ok_or_else(unset)?;
+        let mut pointers: Vec<_> = self.arguments.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();
+        let (function, stream) = (&self.function, context.get_cuda_stream());
+        unsafe {
+            cuda_core::launch_kernel_on_stream(function, grid_dim, block_dim, shared_mem_bytes, stream, &mut pointers)
+        }?;
+        Ok(())
+    }
+}
+awaitable!([] AsyncKernelLaunch);
