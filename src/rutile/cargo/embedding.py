@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 
 from rutile import settings
@@ -35,6 +36,8 @@ def prepare(unit: Unit) -> list[str]:
         from rutile.cargo.kernels import compile_crate
 
         compiled = compile_crate(unit, support)
+        # `#[cutile::module]` keeps this, so that the program can have further instances compiled.
+        os.environ["RUTILE_BUILD"] = "\n".join([sys.executable, compiled.sources, str(unit.file("json"))])
         if compiled.bundle.kernels or unit.has_generics:
             unit.file("program").write_bytes(program.to_bytes(unit.package, compiled.bundle, compiled.keys))
             unit.file("ptx").write_bytes(_listing(compiled.bundle))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,10 @@ from pathlib import Path
 from rutile import settings
 from rutile.bundle import cache, targets
 from rutile.bundle.model import Bundle, Kernel, Options, code_name
+from rutile.bundle.schedule import Schedule
+from rutile.bundle.targets import Variant
+from rutile.bundle.variants import scheduled
+from rutile.cargo import instances
 from rutile.cargo.twins import Twins
 from rutile.cargo.units import DoesNotCompile, Unit
 from rutile.compiler import intrinsics, kernels
@@ -18,13 +23,13 @@ from rutile.compiler.llvm import debug
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op
 from rutile.compiler.lowerings import Half
-from rutile.compiler.rustc import frontend
+from rutile.compiler.rustc import frontend, toolchain
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.simt import declarations
 from rutile.compiler.simt.declarations import Declaration
 from rutile.compiler.simt.layouts import read_signature
-from rutile.errors import CompileError
+from rutile.errors import CompileError, SetupError
 
 
 @dataclass
@@ -32,33 +37,72 @@ class Compiled:
     bundle: Bundle = field(default_factory=Bundle)
     keys: dict[str, int] = field(default_factory=dict)
     """By kernel name."""
+    sources: str = ""
+    """A digest of the crate's files."""
+
+
+_Part = tuple[Declaration, Module, Module | None]
 
 
 def compile_crate(unit: Unit, support: Support) -> Compiled:
     """Also notes in the unit what it learns."""
     options = Options(not settings.no_fmad(), settings.fast_math(), settings.debug())
     unit.reached = sorted({name for each in (unit.earlier(), *unit.below.values()) if each for name in each.reached})
+    listed = instances.listed(unit)
+    emitted, parts, keys = _separate(unit, listed, options, support)
+    compiled = Compiled(keys=keys, sources=_sources(emitted))
+    for declaration, module, twin in parts:
+        schedules = instances.schedules(unit.name, listed, declaration)
+        try:
+            compiled.bundle.merge(_compile(declaration, module, twin, emitted, options, support, schedules))
+        except Refusal as refusal:
+            raise kernels.explain(refusal, declaration, emitted) from None
+    return compiled
+
+
+def compile_again(unit: Unit, sources: str, name: str, wanted: tuple[str, Variant], options: Options) -> Bundle:
+    """One piece of code for one Tile kernel, after the build. The process takes on the build's environment."""
+    os.environ.update(unit.environment(), RUTILE_RUSTC=os.environ.get("RUTILE_RUSTC") or unit.rustc)
+    support = Support.of(toolchain.require())
+    changed = SetupError(f"the sources of `{unit.package}` have changed since it was built")
+    try:
+        emitted, parts, _ = _separate(unit, [instances.Listed.parse(f"{unit.name}::{name}")], options, support)
+    except DoesNotCompile:
+        raise changed from None
+    if _sources(emitted) != sources:
+        raise changed
+    declaration, module, twin = next(part for part in parts if part[0].name == name)
+    try:
+        kernel, module = kernels.compile_separate(declaration, module, twin, emitted, options, support)
+    except Refusal as refusal:
+        raise kernels.explain(refusal, declaration, emitted) from None
+    return _lower(kernel, module, options, support, [wanted])
+
+
+def _sources(emitted: Emitted) -> str:
+    return cache.digest(sorted(emitted.inputs.files.items()))
+
+
+def _separate(
+    unit: Unit, listed: list[instances.Listed], options: Options, support: Support
+) -> tuple[Emitted, list[_Part], dict[str, int]]:
+    """Runs rustc until it has been asked for every listed instance, and every crate that kernels reach has a twin."""
+    requests: tuple[tuple[str, str], ...] = ()
     while True:
         twins = Twins(unit, unit.reached)
-        with frontend.start_crate(twins.crate(), Path(unit.folder), True, (), support, options.debug) as running:
+        with frontend.start_crate(twins.crate(), Path(unit.folder), True, requests, support, options.debug) as running:
             try:
                 emitted = running.finish()
             except CompileError as error:
-                raise DoesNotCompile(str(error)) from None
+                raise (error if requests else DoesNotCompile(str(error))) from None
+        if not requests and (requests := instances.requests(unit.name, listed, declarations.find(emitted.code))):
+            continue
         wanted, keys = _find(unit, emitted)
         parts = list(kernels.separate(emitted, wanted, options))
         others = {each.name for stem, each in unit.below.items() if stem not in twins.units}
         if not (reached := {name for _, module, _ in parts for name in _crates_in(module)} & others - {*unit.reached}):
-            break
+            return emitted, parts, keys
         unit.reached += sorted(reached)
-
-    compiled = Compiled(keys=keys)
-    for declaration, module, twin in parts:
-        try:
-            compiled.bundle.merge(_compile(declaration, module, twin, emitted, options, support))
-        except Refusal as refusal:
-            raise kernels.explain(refusal, declaration, emitted) from None
-    return compiled
 
 
 def _find(unit: Unit, emitted: Emitted) -> tuple[list[Declaration], dict[str, int]]:
@@ -81,7 +125,7 @@ def _find(unit: Unit, emitted: Emitted) -> tuple[list[Declaration], dict[str, in
             each = replace(each, path=f"{each.path}#{len(wanted)}")
         checks = each.checks_indices and not settings.unchecked_indexing()
         wanted[each.name] = replace(each, wanted_symbol=symbol, checks_indices=checks)
-    return list(wanted.values()), {name: numbers.get(each.key, 0) for name, each in wanted.items()}
+    return list(wanted.values()), {name: numbers.get(each.key, each.tile_key) for name, each in wanted.items()}
 
 
 def _evaluate(module: Module, names: set[str]) -> dict[str, int]:
@@ -108,7 +152,13 @@ def _crates_in(module: Module) -> set[str]:
 
 
 def _compile(
-    declaration: Declaration, module: Module, twin: Module | None, emitted: Emitted, options: Options, support: Support
+    declaration: Declaration,
+    module: Module,
+    twin: Module | None,
+    emitted: Emitted,
+    options: Options,
+    support: Support,
+    schedules: list[Schedule],
 ) -> Bundle:
     """An edit changes the IR of few kernels, so each has an entry in the cache."""
     # Debug information has a checksum of each source file, and the folder of the outputs in the module's own name.
@@ -116,29 +166,36 @@ def _compile(
     signature = read_signature(emitted.layouts, declaration)
     said = repr((declaration, signature, options, settings.architectures(), settings.check(), targets.cpu_targets()))
     key = cache.digest(
-        text, said, emitted.foreign, support.folder.name, cache.fingerprint("bundle", "cargo", "compiler")
+        text,
+        said,
+        repr(schedules),
+        emitted.foreign,
+        support.folder.name,
+        cache.fingerprint("bundle", "cargo", "compiler"),
     )
     if bundle := cache.read(key):
         return bundle
     if settings.verbose():
         print(f"rutile: compiling kernel `{declaration.name}`", file=sys.stderr)
     kernel, module = kernels.compile_separate(declaration, module, twin, emitted, options, support)
-    cache.write(key, bundle := _lower(kernel, module, options, support))
+    usual = [(target, variant) for target in _targets(kernel, module) for variant in targets.variants(target)]
+    tuned = [
+        (target, scheduled(variant, each)) for target, variant in usual if variant == "aligned" for each in schedules
+    ]
+    cache.write(key, bundle := _lower(kernel, module, options, support, [*dict.fromkeys(usual + tuned)]))
     return bundle
 
 
-def _lower(kernel: Kernel, module: Module, options: Options, support: Support) -> Bundle:
+def _lower(
+    kernel: Kernel, module: Module, options: Options, support: Support, wanted: list[tuple[str, Variant]]
+) -> Bundle:
     from rutile.compiler.targets import cpu, ptx
     from rutile.compiler.targets.job import Job
 
     bundle, bitcode = Bundle(kernels={kernel.name: kernel}), module.bitcode()
-    for target in _targets(kernel, module):
-        for variant in targets.variants(target):
-            job, name = (
-                Job(kernel, bitcode, target, variant, options, support, False),
-                code_name(kernel, target, variant),
-            )
-            bundle.code[name], bundle.blobs[name] = job.run(ptx.lower if targets.gpu_number(target) else cpu.lower)
+    for target, variant in wanted:
+        job, name = Job(kernel, bitcode, target, variant, options, support, False), code_name(kernel, target, variant)
+        bundle.code[name], bundle.blobs[name] = job.run(ptx.lower if targets.gpu_number(target) else cpu.lower)
     on_gpus = [code for name, code in bundle.code.items() if name.startswith("sm_")]
     if on_gpus and all(code.refusal for code in on_gpus):
         raise CompileError(on_gpus[-1].refusal)

@@ -136,6 +136,10 @@ class Unit:
         return own | {name: unescape(value) for name, value in read} | self.variables
 
 
+def read_record(path: Path) -> Unit | None:
+    return _load(path.parent.parent, path.stem)
+
+
 @functools.cache
 def _load(out: Path, stem: str) -> Unit | None:
     try:

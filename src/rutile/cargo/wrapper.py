@@ -20,13 +20,17 @@ OPTIONS = (
 )
 """The variables that a crate with kernels is built again for."""
 
-_OURS = ("rutile-device", "rutile-intrinsics", "rutile-core", "rutile-host", "rutile-async")
+_OURS = ("rutile-device", "rutile-intrinsics", "rutile-core", "rutile-host", "rutile-async", "rutile-tile")
 
 
 def main() -> None:
     command = sys.argv[1:]
     if not command:
         sys.exit("rutile-rustc is for Cargo to run, as its `build.rustc-wrapper`; see `cargo rutile --help`")
+    if command == ["--on-demand"]:
+        from rutile.cargo import on_demand
+
+        sys.exit(on_demand.main())
     if command[-1] == "-vV":
         # Cargo keeps apart the builds of compilers that answer differently, so no crate will lack its record.
         status = subprocess.call(command)

@@ -91,7 +91,7 @@ def split_schedule(instance: str) -> tuple[str, Schedule]:
     return (name + closing + rest).strip(), Schedule.parse(choices)
 
 
-def _alternatives(instance: str) -> Iterator[str]:
+def alternatives(instance: str) -> Iterator[str]:
     """Each way to choose from every `a|b` that is outside braces."""
     parts = re.split(r"(\{.*?\}|-?\w+(?:\s*\|\s*-?\w+)+)", instance)
     choices = (
@@ -188,7 +188,7 @@ class Cached:
             constants=self.bundle.constants,
         )
         chosen = [(kernel, Schedule()) for kernel in self.bundle.kernels.values()]
-        for name, schedule in (split_schedule(each) for instance in instances for each in _alternatives(instance)):
+        for name, schedule in (split_schedule(each) for instance in instances for each in alternatives(instance)):
             plain = [k for k in self.bundle.kernels.values() if f"::{k.name}".endswith(f"::{name}") and str(schedule)]
             chosen.append((plain[0] if len(plain) == 1 else self.named_instance(name), schedule))
         for kernel, schedule in chosen:

@@ -39,6 +39,8 @@ class Declaration:
     checks_indices: bool = True
     key: str = ""
     """The function that gives the number by which a Rust host asks for the kernel."""
+    tile_key: int = 0
+    """That number itself, for a Tile kernel."""
     wanted_symbol: str = ""
 
     @property
@@ -97,6 +99,7 @@ def _read(module: Module, variable: Value) -> Declaration:
         cluster=said.get("cluster"),
         is_cooperative=said.get("cooperative", False),
         checks_indices=not said.get("unchecked", False),
+        tile_key=said.get("key", 0),
         key=fields.pointers[32].name if 32 in fields.pointers else "",
     )
 

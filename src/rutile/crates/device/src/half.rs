@@ -1,7 +1,8 @@
 //! 16-bit floats. Each operation rounds once, to nearest even.
 #![allow(non_camel_case_types)]
 
-use crate::intrinsics;
+#[cfg(rutile_device)]
+use crate::intrinsics as conversions;
 use core::cmp::Ordering;
 use core::fmt;
 use core::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, RemAssign, Sub, SubAssign};
@@ -18,21 +19,53 @@ pub struct bf16(u16);
 
 impl f16 {
     pub fn from_f32(value: f32) -> Self {
-        Self(intrinsics::f32_to_f16(value))
+        Self(conversions::f32_to_f16(value))
     }
 
     pub fn to_f32(self) -> f32 {
-        intrinsics::f16_to_f32(self.0)
+        conversions::f16_to_f32(self.0)
     }
 }
 
 impl bf16 {
     pub fn from_f32(value: f32) -> Self {
-        Self(intrinsics::f32_to_bf16(value))
+        Self(conversions::f32_to_bf16(value))
     }
 
     pub fn to_f32(self) -> f32 {
         f32::from_bits(u32::from(self.0) << 16)
+    }
+}
+
+/// A host has no instructions that it can count on.
+#[cfg(not(rutile_device))]
+mod conversions {
+    /// Drops the low `count` bits, rounding to nearest even.
+    fn round_off(bits: u32, count: u32) -> u16 {
+        ((bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count) as u16
+    }
+
+    pub fn f32_to_bf16(value: f32) -> u16 {
+        if value.is_nan() { 0x7fff } else { round_off(value.to_bits(), 16) }
+    }
+
+    pub fn f32_to_f16(value: f32) -> u16 {
+        const SMALLEST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
+        let magnitude = match value.abs() {
+            // The last place of an `f32` from 0.5 up is that of a subnormal `f16`, so the sum does the rounding.
+            size @ ..SMALLEST_NORMAL => (size + 0.5).to_bits() as u16,
+            size @ SMALLEST_NORMAL.. => round_off(size.min(65536.0).to_bits() - (112 << 23), 13),
+            _ => return 0x7fff,
+        };
+        (value.to_bits() >> 16) as u16 & 0x8000 | magnitude
+    }
+
+    pub fn f16_to_f32(bits: u16) -> f32 {
+        let shifted = u32::from(bits & 0x8000) << 16 | u32::from(bits & 0x7fff) << 13;
+        match bits & 0x7c00 {
+            0x7c00 => f32::from_bits(shifted | 0x7f80_0000),
+            _ => f32::from_bits(shifted) * f32::from_bits((127 + 112) << 23),
+        }
     }
 }
 

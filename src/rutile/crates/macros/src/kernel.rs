@@ -59,8 +59,10 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Er
 
 /// `#[cutile::entry]`. The compiler reads its options.
 pub fn expand_tile(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
-    let track = format!(r#""tile":true,"contract":{}"#, json(&options.to_string()));
-    let description = describe(&Function::parse(item.clone())?, "::cutile", &track, None, &[], None)?;
+    let function = Function::parse(item.clone())?;
+    let key = if cfg!(feature = "tile-host") { crate::launchers::key(&function) } else { 0 };
+    let track = format!(r#""tile":true,"key":{key},"contract":{}"#, json(&options.to_string()));
+    let description = describe(&function, "::cutile", &track, None, &[], None)?;
     Ok(item.into_iter().chain(description).collect())
 }
 

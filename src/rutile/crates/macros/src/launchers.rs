@@ -12,6 +12,7 @@ use crate::entries::{self, is_tensor, within};
 use crate::function::{Function, Parameter};
 use crate::tokens::{Context, Tokens, code, fill, flatten, is_punct, is_word, split_commas, stream};
 use proc_macro::{Ident, Literal, Spacing, TokenStream, TokenTree};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Starts the name of an entry's device function.
 pub const PREFIX: &str = "__rutile_tile_";
@@ -21,6 +22,9 @@ const HOME: &str = "::cutile::__private";
 /// Names that reach past the module, or whose meaning depends on the crate around it.
 const OUTSIDE: [&str; 9] =
     ["super", "crate", "cfg", "cfg_attr", "env", "option_env", "include", "include_str", "include_bytes"];
+
+/// The variables that must hold for a crate's later instances, as they did for its build.
+const SWITCHES: [&str; 3] = ["RUTILE_DEBUG", "RUTILE_FAST_MATH", "RUTILE_NO_FMAD"];
 
 /// `written` is the module's body as the user gave it, and `body` has its shapes rewritten.
 pub fn add(written: &TokenTree, body: &[TokenTree]) -> Tokens {
@@ -79,14 +83,19 @@ fn source(written: &TokenTree) -> TokenStream {
     let text = span.source_text().filter(|text| text.starts_with('{') && !text.contains('$'));
     let text = TokenTree::from(Literal::string(&text.unwrap_or_else(|| written.to_string())));
     let stands_alone = !mentions(std::slice::from_ref(written), &OUTSIDE);
+    let variable = |name: &str| std::env::var(name).unwrap_or_default();
+    let switches = SWITCHES.into_iter().filter(|name| variable(name) == "1").collect::<Vec<_>>().join(" ");
+    let (build, manifest) = (variable("RUTILE_BUILD"), variable("CARGO_MANIFEST_PATH"));
+    // So that Cargo builds the crate again when its list of instances changes.
+    let manifest =
+        if manifest.is_empty() { manifest } else { format!("const _: &str = ::core::include_str!({manifest:?});") };
     let item = format!(
         "#[doc(hidden)] #[allow(dead_code)] static __RUTILE_MODULE: {HOME}::Module = {HOME}::Module {{
-            path: ::core::module_path!(), file: {:?}, line: {}, column: {}, text: $0, stands_alone: {stands_alone},
-            build: ::core::option_env!(\"RUTILE_BUILD\"),
-        }};",
+            path: ::core::module_path!(), file: {:?}, line: {}, text: $0, stands_alone: {stands_alone},
+            switches: {switches:?}, build: {build:?},
+        }}; {manifest}",
         span.file(),
         span.line(),
-        span.column(),
     );
     fill(&item, &[text.into()])
 }
@@ -141,6 +150,14 @@ fn arguments(tokens: &[TokenTree]) -> Vec<Tokens> {
     }
 }
 
+/// The number by which a launcher finds the entry's instances in an executable. Both builds of a crate agree on it.
+pub fn key(function: &Function) -> u128 {
+    let unit = ["CARGO_PKG_NAME", "CARGO_PKG_VERSION", "CARGO_CRATE_NAME", "CARGO_BIN_NAME"].map(std::env::var_os);
+    let mut hasher = DefaultHasher::new();
+    (unit, function.name.span().line(), function.name.span().column()).hash(&mut hasher);
+    hasher.finish().into()
+}
+
 fn launcher(function: &Function, depth: usize) -> TokenStream {
     let roles: Vec<Role> = function.parameters.iter().map(Role::of).collect();
     let names: Vec<String> = function.generics.parameters.iter().map(|g| g.name.to_string()).collect();
@@ -179,13 +196,14 @@ fn launcher(function: &Function, depth: usize) -> TokenStream {
         "$0 #[allow(dead_code, private_bounds, private_interfaces, non_snake_case, clippy::all)]
         pub {} fn $1<$2>($3) -> ::cutile::tile_kernel::Launch<{HOME}::Zip<($4)>> {{
             static __ENTRY: {HOME}::Entry = {HOME}::Entry::new(
-                &{}__RUTILE_MODULE, ::core::module_path!(), {:?}, &{names:?}, &[{described}],
+                &{}__RUTILE_MODULE, ::core::module_path!(), {:?}, {}, &{names:?}, &[{described}],
             );
-            {HOME}::launch(&__ENTRY, ::std::vec![$5], {HOME}::Zippable::zip(($6)), |__all, __run| __run(&[$7]))
+            unsafe {{ {HOME}::launch(&__ENTRY, {HOME}::vec![$5], {HOME}::Zippable::zip(($6)), |__all, __run| __run(&[$7])) }}
         }}",
         if function.is_unsafe { "unsafe" } else { "" },
         "super::".repeat(depth),
         function.name.to_string().trim_start_matches("r#"),
+        key(function),
     );
     let attributes = kept.map(|attribute| fill("#[$0]", &[stream(&attribute.inside)])).collect();
     fill(&template, &[attributes, function.name.clone().into(), generics, parameters, types, known, ops, binds])

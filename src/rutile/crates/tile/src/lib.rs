@@ -1,4 +1,4 @@
-//! The API that Tile kernels import.
+//! The API of Tile kernels, and with the default feature `host`, that of their hosts.
 //!
 //! A Tile kernel is the code of one block, which works on whole tiles. The compiler chooses its threads, layouts and
 //! instructions. Kernels are functions marked [`macro@entry`] in a module marked [`macro@module`], which starts with
@@ -17,6 +17,8 @@ mod element;
 mod bounded;
 mod debug;
 mod dims;
+#[cfg(feature = "host")]
+mod host;
 mod intrinsics;
 mod mapped;
 mod math;
@@ -30,8 +32,13 @@ mod rounded;
 mod strided;
 mod tile;
 
+#[cfg(feature = "half")]
+pub use ::half;
+#[cfg(not(feature = "half"))]
 pub use cuda_device::half;
 pub use cuda_macros::{entry, module};
+#[cfg(feature = "host")]
+pub use host::{DType, api, cuda_async, cuda_core, error, jit_cache, prelude, tensor, tile_kernel, tune, utils};
 
 /// Everything that a kernel uses.
 pub mod core {
@@ -52,4 +59,12 @@ pub mod core {
 pub mod __private {
     pub use crate::debug::{Printable, Shown, print};
     pub use cuda_device::__private::Kernel;
+    #[cfg(feature = "host")]
+    pub use {
+        crate::host::arguments::{Argument, Bind, Input, Mapped, Plain, Pointer, Slab},
+        crate::host::entry::{Entry, Module},
+        crate::host::{generics::Generic, tile_kernel::launch},
+        cuda_async::device_operation::{Zip, Zippable},
+        std::vec,
+    };
 }

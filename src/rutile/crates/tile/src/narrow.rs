@@ -3,24 +3,24 @@
 use cuda_device::half::round_to_odd;
 
 /// An `f32` with 10 bits of fraction. A matrix product of these may use tensor cores.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
-pub struct tf32(u32);
+pub struct tf32(pub u32);
 
 /// 4 bits of exponent and 3 of fraction. It has no infinity, so a conversion saturates at 448.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
-pub struct f8e4m3fn(u8);
+pub struct f8e4m3fn(pub u8);
 
 /// 5 bits of exponent and 2 of fraction. A conversion saturates at 57344, as a GPU's does.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
-pub struct f8e5m2(u8);
+pub struct f8e5m2(pub u8);
 
 /// A power of two, as a scale factor. A conversion keeps the exponent, so it rounds toward zero.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
-pub struct f8e8m0fnu(u8);
+pub struct f8e8m0fnu(pub u8);
 
 /// Drops the low `count` bits, rounding to nearest even.
 fn round_off(bits: u32, count: u32) -> u32 {

@@ -20,7 +20,13 @@ enum Payload<'a> {
 impl<'a> Argument<'a> {
     #[inline]
     pub fn value<T: Copy>(value: &'a T) -> Self {
-        Self { kind: ParameterKind::Value, payload: Payload::Bytes(bytes_of(value)), region: None }
+        Self::bytes(bytes_of(value))
+    }
+
+    /// Those of a value.
+    #[inline]
+    pub fn bytes(bytes: &'a [MaybeUninit<u8>]) -> Self {
+        Self { kind: ParameterKind::Value, payload: Payload::Bytes(bytes), region: None }
     }
 
     #[inline]

@@ -98,6 +98,17 @@ impl CudaContext {
         self.gpu.map_or_else(|| self.take_failure(), Gpu::synchronize)
     }
 
+    /// What code should be compiled for, to run here.
+    #[doc(hidden)]
+    pub fn target(&self) -> Result<String, DriverError> {
+        if let Some(gpu) = self.gpu {
+            return Ok(format!("sm_{}", gpu.capability));
+        }
+        let levels = ["x86-64-v3", "x86-64-v2", "x86-64", std::env::consts::ARCH].map(|level| format!("cpu-{level}"));
+        let best = levels.into_iter().find(|target| super::cpu::runs(target)).unwrap_or_default();
+        Ok(if settings::check()? { best + "+check" } else { best })
+    }
+
     pub(crate) fn capability(&self) -> u32 {
         self.gpu.map_or(90, |gpu| gpu.capability)
     }

@@ -75,8 +75,7 @@ pub struct Cpu {
 pub fn device() -> Result<&'static Cpu, DriverError> {
     static DEVICE: OnceLock<Result<Cpu, DriverError>> = OnceLock::new();
     let start = || {
-        let scheduler = Program::embedded()?.iter().find_map(|program| program.scheduler);
-        let scheduler = Library::from_bytes(scheduler.ok_or_else(|| missing("the CPU device's scheduler"))?, true)?;
+        let scheduler = Library::from_bytes(Program::scheduler()?, true)?;
         let symbol = |name| scheduler.address(name).ok_or_else(|| missing(name));
         Library::open(c"libm.so.6", libc::RTLD_GLOBAL).map_err(refused)?;
         let counters = vec![0u64; (COUNTER_BYTES + MAILBOX_BYTES) / 8].leak().as_mut_ptr() as u64;

@@ -5,6 +5,8 @@ mod config;
 mod context;
 mod contract;
 mod cpu;
+mod descriptors;
+mod dtype;
 pub mod error;
 mod event;
 mod formatting;
@@ -24,20 +26,23 @@ mod shape;
 mod slices;
 mod stream;
 pub mod sys;
+mod tile_names;
+mod transfers;
 
 pub use buffer::{DeviceBuffer, DeviceView, DeviceViewMut, PlainData};
 pub use config::{LaunchConfig, LaunchConfig1D, LaunchConfig2D, LaunchConfig3D};
 pub use context::{CudaContext, init};
 pub use contract::{BlockRequirement, KernelLaunchContract, LaunchContractError, LaunchContractSpec, PreparedLaunch};
 pub use cudarc;
+pub use dtype::{DType, DTypeId};
 pub use error::{DriverError, KernelPanic};
 pub use event::CudaEvent;
 pub use graph::CudaGraph;
 pub use interop::Lent;
-pub use memory::*;
 pub use module::{CudaFunction, CudaModule, launch_kernel_on_stream};
 pub use slices::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned};
 pub use stream::CudaStream;
+pub use tile_names::*;
 
 /// What the macros expand to, and what Rutile's other host crates build on. Not part of the API.
 #[doc(hidden)]
@@ -45,6 +50,7 @@ pub mod __private {
     pub use super::allocation::Allocation;
     pub use super::arguments::{Argument, Packed};
     pub use super::contract::{launch_prepared, prepare};
+    pub use super::descriptors::{can_describe, describe};
     pub use super::error::refused;
     pub use super::launch::{Geometry, launch, submit};
     pub use super::loaded::{Loaded, set_constant};
@@ -53,6 +59,7 @@ pub mod __private {
     pub use super::rules::{Condition, Expression, Inference, Rules};
     pub use super::shape::Shape;
     pub use super::slices::Region;
+    pub use super::transfers::{copy_unborrowed, fill};
     pub use super::{BlockRequirement, CudaContext, CudaModule, CudaStream, DriverError, KernelLaunchContract};
     pub use super::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned};
     pub use super::{LaunchConfig, LaunchConfig1D, LaunchConfig2D, LaunchConfig3D};

@@ -15,9 +15,10 @@ pub struct Program {
     /// Its package's name.
     pub name: String,
     pub kernels: Vec<Kernel>,
-    /// The CPU device's scheduler, which one program of an executable has.
-    pub(crate) scheduler: Option<&'static [u8]>,
 }
+
+/// The CPU device's scheduler, from the first program that has it.
+static SCHEDULER: OnceLock<&'static [u8]> = OnceLock::new();
 
 pub struct Kernel {
     /// Its path within the crate, with any generic arguments.
@@ -171,7 +172,13 @@ impl Program {
         let blob = |place: &Json| blobs.get(place[0].as_u64()? as usize..place[1].as_u64()? as usize);
         let kernels = list(&manifest["kernels"], |kernel| Kernel::parse(kernel, &blob));
         let kernels = kernels.into_iter().collect::<Option<_>>().ok_or_else(damaged)?;
-        Ok(Box::leak(Box::new(Self { name: manifest.text("name"), kernels, scheduler: blob(&manifest["scheduler"]) })))
+        blob(&manifest["scheduler"]).map(|scheduler| SCHEDULER.set(scheduler));
+        Ok(Box::leak(Box::new(Self { name: manifest.text("name"), kernels })))
+    }
+
+    pub fn scheduler() -> Result<&'static [u8], DriverError> {
+        Self::embedded()?;
+        SCHEDULER.get().copied().ok_or_else(|| missing("the CPU device's scheduler"))
     }
 }
 

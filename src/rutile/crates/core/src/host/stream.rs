@@ -139,6 +139,14 @@ impl CudaStream {
         work: impl Fn(sys::CUstream) -> Result<(), DriverError> + Send + Sync + 'static,
     ) -> Result<(), DriverError> {
         let _entered = self.context.gpu.map(|gpu| gpu.enter()).transpose()?;
+        self.transfer_entered(uses, work)
+    }
+
+    pub(crate) fn transfer_entered(
+        &self,
+        uses: &[(&Arc<Allocation>, bool)],
+        work: impl Fn(sys::CUstream) -> Result<(), DriverError> + Send + Sync + 'static,
+    ) -> Result<(), DriverError> {
         for (allocation, writes) in uses {
             self.context.require_same(allocation.context(), "the buffer")?;
             self.claim(allocation, *writes)?;

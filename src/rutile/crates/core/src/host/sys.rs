@@ -73,6 +73,21 @@ pub unsafe fn cuDeviceGetCount(count: *mut c_int) -> CUresult {
     status(context::CudaContext::device_count().map(|found| unsafe { count.write(found as _) }))
 }
 
+pub(crate) type Encode = unsafe extern "C" fn(
+    *mut CUtensorMap,
+    u32,
+    u32,
+    *mut c_void,
+    *const u64,
+    *const u64,
+    *const u32,
+    *const u32,
+    u32,
+    u32,
+    u32,
+    u32,
+) -> CUresult;
+
 /// Encodes a descriptor for the device that [`CudaContext::new`](super::CudaContext::new) opens.
 ///
 /// # Safety
@@ -92,20 +107,6 @@ pub unsafe fn cuTensorMapEncodeTiled(
     promotion: CUtensorMapL2promotion,
     fill: CUtensorMapFloatOOBfill,
 ) -> CUresult {
-    type Encode = unsafe extern "C" fn(
-        *mut CUtensorMap,
-        u32,
-        u32,
-        *mut c_void,
-        *const u64,
-        *const u64,
-        *const u32,
-        *const u32,
-        u32,
-        u32,
-        u32,
-        u32,
-    ) -> CUresult;
     match context::uses_gpu() {
         Err(error) => error.0,
         Ok(true) => match unsafe { super::gpu::entry::<Encode>(c"cuTensorMapEncodeTiled", 12000) } {

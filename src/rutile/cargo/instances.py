@@ -1,0 +1,53 @@
+"""The instances of generic Tile entries that a build embeds: those that the package's manifest lists."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from rutile.bundle.model import instance_name, normalise_arguments
+from rutile.bundle.schedule import Schedule
+from rutile.cargo.units import Unit
+from rutile.compiler.simt.declarations import Declaration
+from rutile.errors import SetupError
+from rutile.loading.cached import alternatives, split_schedule
+
+
+class Listed(NamedTuple):
+    """`kernels::matmul<bf16, 128>+stages=4`, taken apart."""
+
+    path: str
+    arguments: str
+    schedule: Schedule
+
+    @classmethod
+    def parse(cls, text: str) -> Listed:
+        name, schedule = split_schedule(text)
+        path, _, arguments = name.removesuffix(">").partition("<")
+        return cls(path.strip().removesuffix("::"), normalise_arguments(arguments), schedule)
+
+    def names(self, crate: str, entry: Declaration) -> bool:
+        """A path may leave out its start, or begin with the crate's name."""
+        return entry.is_tile and f"::{crate}::{entry.path}".endswith(f"::{self.path}")
+
+
+def listed(unit: Unit) -> list[Listed]:
+    manifest = Path(unit.variables.get("CARGO_MANIFEST_DIR", unit.folder), "Cargo.toml")
+    package = tomllib.loads(manifest.read_text()).get("package", {}) if manifest.exists() else {}
+    names = package.get("metadata", {}).get("rutile", {}).get("instances", [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise SetupError(f'`instances` in {manifest} must be a list of strings, such as ["kernels::add<f32, 128>"]')
+    return [Listed.parse(each) for name in names for each in alternatives(name)]
+
+
+def requests(crate: str, wanted: Iterable[Listed], declared: list[Declaration]) -> tuple[tuple[str, str], ...]:
+    """What to ask the macro for. A name that fits no entry may be meant for another crate of the package."""
+    pairs = ((each, entry) for each in wanted for entry in declared if not entry.entry and each.names(crate, entry))
+    return tuple(dict.fromkeys((entry.identity, each.arguments) for each, entry in pairs if each.arguments))
+
+
+def schedules(crate: str, wanted: Iterable[Listed], entry: Declaration) -> list[Schedule]:
+    fitting = (each for each in wanted if each.names(crate, entry))
+    return [each.schedule for each in fitting if instance_name(entry.path, each.arguments) == entry.name]

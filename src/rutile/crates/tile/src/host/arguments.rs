@@ -1,0 +1,132 @@
+//! What a launcher takes for each kind of parameter.
+
+use super::partition::{IntoPartition, MappedPartition, Partition};
+use super::storage::Storage;
+use super::tensor::{Tensor, TensorView};
+use cuda_async::device_buffer::DevicePointer;
+use cuda_async::device_operation::{DeviceOp, ExecutionContext};
+use cuda_async::error::DeviceError;
+use cuda_core::DType;
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+/// The role of a `&Tensor<E, _>`.
+pub struct Input<E>(PhantomData<E>);
+/// The role of a `&mut Tensor<E, _>`.
+pub struct Slab<E>(PhantomData<E>);
+/// The role of a `MappedPartitionMut<E, _, _>`.
+pub struct Mapped<E>(PhantomData<E>);
+/// The role of a `*mut E`.
+pub struct Pointer<E>(PhantomData<E>);
+/// The role of any other `T`.
+pub struct Plain<T>(PhantomData<T>);
+
+/// An argument without its type.
+pub enum Bound<'a> {
+    /// `slab` and `map` are empty where the tensor has none.
+    Tensor {
+        storage: &'a Storage,
+        slab: &'a [usize],
+        map: &'a [usize],
+        blocks: Option<u32>,
+    },
+    Address(u64),
+    /// Its bytes, which may include padding.
+    Value(&'a [MaybeUninit<u8>]),
+}
+
+/// A value that can fill a parameter of some role.
+pub trait Bind<Role>: Send {
+    fn bound(&self) -> Bound<'_>;
+}
+
+macro_rules! inputs {
+    ($($Input:ty),*) => {$(
+        impl<T: DType> Bind<Input<T>> for $Input {
+            fn bound(&self) -> Bound<'_> {
+                Bound::Tensor { storage: &self.storage, slab: &[], map: &[], blocks: None }
+            }
+        }
+    )*};
+}
+inputs!(Tensor<T>, &Tensor<T>, &mut Tensor<T>, Arc<Tensor<T>>, &Arc<Tensor<T>>, TensorView<'_, T>, &TensorView<'_, T>);
+
+impl<T: DType, X: IntoPartition<Element = T> + Borrow<Tensor<T>> + Send> Bind<Slab<T>> for Partition<X> {
+    fn bound(&self) -> Bound<'_> {
+        Bound::Tensor { storage: &self.tensor.borrow().storage, slab: &self.shape, map: &[], blocks: None }
+    }
+}
+
+impl<T: DType, X: IntoPartition<Element = T> + Borrow<Tensor<T>> + Send> Bind<Mapped<T>> for MappedPartition<X> {
+    fn bound(&self) -> Bound<'_> {
+        let Partition { tensor, shape } = &self.partition;
+        Bound::Tensor { storage: &tensor.borrow().storage, slab: shape, map: &self.map, blocks: Some(self.blocks) }
+    }
+}
+
+impl<T> Bind<Pointer<T>> for DevicePointer<T> {
+    fn bound(&self) -> Bound<'_> {
+        Bound::Address(self.cu_deviceptr())
+    }
+}
+
+impl<T: Copy + Send> Bind<Plain<T>> for T {
+    fn bound(&self) -> Bound<'_> {
+        // SAFETY: any byte is a `MaybeUninit<u8>`.
+        Bound::Value(unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self).cast(), size_of::<T>()) })
+    }
+}
+
+/// A value for a parameter, or an operation that gives one. rustc infers `How`, which keeps the two cases apart.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be this argument of the kernel, whose role is `{Role}`",
+    note = "a `&mut Tensor` takes `tensor.partition([..])`, and a `MappedPartitionMut` that with `.map([..], blocks)`",
+    note = "a `&Tensor` takes a tensor, an `Arc`, a reference or a view; a `*mut` takes `tensor.device_pointer()`",
+    note = "the types of elements must match, and an operation can stand in for any argument"
+)]
+pub trait Argument<Role, How> {
+    type Op: DeviceOp<Output: Bind<Role>>;
+
+    fn into_op(self) -> Self::Op;
+}
+
+pub struct Ready;
+pub struct Lazy;
+
+impl<Role, V: Bind<Role>> Argument<Role, Ready> for V {
+    type Op = Given<V>;
+
+    fn into_op(self) -> Given<V> {
+        let device_id = if let Bound::Tensor { storage, .. } = self.bound() { storage.device_id() } else { None };
+        Given { value: self, device_id }
+    }
+}
+
+/// A ready argument. A tensor ties its launch to its device.
+pub struct Given<V> {
+    value: V,
+    device_id: Option<usize>,
+}
+
+impl<V: Send> DeviceOp for Given<V> {
+    type Output = V;
+
+    unsafe fn execute(self, _: &ExecutionContext) -> Result<V, DeviceError> {
+        Ok(self.value)
+    }
+
+    fn device_id(&self) -> Option<usize> {
+        self.device_id
+    }
+}
+cuda_async::awaitable!([V: Send] Given<V>);
+
+impl<Role, O: DeviceOp<Output: Bind<Role>>> Argument<Role, Lazy> for O {
+    type Op = O;
+
+    fn into_op(self) -> O {
+        self
+    }
+}

@@ -1,0 +1,41 @@
+//! The host's side: tensors, and launches as lazy operations. `docs/tile-host.md` is its manual.
+
+pub mod api;
+pub(crate) mod arguments;
+mod compiler;
+mod convert;
+pub(crate) mod entry;
+pub mod error;
+pub(crate) mod generics;
+mod interop;
+pub mod jit_cache;
+mod launch;
+mod layout;
+mod partition;
+mod random;
+mod storage;
+pub mod tensor;
+pub mod tile_kernel;
+pub mod tune;
+pub mod utils;
+mod variants;
+
+pub use cuda_async;
+pub use cuda_core::{self, DType};
+
+/// What most hosts use.
+pub mod prelude {
+    pub use super::api::{self, DeviceOpReshape};
+    pub use super::error::Error;
+    pub use super::tensor::{IntoPartition, Partition, PartitionOp, TryPartition, Unpartition};
+    pub use super::tensor::{Reshape, Tensor, TensorView, ToHostVec, ToHostVecOp};
+    pub use super::tile_kernel::{CompileOptions, TileKernel};
+    pub use cuda_async::prelude::*;
+    pub use cuda_core::{DType, Device, Stream};
+    pub use std::sync::Arc;
+}
+
+const _: () = {
+    use crate::narrow::{f8e4m3fn, f8e5m2, f8e8m0fnu, tf32};
+    cuda_core::__dtypes!(tf32, f8e4m3fn, f8e5m2, f8e8m0fnu: |value| Self::from_f64(value));
+};

@@ -1,0 +1,128 @@
+//! How an output is shared out among blocks.
+
+use super::error::Error;
+use super::tensor::Tensor;
+use cuda_async::device_operation::{DeviceOp, Output};
+use cuda_core::DType;
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+/// A tensor, or a `&mut` to one, that is cut into a slab for each block. It is the argument for a `&mut Tensor`.
+#[derive(Debug)]
+pub struct Partition<X> {
+    pub(crate) tensor: X,
+    pub(crate) shape: Vec<usize>,
+}
+
+/// A partition whose tiles are shared out among a number of blocks. It is the argument for a `MappedPartitionMut`.
+#[derive(Debug)]
+pub struct MappedPartition<X> {
+    pub(crate) partition: Partition<X>,
+    pub(crate) map: Vec<usize>,
+    pub(crate) blocks: u32,
+}
+
+pub trait IntoPartition: Sized {
+    type Element: DType;
+
+    fn partition<const R: usize>(self, shape: [usize; R]) -> Partition<Self> {
+        Partition { tensor: self, shape: shape.to_vec() }
+    }
+}
+
+impl<T: DType> IntoPartition for Tensor<T> {
+    type Element = T;
+}
+
+impl<T: DType> IntoPartition for &mut Tensor<T> {
+    type Element = T;
+}
+
+pub trait TryPartition<T> {
+    /// Fails unless nothing else shares the tensor.
+    fn try_partition<const R: usize>(self, shape: [usize; R]) -> Result<Partition<Tensor<T>>, Error>;
+}
+
+impl<T: DType> TryPartition<T> for Arc<Tensor<T>> {
+    fn try_partition<const R: usize>(self, shape: [usize; R]) -> Result<Partition<Tensor<T>>, Error> {
+        let tensor = Arc::into_inner(self).filter(|tensor| !tensor.storage.is_shared());
+        let shared = || Error::Tensor("a tensor that is still shared cannot be partitioned".into());
+        Ok(tensor.ok_or_else(shared)?.partition(shape))
+    }
+}
+
+impl<X: IntoPartition + Borrow<Tensor<X::Element>>> Partition<X> {
+    pub fn unpartition(self) -> X {
+        self.tensor
+    }
+
+    /// The number of slabs along each axis.
+    pub fn grid(&self) -> Result<(u32, u32, u32), Error> {
+        let whole = self.tensor.borrow().shape();
+        if self.shape.len() != whole.len() || !(1..=3).contains(&whole.len()) || self.shape.contains(&0) {
+            return Err(Error::Tensor(format!(
+                "a tensor of shape {whole:?} cannot be cut into pieces of {:?}: both need the same 1 to 3 axes",
+                self.shape
+            )));
+        }
+        let count =
+            |axis| whole.get(axis).map_or(1, |&extent: &i32| (extent as usize).div_ceil(self.shape[axis]) as u32);
+        Ok((count(0), count(1), count(2)))
+    }
+
+    pub fn num_bytes(&self) -> usize {
+        self.tensor.borrow().num_bytes()
+    }
+
+    /// Has at most `blocks` blocks share out the tiles, in the order that `map` gives.
+    pub fn map<const R: usize>(self, map: [usize; R], blocks: u32) -> MappedPartition<X> {
+        MappedPartition { partition: self, map: map.to_vec(), blocks }
+    }
+}
+
+impl<X> MappedPartition<X> {
+    pub fn unpartition(self) -> X {
+        self.partition.tensor
+    }
+}
+
+/// `partition` for an operation that gives a tensor.
+pub trait PartitionOp: DeviceOp<Output: IntoPartition> {
+    fn partition<const R: usize>(self, shape: [usize; R]) -> impl DeviceOp<Output = Partition<Output<Self>>> {
+        self.map(move |tensor| IntoPartition::partition(tensor, shape))
+    }
+}
+
+impl<O: DeviceOp<Output: IntoPartition>> PartitionOp for O {}
+
+/// Either kind of partition.
+pub trait Partitioned {
+    type Whole: Send;
+
+    fn into_whole(self) -> Self::Whole;
+}
+
+impl<X: Send> Partitioned for Partition<X> {
+    type Whole = X;
+
+    fn into_whole(self) -> X {
+        self.tensor
+    }
+}
+
+impl<X: Send> Partitioned for MappedPartition<X> {
+    type Whole = X;
+
+    fn into_whole(self) -> X {
+        self.unpartition()
+    }
+}
+
+/// `unpartition` for an operation that gives a partition.
+pub trait Unpartition: DeviceOp<Output: Partitioned> {
+    fn unpartition(self) -> impl DeviceOp<Output = <Output<Self> as Partitioned>::Whole> {
+        self.map(Partitioned::into_whole)
+    }
+}
+
+impl<O: DeviceOp<Output: Partitioned>> Unpartition for O {}

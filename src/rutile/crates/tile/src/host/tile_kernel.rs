@@ -1,0 +1,152 @@
+//! A launch of a Tile kernel, as an operation.
+
+use super::arguments::Bound;
+use super::entry::Entry;
+use super::generics::Generic;
+use super::launch::Request;
+use cuda_async::device_context::{get_default_device, global_policy};
+use cuda_async::device_operation::{ExecutionContext, Output};
+use cuda_async::error::DeviceError;
+use cuda_core::CudaStream;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use super::partition::PartitionOp;
+pub use super::tensor::ToHostVecOp;
+pub use cuda_async::device_operation::DeviceOp;
+
+/// Choices that change a kernel's speed, and not what it computes.
+#[derive(Clone, Debug, Default)]
+pub struct CompileOptions {
+    schedule: BTreeMap<String, i32>,
+}
+
+impl CompileOptions {
+    /// One choice of the schedule, such as `("stages", 4)`. `docs/hopper.md` lists them.
+    pub fn choose(mut self, name: &str, value: i32) -> Self {
+        self.schedule.insert(name.to_owned(), value);
+        self
+    }
+
+    pub fn num_worker_warps_per_cta(self, warps: i32) -> Self {
+        self.choose("warps", warps)
+    }
+
+    /// Ignored, as the entry's hint is. The nearest choice is `resident`.
+    pub fn occupancy(self, _blocks: i32) -> Self {
+        self
+    }
+
+    /// Ignored, as the entry's hint is. The nearest choice is `cluster`.
+    pub fn num_cta_in_cga(self, _blocks: i32) -> Self {
+        self
+    }
+
+    /// Ignored: a launch finds out what its arguments are multiples of.
+    pub fn max_divisibility(self, _factor: i32) -> Self {
+        self
+    }
+
+    /// What follows the `+` in a variant's name.
+    pub(crate) fn schedule(&self) -> String {
+        self.schedule.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
+    }
+}
+
+type Run<'a> = &'a mut dyn FnMut(&[Bound<'_>]);
+
+/// What a launcher gives. It runs the operations `O` of its arguments and then the kernel, and gives the arguments back.
+#[must_use = "a launch does nothing until it is run or awaited"]
+pub struct Launch<O: DeviceOp> {
+    arguments: O,
+    bind: fn(&Output<O>, Run<'_>),
+    request: Request,
+}
+
+/// # Safety
+/// `bind` must give arguments of the types that the entry takes, with the generics in `typed`. For an `unsafe fn` entry,
+/// the caller answers for the launch.
+#[doc(hidden)]
+pub unsafe fn launch<O: DeviceOp>(
+    entry: &'static Entry,
+    typed: Vec<(usize, Generic)>,
+    arguments: O,
+    bind: fn(&Output<O>, Run<'_>),
+) -> Launch<O> {
+    Launch { arguments, bind, request: Request::new(entry, typed) }
+}
+
+impl<O: DeviceOp> Launch<O> {
+    unsafe fn run(self, context: &ExecutionContext, launches: bool) -> Result<Output<O>, DeviceError> {
+        let arguments = unsafe { self.arguments.execute(context) }?;
+        let (mut request, mut result) = (Some(self.request), Ok(()));
+        (self.bind)(&arguments, &mut |bound| {
+            result = request
+                .take()
+                .map_or(Ok(()), |request| unsafe { request.run(context.get_cuda_stream(), bound, launches) });
+        });
+        result.map(|()| arguments)
+    }
+}
+
+impl<O: DeviceOp> DeviceOp for Launch<O> {
+    type Output = Output<O>;
+
+    unsafe fn execute(self, context: &ExecutionContext) -> Result<Output<O>, DeviceError> {
+        unsafe { self.run(context, true) }
+    }
+
+    fn device_id(&self) -> Option<usize> {
+        self.arguments.device_id()
+    }
+}
+cuda_async::awaitable!([O: DeviceOp] Launch<O>);
+
+/// The settings of a launch.
+pub trait TileKernel: DeviceOp {
+    /// All of the kernel's generics as Rust source, in order, with an item for each axis of an array. It is needed if
+    /// the arguments leave any open.
+    fn generics(self, generics: Vec<String>) -> Self;
+
+    /// Needed if there is no output. Otherwise it must be the outputs' grid.
+    fn grid(self, grid: (u32, u32, u32)) -> Self;
+
+    /// The same as [`Self::grid`].
+    fn const_grid(self, grid: (u32, u32, u32)) -> Self {
+        self.grid(grid)
+    }
+
+    fn compile_options(self, options: CompileOptions) -> Self;
+
+    /// Compiles and loads what the launch would run, and does not launch it. The arguments' operations do run.
+    fn compile(self) -> Result<(), DeviceError> {
+        let stream = global_policy(self.device_id().unwrap_or_else(get_default_device))?.next_stream()?;
+        self.compile_on(&stream)
+    }
+
+    fn compile_on(self, stream: &Arc<CudaStream>) -> Result<(), DeviceError>;
+}
+
+impl<O: DeviceOp> TileKernel for Launch<O> {
+    fn generics(mut self, generics: Vec<String>) -> Self {
+        self.request.generics = Some(generics);
+        self
+    }
+
+    fn grid(mut self, grid: (u32, u32, u32)) -> Self {
+        self.request.grid = Some(grid.into());
+        self
+    }
+
+    fn compile_options(mut self, options: CompileOptions) -> Self {
+        self.request.options = options;
+        self
+    }
+
+    fn compile_on(self, stream: &Arc<CudaStream>) -> Result<(), DeviceError> {
+        stream.context().bind_to_thread()?;
+        // SAFETY: the arguments are held until the stream is idle.
+        let _arguments = unsafe { self.run(&ExecutionContext::new(stream.clone()), false) }?;
+        Ok(stream.synchronize()?)
+    }
+}

@@ -1,0 +1,81 @@
+pub const STEP: i32 = 3;
+
+#[cutile::module]
+pub mod kernels {
+    use cutile::core::*;
+
+    type Matrix<E> = Tensor<E, { [-1, -1] }>;
+
+    #[cutile::entry]
+    fn axpy<E: ElementType, const S: [i32; 2]>(y: &mut Tensor<E, S>, a: E, x: &Matrix<E>) {
+        let sum = y.load() + load_tile_like(x, y) * a.broadcast(y.shape());
+        y.store(sum);
+    }
+
+    #[cutile::entry]
+    fn matmul<E: ElementType, const BM: i32, const BN: i32, const BK: i32>(
+        c: &mut Tensor<E, { [BM, BN] }>,
+        a: &Matrix<E>,
+        b: &Matrix<E>,
+    ) {
+        let (row, column, _) = get_tile_block_id();
+        let (a, b) = (a.partition(const_shape![BM, BK]), b.partition(const_shape![BK, BN]));
+        let mut total = constant(0.0f32, const_shape![BM, BN]);
+        for k in 0..num_tiles(&a, 1) {
+            total = mma(a.load([row, k]), b.load([k, column]), total);
+        }
+        c.store(total.cast());
+    }
+
+    #[cutile::entry]
+    fn pick<const N: i32>(y: &mut Tensor<i32, { [N] }>, x: &Tensor<i32, { [8] }>, tile: i32) {
+        y.store(x.partition(const_shape![N]).load([tile])); // It may panic.
+    }
+
+    #[derive(Clone, Copy)]
+    pub struct Label {
+        pub is_negated: bool,
+        pub base: i64,
+    }
+
+    #[cutile::entry]
+    fn owners(mut z: MappedPartitionMut<i32, { [2] }, { [1] }>, label: Label) {
+        let number = label.base as i32 + get_tile_block_id().0;
+        for index in z.iter_indices() {
+            z.store(broadcast_scalar(if label.is_negated { -number } else { number }, const_shape![2]), index);
+        }
+    }
+
+    #[cutile::entry]
+    unsafe fn number_blocks(out: *mut i32, length: i32) {
+        let (shape, strides) = (Shape::<{ [-1] }> { dims: &[length] }, const_array![1]);
+        let out = unsafe { make_tensor_view(pointer_to_tile(out), shape, strides, new_token_unordered()) };
+        let (x, y, _) = get_tile_block_id();
+        unsafe { out.partition_full_mut(const_shape![1]) }.store(constant(10 * x + y, const_shape![1]), [2 * x + y]);
+    }
+}
+
+/// It needs the crate around it.
+#[cutile::module]
+pub mod dependent {
+    use cutile::core::*;
+
+    #[cutile::entry]
+    fn shift<E: ElementType, const N: i32>(y: &mut Tensor<E, { [N] }>) {
+        let sum = y.load() + broadcast_scalar(super::STEP.cast(), y.shape());
+        y.store(sum);
+    }
+}
+
+#[cuda_device::cuda_module]
+pub mod simt {
+    use cuda_device::{kernel, thread};
+
+    #[kernel]
+    pub fn square(x: &[f32], y: &mut [f32]) {
+        let i = thread::index_1d();
+        if i < x.len() {
+            y[i] = x[i] * x[i];
+        }
+    }
+}
