@@ -1,0 +1,98 @@
+"""What kernels cost a Cargo program: in a rebuild, and in a launch."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from rutile import settings
+from rutile.bench.gpu import require_gpu
+from rutile.bench.measure import Row, Unavailable, interleaved, wall_time
+from rutile.bundle import cache
+from rutile.cargo import project
+from rutile.compiler.rustc import toolchain
+from rutile.errors import Error
+
+_MANIFEST = """[package]
+name = "{}"
+edition = "2024"
+
+[dependencies]
+rutile-core = "0.1"
+rutile-device = "0.1"
+
+[workspace]
+"""
+
+
+def _package(folder: Path, source: str) -> Path:
+    if toolchain.locate() is None:
+        raise Unavailable("there is no Rust")
+    (folder / "src").mkdir(parents=True)
+    (folder / "Cargo.toml").write_text(_MANIFEST.format(folder.name))
+    (folder / "src" / "main.rs").write_text(source)
+    return folder
+
+
+def _target() -> Path:
+    return cache.writable(f"cargo/{cache.digest('bench')}")
+
+
+def _output(*command: str | Path, folder: Path | None = None) -> str:
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+    environment = {**os.environ, "PYTHONPATH": path, "CARGO_TARGET_DIR": str(_target())}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Error(f"`{' '.join(map(str, command))}` failed:\n{done.stderr}")
+    return done.stdout
+
+
+def _build(folder: Path, *options: str) -> None:
+    _output(sys.executable, "-P", "-m", "rutile.cli.cargo", "build", *options, folder=folder)
+
+
+def rebuild() -> Iterator[Row]:
+    """The program of `rutile new` with an edited kernel, and that program with a loop on the host in its place."""
+    ours = (Path(project.__file__).with_name("templates") / "simt.rs").read_text()
+    end = ours.index("fn main")
+    loop = "fn axpy(a: f32, x: &[f32], y: &[f32]) -> Result<Vec<f32>, DriverError> {\n"
+    loop += "    Ok((0..x.len()).map(|i| y[i] + a * x[i]).collect())\n}\n"
+    theirs = "use std::io::Error as DriverError;\n" + loop + ours[end:].partition("#[test]")[0]
+    numbers = itertools.count(int.from_bytes(os.urandom(2)) << 6)  # No earlier run's kernels are to be in the cache.
+    with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
+        with_kernels, without = _package(Path(folder, "kernels"), ours), _package(Path(folder, "plain"), theirs)
+        (without / "Cargo.toml").write_text(_MANIFEST.format("plain").replace("rutile-", "# "))
+
+        def edit(package: Path, source: str, *command: str) -> float:
+            number = next(numbers)
+            (package / "src" / "main.rs").write_text(source.replace("a * x[i]", f"a * x[i] + {number}.0"))
+            seconds = wall_time(lambda: _output(*command, folder=package) if command else _build(package))
+            if f"[{number + 12}.0," not in _output(_target() / "debug" / package.name):
+                raise Error(f"the program `{package.name}` was not rebuilt")
+            return seconds
+
+        cargo = toolchain.require().cargo()
+        times = interleaved(7, lambda: edit(with_kernels, ours), lambda: edit(without, theirs, cargo, "build"))
+        yield Row("cargo rutile build, after an edit to a kernel", times[0], "no kernels", times[1], goal="1.5 s more")
+
+
+def launch() -> Iterator[Row]:
+    source = Path(__file__).with_name("launch_cost.rs").read_text()
+    program = cache.writable("peers") / cache.digest(source, cache.fingerprint("bundle", "cargo", "compiler", "crates"))
+    if not settings.prebuild():
+        require_gpu()
+    if not program.exists():  # It is kept, so that a prepared cache brings it to a machine with no Rust.
+        with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
+            _build(_package(Path(folder, "launches"), source), "--release")
+        shutil.copy(_target() / "release" / "launches", program)
+    require_gpu()
+    rounds = [[float(word) for word in line.split()] for line in _output(program).splitlines()]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    yield Row("host time of a safe launch from Rust", ours, "cuLaunchKernel", theirs, goal="1.2")
