@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from rutile.bench import chart, checker, gpu, host, products, raw, safety, tiles
+from rutile.bench import cargo, chart, checker, gpu, host, products, raw, safety, tiles
 from rutile.bench.measure import Unavailable
 from rutile.errors import SetupError
 from rutile.runtime import driver
@@ -17,6 +17,8 @@ PARTS = {
     "launch": gpu.launch,
     "compile": host.compile_time,
     "start": host.start,
+    "cargo-rebuild": cargo.rebuild,
+    "cargo-launch": cargo.launch,
     "cpu": host.cpu,
     "scaling": host.scaling,
     "proofs": safety.proofs,
