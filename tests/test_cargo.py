@@ -141,7 +141,9 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
     main.write_text(text.replace("a * x[i]", "a * x"))
     assert cargo("build")[2].count("error[E0277]") == 1
 
-    main.write_text(text)
+    main.write_text(re.search(r"```rust\n(.*?)```", (ROOT / "docs" / "host.md").read_text(), re.DOTALL)[1])
+    succeeds(cargo("run"))
+
     (tmp_path / "clone" / ".rutile" / "crates" / "fingerprint").write_text("older")
     assert "run `cargo rutile update`" in cargo("build")[2]
     succeeds(cargo_rutile("update", cwd=main.parent))
@@ -165,3 +167,9 @@ def test_mistakes_are_named(words, message):
     status, _, errors = cargo_rutile(*words)
     assert status == 1
     assert message in errors
+
+
+@pytest.mark.skipif(not os.environ.get("RUTILE_TEST_HEAVY"), reason="they take minutes to build")
+@pytest.mark.parametrize("example", ["candle", "burn", pytest.param("cublas", marks=pytest.mark.needs_gpu)])
+def test_the_examples_for_other_libraries(example):
+    assert " agree" in succeeds(cargo_rutile("run", cwd=ROOT / "examples" / example))
