@@ -60,7 +60,9 @@ impl Swish for NdArray {
 impl SwishBackward for NdArray {
     fn swish_backward(x: FloatTensor<Self>, gradient: FloatTensor<Self>) -> FloatTensor<Self> {
         let x: TensorData = x.into_data();
-        in_place(gradient, |module, stream, gradient| module.swish_backward_auto(stream, x.as_slice::<f32>().unwrap(), gradient))
+        in_place(gradient, |module, stream, gradient| {
+            module.swish_backward_auto(stream, x.as_slice::<f32>().unwrap(), gradient)
+        })
     }
 }
 

@@ -21,7 +21,11 @@ mod kernels {
     }
 }
 
-fn launch(stream: &CudaStream, x: &(impl KernelSliceArg<f32> + ?Sized), out: &mut impl KernelSliceArgMut<f32>) -> Result<()> {
+fn launch(
+    stream: &CudaStream,
+    x: &(impl KernelSliceArg<f32> + ?Sized),
+    out: &mut impl KernelSliceArgMut<f32>,
+) -> Result<()> {
     kernels::load(stream.context()).and_then(|module| module.softplus_auto(stream, x, out)).map_err(Error::wrap)
 }
 
@@ -45,7 +49,11 @@ impl CustomOp1 for Softplus {
     }
 
     #[cfg(feature = "cuda")]
-    fn cuda_fwd(&self, storage: &candle_core::CudaStorage, layout: &Layout) -> Result<(candle_core::CudaStorage, Shape)> {
+    fn cuda_fwd(
+        &self,
+        storage: &candle_core::CudaStorage,
+        layout: &Layout,
+    ) -> Result<(candle_core::CudaStorage, Shape)> {
         let x = storage.as_cuda_slice::<f32>()?.slice(elements(layout)?);
         let mut out = storage.device.alloc_zeros::<f32>(x.len())?;
         let stream = CudaStream::from_cudarc(&storage.device.cuda_stream()).map_err(Error::wrap)?;

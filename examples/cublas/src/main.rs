@@ -24,7 +24,18 @@ const N: usize = 64;
 /// Of square matrices. cuBLAS goes by columns, so `a` times `b` by rows is its `b` times `a`.
 const PRODUCT: GemmConfig<f32> = {
     let n = N as i32;
-    GemmConfig { transa: CUBLAS_OP_N, transb: CUBLAS_OP_N, m: n, n, k: n, alpha: 1.0, lda: n, ldb: n, beta: 0.0, ldc: n }
+    GemmConfig {
+        transa: CUBLAS_OP_N,
+        transb: CUBLAS_OP_N,
+        m: n,
+        n,
+        k: n,
+        alpha: 1.0,
+        lda: n,
+        ldb: n,
+        beta: 0.0,
+        ldc: n,
+    }
 };
 
 fn product(a: &[f32], b: &[f32]) -> Vec<f32> {
@@ -47,7 +58,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     module.bias_and_relu_auto(&stream, &DeviceBuffer::from_host(&stream, &bias)?, &mut hidden)?;
     unsafe { blas.gemm(PRODUCT, &weights_device, &hidden, &mut out.as_cudarc_mut(&stream)?) }?;
 
-    let hidden: Vec<f32> = product(&x, &weights).iter().zip(bias.iter().cycle()).map(|(h, b)| (h + b).max(0.0)).collect();
+    let hidden: Vec<f32> =
+        product(&x, &weights).iter().zip(bias.iter().cycle()).map(|(h, b)| (h + b).max(0.0)).collect();
     assert_eq!(out.to_host_vec(&stream)?, product(&hidden, &weights));
     println!("cuBLAS, a kernel and cuBLAS agree with the host");
     Ok(())
