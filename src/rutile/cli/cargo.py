@@ -112,7 +112,8 @@ def _prepare(options: argparse.Namespace) -> Cargo:
     for name in sorted(wanted & project.packages().keys()):
         path = json.dumps(str(project.packages()[name]), ensure_ascii=False)
         arguments.append(f"--config=patch.crates-io.{name}.path={path}")
-    environment = {**_variables(options, manifest.parent, root), "RUSTC_WRAPPER": str(_wrapper())}
+    # Or rustup would choose a compiler for each dependency, by any `rust-toolchain.toml` in its folder.
+    environment = {"RUSTC": rust.rustc, **_variables(options, manifest.parent, root), "RUSTC_WRAPPER": str(_wrapper())}
     return Cargo(arguments, environment, root, packages, manifest.parent)
 
 

@@ -1,9 +1,11 @@
 //! They run on the GPU if there is one, and else on the CPU device.
 
 use crate::kernels::{self, Reordered, all};
+use cuda_async::device_operation::DeviceOperation;
 use cuda_core::{CudaContext, CudaStream, DeviceBuffer, LaunchConfig, LaunchConfig1D, LaunchContractError, sys};
-use cuda_host::{Matrix, MatrixMut, RowWidth, cuda_launch};
+use cuda_host::{Matrix, MatrixMut, RowWidth, RowWidthOwned, cuda_launch, cuda_launch_async};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
@@ -225,6 +227,56 @@ fn a_dropped_buffer_outlives_its_launch() -> Outcome {
     drop(source);
     let _reused: Vec<_> = (0..8).map(|_| DeviceBuffer::<u32>::zeroed(&second, 64)).collect();
     assert_eq!(end.to_host_vec(&first)?, counting(64));
+    Ok(())
+}
+
+fn poll_once<F: Future>(future: std::pin::Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
+}
+
+#[test]
+fn lazy_launches_borrow_or_own_their_buffers() -> Outcome {
+    let (_turn, stream, _) = start();
+    let (module, config) = (all::load_async(0)?, LaunchConfig::for_num_elems(64));
+    let (mut rows, launch) =
+        (DeviceBuffer::zeroed(&stream, 64)?, module.prepare_reverse(LaunchConfig1D::new(1, 64, 0))?);
+    drop(module.reverse_async(&launch, 1, &mut rows)?);
+    assert_eq!(rows.to_host_vec(&stream)?, [0; 64]);
+
+    let square = LaunchConfig { block_dim: (8, 8, 1), ..ONE };
+    let numbered = unsafe { module.number_rows_async_owned(square, RowWidthOwned::new(rows, 8)) }?;
+    let chain = numbered.and_then(move |rows| module.reverse_async_owned(&launch, 1, rows.into_buffer()).unwrap());
+    let wait = || {
+        let mut future = std::pin::pin!(chain.into_future());
+        std::iter::repeat_with(|| poll_once(future.as_mut())).find_map(|poll| match poll {
+            Poll::Ready(result) => Some(result),
+            Poll::Pending => None,
+        })
+    };
+    let rows = std::thread::scope(|scope| scope.spawn(wait).join().unwrap()).unwrap()?;
+
+    let (module, mut out) =
+        (cuda_host::load_kernel_module(stream.context(), "simt")?, DeviceBuffer::zeroed(&stream, 64)?);
+    unsafe {
+        cuda_launch_async! { kernel: kernels::outside_a_module::<7>, module: module, config: config, args: [slice(rows), slice_mut(out)] }
+    }
+    .sync()?;
+    assert_eq!(out.to_host_vec(&stream)?, (0..64).map(|i| (63 - i) / 8 + 1 + 7).collect::<Vec<_>>());
+    Ok(())
+}
+
+#[test]
+fn a_forgotten_future_still_orders_its_buffers() -> Outcome {
+    let (_turn, stream, module) = start();
+    let (source, mut end) = (DeviceBuffer::from_host(&stream, &counting(64))?, DeviceBuffer::zeroed(&stream, 64)?);
+    let launch =
+        unsafe { module.slow_copy_async(LaunchConfig::for_num_elems(64), rounds(&stream), &source, &mut end) }?;
+    let mut future = Box::pin(launch.into_future());
+    assert_eq!(poll_once(future.as_mut()).is_ready(), stream.context().is_cpu());
+    std::mem::forget(future);
+    drop(source);
+    let _reused: Vec<_> = (0..8).map(|_| DeviceBuffer::<u32>::zeroed(&stream, 64)).collect();
+    assert_eq!(end.to_host_vec(&stream)?, counting(64));
     Ok(())
 }
 

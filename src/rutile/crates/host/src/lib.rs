@@ -1,10 +1,15 @@
 //! Macros and loaders for Rust hosts of SIMT kernels.
 
+#[cfg(feature = "async")]
+mod lazy;
+
 pub use cuda_core::__private::{CudaKernel, GenericCudaKernel, type_key as type_id_u128};
 pub use cuda_core::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned};
 pub use cuda_macros::{cuda_launch, cuda_module};
 pub use embedded::{EmbeddedModuleError, load_embedded_module};
 pub use ltoir::{LtoirError, load_kernel_module};
+#[cfg(feature = "async")]
+pub use {cuda_macros::cuda_launch_async, lazy::Lazy};
 
 /// What a launcher takes by value.
 pub trait KernelScalar: Copy {}
@@ -56,5 +61,7 @@ pub mod ltoir {
 /// What the macros expand to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "async")]
+    pub use crate::lazy::*;
     pub use cuda_core::__private::*;
 }

@@ -312,7 +312,7 @@ impl<'a> Host<'a> {
         });
         let lent = self.each(|_, each| {
             let binding = match each.kind {
-                Kind::Value => "let $0 = $0.get();",
+                Kind::Value => "let $0 = unsafe { $0.get() };",
                 Kind::Slice if is_owned => "let $0 = &$0;",
                 Kind::SliceMut if is_owned => "let $0 = &mut $0;",
                 Kind::Rows if is_owned => "let $0 = $0.borrowed::<$1>();",
