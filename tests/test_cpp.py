@@ -15,12 +15,13 @@ import rutile
 from rutile.bundle import archive, cache, rules, targets
 from rutile.bundle.model import Options
 from rutile.cli.build import build_files
+from rutile.cli.main import app
 from rutile.compiler import assembler
 from rutile.cpp import tables
 from rutile.loading.api import open_source
 from rutile.loading.verdicts import judge
 from rutile.runtime import arguments, cpu, cuda, driver, launcher, shapes
-from support import KERNELS, ROOT, command, dev, floats, line_of, needs_hopper, on_gpu
+from support import KERNELS, ROOT, dev, floats, line_of, needs_hopper, on_gpu
 
 SOURCE = KERNELS / "header.rs"
 NVCC = assembler.find_tool("nvcc")
@@ -307,8 +308,9 @@ def test_exported_functions_have_the_prototypes_that_nvcc_gives_them(tmp_path):
     ],
 )
 def test_what_cannot_be_built(tmp_path, flags, message):
-    done = command("build", SOURCE, "--arch", "sm_90", *flags, cwd=tmp_path)
-    assert done.returncode == 1 and message in done.stderr and not list(tmp_path.iterdir())
+    with pytest.raises(rutile.Error, match=re.escape(message)):
+        app(["build", str(SOURCE), "--arch", "sm_90", "-o", str(tmp_path), *flags], standalone_mode=False)
+    assert not list(tmp_path.iterdir())
 
 
 LEGACY = """
@@ -380,13 +382,13 @@ def test_what_a_kernel_cannot_ask_of_cuda_cpp(legacy):
     """)
     said = {verdict.kernel: verdict.summary for verdict in judge(open_source(legacy))[0]}
     assert "the declaration of `is_odd` differs" in said["narrow"] and "takes or returns a struct" in said["whole"]
-    assert "nothing defines" in said["undefined"] and said["racy"].startswith("refused")
+    assert "nothing defines" in said["undefined"] and "`out`" in said["racy"] and "refused" in said["racy"]
 
 
 @pytest.mark.needs_rust
 def test_the_examples(tmp_path):
     """Without a GPU they are only built, and with no driver to link."""
-    variables = [f"BUILD={tmp_path}", f"RUTILE={sys.executable} -m rutile", f"NVCC={NVCC}"]
+    variables = [f"BUILD={tmp_path}", f"RUTILE={sys.executable} -m rutile", f"NVCC={NVCC}", "NVCCFLAGS=-O0"]
     arch, flags = (f"sm_{cuda.device(0).capability}", driver_folder()) if on_gpu() else ("sm_90", ["-c"])
     make = ["make", "-sC", ROOT / "examples" / "cpp", *variables, f"ARCH={arch}"]
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}

@@ -7,6 +7,7 @@ import pytest
 
 import rutile
 from rutile.bench import own
+from rutile.cli.main import app
 from rutile.tools import profiler, programs
 from support import KERNELS, ROOT, command, line_of, on_gpu
 
@@ -65,7 +66,8 @@ def test_a_sanitizer_names_the_line(device):
     done = command("sanitize", "--device", device, "--", PROGRAM, "lengths", "stray")
     assert done.returncode == 1 and "lengths: [60.0, 120.0]" in done.stdout
     assert at(".write(7)") in done.stdout + done.stderr
-    assert command("sanitize", "--device", device, "--", PROGRAM, "reverse").returncode == 0
+    if device == "cuda":  # For the CPU device, the docs have such a run.
+        assert command("sanitize", "--", PROGRAM, "reverse").returncode == 0
 
 
 @pytest.mark.needs_gpu
@@ -119,6 +121,7 @@ def test_the_summary_of_a_report():
         "75.0% 25.0% global memory k.rs:3 let a = x[i];",
         '25.0% 75.0% arithmetic k.rs:12 f(a, "b");',
     ]
+    assert "too short" in list(profiler.summary(launches, source.replace('"30"', '"3"')))[-1]
 
 
 @pytest.mark.parametrize(
@@ -130,9 +133,10 @@ def test_the_summary_of_a_report():
         (["bench", "--flops", "3"], "the other options for your kernel"),
     ],
 )
-def test_bad_commands(arguments, message):
-    done = command(*arguments, RUTILE_DEVICE="cpu")
-    assert done.returncode == 1 and message in done.stderr
+def test_bad_commands(arguments, message, monkeypatch):
+    monkeypatch.setenv("RUTILE_DEVICE", "cpu")
+    with pytest.raises(rutile.SetupError, match=re.escape(message)):
+        app(arguments, standalone_mode=False)
 
 
 @pytest.mark.needs_rust

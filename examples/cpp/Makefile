@@ -4,6 +4,7 @@ ARCH ?= sm_90
 BUILD ?= build
 RUTILE ?= rutile
 NVCC ?= nvcc
+NVCCFLAGS ?= -O2
 
 all: $(BUILD)/launch $(BUILD)/simulate
 
@@ -15,13 +16,13 @@ $(BUILD)/kernels.h: kernels.rs
 	$(RUTILE) build $< --emit header,ptx,cubin --arch $(ARCH) -o $(BUILD)
 
 $(BUILD)/launch: launch.cpp $(BUILD)/kernels.h
-	$(NVCC) -O2 -I$(BUILD) $< $(LDFLAGS) -lcuda -o $@
+	$(NVCC) $(NVCCFLAGS) -I$(BUILD) $< $(LDFLAGS) -lcuda -o $@
 
 $(BUILD)/physics.h: physics.rs
 	$(RUTILE) build $< --export fall --export bounce --arch $(ARCH) -o $(BUILD)
 
 $(BUILD)/simulate: simulate.cu $(BUILD)/physics.h
-	$(NVCC) -O2 -arch=$(ARCH) -dc $(BUILD)/physics_device.ptx -o $(BUILD)/physics.o
-	$(NVCC) -O2 -arch=$(ARCH) -rdc=true -I$(BUILD) $< $(BUILD)/physics.o $(LDFLAGS) -o $@
+	$(NVCC) $(NVCCFLAGS) -arch=$(ARCH) -dc $(BUILD)/physics_device.ptx -o $(BUILD)/physics.o
+	$(NVCC) $(NVCCFLAGS) -arch=$(ARCH) -rdc=true -I$(BUILD) $< $(BUILD)/physics.o $(LDFLAGS) -o $@
 
 .PHONY: all run

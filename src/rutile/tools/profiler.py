@@ -27,7 +27,7 @@ _WAITS = {
     "no_inst": "instructions",
     "imc": "constants",
 }
-_SHOWN_LINES = 12
+_SHOWN_LINES, _FEW_SAMPLES = 12, 30
 
 
 @dataclass
@@ -99,6 +99,8 @@ def _table(lines: dict[tuple[str, int], Line]) -> Iterator[str]:
         wait = next((reason for reason, count in line.waits.most_common(1) if count), "")
         shares = f"{line.samples / samples:6.1%} {line.instructions / instructions:6.1%}"
         yield f"  {shares}  {wait:<26}  {place:<{width}}  {line.text.strip()[:80]}".rstrip()
+    if places and samples < _FEW_SAMPLES:
+        yield "  This launch was too short for its times to mean much; profile a larger one."
 
 
 def _costs(source: str) -> dict[str, dict[tuple[str, int], Line]]:
