@@ -116,6 +116,8 @@ def _declare_effects(module: Module) -> None:
                 "memory", _READS_ALL if name in ("tile_load", "tile_map", "tile_reduce", "tile_scan") else 0
             )
             function.add_attribute("willreturn")
+        if name == "tile_mma":  # It runs in the background, so LLVM must not sink it to where its result is used.
+            function.add_attribute("convergent")
 
 
 def _refuse_threads(module: Module) -> None:

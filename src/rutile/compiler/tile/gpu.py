@@ -27,6 +27,7 @@ SHARED_BYTES = {
 }
 """What one block can have. Any other architecture has `_LEAST_SHARED`."""
 _LEAST_SHARED = 99 << 10
+_FEW_REGISTERS = 16
 
 
 class Lowering:
@@ -92,6 +93,9 @@ class Lowering:
             for tile in within[block]:
                 self._visit(tile)
             emitter.move_to(block.terminator)
+            for header in program.flow.successors[block]:
+                if header in program.loops and block not in program.loops[header]:
+                    self._convert_ahead(program.loops[header])
             for tile, operand in arriving[block]:
                 values = self._arrive(tile, operand)
                 for position, phi in self.values[tile].items():
@@ -109,6 +113,26 @@ class Lowering:
             )
             raise Refusal(message, notes=["help: use smaller tiles"])
 
+    def _convert_ahead(self, body: set[Block]) -> None:
+        """What a loop needs of earlier tiles in other layouts is converted once, if that takes few registers."""
+        assignment = self.assignment
+        pending = [
+            request
+            for tile in self.program.tiles
+            if tile.anchor.block in body and tile.kind != "phi" and not self._is_lazy(tile)
+            for request in assignment.requests(tile, assignment.layouts[tile])
+        ]
+        while pending:
+            tile, layout = pending.pop()
+            if self._is_lazy(tile):
+                pending += assignment.requests(tile, layout)
+            elif tile in self.values and tile.anchor.block not in body and assignment.layouts[tile] != layout:
+                if len(layouts.registers(layout, tile.size)) <= _FEW_REGISTERS:
+                    self.get(tile, layout)
+
+    def _is_lazy(self, tile: Tile) -> bool:
+        return tile in self.assignment.recomputed or tile.kind in ("view", "cat")
+
     def _blocks_with_reserve(self) -> set[Block]:
         return self.program.flow.reaching(self.program.loops)
 
@@ -119,8 +143,7 @@ class Lowering:
         """Comes after them, at its terminator."""
 
     def _visit(self, tile: Tile) -> None:
-        is_lazy = tile in self.assignment.recomputed or tile.kind in ("view", "cat")
-        if not is_lazy and tile.kind != "phi" and tile not in self.in_shared:
+        if not self._is_lazy(tile) and tile.kind != "phi" and tile not in self.in_shared:
             self.emitter.move_to(tile.anchor)
             self._emit(tile, self.assignment.layouts[tile])
 

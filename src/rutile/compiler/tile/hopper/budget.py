@@ -28,7 +28,7 @@ def choose(
 
 
 def _stages(rings: list[Ring], room: int, most: int) -> list[int]:
-    """A ring in a loop needs two stages. The others then get a second, and the innermost get the rest."""
+    """A ring in a loop needs two stages. The innermost get a third, the others a second, and the innermost the rest."""
     deepest = max(ring.depth for ring in rings)
 
     def fits(counts: list[int]) -> bool:
@@ -41,5 +41,5 @@ def _stages(rings: list[Ring], room: int, most: int) -> list[int]:
         deeper = [count if ring.depth == deepest else n for ring, n in zip(rings, best, strict=True)]
         best = deeper if fits(deeper) and (deepest or count == 2) else best
         doubled = [max(n, 2) for n in best]
-        best = doubled if count == 2 and fits(doubled) else best
+        best = doubled if count == min(_ENOUGH_STAGES, most) and fits(doubled) else best
     return best

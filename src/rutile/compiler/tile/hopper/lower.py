@@ -20,12 +20,12 @@ from rutile.compiler.tile.hopper import budget, consumer, plan, rings, turns, wg
 from rutile.compiler.tile.hopper.boxes import ALIGNMENT
 from rutile.compiler.tile.hopper.emitter import GROUP
 from rutile.compiler.tile.hopper.pairs import Pairs
-from rutile.compiler.tile.hopper.roles import Roles
-from rutile.compiler.tile.ir import Program, Tile
+from rutile.compiler.tile.hopper.roles import Roles, share_registers
+from rutile.compiler.tile.ir import Program, Tile, beneath
 from rutile.compiler.tile.lift import lift
 from rutile.compiler.tile.linear import Linear
 
-_SPARE_REGISTERS = 48
+_SPARE_REGISTERS, _LEAST_SPARE = 48, 32
 """For all but totals."""
 
 
@@ -66,12 +66,13 @@ def lower(program: Program, facts: Facts, order: Order, schedule: Schedule, fast
         pairs.share_checks(roles.emitter)
     all_rings = [rings.Ring(roles.emitter, assignment, loads, shared) for loads in rings.group(assignment)]
     roles.write_producer(all_rings)
-    lowering = consumer.Lowering(assignment, roles.emitter, all_rings, schedule.turns != 0, schedule.overlap != 0)
+    totals = plan.totals_held(program) // consumers
+    overlap = _can_overlap(assignment, totals, consumers) if schedule.overlap is None else bool(schedule.overlap)
+    lowering = consumer.Lowering(assignment, roles.emitter, all_rings, schedule.turns != 0, overlap)
     lowering.run()
     lowering.turns.settle()
 
     # A product that feeds another holds its result twice for a while.
-    totals = plan.totals_held(program) // consumers
     registers = totals + totals // 2 * any(turns.staggered_loops(assignment)) + _SPARE_REGISTERS
     widest = max(wgmma.registers_needed(tile, product) for tile, product in assignment.products.items())
     fixed = align_up(roles.emitter.shared_bytes, ALIGNMENT) + lowering.stores.bytes
@@ -101,6 +102,13 @@ def lower(program: Program, facts: Facts, order: Order, schedule: Schedule, fast
         paired_axis=pairs.axis if shared else None,
     )
     return Specialised(lowering, code, resident)
+
+
+def _can_overlap(assignment: plan.Assignment, totals: int, consumers: int) -> bool:
+    """Operands then stay in registers beside all the totals. If they do not fit, ptxas waits for each `wgmma` alone."""
+    operands = {product.operands[0] for product in assignment.products}
+    held = sum(a.size * a.bits // 32 for a in operands if beneath(a)[0] not in assignment.streams) // consumers
+    return totals + held + _LEAST_SPARE <= share_registers(consumers, 1)[1]
 
 
 def add_descriptors(module: Module, parameters: tuple[Parameter, ...], code: Code) -> None:
