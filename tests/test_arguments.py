@@ -178,6 +178,49 @@ def test_device_arrays_are_copies():
     assert rutile.to_device(np.int16(3)).numpy().tolist() == 3
 
 
+DEVICE_VIEWS = [
+    lambda x: x[1],
+    lambda x: x[1, 2, -3],
+    lambda x: x[..., 1::3],
+    lambda x: x[::-1, None, np.int64(2)],
+    lambda x: x[:, 9:],
+    lambda x: x.swapaxes(0, 2)[1:],
+    lambda x: x[:, :, :4].reshape((12, 2, 2)),
+]
+
+
+@pytest.mark.parametrize("view", DEVICE_VIEWS)
+def test_views_of_device_arrays_follow_numpy(view):
+    ours, expected = view(dev(floats(3, 4, 8))), view(floats(3, 4, 8))
+    assert (ours.shape, ours.size) == (expected.shape, expected.size)
+    np.testing.assert_array_equal(ours.numpy(), expected)
+    assert ours.numpy().flags.c_contiguous
+
+
+def test_a_part_of_a_device_array_can_be_assigned_to():
+    x = rutile.zeros((3, 2), "i4")
+    x[1:], x[0, 1] = [4, 5], 7
+    assert x.numpy().tolist() == [[0, 7], [4, 5], [4, 5]]
+    with pytest.raises(ValueError, match="only a contiguous part"):
+        x[:, 0] = 1
+
+
+def test_kernels_take_views_of_device_arrays(basic):
+    x, y = dev(floats(4, 8)), rutile.zeros((8, 8))
+    basic.copy_matrix(OnlyDlpack(x.swapaxes(0, 1)), y[:, ::2])
+    for _ in range(2):
+        basic.axpy(1.0, x[1], y[0])
+    expected = np.zeros((8, 8), "f4")
+    expected[:, ::2] = floats(4, 8).T
+    np.testing.assert_allclose(y.numpy(), expected + 2 * np.outer(np.eye(8)[0], floats(4, 8)[1]), atol=1e-6)
+    with pytest.raises(rutile.LaunchError, match=r"`y` .* C-contiguous"):
+        basic.axpy(1.0, x[1], y[:, 0])
+    with pytest.raises(ValueError, match=r"cannot view an array of shape \(8, 4\)"):
+        x.swapaxes(0, 1).reshape(32)
+    with pytest.raises(TypeError, match=r"not \[0, 1\]"):
+        x[[0, 1]]
+
+
 def read_only(array):
     array.flags.writeable = False
     return array

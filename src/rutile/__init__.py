@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rutile.loading import compile, load
     from rutile.runtime.device_array import to_device, zeros
     from rutile.runtime.devices import synchronize
+    from rutile.runtime.recording import record
     from rutile.runtime.tensors import partition
     from rutile.runtime.tma import tma_descriptor
     from rutile.runtime.tuning import autotune
@@ -38,6 +39,7 @@ __all__ = [
     "jax_op",
     "load",
     "partition",
+    "record",
     "synchronize",
     "tma_descriptor",
     "to_device",
@@ -52,6 +54,7 @@ _HOMES = {
     "jax_op": "frameworks.xla",
     "load": "loading",
     "partition": "runtime.tensors",
+    "record": "runtime.recording",
     "synchronize": "runtime.devices",
     "tma_descriptor": "runtime.tma",
     "to_device": "runtime.device_array",

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-import types
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rutile.runtime import dtypes
-from rutile.runtime.device_array import DeviceArray
+from rutile.runtime.device_array import DeviceArray, outline
 from rutile.runtime.devices import CPU
 from rutile.runtime.dtypes import DType
 from rutile.runtime.values import BadValue
@@ -62,15 +61,7 @@ class Array:
         )
 
     def _outline(self) -> Any:
-        """A NumPy array at the same addresses. It must never be read."""
-        interface = {
-            "data": (self.address, True),
-            "shape": self.shape,
-            "strides": self.strides,
-            "typestr": f"|V{self.itemsize}",
-            "version": 3,
-        }
-        return np.asarray(types.SimpleNamespace(__array_interface__=interface))
+        return outline(self.address, self.shape, self.strides, self.itemsize)
 
 
 def read(value: Any) -> Array:

@@ -184,26 +184,30 @@ class Gpu(Loader[Any]):
     def launch(
         self, loaded: Loaded, shape: Shape, arguments: bytearray, streams: Sequence[int], borrowed: Sequence[Any]
     ) -> None:
-        """Runs on the first of `streams`, after the work on the others and before what follows there.
-
-        `borrowed` are the arrays whose libraries know nothing of our stream. They are kept alive until the kernel ends.
-        """
-        stream, *others = streams
         self.prepare(loaded, shape)
-        with self.current():
+        with self.in_order(streams, borrowed) as stream:
             buffer = ArgumentBuffer.holding(loaded, arguments)
-            capturing = self.is_capturing(stream)
-            if capturing:
-                loaded.may_be_in_graph = True
-            else:
-                self.collect_if_needed()
-            for other in () if capturing else others:
-                self.order(other, stream)
+            loaded.may_be_in_graph |= self.is_capturing(stream)
             status = self.launch_kernel(
                 configuration(shape, stream), ctypes.c_void_p(loaded.function), buffer.pointers, None
             )
             if status:
                 raise self.launch_error(loaded, shape, status)
+
+    @contextlib.contextmanager
+    def in_order(self, streams: Sequence[int], borrowed: Sequence[Any]) -> Iterator[int]:
+        """Gives the first of `streams`, for work that comes after that on the others, and before what follows there.
+
+        `borrowed` are the arrays whose libraries know nothing of our stream. They are kept alive until the work ends.
+        """
+        stream, *others = streams
+        with self.current():
+            capturing = self.is_capturing(stream)
+            if not capturing:
+                self.collect_if_needed()
+            for other in () if capturing else others:
+                self.order(other, stream)
+            yield stream
             for other in () if capturing else others:
                 self.order(stream, other)
             if borrowed and not capturing:

@@ -6,6 +6,7 @@ import contextlib
 import math
 import operator
 import os
+import types
 import weakref
 from typing import Any
 
@@ -19,20 +20,21 @@ _HOST_ALIGNMENT = 256
 
 
 class DeviceArray:
-    """A C-contiguous array. Other libraries can share it through DLPack or the CUDA array interface."""
+    """A C-contiguous array, or a view of one. It can be shared through DLPack or the CUDA array interface."""
 
     def __init__(self, shape: Any, dtype: Any, device: str | None) -> None:
         try:
-            outline = np.empty((), dtypes.as_numpy(dtype))  # The axes of a subarray dtype become axes of the array.
+            element = np.empty((), dtypes.as_numpy(dtype))  # The axes of a subarray dtype become axes of the array.
         except (TypeError, ValueError):
             raise TypeError(f'{dtype!r} is not a dtype; give one such as "float32", np.uint8 or torch.int64') from None
-        if outline.dtype.hasobject:
+        if element.dtype.hasobject:
             raise TypeError("a device array cannot hold Python objects")
-        self.shape: tuple[int, ...] = (*_sizes(shape), *outline.shape)
-        self.dtype = outline.dtype
+        self.shape: tuple[int, ...] = (*_sizes(shape), *element.shape)
+        self.dtype = element.dtype
         self.size = math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
         self.strides = _strides(self.shape, self.dtype.itemsize)
+        self._is_contiguous = True
         self._device = devices.default(devices.parse(device))
         self._host: Any = None
         if self._device == CPU:
@@ -59,18 +61,62 @@ class DeviceArray:
         if self._device == CPU:
             return self._host.copy()
         self._gpu.synchronize()
-        host = np.empty(self.shape, self.dtype)
+        low, high = np.lib.array_utils.byte_bounds(self._outline()) if self.size else (self._address,) * 2
+        span = np.empty(high - low, np.uint8)
         with self._gpu.current():
-            driver.call("cuMemcpyDtoH", host.ctypes.data, self._address, self.nbytes)
-        return host
+            driver.call("cuMemcpyDtoH", span.ctypes.data, low, span.size)
+        host = np.ndarray(self.shape, self.dtype, span, self._address - low, self.strides)
+        return host if self._is_contiguous else host.copy()
 
     def reshape(self, shape: int | tuple[int, ...]) -> DeviceArray:
         """The same memory in another shape."""
+        try:
+            return self._view(self._outline().reshape(shape, copy=False))
+        except ValueError as error:
+            raise ValueError(
+                f"cannot view an array of shape {self.shape} and strides {self.strides} as {shape}: {error}"
+            ) from None
+
+    def swapaxes(self, first: int, second: int) -> DeviceArray:
+        """The same memory with two axes exchanged."""
+        return self._view(self._outline().swapaxes(first, second))
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        """A view, by NumPy's rules."""
+        parts = index if isinstance(index, tuple) else (index,)
+        for part in parts:
+            if not (part is None or part is ... or type(part) in (int, slice) or isinstance(part, np.integer)):
+                raise TypeError(f"a device array's indices are integers, slices, `...` and None, not {part!r}")
+        return self._view(self._outline()[parts if ... in parts else (*parts, ...)])
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        """Copies from the host, after the launches before it."""
+        part = self[index]
+        if not part._is_contiguous:
+            raise ValueError(f"only a contiguous part of a device array can be assigned to, and {index!r} gives none")
+        if self._device == CPU:
+            part._host[...] = values
+            return
+        host = np.empty(part.shape, self.dtype)
+        host[...] = values
+        with self._gpu.current():
+            driver.call("cuMemcpyHtoD", part._address, host.ctypes.data, host.nbytes)
+            driver.call("cuStreamSynchronize", 0)
+
+    def _outline(self) -> Any:
+        """A NumPy array at the same addresses. On a GPU its elements must never be read."""
+        if self._device == CPU:
+            return self._host
+        return outline(self._address, self.shape, self.strides, self.dtype.itemsize)
+
+    def _view(self, part: Any) -> DeviceArray:
         view = object.__new__(DeviceArray)
-        vars(view).update(vars(self), _base=self)
-        view.shape = np.broadcast_to(np.empty((), bool), self.size).reshape(shape).shape
-        view.strides = _strides(view.shape, self.dtype.itemsize)
-        view._host = None if self._host is None else self._host.reshape(shape)
+        vars(view).update(vars(self), _base=vars(self).get("_base", self))
+        view.shape, view.size, view.nbytes = part.shape, part.size, part.nbytes
+        view._is_contiguous = part.flags.c_contiguous
+        view.strides = _strides(view.shape, self.dtype.itemsize) if view._is_contiguous else part.strides
+        view._address = part.ctypes.data if view.size else self._address
+        view._host = None if self._host is None else part
         return view
 
     def __len__(self) -> int:
@@ -98,6 +144,7 @@ class DeviceArray:
         return {
             "version": 3,
             "shape": self.shape,
+            "strides": None if self._is_contiguous else self.strides,
             "typestr": self.dtype.str,
             "data": (self._address, False),
             "stream": 1,
@@ -116,8 +163,18 @@ class DeviceArray:
         with self._gpu.current():
             if stream not in (None, -1, 0, 1):
                 self._gpu.order(0, stream or 0)
-            memory = Buffer.from_handle(self._address, max(self.nbytes, 1), owner=self)
-            return StridedMemoryView.from_buffer(memory, self.shape, dtype=self.dtype).__dlpack__(**options)
+            if min(self.strides, default=0) < 0:
+                raise BufferError("a view with a negative step cannot be shared through DLPack")
+            low, high = np.lib.array_utils.byte_bounds(self._outline())
+            steps = None if self._is_contiguous else tuple(stride // self.dtype.itemsize for stride in self.strides)
+            memory = Buffer.from_handle(low, max(high - low, 1), owner=self)
+            return StridedMemoryView.from_buffer(memory, self.shape, steps, dtype=self.dtype).__dlpack__(**options)
+
+
+def outline(address: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Any:
+    """A NumPy array at some addresses, for its arithmetic on them. It must never be read."""
+    interface = {"data": (address, True), "shape": shape, "strides": strides, "typestr": f"|V{itemsize}", "version": 3}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:

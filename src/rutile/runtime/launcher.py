@@ -25,6 +25,7 @@ from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.loaded import Loaded, Statics
 from rutile.runtime.provider import Provider
+from rutile.runtime.recording import Launch, keep, recorders
 
 if TYPE_CHECKING:
     from rutile.runtime.shortcut import Shortcut
@@ -67,7 +68,7 @@ class Launchable:
         self._last_request: tuple[Any, Callable[..., None]] | None = None
 
     def __call__(self, /, *values: Any, **named: Any) -> None:
-        if named or not self._shortcut(None, values):
+        if named or recorders or not self._shortcut(None, values):
             self._launch(None, arguments.in_order(self.name, self._spellings, values, named))
 
     def __getitem__(self, items: Any) -> Callable[..., None]:
@@ -101,7 +102,7 @@ class Launchable:
         return self
 
     def _launch_as(self, request: shapes.Request, /, *values: Any, **named: Any) -> None:
-        if named or not self._shortcut(request, values):
+        if named or recorders or not self._shortcut(request, values):
             self._launch(request, arguments.in_order(self.name, self._spellings, values, named))
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
@@ -183,6 +184,8 @@ class Launcher(Launchable):
         run = (
             self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, request, values)
         )
+        if keep(Launch(device, bound, run)):
+            return
         for _, tensor in tensors:  # Before the launch, since a kernel that panics may have written a part.
             sys.modules["torch"].autograd.graph.increment_version(tensor)
         run()
@@ -248,7 +251,9 @@ class Launcher(Launchable):
             self._shortcut = self._shortcuts[kind] or self._shortcut
 
         borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]
-        return functools.partial(gpu.launch, loaded, shape, bound.buffer, streams_of(bound, number), borrowed)
+        return functools.partial(
+            gpu.launch, loaded, shape, bound.buffer, streams=streams_of(bound, number), borrowed=borrowed
+        )
 
 
 def _restore(home: Home, name: str, schedule: Schedule) -> Launcher:

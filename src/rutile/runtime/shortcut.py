@@ -63,7 +63,9 @@ _LIBRARIES = {
         "{a}.size",
         "cupy_stream().ptr",
     ),
-    "rutile": _Library("{a}.dtype is {d} and {a}._device == device", "{a}._address", "{a}.size", "0"),
+    "rutile": _Library(
+        "{a}.dtype is {d} and {a}._device == device and {a}._is_contiguous", "{a}._address", "{a}.size", "0"
+    ),
 }
 
 

@@ -58,20 +58,20 @@ class _Entry(NamedTuple):
 
 def _describe(request: shapes.Request | None, values: Sequence[Any]) -> tuple[Any, list[int]]:
     """A key, and the arrays' addresses. There is no key if an argument is of an unusual type."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    tensors = (torch.Tensor, torch.nn.Parameter) if (torch := sys.modules.get("torch")) else ()
     key: list[object] = [request]
     addresses = []
     for value in values:
         kind = type(value)
-        if kind is tensor and not value.is_neg():
+        if kind in tensors and not value.is_neg():
             addresses.append(address := value.data_ptr())
             key.append(
                 (value.dtype, value.shape, value.stride(), value.get_device(), address and address % ALIGNMENT + 1)
             )
         elif kind is DeviceArray:
             addresses.append(value._address)
-            key.append((value.dtype, value.shape, value._device))
-        elif kind in (int, float, bool):
+            key.append((value.dtype, value.shape, value.strides, value._device, value._address % ALIGNMENT))
+        elif kind in (int, float, bool, str):
             key.append(repr(value))
         else:
             return None, []

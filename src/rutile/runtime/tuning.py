@@ -20,6 +20,7 @@ from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.generics import GenericLauncher
 from rutile.runtime.launcher import Launchable, Launcher
+from rutile.runtime.recording import recorders
 from rutile.runtime.trials import Trials
 
 FORMAT = 1
@@ -68,7 +69,7 @@ class Tuned(Launchable):
 
     def _launch(self, request: shapes.Request | None, values: Sequence[Any]) -> None:
         launcher = self._choose(request, values)[1]
-        if not launcher._shortcut(request, values):
+        if recorders or not launcher._shortcut(request, values):
             launcher._launch(request, values)
 
     def _choose(self, request: shapes.Request | None, values: Sequence[Any]) -> tuple[int, Launcher]:

@@ -1,0 +1,115 @@
+"""`rutile.record`: launches that are checked once, and then run as often as wanted. On a GPU they are a CUDA graph."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from rutile.errors import Error, LaunchError
+from rutile.runtime import arrays, devices, driver
+from rutile.runtime.arguments import Bound
+from rutile.runtime.driver import call
+
+Result = TypeVar("Result")
+_NON_BLOCKING = 1
+
+
+class Launch(NamedTuple):
+    device: int
+    bound: Bound
+    run: Callable[..., None]
+    """On a GPU it also takes other `streams` and `borrowed`, as `Gpu.launch` does."""
+
+
+recorders: dict[int, list[Launch]] = {}
+"""What each thread that is in `record` has launched so far."""
+
+
+def keep(*launches: Launch) -> bool:
+    """Says whether this thread is recording, so that they must not run."""
+    if (kept := recorders.get(threading.get_ident())) is not None:
+        kept += launches
+    return kept is not None
+
+
+def record(function: Callable[..., Result], /, *values: Any, **named: Any) -> Recording[Result]:
+    """Calls a function, and keeps its launches instead of running them.
+
+    Each call of the result runs them, with the same arrays and the same numbers, and returns what the function did.
+    """
+    thread, launches = threading.get_ident(), list[Launch]()
+    outer, recorders[thread] = recorders.get(thread), launches
+    try:
+        result = function(*values, **named)
+    finally:
+        if outer is None:
+            del recorders[thread]
+        else:
+            recorders[thread] = outer
+    return Recording(launches, result)
+
+
+class Recording(Generic[Result]):
+    def __init__(self, launches: list[Launch], result: Result) -> None:
+        """The launches keep their arrays and their code alive."""
+        self._launches, self._result = launches, result
+        places = {launch.device for launch in launches}
+        if len(places) > 1:
+            raise LaunchError(f"a recording is for one device, not {' and '.join(sorted(map(devices.name, places)))}")
+        used = [pair for launch in launches for pair in launch.bound.arrays]
+        self._written = list({id(a.owner): a.owner for p, a in used if p.writes and a.library == "torch"}.values())
+        self._graph = None if places <= {devices.CPU} else _Graph(launches)
+
+    def __repr__(self) -> str:
+        return f"<recording of {len(self._launches)} launches>"
+
+    def __call__(self) -> Result:
+        if not keep(*self._launches):
+            if self._written:
+                sys.modules["torch"].autograd.graph.increment_version(self._written)
+            for run in [self._graph.run] if self._graph else (launch.run for launch in self._launches):
+                run()
+        return self._result
+
+
+class _Graph:
+    def __init__(self, launches: list[Launch]) -> None:
+        from rutile.runtime import cuda
+
+        self._gpu = gpu = cuda.device(launches[0].device)
+        used = [array for launch in launches for _, array in launch.bound.arrays]
+        self._borrowed = [array.owner for array in used if array.library == "foreign"]
+        self._followed = list({a.library: a.owner for a in used if a.library in ("torch", "cupy")}.values())
+        """An array of each library that has a current stream."""
+        self._uses_legacy = not used or any(array.library not in ("torch", "cupy") for array in used)
+        with gpu.setting_up(), contextlib.ExitStack() as stack:
+            stream = call("cuStreamCreate", _NON_BLOCKING)
+            stack.callback(call, "cuStreamDestroy", stream)
+            call("cuStreamBeginCapture", stream, driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            try:
+                for launch in launches:
+                    launch.run(streams=[int(stream)], borrowed=())
+            finally:
+                graph = call("cuStreamEndCapture", stream)
+                stack.callback(call, "cuGraphDestroy", graph)
+            self._handle = call("cuGraphInstantiate", graph, 0)
+        weakref.finalize(self, _destroy, gpu, self._handle, os.getpid()).atexit = False
+
+    def run(self) -> None:
+        streams = [arrays.read(array).stream for array in self._followed] + [arrays.LEGACY_STREAM] * self._uses_legacy
+        with self._gpu.in_order(list(dict.fromkeys(streams)), self._borrowed) as stream:
+            if self._gpu.is_capturing(stream):
+                raise LaunchError("a recording cannot run while a graph is captured; call the function itself there")
+            call("cuGraphLaunch", self._handle, stream)
+
+
+def _destroy(gpu: Any, handle: Any, process: int) -> None:
+    """The driver lets a graph that is running finish."""
+    if os.getpid() == process:
+        with contextlib.suppress(Error), gpu.setting_up():
+            call("cuGraphExecDestroy", handle)
