@@ -7,7 +7,7 @@ import pytest
 
 import rutile
 from rutile.compiler import assembler
-from rutile.ops import functions
+from rutile.ops import operation
 from support import KERNELS, dev, floats, line_of, panics
 
 SOURCE = KERNELS / "debugged.rs"
@@ -42,7 +42,7 @@ def test_results_and_panics(debugged):
 
 def test_the_ready_made_kernels_stay_fast(monkeypatch):
     monkeypatch.setenv("RUTILE_DEBUG", "1")
-    assert not rutile.load(functions.SOURCE).matmul._home.provider.bundle.options.debug
+    assert not rutile.load(operation.SOURCE).matmul._home.provider.bundle.options.debug
 
 
 @pytest.mark.needs_rust

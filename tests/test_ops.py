@@ -9,7 +9,7 @@ import pytest
 
 import rutile
 from rutile import ops
-from rutile.bench import cutile_peers, products, references, tiles
+from rutile.bench import cutile_peers, gradients, products, references, tiles
 from rutile.bench.measure import Unavailable
 from support import dev, floats, panics
 
@@ -119,5 +119,6 @@ def test_the_benchmarks_instances(tile_device):
     check("transpose", inputs(np.float32, (64, 64)))
     if os.environ.get("RUTILE_PREBUILD"):
         products.prepare()
+        gradients.prepare()
         with contextlib.suppress(Unavailable):
             cutile_peers.prepare()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ import rutile
 from rutile.bundle import model, targets
 from rutile.bundle.schedule import CHOICES
 from rutile.compiler import assembler
+from rutile.ops import operation
 from sass import early_uses
 from support import KERNELS, Strided, command, dev, panics, python
 
@@ -247,3 +249,19 @@ def test_the_models_find_damage_to_the_lowering():
     script = DAMAGED.format(damages=list(damages), source=str(SOURCE), generics=PLAIN)
     done = python(script, RUTILE_EMULATE="sm_90", RUTILE_PREBUILD="")
     assert done.stdout.split() == list(damages.values()), done.stderr
+
+
+@pytest.mark.needs_rust
+def test_a_loop_of_three_products_keeps_the_tensor_cores_busy():
+    instance = "attention_grad_q<bf16, 128, 64, 128, true>"
+    ptx = command("inspect", operation.SOURCE, instance, "--stage", "ptx").stdout
+    assert "wgmma.wait_group.sync.aligned 2" in ptx, "a product was sunk past the mask's branch"
+    assert re.search(r"\bbar(rier)?\.arrive", ptx), "a conversion in the loop put an end to the turns"
+    assert "by TMA in 4 stages" in command("inspect", operation.SOURCE, instance, "--stage", "tile").stdout
+
+
+@pytest.mark.needs_rust
+def test_products_do_not_overlap_where_ptxas_would_wait_for_each():
+    kernel = rutile.load(operation.SOURCE).attention_grad_kv.specialize(E="bf16", BM=64, BN=128, D=128, CAUSAL=True)
+    listing = assembler.disassemble(assembler.assemble(kernel.ptx(), "sm_90").cubin)
+    assert listing.count("WARPGROUP.DEPBAR") < listing.count("HGMMA") / 2

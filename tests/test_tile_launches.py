@@ -11,7 +11,7 @@ from rutile import partition
 from rutile.bench import references
 from rutile.bundle import targets
 from rutile.compiler import assembler
-from rutile.ops import functions
+from rutile.ops import operation
 from support import KERNELS, NO_RUST, Strided, command, dev, floats, line_of, panics, python
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -229,7 +229,7 @@ def test_every_architecture_assembles(upstream, arch):
 @needs_rust
 @pytest.mark.parametrize("arch", [f"sm_{number}" for number in targets.PTX_VERSIONS])
 def test_the_library_assembles_for_every_architecture(arch):
-    kernels = rutile.load(functions.SOURCE)
+    kernels = rutile.load(operation.SOURCE)
     for kernel in (
         kernels.matmul.specialize(E="bf16", BM=64, BN=64, BK=64),
         kernels.attention.specialize(E="f16", BM=64, BN=64, D=64, CAUSAL=True),

@@ -58,10 +58,13 @@ def _fastest(
 def race(
     work: str, expected: Any, ours: Sequence[Work], peers: Mapping[str, tuple[Candidates, str]], tolerance: float = 1e-2
 ) -> Iterator[Row]:
-    """Each peer has its goal. `expected` is the end of the result, in a higher precision."""
+    """Each peer has its goal. `expected` is the end of the result, in a higher precision, or a tuple for several."""
 
-    def error_of(result: Any) -> float:
-        return float((result.flatten()[-expected.numel() :] - expected.flatten()).norm() / expected.norm())
+    def error_of(results: Any) -> float:
+        """A step of autograd may give more results, for inputs that are absent."""
+        pairs = zip(*(x if isinstance(x, tuple) else (x,) for x in (results, expected)), strict=False)
+        errors = [(result.flatten()[-end.numel() :] - end.flatten()).norm() / end.norm() for result, end in pairs]
+        return float(require_torch().stack(errors).max())
 
     with require_gpu().current():
         timers = {"Rutile": _fastest(work, ours, error_of, tolerance)}

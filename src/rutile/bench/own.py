@@ -23,7 +23,7 @@ from rutile.bundle.signature import Parameter
 from rutile.errors import LaunchError, SetupError
 from rutile.loading.api import open_source
 from rutile.loading.cached import Cached, Source, find_instance, split_schedule
-from rutile.ops import functions, tilings
+from rutile.ops import operation, tilings
 from rutile.runtime import devices, dtypes
 from rutile.runtime.driver import call
 from rutile.runtime.launcher import Home, Launcher
@@ -213,6 +213,6 @@ def _matrix_rate(on_gpu: bool) -> tuple[float, str]:
     a, b = (rutile.to_device(matrix[None]) for _ in range(2))
     name = "bf16" if kind == "bfloat16" else "f16"
     tiling = tilings.matmul(name, *product.shape, tilings.hopper_multiprocessors(product))
-    kernel = rutile.load(functions.SOURCE).matmul.specialize(E=name, **tiling)
+    kernel = rutile.load(operation.SOURCE).matmul.specialize(E=name, **tiling)
     with require_gpu().current():
         return 2 * size**3 / device_time(lambda: kernel(product, a, b), 20), kind

@@ -16,7 +16,7 @@ from rutile.bench.contest import race
 from rutile.bench.gpu import require_torch
 from rutile.bench.measure import Row, interleaved, wall_time, with_means
 from rutile.ops import tilings as choose
-from rutile.ops.functions import SOURCE
+from rutile.ops.operation import SOURCE
 
 VARIANTS = Path(__file__).with_name("variants.rs")
 SHAPES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096), (8192, 4096, 14336), (4000, 4104, 4096)]

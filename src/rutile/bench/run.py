@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from rutile.bench import cargo, chart, checker, gpu, host, products, raw, safety, tiles
+from rutile.bench import cargo, chart, checker, gpu, gradients, host, products, raw, safety, tiles
 from rutile.bench.measure import Unavailable
 from rutile.errors import SetupError
 from rutile.runtime import driver
@@ -30,6 +30,8 @@ PARTS = {
     "tilings": products.tilings,
     "variants": products.variants,
     "attention": products.attention,
+    "attention-backward": gradients.attention,
+    "rows-backward": gradients.rows,
     "changed-attention": products.changed_attention,
     "tile-launch": products.launch,
     "raw-product": raw.product,

@@ -17,7 +17,7 @@ from rutile.bench import references
 from rutile.bench.gpu import device_time, require_gpu, require_torch
 from rutile.bench.host import scratch
 from rutile.bench.measure import Row, Unavailable, check, interleaved, wall_time
-from rutile.ops.functions import SOURCE
+from rutile.ops.operation import SOURCE
 
 ROW_OPERATIONS = ("softmax", "rms_norm", "layer_norm", "cross_entropy")
 ROW_LENGTHS = (1024, 2048, 4096, 8192, 16384, 32768, 5001)

@@ -10,7 +10,7 @@ from rutile.errors import LaunchError
 from rutile.runtime import dtypes
 from rutile.runtime.device_array import DeviceArray
 
-_FLOATS = ("float32", "float16", "bfloat16")
+FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
 def _library(array: Any) -> Any:
@@ -26,8 +26,8 @@ def element(array: Any, floats_only: bool = True) -> str:
     """Its Rust type."""
     _library(array)
     name = str(array.dtype).removeprefix("torch.")
-    if name not in (_FLOATS if floats_only else dtypes.RUST_NAMES):
-        raise LaunchError(f"this operation takes {', '.join(_FLOATS) if floats_only else 'numbers'}, not {name}")
+    if name not in (FLOATS if floats_only else dtypes.RUST_NAMES):
+        raise LaunchError(f"this operation takes {', '.join(FLOATS) if floats_only else 'numbers'}, not {name}")
     return dtypes.RUST_NAMES[name]
 
 
@@ -41,7 +41,7 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
 
 
 def reshaped(array: Any, *shape: int) -> Any:
-    """A view where the strides allow one, and otherwise a copy."""
+    """A view where the strides allow one, and otherwise a copy, if the library makes those."""
     return array if tuple(array.shape) == shape else array.reshape(shape)
 
 
@@ -50,7 +50,12 @@ def merged(array: Any, kept: int) -> Any:
     return reshaped(array, math.prod(array.shape[:-kept]), *array.shape[-kept:])
 
 
+def as_batch(array: Any, right: Any) -> Any:
+    """With three axes, for a product with `right`. If that is one matrix, all the rows form one too."""
+    return merged(merged(array, 1) if len(right.shape) == 2 else array, 2)
+
+
 def is_contiguous(array: Any) -> bool:
-    return isinstance(array, DeviceArray) or bool(
-        array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous
-    )
+    if isinstance(array, DeviceArray):
+        return array._is_contiguous
+    return bool(array.is_contiguous() if hasattr(array, "is_contiguous") else array.flags.c_contiguous)

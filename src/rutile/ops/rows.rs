@@ -1,5 +1,5 @@
 //! Each block takes `R` rows. If `WHOLE`, one tile of `N` columns holds them, and is loaded once. Longer rows are gone
-//! through twice, a tile at a time.
+//! through again for each sum, a tile at a time.
 
 #[cutile::module]
 mod rows {
@@ -25,9 +25,23 @@ mod rows {
             tiles.load([get_tile_block_id().0, column]).cast()
         }
 
-        fn mean(&self, f: impl Fn(Tile<f32, { [R, N] }>) -> Tile<f32, { [R, N] }>) -> Tile<f32, { [R, 1] }> {
-            let total = (1..self.tiles).fold(f(self.tile(0)), |total, column| total + f(self.tile(column)));
-            total.row_sum() / self.matrix.shape()[1] as f32
+        fn sum(&self, f: impl Fn(i32) -> Tile<f32, { [R, N] }>) -> Tile<f32, { [R, 1] }> {
+            (1..self.tiles).fold(f(0), |total, column| total + f(column)).row_sum()
+        }
+
+        fn mean(&self, f: impl Fn(i32) -> Tile<f32, { [R, N] }>) -> Tile<f32, { [R, 1] }> {
+            self.sum(f) / self.matrix.shape()[1] as f32
+        }
+
+        /// What a norm subtracts from each row, and then multiplies it by.
+        fn norm_terms(&self, centred: bool, epsilon: f32) -> (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>) {
+            let centre =
+                if centred { self.mean(|column| self.tile(column)) } else { constant(0.0, const_shape![R, 1]) };
+            let variance = self.mean(|column| {
+                let x = self.tile(column);
+                if centred { (x - across(centre)).padded(0.0).map(|x| x * x) } else { x * x }
+            });
+            (centre, rsqrt(variance + epsilon, ftz::Disabled))
         }
 
         /// Each row's largest element, and the sum of the exponentials of the row less that.
@@ -79,6 +93,17 @@ mod rows {
     }
 
     #[cutile::entry]
+    fn softmax_grad<E: ElementType, const R: i32, const N: i32, const WHOLE: bool>(
+        grad_x: &mut Tensor<E, { [R, -1] }>,
+        grad: &Tensor<E, { [-1, -1] }>,
+        out: &Tensor<E, { [-1, -1] }>,
+    ) {
+        let (grad, out) = (Rows::<E, R, N>::new(grad, WHOLE, 0.0), Rows::<E, R, N>::new(out, WHOLE, 0.0));
+        let mean = across(out.sum(|column| grad.tile(column) * out.tile(column)));
+        out.write(grad_x, |column| (grad.tile(column) - mean) * out.tile(column));
+    }
+
+    #[cutile::entry]
     fn rms_norm<E: ElementType, const R: i32, const N: i32, const WHOLE: bool>(
         out: &mut Tensor<E, { [R, -1] }>,
         x: &Tensor<E, { [-1, -1] }>,
@@ -86,7 +111,7 @@ mod rows {
         epsilon: f32,
     ) {
         let x = Rows::<E, R, N>::new(x, WHOLE, 0.0);
-        let scale = rsqrt(x.mean(|x| x * x) + epsilon, ftz::Disabled);
+        let (_, scale) = x.norm_terms(false, epsilon);
         x.write(out, |column| x.tile(column) * across(scale) * down(weight, column));
     }
 
@@ -99,10 +124,65 @@ mod rows {
         epsilon: f32,
     ) {
         let x = Rows::<E, R, N>::new(x, WHOLE, 0.0);
-        let mean = across(x.mean(|x| x));
-        let variance = x.mean(|x| (x - mean).padded(0.0).map(|deviation| deviation * deviation));
-        let scale = across(rsqrt(variance + epsilon, ftz::Disabled));
-        x.write(out, |column| (x.tile(column) - mean) * scale * down(weight, column) + down(bias, column));
+        let (centre, scale) = x.norm_terms(true, epsilon);
+        let normal = |column| (x.tile(column) - across(centre)) * across(scale);
+        x.write(out, |column| normal(column) * down(weight, column) + down(bias, column));
+    }
+
+    /// For a layer norm if `CENTRED`, and else for an RMS norm. Also gives the terms of each row, for `norm_shares`.
+    #[cutile::entry]
+    fn norm_grad_x<E: ElementType, const R: i32, const N: i32, const WHOLE: bool, const CENTRED: bool>(
+        grad_x: &mut Tensor<E, { [R, -1] }>,
+        centres: &mut Tensor<f32, { [R] }>,
+        scales: &mut Tensor<f32, { [R] }>,
+        grad: &Tensor<E, { [-1, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+        weight: &Tensor<E, { [-1] }>,
+        epsilon: f32,
+    ) {
+        let (x, grad) = (Rows::<E, R, N>::new(x, WHOLE, 0.0), Rows::<E, R, N>::new(grad, WHOLE, 0.0));
+        let (centre, scale) = x.norm_terms(CENTRED, epsilon);
+        let normal = |column| (x.tile(column) - across(centre)) * across(scale);
+        let grad_normal = |column| grad.tile(column) * down(weight, column);
+        let stretch = across(x.mean(|column| (grad_normal(column) * normal(column)).padded(0.0)));
+        let shift = across(if CENTRED { x.mean(grad_normal) } else { centre });
+        x.write(grad_x, |column| (grad_normal(column) - shift - normal(column) * stretch) * across(scale));
+        centres.store(centre.reshape(const_shape![R]));
+        scales.store(scale.reshape(const_shape![R]));
+    }
+
+    /// The gradients of a norm's weight and bias are sums over all rows. Each row of the outputs gets a share of those.
+    #[cutile::entry]
+    fn norm_shares<E: ElementType, const R: i32, const N: i32>(
+        for_weight: &mut Tensor<f32, { [1, N] }>,
+        for_bias: &mut Tensor<f32, { [1, N] }>,
+        grad: &Tensor<E, { [-1, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+        centres: &Tensor<f32, { [-1] }>,
+        scales: &Tensor<f32, { [-1] }>,
+    ) {
+        let ((share, column, _), shares, shape) = (get_tile_block_id(), get_num_tile_blocks().0, const_shape![R, N]);
+        let (mut weight, mut bias) = (constant(0.0f32, shape), constant(0.0f32, shape));
+        for round in 0..ceil_div(num_tiles(&x.partition(shape), 0), shares) {
+            let row = round * shares + share;
+            let tile = |of: &Matrix<E>| of.load_tile(shape, [row, column]).cast::<f32>();
+            let term = |of: &Tensor<f32, { [-1] }>| of.load_tile(const_shape![R], [row]).reshape(const_shape![R, 1]);
+            weight = weight + tile(grad) * (tile(x) - across(term(centres))) * across(term(scales));
+            bias = bias + tile(grad);
+        }
+        for_weight.store(reduce_sum(weight, 0));
+        for_bias.store(reduce_sum(bias, 0));
+    }
+
+    #[cutile::entry]
+    fn column_sums<E: ElementType, const R: i32, const N: i32>(
+        out: &mut Tensor<E, { [N] }>,
+        x: &Tensor<f32, { [-1, -1] }>,
+    ) {
+        let (x, zeros) = (x.partition(const_shape![R, N]), constant(0.0f32, const_shape![R, N]));
+        let total = (0..num_tiles(&x, 0)).fold(zeros, |total, row| total + x.load([row, get_tile_block_id().0]));
+        let sums: Tile<f32, { [N] }> = reduce_sum(total, 0);
+        out.store(sums.cast());
     }
 
     /// One row a block. A negative label marks a row to ignore.
@@ -119,5 +199,26 @@ mod rows {
         assert!(label < classes.into(), "the label {label} is not one of the {classes} classes");
         let value = (top - chosen + log(sum)).reshape(const_shape![1]);
         loss.store(if label < 0 { constant(0.0, const_shape![1]) } else { value });
+    }
+
+    #[cutile::entry]
+    fn cross_entropy_grad<E: ElementType, L: ElementType, const N: i32, const WHOLE: bool>(
+        grad_logits: &mut Tensor<E, { [1, -1] }>,
+        grad: &Tensor<f32, { [-1] }>,
+        logits: &Tensor<E, { [-1, -1] }>,
+        labels: &Tensor<L, { [-1] }>,
+    ) {
+        let (row, shape, classes) = ([get_tile_block_id().0], const_shape![1, N], logits.shape()[1]);
+        let label: i64 = tile_to_scalar(labels.load_tile(const_shape![1], row).reshape(const_shape![]));
+        let grad = across(grad.load_tile(const_shape![1], row).reshape(const_shape![1, 1]));
+        let x = Rows::<E, 1, N>::new(logits, WHOLE, f32::NEG_INFINITY);
+        let (top, sum) = x.softmax_terms();
+        assert!(label < classes.into(), "the label {label} is not one of the {classes} classes");
+        x.write(grad_logits, |column| {
+            let chosen =
+                iota::<i32, _>(shape).zip_map(constant(label as i32 - column * N, shape), |a, b| f32::from(a == b));
+            let slope = exp_fast(x.tile(column) - across(top)) * across(1.0 / sum) - chosen;
+            if label < 0 { constant(0.0, shape) } else { slope * grad }
+        });
     }
 }

@@ -1,8 +1,9 @@
-"""The tile sizes of the matrix operations."""
+"""The tile sizes of the operations."""
 
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 from rutile import settings
@@ -11,6 +12,37 @@ from rutile.runtime import arrays, devices
 _NOMINAL_MULTIPROCESSORS = 132
 _RATES = {(128, 256): 1.0, (256, 128): 0.99, (128, 128): 0.97, (64, 256): 0.9, (64, 128): 0.73, (64, 64): 0.52}
 """Of a 16-bit product on Hopper, with every SM busy. The benchmark's part `tilings` measures them."""
+SHARES = {"R": 16, "N": 256}
+_LONGEST_ROW = 32768
+
+
+def power_of_two(size: int, least: int = 1) -> int:
+    return max(1 << max(size - 1, 0).bit_length(), least)
+
+
+def rows(length: int, matrices: int = 1, vectors: bool = False) -> dict[str, int]:
+    """The registers must hold a whole row of each of the matrices that are read, or it is taken in parts."""
+    width = power_of_two(length, 32) if length * matrices**2 <= _LONGEST_ROW else 8192 // matrices
+    if vectors and length % 8 and width <= 8192:  # Unaligned, each element of each array takes a register of its own.
+        width = min(width, 1024)
+    return {"R": max(1024 // width, 1), "N": width, "WHOLE": length <= width}
+
+
+def shares(rows: int, columns: int) -> int:
+    """Of a sum over rows: enough to fill a GPU, and no more than there are tiles of rows."""
+    return max(min(-(-rows // SHARES["R"]), 1024 // (1 + columns // SHARES["N"]), 256), 1)
+
+
+def classes(count: int) -> dict[str, int]:
+    """Each element is used once, so there is no gain in holding a whole row."""
+    width = min(power_of_two(count, 32), 1024 if count % 8 else 2048)
+    return {"N": width, "WHOLE": count <= width}
+
+
+def rotary(positions: int, half: int) -> dict[str, int]:
+    """A block's rows must not span two sequences."""
+    width = power_of_two(half, 8)
+    return {"ROWS": math.gcd(positions, max(1024 // width, 1)), "HALF": width}
 
 
 def hopper_multiprocessors(array: Any) -> int:
@@ -58,3 +90,31 @@ def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool)
     if size <= 64 and queries >= 256 and not causal:  # The softmax outweighs the products, and more warps hide it.
         return {"BM": 256, "BN": 64, "warps": 16}
     return {"BM": height, "BN": 128 if size <= 128 and height == 128 else 64}
+
+
+def attention_grad_q(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
+    if kind == "f32" or not is_hopper:
+        return _portable_gradient(kind, size)
+    return {"BM": 128, "BN": 128 if size <= 64 else 64} if size <= 128 else {"BM": 64, "BN": 32}
+
+
+def attention_grad_kv(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
+    if kind == "f32" or not is_hopper:
+        return _portable_gradient(kind, size)
+    if size <= 64:
+        return {"BM": 128, "BN": 128, "turns": 0}
+    return {"BM": 64, "BN": 128} if size <= 128 else {"BM": 32, "BN": 64, "warps": 8}
+
+
+def _portable_gradient(kind: str, size: int) -> dict[str, int]:
+    """Four tiles of rows must fit the shared memory of any GPU."""
+    count = min(32 if kind == "f32" else 64, (2048 if kind == "f32" else 4096) // size)
+    return {"BM": count, "BN": count}
+
+
+ATTENTION = {
+    "attention": attention,
+    "attention_with_lse": attention,
+    "attention_grad_q": attention_grad_q,
+    "attention_grad_kv": attention_grad_kv,
+}

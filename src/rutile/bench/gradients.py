@@ -1,0 +1,93 @@
+"""The backward passes of `rutile.ops` beside PyTorch's."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import rutile
+from rutile import ops
+from rutile.bench.contest import Candidates, Work, race
+from rutile.bench.gpu import require_torch
+from rutile.bench.measure import Row, with_means
+from rutile.ops import tilings
+from rutile.ops.operation import SOURCE
+
+LENGTHS = (1024, 4096, 16384)
+_ELEMENTS = 1 << 26
+
+
+def prepare() -> None:
+    """Compiles all that these parts launch on a Hopper GPU."""
+    ours = rutile.load(SOURCE)
+    for (name, tiling), size, causal in itertools.product(tilings.ATTENTION.items(), (64, 128), (False, True)):
+        ours[name].specialize(E="bf16", D=size, CAUSAL=causal, **tiling("bf16", LENGTHS[0], size, causal, True)).ptx()
+    for length in LENGTHS:
+        x, weight = rutile.zeros((8, length), "bfloat16"), rutile.zeros(length, "bfloat16")
+        ops.softmax_backward(x, x), ops.rms_norm_backward(x, x, weight), ops.layer_norm_backward(x, x, weight)
+
+
+def _random(*shape: int) -> Any:
+    torch = require_torch()
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def _backward(forward: Callable[..., Any], grad: Any, *inputs: Any) -> Work:
+    """PyTorch's one step for an operation, without the engine, which would leave the stream that is being captured."""
+    step = forward(*(x.detach().requires_grad_() for x in inputs)).grad_fn
+    grads = [grad, *[None] * (len(step._input_metadata) - 1)]  # For the results that the operation keeps to itself.
+    return require_torch().no_grad()(functools.partial(step, *grads))  # type: ignore[no-any-return]
+
+
+def _exactly(forward: Callable[..., Any], grad: Any, *inputs: Any) -> Any:
+    leaves = [x.double().requires_grad_() for x in inputs]
+    return require_torch().autograd.grad(forward(*leaves), leaves, grad.double())
+
+
+def _attention(size: int, causal: bool, n: int) -> Iterator[Row]:
+    torch = require_torch()
+    grad, *qkv = arrays = _random(4, LENGTHS[-1] // n, 2048 // size, n, size)
+    theirs = functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=causal)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+        cudnn = _backward(theirs, grad, *qkv)
+    saved = ops.attention(*qkv, causal=causal, return_lse=True)
+    return race(
+        f"ops.attention_backward, size {size}, length {n:,}{', causal' * causal}",
+        _exactly(theirs, *arrays[:, -1:, -1:]),
+        [functools.partial(ops.attention_backward, grad, *qkv, *saved, causal=causal)],
+        {"cuDNN": (lambda: [cudnn], "1.429")},
+    )
+
+
+def attention() -> Iterator[Row]:
+    rows = (row for case in itertools.product((64, 128), (False, True), LENGTHS) for row in _attention(*case))
+    return with_means("ops.attention_backward", rows, {"cuDNN": "1.429"})
+
+
+def _rows(n: int) -> Iterator[Row]:
+    layers = require_torch().nn.functional
+    (grad, x), (weight, bias) = _random(2, _ELEMENTS // n, n), _random(2, n)
+    out = x.softmax(-1)
+    cases: dict[str, tuple[Work, Callable[..., Any], list[Any]]] = {
+        "softmax": (lambda: ops.softmax_backward(grad, out), lambda x: x.softmax(-1), [x]),
+        "rms_norm": (
+            lambda: ops.rms_norm_backward(grad, x, weight),
+            lambda x, weight: layers.rms_norm(x, (n,), weight, 1e-6),
+            [x, weight],
+        ),
+        "layer_norm": (
+            lambda: ops.layer_norm_backward(grad, x, weight),
+            lambda x, weight, bias: layers.layer_norm(x, (n,), weight, bias),
+            [x, weight, bias],
+        ),
+    }
+    for name, (ours, forward, inputs) in cases.items():
+        peer: Candidates = functools.partial(list, [_backward(forward, grad, *inputs)])
+        work = f"ops.{name}_backward, length {n:,}"
+        yield from race(work, _exactly(forward, grad, *inputs), [ours], {"PyTorch": (peer, "")})
+
+
+def rows() -> Iterator[Row]:
+    return (row for n in LENGTHS for row in _rows(n))

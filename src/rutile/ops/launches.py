@@ -1,0 +1,163 @@
+"""Each kernel as an operation, with its gradients. Arrays have the kernel's own axes here, and are already checked."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rutile.ops import tilings
+from rutile.ops.arrays import FLOATS, element, empty, reshaped
+from rutile.ops.operation import Operation
+
+
+def _like_x(x: Any) -> Any:
+    return empty(x, tuple(x.shape))
+
+
+def _number(array: Any) -> str:
+    return element(array, floats_only=False)
+
+
+def _if_needed(array: Any, name: str, gradient: Any) -> dict[str, Any]:
+    return {f"grad_{name}": gradient()} if array.requires_grad else {}
+
+
+add = Operation(
+    "add",
+    {"out": lambda a: _like_x(a)},
+    lambda a: {"E": _number(a), "S": (1, 1024) if a.shape[1] >= 1024 else (16, 64)},
+    lambda grad_out: {"grad_a": grad_out, "grad_b": grad_out},
+)
+transpose: Operation = Operation(
+    "transpose",
+    {"out": lambda x: empty(x, (x.shape[1], x.shape[0]))},
+    lambda x: {"E": _number(x), "T": 64},
+    lambda grad_out: {"grad_x": transpose(grad_out)},
+)
+rotary: Operation = Operation(
+    "rotary",
+    {"out": _like_x},
+    lambda x, cos: {"E": element(x), "T": element(cos), **tilings.rotary(*cos.shape)},
+    lambda grad_out, cos, sin: {"grad_x": rotary(grad_out, cos, -sin)},
+)
+matmul: Operation = Operation(
+    "matmul",
+    {"c": lambda a, b: empty(a, (*a.shape[:2], b.shape[2]))},
+    lambda a, c: {"E": element(a), **tilings.matmul(element(a), *c.shape, tilings.hopper_multiprocessors(c))},
+    lambda grad_c, a, b: (
+        _if_needed(a, "a", lambda: matmul(grad_c, b.swapaxes(1, 2)))
+        | _if_needed(b, "b", lambda: matmul(a.swapaxes(1, 2), grad_c))
+    ),
+)
+
+
+softmax = Operation(
+    "softmax",
+    {"out": _like_x},
+    lambda x: {"E": element(x), **tilings.rows(x.shape[1])},
+    lambda grad_out, out: {"grad_x": softmax_grad(grad_out, out)},
+)
+softmax_grad: Operation = Operation(
+    "softmax_grad",
+    {"grad_x": lambda out: _like_x(out)},
+    lambda out: {"E": element(out), **tilings.rows(out.shape[1], matrices=2)},
+)
+
+
+def _for_labels(logits: Any, labels: Any) -> dict[str, Any]:
+    return {"E": element(logits), "L": _number(labels), **tilings.classes(logits.shape[1])}
+
+
+cross_entropy = Operation(
+    "cross_entropy",
+    {"loss": lambda logits: empty(logits, (logits.shape[0],), "float32")},
+    _for_labels,
+    lambda grad_loss, logits, labels: {"grad_logits": cross_entropy_grad(grad_loss, logits, labels)},
+)
+cross_entropy_grad: Operation = Operation(
+    "cross_entropy_grad", {"grad_logits": lambda logits: _like_x(logits)}, _for_labels
+)
+
+
+def _norm(kernel: str, centred: bool) -> Operation:
+    def backward(grad_out: Any, x: Any, weight: Any, epsilon: float) -> dict[str, Any]:
+        gradients = norm_gradients(grad_out, x, weight, epsilon, centred)
+        return dict(zip(("grad_x", "grad_weight", "grad_bias"), gradients, strict=False))
+
+    return Operation(
+        kernel, {"out": _like_x}, lambda x: {"E": element(x), **tilings.rows(x.shape[1], vectors=True)}, backward
+    )
+
+
+def _norm_grad_x(centred: bool) -> Operation:
+    terms = dict.fromkeys(("centres", "scales"), lambda x: empty(x, (x.shape[0],), "float32"))
+    return Operation(
+        "norm_grad_x",
+        {"grad_x": _like_x, **terms},
+        lambda x: {"E": element(x), "CENTRED": centred, **tilings.rows(x.shape[1], matrices=2, vectors=True)},
+    )
+
+
+def _column_sums(dtype: str) -> Operation:
+    return Operation(
+        "column_sums",
+        {"out": lambda x: empty(x, (x.shape[1],), dtype)},
+        lambda out: {"E": element(out), "R": 64, "N": 32},
+    )
+
+
+rms_norm, layer_norm = _norm("rms_norm", False), _norm("layer_norm", True)
+_NORM_GRAD_X = {centred: _norm_grad_x(centred) for centred in (False, True)}
+_COLUMN_SUMS = {kind: _column_sums(dtype) for dtype, kind in FLOATS.items()}
+_norm_shares = Operation(
+    "norm_shares",
+    dict.fromkeys(("for_weight", "for_bias"), lambda x: empty(x, (tilings.shares(*x.shape), x.shape[1]), "float32")),
+    lambda x: {"E": element(x), **tilings.SHARES},
+)
+
+
+def norm_gradients(grad: Any, x: Any, weight: Any, epsilon: float, centred: bool) -> tuple[Any, ...]:
+    """Of `x`, the weight, and if `centred` the bias."""
+    grad_x, centres, scales = _NORM_GRAD_X[centred](grad, x, weight, epsilon)
+    shares = _norm_shares(grad, x, centres, scales)
+    return grad_x, *(_COLUMN_SUMS[element(x)](each) for each in shares[: 1 + centred])
+
+
+def _by_head(like: Any) -> Any:
+    return empty(like, (like.shape[0] * like.shape[1], *like.shape[2:]))
+
+
+def _by_query(q: Any, multiple: int = 1) -> Any:
+    return empty(q, (q.shape[0] * q.shape[1], (q.shape[2] + multiple - 1) // multiple * multiple), "float32")
+
+
+class Attention:
+    def __init__(self, causal: bool) -> None:
+        def operation(kernel: str, outputs: Any, backward: Any = None) -> Operation:
+            def generics(q: Any) -> dict[str, Any]:
+                kind, size = element(q), tilings.power_of_two(q.shape[3], 16)
+                is_hopper = bool(tilings.hopper_multiprocessors(q))
+                tiling = tilings.ATTENTION[kernel](kind, q.shape[2], size, causal, is_hopper)
+                return {"E": kind, "D": size, "CAUSAL": causal, **tiling}
+
+            return Operation(kernel, outputs, generics, backward)
+
+        def backward(grad_out: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> dict[str, Any]:
+            grad, out = (x.reshape(q.shape) for x in (grad_out, out))
+            gradients = attention[causal].gradients(grad, q, k, v, out, lse, scale)
+            return dict(zip(("grad_q", "grad_k", "grad_v"), gradients, strict=True))
+
+        out = {"out": lambda q: _by_head(q)}
+        # In rows of whole 16 bytes, TMA can fetch them.
+        terms = dict.fromkeys(("levels", "means"), lambda q: _by_query(q, 4))
+        self.alone = operation("attention", out)
+        self.with_lse = operation("attention_with_lse", {**out, "lse": lambda q: _by_query(q)}, backward)
+        self._grad_q = operation("attention_grad_q", {"grad_q": out["out"], **terms})
+        self._grad_kv = operation("attention_grad_kv", dict.fromkeys(("grad_k", "grad_v"), lambda k: _by_head(k)))
+
+    def gradients(self, grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> tuple[Any, Any, Any]:
+        grad_q, levels, means = self._grad_q(grad, q, k, v, out, lse, scale)
+        grad_k, grad_v = self._grad_kv(grad, q, k, v, levels, means, scale)
+        return reshaped(grad_q, *q.shape), reshaped(grad_k, *k.shape), reshaped(grad_v, *v.shape)
+
+
+attention = {causal: Attention(causal) for causal in (False, True)}

@@ -1,0 +1,72 @@
+"""A kernel with rules for its outputs and its generics, as `rutile.torch_op` takes them.
+
+It is launched directly, unless PyTorch must know of it: to find gradients, or to trace it.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rutile.frameworks.operators import Operator, Rule
+from rutile.loading import load
+
+SOURCE = Path(__file__).with_name("kernels.rs")
+OPERATIONS: list[Operation] = []
+
+
+@functools.cache
+def kernels() -> Any:
+    return load(SOURCE)
+
+
+@functools.cache
+def _instance(name: str, **generics: Any) -> Any:
+    return kernels()[name].specialize(**generics)
+
+
+def needs_gradient(*values: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values))
+
+
+def _is_traced(values: tuple[Any, ...]) -> bool:
+    """Tracers use subclasses, which may have no memory."""
+    if (torch := sys.modules.get("torch")) is None or not isinstance(values[0], torch.Tensor):
+        return False
+    plain = (torch.Tensor, torch.nn.Parameter)
+    return torch.compiler.is_compiling() or any(isinstance(v, torch.Tensor) and type(v) not in plain for v in values)
+
+
+class Operation:
+    def __init__(
+        self,
+        kernel: str,
+        outputs: Mapping[str, Callable[..., Any]],
+        generics: Callable[..., Mapping[str, Any]],
+        backward: Callable[..., Mapping[str, Any]] | None = None,
+    ) -> None:
+        self.kernel, self.outputs, self.generics, self.backward = kernel, outputs, generics, backward
+        self.number = len(OPERATIONS)
+        OPERATIONS.append(self)
+
+    @functools.cached_property
+    def _rules(self) -> tuple[Operator, Rule]:
+        operator = Operator(kernels()[self.kernel], lambda array: array, self.outputs)
+        return operator, Rule("the generics", self.generics, operator.slots)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Takes the kernel's arguments without its outputs, which come first, and returns those."""
+        if _is_traced(inputs) or needs_gradient(*inputs):
+            from rutile.ops import pytorch
+
+            return pytorch.OPERATORS[self.number](*inputs)
+        operator, generics = self._rules
+        values = dict(zip(operator.inputs, inputs, strict=True))
+        outputs = {name: make(values) for name, make in operator.outputs.items()}
+        _instance(self.kernel, **generics(values | outputs))(*outputs.values(), *inputs)
+        first, *others = outputs.values()
+        return (first, *others) if others else first
