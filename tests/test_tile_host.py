@@ -5,7 +5,7 @@ import re
 import pytest
 from test_cargo import WORKSPACE, cargo_rutile, run, succeeds
 
-from support import NO_RUST
+from support import NO_RUST, ROOT
 
 pytestmark = pytest.mark.needs_rust
 
@@ -16,6 +16,11 @@ def host():
     said = succeeds(cargo_rutile("test", "--workspace", "--no-run"))
     program = re.search(r"\((\S*/deps/tile-\w+)\)", said)[1]
     return lambda *words, **variables: run(WORKSPACE / program, *words, RUTILE_DEVICE="cpu", **variables)
+
+
+def test_the_manuals_listing_is_the_template():
+    listing = re.search(r"```rust\n(.*?)```", (ROOT / "docs" / "tile-host.md").read_text(), re.DOTALL)[1]
+    assert (ROOT / "src" / "rutile" / "cargo" / "templates" / "tile.rs").read_text().startswith(listing)
 
 
 def test_listed_instances_need_no_compiler_and_others_say_what_to_list(host, tmp_path):
