@@ -58,7 +58,7 @@ def test_a_last_warp_that_is_not_full(kernels):
 
 
 def test_cooperative_groups(kernels):
-    x, out = words(128) >> 8, rutile.zeros((128, 14), np.uint32)
+    x, out = words(128) >> 8, rutile.zeros((128, 15), np.uint32)
     kernels.groups[2, 64](dev(x), out)
     for i, row in enumerate(out.numpy().tolist()):
         rank, tile, block, warp = i % 8, x[i // 8 * 8 :][:8], x[i // 64 * 64 :][:64], x[i // 32 * 32 :][:32]
@@ -66,8 +66,9 @@ def test_cooperative_groups(kernels):
         assert row[4:8] == [bits(tile % 2), bits(tile % 2 == x[i] % 2), tile.max(), tile[: rank + 1].sum()]
         assert row[8:10] == [np.bitwise_xor.reduce(block), block[: i % 64 + 1].sum()]
         members, place = warp[warp % 3 == 0], np.count_nonzero(warp[: i % 32] % 3 == 0)
-        coalesced = [bits(warp % 3 == 0), place, members[min(place + 1, len(members) - 1)], bits(members % 2)]
-        assert row[10:] == (coalesced if x[i] % 3 == 0 else [0] * 4)
+        following, further = members[min(place + 1, len(members) - 1)], x[i + 2 * (i % 32 < 30)]
+        coalesced = [bits(warp % 3 == 0), place, following, x[i] if further % 3 else further, bits(members % 2)]
+        assert row[10:] == (coalesced if x[i] % 3 == 0 else [0] * 5)
 
 
 def test_a_barrier_over_the_grid(either):

@@ -48,7 +48,7 @@ pub fn partial_warps(x: &[f32], mut out: DisjointSlice<[f32; 3], thread::WarpInd
 
 #[kernel]
 #[launch_contract(domain = 1, block = (64, 1, 1))]
-pub fn groups(x: &[u32], mut out: DisjointSlice<[u32; 14]>) {
+pub fn groups(x: &[u32], mut out: DisjointSlice<[u32; 15]>) {
     static mut SCRATCH: SharedArray<u32, 2> = SharedArray::UNINIT;
     let (value, block) = (x[thread::index_1d()], this_thread_block());
     let tile = block.tiled_partition::<8>();
@@ -67,13 +67,15 @@ pub fn groups(x: &[u32], mut out: DisjointSlice<[u32; 14]>) {
         0,
         0,
         0,
+        0,
     ];
     if value % 3 == 0 {
         let group = coalesced_threads();
         results[10..].copy_from_slice(&[
             group.raw_mask(),
             group.thread_rank(),
-            group.shfl_down(value, 1),
+            group.shfl(value, group.thread_rank() + 1),
+            group.shfl_down(value, 2),
             group.ballot(value % 2 == 1),
         ]);
     }

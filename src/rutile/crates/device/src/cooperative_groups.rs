@@ -108,6 +108,7 @@ mod sealed {
         fn mask(&self) -> u32;
         fn count(&self) -> u32;
         fn rank(&self) -> u32;
+        /// A tile's ranks wrap. Past the last of a coalesced group, it is 32.
         fn lane_of(&self, rank: u32) -> u32;
         /// Turns a bit for each lane into one for each rank.
         fn by_rank(&self, lanes: u32) -> u32;
@@ -129,7 +130,7 @@ impl<const N: u32> Lanes for WarpTile<N> {
     }
 
     fn lane_of(&self, rank: u32) -> u32 {
-        warp::lane_id() / N * N + rank
+        warp::lane_id() / N * N + rank % N
     }
 
     fn by_rank(&self, lanes: u32) -> u32 {
@@ -151,7 +152,7 @@ impl Lanes for CoalescedThreads {
     }
 
     fn lane_of(&self, rank: u32) -> u32 {
-        (0..rank).fold(self.0, |rest, _| rest & (rest - 1)).trailing_zeros()
+        (0..rank.min(32)).fold(self.0, |rest, _| rest & rest.wrapping_sub(1)).trailing_zeros()
     }
 
     fn by_rank(&self, lanes: u32) -> u32 {
@@ -174,13 +175,16 @@ impl<G: Lanes> ThreadGroup for G {
     }
 }
 
-/// The value of the member `rank`, or the caller's own if there is none.
-fn value_of<T: Words>(group: &impl Lanes, value: T, rank: u32) -> T {
-    let lane = if rank < group.count() { group.lane_of(rank) } else { warp::lane_id() };
+/// The value of `lane`, or the caller's own if that is no member.
+fn value_of<T: Words>(group: &impl Lanes, value: T, lane: u32) -> T {
+    let lane = if group.mask().unbounded_shr(lane) & 1 == 1 { lane } else { warp::lane_id() };
     value.through(|word| intrinsics::shuffle_idx(group.mask(), word, lane))
 }
 
-/// The operations of [`warp`] within a group, where ranks stand for lanes.
+/// The operations of [`warp`] within a group. `shfl` takes a rank, and masks that are given back have a bit for each rank.
+///
+/// The other shuffles count in lanes, even where the members have gaps between them. One that leaves the group gives the
+/// caller's own value.
 pub trait WarpCollective: ThreadGroup + Lanes {
     fn ballot(&self, predicate: bool) -> u32 {
         self.by_rank(warp::ballot_sync(self.mask(), predicate))
@@ -196,19 +200,19 @@ pub trait WarpCollective: ThreadGroup + Lanes {
 
     each!((suffix, T) in [("", u32), (_f32, f32)] =>
         fn @[shfl @suffix](&self, value: @T, rank: u32) -> @T {
-            value_of(self, value, rank % self.count())
+            value_of(self, value, self.lane_of(rank))
         }
 
-        fn @[shfl_xor @suffix](&self, value: @T, ranks: u32) -> @T {
-            value_of(self, value, self.rank() ^ ranks)
+        fn @[shfl_xor @suffix](&self, value: @T, lanes: u32) -> @T {
+            value_of(self, value, warp::lane_id() ^ lanes)
         }
 
         fn @[shfl_down @suffix](&self, value: @T, delta: u32) -> @T {
-            value_of(self, value, self.rank().saturating_add(delta))
+            value_of(self, value, warp::lane_id().saturating_add(delta))
         }
 
         fn @[shfl_up @suffix](&self, value: @T, delta: u32) -> @T {
-            value_of(self, value, self.rank().checked_sub(delta).unwrap_or(u32::MAX))
+            value_of(self, value, warp::lane_id().checked_sub(delta).unwrap_or(u32::MAX))
         }
     );
 
