@@ -40,6 +40,11 @@ class Layout:
     atomic: bool = False
     """Whether it holds an atomic, so that a shared reference can write it."""
 
+    @property
+    def borrows(self) -> bool:
+        """Whether it holds a closure that has captured a reference."""
+        return any(part.scalar == "ptr" and part.name.startswith("&") for part in self.parts())
+
     def parts(self) -> Iterator[Layout]:
         """This type, and every type inside it."""
         yield self

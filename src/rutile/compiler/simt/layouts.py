@@ -69,6 +69,8 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
             kind, layout, access, row_width = _classify(kinds[position])
             if declaration.is_tile and kind != "value" and not (kind == "pointer" and declaration.is_unsafe):
                 raise _Unsupported("a Tile kernel takes tensors and values, and raw pointers if it is an `unsafe fn`")
+            if declaration.is_tile and layout.borrows:
+                raise _Unsupported("it borrows from the host; use a `move` closure")
         except _Unsupported as reason:
             raise Refusal(f"parameter `{name}` cannot be passed to a kernel: {reason}") from None
         offset = align_up(end, layout.align if kind == "value" else 8)
@@ -219,11 +221,12 @@ def _enum(part: Node, name: str, size: int, align: int) -> Layout:
 def _fields(node: Node, in_atomic: bool) -> Iterator[Field]:
     for member in node.children(_ELEMENTS):
         if member.tag == Tag.MEMBER:
-            yield Field(
-                re.sub(r"^__(?=\d+$)", "", member.text(NAME)),
-                _offset(member),
-                _layout(_child(member, _BASE), in_atomic),
-            )
+            kind, name = _child(member, _BASE), re.sub(r"^__(?=\d+$)", "", member.text(NAME))
+            if node.text(NAME).startswith("{closure_env") and kind.tag == Tag.POINTER and kind.text(NAME)[:1] == "&":
+                layout = Layout("scalar", f"&{_layout(_child(kind, _BASE)).name}", 8, 8, "ptr")
+            else:
+                layout = _layout(kind, in_atomic)
+            yield Field(name, _offset(member), layout)
 
 
 def _enumerator(node: Node) -> int:

@@ -6,7 +6,7 @@ import dataclasses
 
 from rutile import settings
 from rutile.bundle.model import Kernel, Options
-from rutile.bundle.rules import LaunchRules
+from rutile.bundle.rules import Condition, LaunchRules
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.llvm.module import Module
@@ -122,10 +122,15 @@ def link_and_inline(module: Module, messages: Messages, support: Support) -> lis
 
 
 def _launch_rules(facts: KernelFacts, contract: Contract, proof: Proof) -> tuple[LaunchRules, list[int]]:
+    # These fail every checked launch. The caller of an `unsafe` one vouches for the memory.
+    message = (
+        "borrows from the host through `{}`, which must outlive it and be in the GPU's reach; use a `move` closure"
+    )
+    borrowed = [Condition(0, message.format(p.name)) for p in facts.parameters if p.layout.borrows]
     hidden = instructions.hidden_effect(facts.module)
     rules = dataclasses.replace(
         contract.rules(),
-        conditions=inference.unique([*proof.conditions, *contract.conditions]),
+        conditions=inference.unique([*proof.conditions, *contract.conditions, *borrowed]),
         warnings=tuple(each for each in proof.warnings if each.test not in [c.test for c in contract.conditions]),
         proven_for=proof.launch_class,
         trusts=(*proof.trusts, instructions.describe(hidden)) if hidden else proof.trusts,

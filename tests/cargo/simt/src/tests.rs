@@ -64,6 +64,13 @@ fn a_library_has_plain_kernels_and_instances_for_each_closure() -> Outcome {
     module.map_auto(&stream, move |x| x + offset, &mut data)?;
     module.map_auto(&stream, move |x| x * offset, &mut data)?;
     assert_eq!(data.to_host_vec(&stream)?, [100, 110, 140, 190]);
+    let borrowing = |x| x - offset;
+    let refusal = module.map_auto(&stream, borrowing, &mut data).unwrap_err();
+    assert!(refusal.to_string().contains("borrows from the host through `f`"));
+    if stream.context().is_cpu() {
+        unsafe { module.map(&stream, ONE, borrowing, &mut data) }?;
+        assert_eq!(data.to_host_vec(&stream)?, [90, 110, 140, 190]);
+    }
     assert!(library::kernels::load_named(stream.context(), "other").unwrap_err().to_string().contains("`other`"));
     Ok(())
 }

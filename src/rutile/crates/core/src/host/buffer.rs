@@ -97,13 +97,19 @@ impl<T> DeviceBuffer<T> {
         unsafe { DeviceBuffer::from_allocation(self.address, self.length, self.allocation) }
     }
 
-    /// The same memory as elements of another size, if it holds a whole number of them and is aligned for them.
+    /// Whether it holds a whole number of `A`, and is aligned for them.
+    pub fn can_cast_chunks<A: DeviceCopy>(&self) -> bool {
+        let size = size_of::<A>();
+        size != 0 && self.num_bytes().is_multiple_of(size) && self.address.is_multiple_of(align_of::<A>() as u64)
+    }
+
+    /// The same memory as elements of another size, if [`Self::can_cast_chunks`].
     pub fn cast_chunks<A: DeviceCopy>(self) -> Result<DeviceBuffer<A>, Self> {
-        let (bytes, size) = (self.num_bytes(), size_of::<A>());
-        if size == 0 || !bytes.is_multiple_of(size) || !self.address.is_multiple_of(align_of::<A>() as u64) {
+        if !self.can_cast_chunks::<A>() {
             return Err(self);
         }
-        Ok(unsafe { DeviceBuffer::from_allocation(self.address, bytes / size, self.allocation) })
+        let length = self.num_bytes() / size_of::<A>();
+        Ok(unsafe { DeviceBuffer::from_allocation(self.address, length, self.allocation) })
     }
 }
 

@@ -99,10 +99,13 @@ impl fmt::Display for LaunchContractError {
                 write!(f, "kernel `{kernel}` was prepared for another device than the stream's")
             }
             Self::SizeRequirementViolated { kernel, relation, lhs, rhs } => {
-                write!(f, "kernel `{kernel}` requires `{relation}`, but its sides are {lhs} and {rhs}")
+                write!(f, "kernel `{kernel}` has the size requirement `{relation}`, but its sides are {lhs} and {rhs}")
             }
             Self::SizeRequirementOverflow { kernel, relation } => {
-                write!(f, "kernel `{kernel}` requires `{relation}`, which overflows with these arguments")
+                write!(
+                    f,
+                    "kernel `{kernel}` has the size requirement `{relation}`, which overflows with these arguments"
+                )
             }
             Self::Driver(error) => error.fmt(f),
         }
