@@ -38,6 +38,11 @@ def test_copies_are_handed_from_one_warp_to_another(kernels):
     np.testing.assert_array_equal(out.numpy(), expected)
 
 
+def test_blocks_arrive_at_the_barrier_of_another(kernels):
+    kernels.gather[3, 1](out := rutile.zeros(4, np.uint32))
+    assert out.numpy().tolist() == [1, 1, 1, 3]
+
+
 def test_timers_and_sizes(kernels):
     out = rutile.zeros((32, 7), np.uint64)
     kernels.registers[1, 32, 256](out)
@@ -63,7 +68,7 @@ def test_inline_ptx_takes_128_bits(kernels):
 
 @pytest.mark.needs_rust
 def test_they_assemble(kernels):
-    for name in ("multicast", "relay", "registers", "half_atomics", "wide_assembly"):
+    for name in ("multicast", "relay", "gather", "registers", "half_atomics", "wide_assembly"):
         assert assembler.assemble(kernels[name].ptx("sm_90"), "sm_90").registers > 0
     assert "atom.relaxed.sys.add.noftz.f16" in kernels.half_atomics.ptx("sm_75")
 

@@ -84,6 +84,28 @@ pub unsafe fn relay(x: &[[u32; 8]], target: *const TmaDescriptor) {
     }
 }
 
+/// Every block arrives at the barrier of the second, by each way that there is.
+#[kernel]
+#[cluster_launch(3)]
+pub unsafe fn gather(out: &mut [u32]) {
+    static mut ALL: Barrier = Barrier::UNINIT;
+    unsafe {
+        mbarrier_init(&raw mut ALL, 9);
+        cluster::cluster_sync();
+        let second = cluster::map_shared_rank(&raw const ALL, 1).cast::<u8>();
+        out[thread::index_1d()] = 1;
+        mbarrier_arrive_cluster(second as u64);
+        mbarrier_arrive_cluster(shared::cvta_generic_to_shared_offset(second));
+        mbarrier_arrive_in(&raw const ALL, 1);
+        if cluster::block_rank() == 1 {
+            mbarrier_wait_parity(&raw const ALL, 0);
+            while !mbarrier_try_wait_parity_cluster(&raw const ALL, 0) {}
+            out[3] = out[..3].iter().sum();
+        }
+        cluster::cluster_sync();
+    }
+}
+
 #[kernel]
 pub unsafe fn registers(out: &mut [[u64; 7]]) {
     static mut STATIC: SharedArray<u8, 1024> = SharedArray::UNINIT;

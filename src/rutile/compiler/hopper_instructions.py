@@ -53,9 +53,7 @@ def _clusters() -> Iterator[tuple[str, Intrinsic]]:
         yield _entry(
             f"barrier_cluster_wait{suffix}", f"barrier.cluster.wait{suffix.replace('_', '.')};", model="cluster_wait"
         )
-    remote = "{ .reg .b64 a; cvta.to.shared::cluster.u64 a, $0; "
-    remote += "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [a]; }"
-    yield _entry("barrier_arrive_remote", remote, "p")
+    yield _entry("barrier_arrive_remote", "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$0];", "r")
     for kind, space in (("release", "cta"), ("acquire", "cluster")):
         text = f"fence.proxy.async::generic.{kind}.sync_restrict::shared::{space}.cluster;"
         yield _entry(f"fence_async_{kind}", text, model="nothing", gpu=Ptx(text, "", True, 86))

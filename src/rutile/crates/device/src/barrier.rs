@@ -9,6 +9,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 use crate::instruction::text;
+use crate::shared::cvta_generic_to_shared_offset;
 use crate::{SharedArray, arch, block, thread};
 use core::marker::PhantomData;
 use cuda_macros::each;
@@ -31,8 +32,6 @@ instructions! {
     unsafe fn mbarrier_arrive(barrier: *const Barrier) -> u64 = barrier_token(barrier);
     /// An arrival that must not be the phase's last.
     unsafe fn mbarrier_arrive_no_complete(barrier: *const Barrier) -> u64 = barrier_token_unfinished(barrier);
-    /// Arrives at a barrier of any block in the cluster, whose address is from `cluster::map_shared_rank`.
-    unsafe fn mbarrier_arrive_cluster(address: u64) = barrier_arrive_remote(address as *const Barrier);
     /// Arrives at the same barrier in the block `rank`. It is quicker, and does not show that block the thread's writes.
     unsafe fn mbarrier_arrive_in(barrier: *const Barrier, rank: u32) = barrier_arrive_in(barrier, true, rank);
     /// Whether the token's phase has ended.
@@ -65,6 +64,15 @@ each!(scope in ["", _cluster] => instructions! {
     unsafe fn @[mbarrier_try_wait_parity @scope](barrier: *const Barrier, parity: u32) -> bool
         = @[barrier_try_parity @scope](barrier, parity);
 });
+
+/// Arrives at a barrier of any block in the cluster. It takes the address that `cluster::map_shared_rank` gives, or that
+/// address's `cvta_generic_to_shared_offset`.
+pub unsafe fn mbarrier_arrive_cluster(address: u64) {
+    unsafe {
+        let offset = if address >> 32 == 0 { address } else { cvta_generic_to_shared_offset(address as *const u8) };
+        crate::__instruction!([text("barrier_arrive_remote")], offset as u32)
+    }
+}
 
 /// Waits for the end of the token's phase.
 pub unsafe fn mbarrier_wait(barrier: *const Barrier, token: u64) {

@@ -131,7 +131,7 @@ instructions! {
 /// The offset that instructions know an address by.
 ///
 /// # Safety
-/// The address must be in the block's shared memory.
+/// The address must be in the shared memory of the block, or of its cluster.
 pub unsafe fn cvta_generic_to_shared_offset(address: *const u8) -> u64 {
     let offset: u32 = unsafe { crate::__instruction!([crate::instruction::text("shared_offset")], address) };
     offset.into()

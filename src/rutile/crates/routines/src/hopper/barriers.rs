@@ -1,6 +1,6 @@
 //! mbarriers, and named barriers.
 
-use super::clusters::mapped;
+use super::clusters::{at_offset, mapped};
 use super::place;
 use crate::checks::{self, aligned, fail};
 use crate::models::SERVICES;
@@ -81,7 +81,7 @@ routines! {
     }
 
     fn model_barrier_arrive_remote(operands: *const u64, _results: *mut u32) {
-        arrive(*operands, 0);
+        arrive(at_offset(*operands as i32), 0);
     }
 
     fn model_barrier_invalidate(operands: *const u64, _results: *mut u32) {

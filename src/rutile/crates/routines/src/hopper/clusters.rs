@@ -19,6 +19,17 @@ pub(super) unsafe fn mapped(address: u64, rank: u32) -> u64 {
     }
 }
 
+/// The reverse of `model_shared_offset`, which counts from the block's own memory.
+pub(super) unsafe fn at_offset(offset: i32) -> u64 {
+    unsafe {
+        let address = (place().shared as u64).wrapping_add_signed(offset.into());
+        if address.wrapping_sub(first_memory()) >= u64::from(place().shared_stride * place().cluster_size) {
+            fail("the offset {} is not in the cluster's shared memory", (offset as u32).into());
+        }
+        address
+    }
+}
+
 unsafe fn first_memory() -> u64 {
     let place = unsafe { place() };
     place.shared as u64 - u64::from(place.cluster_rank) * u64::from(place.shared_stride)
