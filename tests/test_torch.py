@@ -3,6 +3,7 @@
 import pytest
 
 import rutile
+from rutile.runtime import torch_guards
 from support import on_gpu
 
 torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
@@ -71,3 +72,20 @@ def test_our_arrays_can_be_shared(basic):
     basic.axpy(3.0, torch.ones_like(tensor), ours)
     del ours
     assert tensor.tolist() == [[3, 3]] * 4
+
+
+def test_the_quick_guard_passes_only_tensors_that_are_alike(device):
+    x = torch.ones(8, device=device)
+    is_like = torch_guards.like(x, x)
+    assert is_like(torch.zeros(8, device=device), x)
+    changed = (
+        x.clone().resize_(9),
+        x.half(),
+        x.repeat(2)[::2],
+        torch._neg_view(x),
+        x.clone().requires_grad_(),
+        x.to("meta"),
+    )
+    assert not any(
+        is_like(x, each) for each in (*changed, torch.nn.Parameter(x, False), *[x.cpu()] * (device == "cuda"))
+    )

@@ -19,7 +19,7 @@ from rutile.bundle import targets
 from rutile.bundle.model import DESCRIPTOR_BYTES, Code, Kernel
 from rutile.bundle.rules import Shape
 from rutile.errors import Error, LaunchError, SetupError
-from rutile.runtime import descriptors, driver, watcher
+from rutile.runtime import descriptors, driver, shapes, watcher
 from rutile.runtime.driver import DriverError, call
 from rutile.runtime.loaded import Loaded, Loader, Statics, crowded
 from rutile.runtime.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
@@ -164,6 +164,14 @@ class Gpu(Loader[Any]):
             self.prepare(loaded, shape)
             loaded.capacity[shape.is_paired] = self._capacity(loaded, shape)
         return shape._replace(grid=(min(shape.grid[0], loaded.capacity[shape.is_paired]), 1, 1))
+
+    def room(self, loaded: Loaded) -> shapes.Room:
+        """Registers go to whole blocks, so a kernel that needs many may fit more threads in smaller ones."""
+        if not loaded.best_threads:
+            sizes, shared = (shapes.USUAL_THREADS, shapes.USUAL_THREADS // 2), loaded.kernel.launch.shared_bytes
+            usual, smaller = (size * self._capacity(loaded, Shape((1, 1, 1), (size, 1, 1), shared)) for size in sizes)
+            loaded.best_threads = sizes[smaller > 1.1 * usual]
+        return shapes.Room(loaded.best_threads, self.multiprocessors)
 
     def _capacity(self, loaded: Loaded, shape: Shape) -> int:
         with self.current():

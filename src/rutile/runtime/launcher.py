@@ -65,7 +65,7 @@ class Launchable:
         self._spellings = spellings
         self._parse = shapes.parse_grid if tiled else shapes.parse
         self._shortcut: Shortcut = _no_shortcut
-        self._last_request: tuple[Any, Callable[..., None]] | None = None
+        self._last_request: tuple[Any, str, Callable[..., None]] | None = None
 
     def __call__(self, /, *values: Any, **named: Any) -> None:
         if named or recorders or not self._shortcut(None, values):
@@ -74,10 +74,11 @@ class Launchable:
     def __getitem__(self, items: Any) -> Callable[..., None]:
         last = self._last_request
         # Equal is not enough: 1.0 and True equal 1.
-        if last and type(items) is tuple and repr(items) == last[0]:
-            return last[1]
+        if last and type(items) is tuple and (items is last[0] or repr(items) == last[1]):
+            return last[2]
         launch = functools.partial(self._launch_as, self._parse(self.name, items))
-        self._last_request = repr(items), launch
+        is_fixed = type(items) is tuple and not any(isinstance(item, list) for item in items)
+        self._last_request = items if is_fixed else None, repr(items), launch
         return launch
 
     __iter__ = None
@@ -240,6 +241,8 @@ class Launcher(Launchable):
             return gpu.load(self._kernel, code, blob, self._home.statics)
 
         loaded = self._code_for(number, variant, plan, bound, load)
+        if not request and not self._kernel.launch.tiled:
+            plan = shapes.in_smaller_blocks(self._kernel, loaded.code, bytes(bound.buffer), plan, gpu.room(loaded))
         shape = gpu.fitted(loaded, _shape_for(loaded, plan, bound))
         if self._kernel.launch.tiled:
             self._shortcut = self._shortcut if isinstance(self._shortcut, TileShortcut) else TileShortcut()

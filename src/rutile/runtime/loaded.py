@@ -30,6 +30,7 @@ class Loaded:
     """The blocks that can run at once, alone and in pairs."""
     may_be_in_graph: bool = False
     """A graph can outlive the source, and nothing says when it is destroyed. So such code is never unloaded."""
+    best_threads: int = 0
 
 
 class Statics(dict[tuple[int, str], int]):

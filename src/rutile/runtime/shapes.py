@@ -15,7 +15,7 @@ from rutile.runtime import devices
 
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
-_DEFAULT_THREADS = 256
+USUAL_THREADS, _LEAST_THREADS = 256, 64
 _NO_LIMITS = struct.pack("<3Q", *[1 << 62] * 3)
 
 
@@ -52,6 +52,14 @@ class Plan(NamedTuple):
     @property
     def is_flat(self) -> bool:
         return self.shape.grid[1:] == self.shape.block[1:] == (1, 1)
+
+
+class Room(NamedTuple):
+    """What a GPU can run of one kernel."""
+
+    threads: int
+    """The block with which most threads run at once."""
+    multiprocessors: int
 
 
 class Request(NamedTuple):
@@ -93,7 +101,7 @@ def _is_count(value: Any) -> bool:
     )
 
 
-def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
+def plan(kernel: Kernel, arguments: bytes, request: Request | None, threads: int = USUAL_THREADS) -> Plan:
     rules, inference = kernel.launch, kernel.launch.inference
     if rules.tiled and inference:
         return _plan_tiles(kernel, inference, arguments, request)
@@ -109,7 +117,7 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
     elif inference:
         extents = [evaluate(extent, arguments) for extent in inference.extents]
         extents = [0, 1, 1] if 0 in extents else extents
-        block = _choose_block(rules, extents)
+        block = _choose_block(rules, extents, threads)
         x, y, z = (-(-extent // size) for extent, size in zip(extents, block, strict=True))
         shape = Shape((x, y, z), block, rules.shared_bytes)
         _require(kernel, inference.conditions, arguments, shape, explicit)
@@ -125,6 +133,20 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None) -> Plan:
         )
         _warn(kernel, arguments, shape)
     return Plan(shape, limits if kernel.limit_slots() else b"")
+
+
+def in_smaller_blocks(kernel: Kernel, code: Code, arguments: bytes, usual: Plan, room: Room) -> Plan:
+    """For an inferred launch, if more of its threads then run at once, or more multiprocessors have work."""
+    shape, threads = usual.in_groups(code, arguments).shape, room.threads
+    while threads > _LEAST_THREADS and math.prod((*shape.grid, *shape.block)) < threads * room.multiprocessors:
+        threads //= 2
+    if kernel.launch.block or threads >= math.prod(shape.block):
+        return usual
+    try:
+        smaller = plan(kernel, arguments, None, threads)
+    except LaunchError:  # Such as for a kernel that is proven for one block.
+        return usual
+    return smaller if smaller.meets(code, arguments) else usual
 
 
 def _plan_tiles(kernel: Kernel, inference: Inference, arguments: bytes, request: Request | None) -> Plan:
@@ -153,16 +175,16 @@ def _warn(kernel: Kernel, arguments: bytes, shape: Shape) -> None:
             devices.warn(f"kernel `{kernel.name}` {warning.message}")
 
 
-def _choose_block(rules: LaunchRules, extents: list[int]) -> Triple:
+def _choose_block(rules: LaunchRules, extents: list[int], threads: int) -> Triple:
     if rules.block:
         return rules.block[0], rules.block[1], rules.block[2]
     block = [1, 1, 1]
     # First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it.
     goals = [(axis, -(-extents[axis] // MAX_GRID[axis]), rules.max_threads) for axis in (2, 1, 0)]
-    usual = min(_DEFAULT_THREADS, rules.max_threads)
+    usual = min(threads, rules.max_threads)
     goals += [(0, min(extents[0], 32), usual), *((axis, extents[axis], usual) for axis in (1, 2, 0))]
-    for axis, goal, threads in goals:
-        while block[axis] < min(goal, MAX_BLOCK[axis]) and 2 * math.prod(block) <= threads:
+    for axis, goal, most in goals:
+        while block[axis] < min(goal, MAX_BLOCK[axis]) and 2 * math.prod(block) <= most:
             block[axis] *= 2
     return block[0], block[1], block[2]
 

@@ -15,14 +15,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rutile.bundle import rules
-from rutile.bundle.signature import Parameter, end_of
+from rutile.bundle.signature import Parameter
 from rutile.bundle.targets import ALIGNMENT
-from rutile.runtime import cuda, shapes, values
+from rutile.runtime import cuda, shapes, torch_guards, values
 from rutile.runtime.arguments import Bound, buffer_size, must_not_overlap
 from rutile.runtime.loaded import Loaded
 
 Shortcut = Callable[[shapes.Request | None, Sequence[Any]], bool]
 """Says whether it launched."""
+
+_Plan = tuple[bytes, list[Any], bytes, tuple[Any, ...]]
+"""A launch's configuration, the argument buffers that are free, and what a new one starts with. For PyTorch, also a
+test that tensors are like those that it was made for, and their lengths."""
 
 _MAX_PLANS = 1024
 _CODES = {
@@ -78,14 +82,17 @@ def build(gpu: cuda.Gpu, loaded: Loaded, arguments: Sequence[Any], bound: Bound)
     if len(bound.arrays) != sum(parameter.kind != "value" for parameter in kernel.parameters):
         return None
     library = libraries.pop()
-    scope = _scope(gpu, loaded)
+    scope = _scope(gpu, loaded, library)
+    scope["last"] = (torch_guards.never, *[0] * len(bound.arrays))
     for index, argument in enumerate(arguments):
         scope |= {
             f"t{index}": type(argument),
             f"d{index}": getattr(argument, "dtype", None),
             f"l{index}": kernel.parameters[index].layout,
         }
-    scope["pack"] = struct.Struct(_format(kernel.parameters, arguments)).pack_into
+        if _packs_directly(parameter := kernel.parameters[index], argument):
+            scope[f"put{index}"] = struct.Struct("<" + _CODES[parameter.layout.scalar]).pack_into
+    scope["pack"] = struct.Struct(_format(kernel.parameters, arguments)).pack
     exec(compile(_source(loaded, arguments, library), f"<launch of {kernel.name}>", "exec"), scope)
     return scope["launch"]  # type: ignore[no-any-return]
 
@@ -113,94 +120,107 @@ def _format(parameters: Sequence[Parameter], arguments: Sequence[Any]) -> str:
     return text
 
 
-def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
-    kernel, snippets = loaded.kernel, _LIBRARIES[library]
-    numbered = list(enumerate(kernel.parameters))
-    arrays = [(i, p) for i, p in numbered if p.kind != "value"]
-    written = [f"a{i}" for i, p in arrays if p.writes] if library == "torch" else []
-
-    usable = [f"type(a{i}) is t{i}" for i, _ in numbered] + [
-        snippets.usable.format(a=f"a{i}", d=f"d{i}") for i, _ in arrays
-    ]
-    usable += [f"not {name}.requires_grad" for name in written]
-    unusual = [f"not p{i} or not n{i}" for i, _ in arrays] + [
-        f"({' | '.join(f'p{i}' for i, _ in arrays)}) & {ALIGNMENT - 1}"
-    ]
-    for (i, first), (j, second) in itertools.combinations(arrays, 2):
-        if must_not_overlap(first, second):
-            unusual.append(f"p{i} < p{j} + n{j} * {second.layout.size} and p{j} < p{i} + n{i} * {first.layout.size}")
-    words = {
-        i: f"p{i}, n{i}" if p.kind == "slice" else f"p{i}" if p.kind == "pointer" else f"a{i}" for i, p in numbered
-    }
-    repacked = [i for i, p in numbered if p.kind == "value" and not _packs_directly(p, arguments[i])]
-
-    # A plan depends on the parameters that the launch rules read.
-    launch = kernel.launch
+def _planned(loaded: Loaded) -> set[int]:
+    """The buffer offsets that the launch rules read."""
+    launch, code = loaded.kernel.launch, loaded.code
     conditions = [*launch.conditions, *(launch.inference.conditions if launch.inference else ())]
     expressions = [
         *(condition.test for condition in conditions),
-        *loaded.code.conditions,
+        *code.conditions,
         *(launch.inference.extents if launch.inference else ()),
     ]
     read = {offset for expression in expressions for offset in rules.reads(expression)}
-    read |= {offset for offset, _ in loaded.code.groups.bounds} if loaded.code.groups else set()
-    key = [
-        f"{'a' if p.kind == 'value' else 'n'}{i}"
-        for i, p in numbered
-        if any(p.offset <= at < p.offset + p.size for at in read)
-    ]
+    return read | {offset for offset, _ in (code.groups.bounds if code.groups else ())}
 
+
+def _source(loaded: Loaded, arguments: Sequence[Any], library: str) -> str:
+    """A plan is for one stream, request, and set of lengths and of the values that the rules read.
+
+    Its buffers hold those already, so a launch writes only the addresses and the other values.
+    """
+    kernel, snippets, read = loaded.kernel, _LIBRARIES[library], _planned(loaded)
+    numbered = list(enumerate(kernel.parameters))
+    arrays = [(i, p) for i, p in numbered if p.kind != "value"]
+    scalars = [(i, p) for i, p in numbered if p.kind == "value"]
+    planned = [i for i, p in scalars if any(p.offset <= at < p.offset + p.size for at in read)]
+    repacked = [i for i, p in scalars if not _packs_directly(p, arguments[i])]
+    written = [f"a{i}" for i, p in arrays if p.writes] if library == "torch" else []
+
+    usable = [f"type(a{i}) is t{i} and {snippets.usable.format(a=f'a{i}', d=f'd{i}')}" for i, _ in arrays]
+    usable += [f"not {name}.requires_grad" for name in written]
+    names = ", ".join(f"a{i}" for i, _ in arrays)
+    unusual = [f"not p{i}" for i, _ in arrays] + [f"({' | '.join(f'p{i}' for i, _ in arrays)}) & {ALIGNMENT - 1}"]
+    for (i, first), (j, second) in itertools.combinations(arrays, 2):
+        if must_not_overlap(first, second):
+            unusual.append(f"p{i} < p{j} + n{j} * {second.layout.size} and p{j} < p{i} + n{i} * {first.layout.size}")
+    lengths = [f"n{i}" for i, _ in arrays]
+    words = (f"p{i}, n{i}" if p.kind == "slice" else f"p{i}" if p.kind == "pointer" else f"a{i}" for i, p in numbered)
+    puts = (
+        f"data[{p.offset}:{p.offset + p.size}] = a{i}" if i in repacked else f"put{i}(data, {p.offset}, a{i})"
+        for i, p in scalars
+        if i not in planned
+    )
+    examination = [
+        f"if not ({' and '.join(usable)}): return False",
+        *(f"n{i} = {snippets.size.format(a=f'a{i}')}" for i, _ in arrays),
+    ]
+    if library == "torch":
+        recall = [f"are_like, {', '.join(lengths)} = last", f"if not are_like({names}):"]
+        examination = [*recall, *(f"    {line}" for line in examination)]
     lines = [
+        "global last",
         f"if len(arguments) != {len(numbered)} or gpu.needs_attention or panicked.value: return False",
         f"{''.join(f'a{i}, ' for i, _ in numbered)}= arguments",
-        "buffer = buffers.pop() if buffers else new_buffer()",
+        *(f"if type(a{i}) is not t{i}: return False" for i, _ in scalars),
         "try:",
-        f"    if not ({' and '.join(usable)}): return False",
-        *(
-            f"    p{i} = {snippets.address.format(a=f'a{i}')}; n{i} = {snippets.size.format(a=f'a{i}')}"
-            for i, _ in arrays
-        ),
+        *(f"    {line}" for line in examination),
+        *(f"    p{i} = {snippets.address.format(a=f'a{i}')}" for i, _ in arrays),
         f"    if {' or '.join(unusual)}: return False",
         *(f"    a{i} = pack_value(l{i}, a{i})" for i in repacked),
-        f"    data, pointers = buffer; pack(data, 0, {', '.join(words.values())})",
-        f"    key = ({snippets.stream}, request, {', '.join(key)})",
-        "    plan = plans.get(key) or make_plan(key, data)",
+        f"    key = ({snippets.stream}, request, {', '.join([*lengths, *(f'a{i}' for i in planned)])})",
+        f"    plan = plans.get(key) or ({' and '.join(lengths)} and make_plan(key, pack({', '.join(words)}), {names}))",
         "    if not plan: return False",
-        *[f"    data[{end_of(kernel.parameters)}:{buffer_size(kernel)}] = plan[1]"] * bool(kernel.limit_slots()),
+        "    configuration, buffers, template, last = plan",
+        "    data, addresses, pointers = buffer = buffers.pop() if buffers else new_buffer(template)",
+        *(f"    addresses[{p.offset // 8}] = p{i}" for i, p in arrays),
+        *(f"    {put}" for put in puts),
         # It fails, and so declines, if another context than the function's is current.
-        "    if launch_kernel(plan[0], function, pointers, None): return False",
+        "    if launch_kernel(configuration, function, pointers, None): return False",
         "except declined:",
         "    return False",
-        "finally:",
-        "    buffers.append(buffer)",
+        "buffers.append(buffer)",
         *[f"bump_versions(({', '.join(written)},))"] * bool(written),
         "return True",
     ]
     return "def launch(request, arguments):\n" + "".join(f"    {line}\n" for line in lines)
 
 
-def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
+def _scope(gpu: cuda.Gpu, loaded: Loaded, library: str) -> dict[str, Any]:
     kernel = loaded.kernel
-    plans: dict[Any, tuple[bytes, bytes]] = {}
+    plans: dict[Any, _Plan] = {}
 
-    def make_plan(key: Any, data: Any) -> tuple[bytes, bytes] | None:
+    def make_plan(key: Any, packed: bytes, *arrays: Any) -> _Plan | None:
         stream, request, *_ = key
-        arguments = bytes(data[: buffer_size(kernel)])
+        arguments = packed.ljust(buffer_size(kernel), b"\0")
         plan = shapes.plan(kernel, arguments, request)
         if plan.is_empty or (kernel.launch.flat and not plan.is_flat) or not plan.meets(loaded.code, arguments):
             return None
+        plan = plan if request else shapes.in_smaller_blocks(kernel, loaded.code, arguments, plan, gpu.room(loaded))
         plan = plan.in_groups(loaded.code, arguments)
         gpu.prepare(loaded, plan.shape)
         if stream:  # Only the default stream is never captured.
             loaded.may_be_in_graph = True
         if len(plans) >= _MAX_PLANS:
             plans.clear()
-        return plans.setdefault(key, (cuda.configuration(plan.shape, stream), plan.limits))
+        template = arguments[: len(arguments) - len(plan.limits)] + plan.limits
+        seen = (torch_guards.like(*arrays), *(each.numel() for each in arrays)) if library == "torch" else ()
+        return plans.setdefault(key, (cuda.configuration(plan.shape, stream), [], template, seen))
 
-    def new_buffer() -> tuple[Any, ...]:
+    def new_buffer(template: bytes) -> tuple[Any, ...]:
         """A thread takes one for the time of a launch, since the driver reads it with the GIL released."""
-        buffer = cuda.ArgumentBuffer(kernel, buffer_size(kernel))
-        return memoryview(buffer.data).cast("B"), ctypes.byref(buffer.pointers)
+        buffer = cuda.ArgumentBuffer.holding(loaded, template)
+        data = memoryview(buffer.data).cast("B")
+        return data, data[: len(data) // 8 * 8].cast("Q"), ctypes.byref(buffer.pointers)
 
     scope = {
         "gpu": gpu,
@@ -208,12 +228,11 @@ def _scope(gpu: cuda.Gpu, loaded: Loaded) -> dict[str, Any]:
         "panicked": gpu.mailbox.ready,
         "launch_kernel": gpu.launch_kernel,
         "function": ctypes.c_void_p.from_param(loaded.function),
-        "buffers": [],
         "new_buffer": new_buffer,
         "plans": plans,
         "make_plan": make_plan,
         "pack_value": values.pack,
-        "declined": (struct.error, OverflowError, RuntimeError, values.BadValue),
+        "declined": (struct.error, OverflowError, RuntimeError, IndexError, values.BadValue),
     }
     if torch := sys.modules.get("torch"):
         scope["torch_stream"] = cuda.torch_stream()
