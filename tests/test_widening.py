@@ -45,6 +45,24 @@ def test_any_bound_may_be_the_least(kernels, n, keys):
     assert both_ways(kernels.look_up, np.full(100, 7, "u8"), n, keys, table).tolist() == expected
 
 
+@pytest.mark.parametrize("n", [0, 3, 37, 100])
+def test_an_index_that_is_spelled_out(kernels, n):
+    x, places = floats(100), np.arange(100, dtype="f4")
+    expected = np.where(places < n, x + places, 7)
+    np.testing.assert_array_equal(both_ways(kernels.spelled, np.full(100, 7, "f4"), n, x), expected)
+    for m in (-5, 0, 22, 200):
+        expected = np.where(places < n, np.where(places < m, x, -1), 7)
+        np.testing.assert_array_equal(both_ways(kernels.signed, np.full(100, 7, "f4"), n, m, x), expected)
+
+
+@pytest.mark.parametrize("first", [0, 19, 255])
+def test_elements_that_are_not_written_keep_their_bytes(kernels, first):
+    flags, old = np.arange(100) % 3 == 0, np.arange(200, dtype="u1").reshape(100, 2)
+    is_written = flags | (np.arange(100) >= first)
+    expected = np.where(is_written[:, None], np.stack([old[:, 1], flags], 1), old)
+    np.testing.assert_array_equal(both_ways(kernels.narrow_types, old, first, flags), expected)
+
+
 def test_unaligned_arrays(kernels):
     a, c = floats(101), Strided(np.zeros(102, "f4")[1:-1])
     kernels.add(Strided(a[1:]).array, dev(a), c.array)
@@ -61,6 +79,16 @@ def test_a_panic_is_at_its_own_element(kernels):
 def test_only_groups_that_cannot_panic_are_wide(kernels):
     wide = {
         name: ".v4." in kernels[name].ptx() or ".v2.b64" in kernels[name].ptx()
-        for name in ("add", "axpy", "look_up", "divide")
+        for name in ("add", "axpy", "look_up", "spelled", "signed", "divide")
     }
-    assert wide == {"add": True, "axpy": True, "look_up": True, "divide": False}
+    assert wide == {name: name != "divide" for name in wide}
+
+
+def test_a_repeated_launch_takes_each_new_address_length_and_value(kernels):
+    for a, n, bound in [(2.0, 64, 64), (3.0, 64, 9), (2.0, 21, 9), (-1.0, 64, 64), (5.0, 21, 21)] * 2:
+        x = np.arange(n).astype(ml_dtypes.bfloat16) % 8
+        y, out = dev(np.ones_like(x, ml_dtypes.bfloat16)), rutile.zeros(n)
+        kernels.axpy(a, dev(x, ml_dtypes.bfloat16), y)
+        kernels.spelled(bound, dev(x, "f4"), out)
+        np.testing.assert_array_equal(y.numpy().astype("f4"), a * x.astype("f4") + 1)
+        np.testing.assert_array_equal(out.numpy(), (x.astype("f4") + np.arange(n)) * (np.arange(n) < bound))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rutile.errors import SetupError
 
+OPTIMISATIONS = ("straightening", "settling", "widening", "hoisting", "narrowing", "batching", "registers")
+
 
 def cache_folder() -> Path:
     """RUTILE_CACHE: where compiled kernels are kept."""
@@ -100,6 +102,14 @@ def stack_bytes(default: int) -> int:
 def emulate() -> str | None:
     """RUTILE_EMULATE: a GPU, such as sm_80, whose lowering of Tile kernels the CPU device runs in place of its own."""
     return os.environ.get("RUTILE_EMULATE") or None
+
+
+def without() -> tuple[str, ...]:
+    """RUTILE_WITHOUT: optimisations of SIMT kernels to leave out, to see what they gain or whether one is at fault."""
+    names = set(os.environ.get("RUTILE_WITHOUT", "").replace(",", " ").split())
+    if unknown := names - set(OPTIMISATIONS):
+        raise SetupError(f"RUTILE_WITHOUT names {min(unknown)!r}; the optimisations are {', '.join(OPTIMISATIONS)}")
+    return tuple(sorted(names))
 
 
 def verify_ir() -> bool:

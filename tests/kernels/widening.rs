@@ -38,3 +38,28 @@ pub fn divide(x: &[i32], out: &mut [i32]) {
     let i = thread::index_1d();
     out[i] = 1000 / x[i];
 }
+
+#[kernel]
+pub fn spelled(n: u32, x: &[f32], out: &mut [f32]) {
+    let i = thread::blockIdx_x() * thread::blockDim_x() + thread::threadIdx_x();
+    if i < n {
+        out[i as usize] = x[i as usize] + i as f32;
+    }
+}
+
+#[kernel]
+pub fn signed(n: i32, m: i32, x: &[f32], out: &mut [f32]) {
+    let i = (thread::threadIdx_x() + thread::blockDim_x() * thread::blockIdx_x()) as i32;
+    if i < n {
+        out[i as usize] = if i < m { x[i as usize] } else { -1.0 };
+    }
+}
+
+/// Its elements are no numbers, and it skips those below a bound.
+#[kernel]
+pub fn narrow_types(first: u8, flags: &[bool], out: &mut [[u8; 2]]) {
+    let i = thread::index_1d().get();
+    if i < out.len() && (i >= first as usize || flags[i]) {
+        out[i] = [out[i][1], flags[i] as u8];
+    }
+}

@@ -23,6 +23,8 @@ class Options:
     fast_math: bool = False
     debug: bool = False
     """Unoptimised, with all that a debugger needs."""
+    without: tuple[str, ...] = ()
+    """The optimisations of SIMT kernels that are left out. They change no result."""
 
 
 @dataclass(frozen=True)

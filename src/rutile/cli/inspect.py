@@ -49,7 +49,9 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
     if stage in (*_COMPILER_STAGES, "asm"):
         if not isinstance(source, Source):
             raise SetupError(f"a bundle does not keep the stage `{stage}`; inspect its source")
-        dumps = run_compiler(Request(source.path, options, tuple(instances), targets=((target, variant),), dump=True))
+        dumps = run_compiler(
+            Request(source.path, provider.bundle.options, tuple(instances), targets=((target, variant),), dump=True)
+        )
     for kernel in kernels:
         code, blob = provider.code(kernel, targets.gpu_targets(number) if number else [target], variant)
         if code.refusal:

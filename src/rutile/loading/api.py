@@ -79,5 +79,8 @@ def open_source(path: Path) -> Source | Built:
 
 
 def _options(base: Options, fuse: bool | None, fast_math: bool | None) -> Options:
-    given = {"fuse": fuse, "fast_math": fast_math}
-    return dataclasses.replace(base, **{name: bool(value) for name, value in given.items() if value is not None})
+    return dataclasses.replace(
+        base,
+        fuse=base.fuse if fuse is None else bool(fuse),
+        fast_math=base.fast_math if fast_math is None else bool(fast_math),
+    )

@@ -135,7 +135,7 @@ def find_instance(generics: dict[str, GenericKernel], name: str, source: str) ->
 
 class Cached:
     def __init__(self, source: Source, options: Options) -> None:
-        self.source, self.options = source, options
+        self.source, self.options = source, dataclasses.replace(options, without=settings.without())
         self._is_crate = bool(source.path and source.path.is_dir())
         self._entries: dict[str, tuple[str, Bundle]] = {}
         self.bundle = self._entry(())

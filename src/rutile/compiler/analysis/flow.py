@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -89,6 +90,14 @@ class Flow:
     def latches(self, block: Block) -> list[Block]:
         """The blocks that jump back to this one. It heads a loop if there are any."""
         return [p for p in self.predecessors.get(block, ()) if self._number[p] >= self._number[block]]
+
+    @functools.cached_property
+    def bodies(self) -> dict[Block, set[Block]]:
+        """The blocks of each loop, by its header. A loop comes before those inside it."""
+        return {header: self.reaching(latches, header) for header in self.order if (latches := self.latches(header))}
+
+    def is_innermost(self, header: Block) -> bool:
+        return len(self.bodies[header] & self.bodies.keys()) == 1
 
     def is_check(self, block: Block) -> bool:
         """Whether all ways out of the block but one end in a panic."""

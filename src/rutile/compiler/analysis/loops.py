@@ -24,11 +24,14 @@ class Loop:
 def innermost_loops(flow: Flow) -> dict[Block, Loop]:
     """For each block in a loop. The function must have been through `CANONICAL`."""
     found: dict[Block, Loop] = {}
-    for header in flow.order:
-        if latches := flow.latches(header):
-            (latch,) = set(latches)
-            (entry,) = set(flow.predecessors[header]) - {latch}
-            body = flow.reaching([latch], stop=header)
-            loop = Loop(header, entry, latch, [block for block in flow.order if block in body], found.get(header))
-            found.update(dict.fromkeys(body, loop))
+    for header, body in flow.bodies.items():
+        (latch,) = set(flow.latches(header))
+        (entry,) = set(flow.predecessors[header]) - {latch}
+        loop = Loop(header, entry, latch, [block for block in flow.order if block in body], found.get(header))
+        found.update(dict.fromkeys(body, loop))
     return found
+
+
+def has_one_way_in_and_back(flow: Flow, header: Block) -> bool:
+    latches = flow.latches(header)
+    return len(flow.predecessors[header]) == 2 and len(latches) == 1 and flow.dominates(header, latches[0])

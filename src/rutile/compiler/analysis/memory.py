@@ -126,3 +126,11 @@ def synchronises(instruction: Value) -> bool:
         entry = intrinsics.TABLE.find(intrinsics.name_of(instruction))
         return entry is not None and entry.effect in (intrinsics.Effect.COLLECTIVE, intrinsics.Effect.ATOMIC)
     return op in (Op.ATOMICRMW, Op.CMPXCHG, Op.FENCE)
+
+
+def concerns_one_thread(instruction: Value) -> bool:
+    """Whether some threads may run it while others run a copy. A barrier's threads have to meet at the same one."""
+    if instruction.op != Op.CALL:
+        return True
+    entry = intrinsics.TABLE.find(intrinsics.name_of(instruction))
+    return entry.effect == intrinsics.Effect.PURE if entry else not is_opaque_call(instruction)

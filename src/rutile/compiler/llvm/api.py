@@ -70,7 +70,7 @@ _FUNCTIONS = {
         SetModuleDataLayout GetMDNodeOperands SetSubprogram SetComdat SetPersonalityFn InstructionSetDebugLoc
         GetParamTypes AliasSetAliasee InsertIntoBuilder MetadataReplaceAllUsesWith MoveBasicBlockBefore""",
     "vps": "SetTarget SetSection",
-    "vpi": """SetLinkage SetVisibility SetGlobalConstant SetExternallyInitialized SetOrdering SetVolatile
+    "vpi": """SetLinkage SetVisibility SetGlobalConstant SetExternallyInitialized SetOrdering SetVolatile SetNUW
         SetUnnamedAddress PassBuilderOptionsSetLoopVectorization PassBuilderOptionsSetSLPVectorization
         PassBuilderOptionsSetLoopInterleaving SetTargetMachineAsmVerbosity ContextSetDiscardValueNames""",
     "vpu": "SetAlignment SetInstructionCallConv SetFunctionCallConv SetFastMathFlags SetAtomicSyncScopeID",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import array, llvm
@@ -56,6 +56,15 @@ class Builder:
         self.take_line_of(instruction)
         llvm.InstructionRemoveFromParent(instruction)
         llvm.InsertIntoBuilder(self.handle, instruction)
+
+    def copy(self, instruction: Value, copies: Mapping[Value, Value]) -> Value:
+        """With `copies` in place of the operands that have one."""
+        self.take_line_of(instruction)
+        copy = Value(llvm.InstructionClone(instruction))
+        llvm.InsertIntoBuilder(self.handle, copy)
+        for index, operand in enumerate(copy.operands):
+            copy.set_operand(index, copies.get(operand, operand))
+        return copy
 
     def alloca(self, kind: Type, alignment: int) -> Value:
         slot = Value(llvm.BuildAlloca(self.handle, kind, b""))

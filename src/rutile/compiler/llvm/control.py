@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
-
-from rutile.compiler.llvm import types
-from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.api import array, llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
 
@@ -30,16 +27,19 @@ def split_before(instruction: Value) -> Builder:
     return builder
 
 
-def loop_before(instruction: Value, count: Value) -> tuple[Value, Value]:
+def loop_before(
+    instruction: Value, end: Value, start: Value | None = None, step: Value | None = None
+) -> tuple[Value, Value]:
     """Adds a loop. Gives its counter, and the instruction that its body goes before."""
+    start, step = start or constant(end.type.bits, 0), step or constant(end.type.bits, 1)
     head = split_before(instruction)
     body = Builder.in_new_block(instruction.function)
     body.take_line_of(instruction)
-    head.branch_if(head.compare(Compare.NE, count, constant(64, 0)), body.block, instruction.block)
-    counter = body.phi(types.integer(64), [(constant(64, 0), head.block)])
-    following = body.binary(Op.ADD, counter, constant(64, 1))
+    head.branch_if(head.compare(Compare.UGT, end, start), body.block, instruction.block)
+    counter = body.phi(end.type, [(start, head.block)])
+    following = body.binary(Op.ADD, counter, step)
     add_incoming(counter, following, body.block)
-    body.branch_if(body.compare(Compare.ULT, following, count), body.block, instruction.block)
+    body.branch_if(body.compare(Compare.ULT, following, end), body.block, instruction.block)
     return counter, following
 
 
@@ -53,7 +53,10 @@ def only_if(condition: Value, instruction: Value) -> None:
 
 
 def copy_blocks(blocks: list[Block]) -> tuple[dict[Block, Block], dict[Value, Value]]:
-    """Copies all the blocks of a function, which are in reverse post-order, to its end."""
+    """Copies blocks, which are in reverse post-order, to their function's end. Only phis may use their values outside.
+
+    Where the blocks are entered, the caller must add a branch to the copy.
+    """
     function = blocks[0].terminator.function
     builders = {block: Builder.in_new_block(function) for block in blocks}
     twins = {block: builder.block for block, builder in builders.items()}
@@ -65,26 +68,28 @@ def copy_blocks(blocks: list[Block]) -> tuple[dict[Block, Block], dict[Value, Va
             if instruction.op == Op.PHI:
                 copies[instruction] = builder.phi(instruction.type)
                 phis.append(instruction)
-                continue
-            copies[instruction] = copy = Value(llvm.InstructionClone(instruction))
-            llvm.InsertIntoBuilder(builder.handle, copy)
-            for index, operand in enumerate(copy.operands):
-                copy.set_operand(index, copies.get(operand, operand))
+            else:
+                copies[instruction] = builder.copy(instruction, copies)
     for phi in phis:
         for value, block in phi.incoming:
-            add_incoming(copies[phi], copies.get(value, value), twins[block])
+            add_incoming(copies[phi], copies.get(value, value), twins.get(block, block))
+    for outside in {way: None for block in blocks for way in block.successors if way not in twins}:
+        for phi in (each for each in outside.instructions() if each.op == Op.PHI):
+            for value, block in (pair for pair in phi.incoming if pair[1] in twins):
+                add_incoming(phi, copies.get(value, value), twins[block])
     return twins, copies
 
 
-def ask_to_unroll(latches: list[Block]) -> None:
-    """Has the loop that these blocks close unrolled whatever it costs, if its length is known."""
+def ask_to_unroll(latches: list[Block], count: int = 0) -> None:
+    """Has the loop that these blocks close unrolled `count` times, or else whole whatever it costs, if it can be."""
 
     def node(*operands: int) -> int:
-        return int(llvm.MDNodeInContext2(llvm.context, (ctypes.c_void_p * len(operands))(*operands), len(operands)))
+        return int(llvm.MDNodeInContext2(llvm.context, array(operands), len(operands)))
 
-    kind, request = b"llvm.loop", b"llvm.loop.unroll.full"
+    kind, request = b"llvm.loop", b"llvm.loop.unroll." + {0: b"full", 1: b"disable"}.get(count, b"count")
+    times = [llvm.ValueAsMetadata(constant(32, count))] if count > 1 else []
     itself = llvm.TemporaryMDNode(llvm.context, None, 0)
-    loop = node(itself, node(llvm.MDStringInContext2(llvm.context, request, len(request))))
+    loop = node(itself, node(llvm.MDStringInContext2(llvm.context, request, len(request)), *times))
     llvm.MetadataReplaceAllUsesWith(itself, loop)
     for latch in latches:
         number = llvm.GetMDKindIDInContext(llvm.context, kind, len(kind))

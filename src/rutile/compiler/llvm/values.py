@@ -93,6 +93,11 @@ class Compare(enum.IntEnum):
     SLT = 40
     SLE = 41
 
+    @property
+    def unsigned(self) -> Compare:
+        """The same comparison, for numbers that are not negative."""
+        return Compare[self.name.replace("S", "U")]
+
 
 class Ordering(enum.IntEnum):
     NONE = 0

@@ -20,7 +20,7 @@ def add_polls(module: Module, written: set[Value]) -> None:
     for function in module.definitions():
         flow = Flow(function)
         dependence = _Dependence(flow, written, has_collectives)
-        waiting = [header for header in flow.order if flow.latches(header) and not dependence.ends_by_itself(header)]
+        waiting = [header for header in flow.bodies if not dependence.ends_by_itself(header)]
         if waiting:
             builder = Builder.at_entry(function)
             rounds = builder.alloca(types.integer(32), 4)
@@ -36,7 +36,7 @@ class _Dependence:
 
     def ends_by_itself(self, header: Block) -> bool:
         """Whether no way out of the loop depends on another thread. Panics aside, there must be one."""
-        body = self.flow.reaching(self.flow.latches(header), stop=header)
+        body = self.flow.bodies[header]
         exits = [b for b in body if not body.issuperset(self.flow.successors[b]) and not self.flow.is_check(b)]
         if not exits:
             return not any(memory.synchronises(i) or memory.is_opaque_call(i) for b in body for i in b.instructions())

@@ -6,17 +6,19 @@ that does not meet them all runs the general variant, which has every check, and
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from rutile.bundle.model import Kernel
 from rutile.bundle.rules import Expression
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.flow import Flow
+from rutile.compiler.analysis.magnitudes import Magnitudes
 from rutile.compiler.analysis.ranges import Ranges
+from rutile.compiler.analysis.steps import Guards
 from rutile.compiler.analysis.symbols import Symbols
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Compare, Op, Value, constant
-from rutile.compiler.simt import inline
 
 _MOST_CHARACTERS = 40_000
 """Of all the conditions. It keeps the launcher's work, once for each size, to about a millisecond."""
@@ -33,30 +35,16 @@ _PASSES = {
 """By a comparison and the result that passes: how the index must stand to the length, and which operand it is."""
 
 
-def settle(module: Module, kernel: Kernel) -> tuple[Expression, ...]:
+def settle(module: Module, kernel: Kernel) -> list[Expression]:
     """For the aligned variant. Gives the conditions."""
     conditions: dict[str, Expression] = {}
-    intrinsics.assume_flat(module)
-    for is_last in (False, True):
-        for branch, passing, tests in list(_checks(module, kernel)):
-            more = conditions | {repr(test): test for test in tests}
-            if sum(map(len, more)) <= _MOST_CHARACTERS:
-                conditions = more
-                branch.set_operand(0, constant(1, passing))
-        if conditions:
-            module.run(f"function({inline.TIDY})")
-        if is_last or not intrinsics.calls(module, "panic") or not _has_stepped_loop(module):
-            break
-        inline.unroll(module)
-    return tuple(conditions.values())
-
-
-def _has_stepped_loop(module: Module) -> bool:
-    """A loop with `step_by` counts its rounds apart from its index, which has a range only once it is unrolled."""
-    flow = Flow(module.get(intrinsics.KERNEL))
-    headers = (block for block in flow.order if flow.latches(block))
-    phis = (i for block in headers for i in block.instructions() if i.op == Op.PHI)
-    return any(each.op == Op.ADD and (each.operand(1).constant or 0) > 1 for phi in phis for each in phi.operands)
+    for branch, passing, tests in list(_checks(module, kernel)):
+        more = conditions | {repr(test): test for test in tests}
+        if sum(map(len, more)) <= _MOST_CHARACTERS:
+            conditions = more
+            branch.set_operand(0, constant(1, passing))
+    module.run("function(simplifycfg,adce)")  # No more than this, since narrowing needs each index whole.
+    return list(conditions.values())
 
 
 def _checks(module: Module, kernel: Kernel) -> Iterator[tuple[Value, bool, tuple[Expression, ...]]]:
@@ -64,6 +52,7 @@ def _checks(module: Module, kernel: Kernel) -> Iterator[tuple[Value, bool, tuple
     function = module.get(intrinsics.KERNEL)
     flow = Flow(function)
     symbols = Symbols(module, flow, dict(zip(function.parameters, kernel.slots(), strict=True)), None)
+    guards, magnitudes = Guards(flow), functools.cache(lambda: Magnitudes(flow, kernel.launch.block, {}))
     for block in flow.order:
         branch, ways = block.terminator, [way in flow.returning for way in flow.successors[block]]
         if branch.op != Op.BR or sorted(ways) != [False, True] or not flow.is_check(block):
@@ -73,6 +62,8 @@ def _checks(module: Module, kernel: Kernel) -> Iterator[tuple[Value, bool, tuple
             continue
         symbol, side = _PASSES[test.predicate, ways[0]]
         length = symbols.uniform(test.operand(1 - side))
-        # What LLVM has not settled against a fixed length, a range would rarely.
-        if isinstance(length, list) and (found := Ranges(symbols.uniform, flow.guards(block)).of(test.operand(side))):
+        if isinstance(length, int):  # Such as that of a shared array. No launch would make a difference.
+            if magnitudes().most(test.operand(side), block) < length + (symbol == "<="):
+                yield branch, ways[0], ()
+        elif length and (found := Ranges(symbols.uniform, guards.at(block)).of(test.operand(side))):
             yield branch, ways[0], (*found.conditions, [symbol, found.high, length])

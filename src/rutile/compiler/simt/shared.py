@@ -72,21 +72,21 @@ def zero(module: Module, symbols: list[str], block: tuple[int, ...] | None) -> N
     builder = Builder(first)
 
     def position(name: str) -> Value:
-        return builder.resize(builder.call_named(PREFIX + name, types.integer(32)), 64)
+        return builder.call_named(PREFIX + name, types.integer(32))
 
-    rank, threads = constant(64, 0), constant(64, 1)
+    rank, threads = constant(32, 0), constant(32, 1)
     for axis in (axis for axis in range(3) if not block or block[axis] > 1):
         rank = builder.binary(Op.ADD, rank, builder.binary(Op.MUL, threads, position(f"thread_{AXES[axis]}")))
-        extent = constant(64, block[axis]) if block else position(f"block_dim_{AXES[axis]}")
+        extent = constant(32, block[axis]) if block else position(f"block_dim_{AXES[axis]}")
         threads = builder.binary(Op.MUL, threads, extent)
     for variable in variables:
-        builder, words = Builder(first), module.size_of(variable.value_type) // _WORD
-        left = builder.binary(Op.SUB, builder.binary(Op.ADD, constant(64, words - 1), threads), rank)
-        whole = block and words % math.prod(block) == 0
-        rounds = constant(64, words // math.prod(block or ())) if whole else builder.binary(Op.UDIV, left, threads)
-        counter, end = control.loop_before(first, rounds)
+        words = module.size_of(variable.value_type) // _WORD
+        if block and words % math.prod(block) == 0:  # Every thread has as many rounds, which LLVM can unroll.
+            start, end = control.loop_before(first, constant(32, words), step=threads)
+            index = Builder(end).binary(Op.ADD, start, rank)
+        else:
+            index, end = control.loop_before(first, constant(32, words), rank, threads)
         body = Builder(end)
-        index = body.binary(Op.ADD, rank, body.binary(Op.MUL, counter, threads))
-        body.store(zeros(types.integer(32)), body.gep(types.integer(32), variable, [index]))
+        body.store(zeros(types.integer(32)), body.gep(types.integer(32), variable, [body.resize(index, 64)]))
     Builder(first).call_named(PREFIX + "sync_threads", types.void())
     intrinsics.declare_effects(module)

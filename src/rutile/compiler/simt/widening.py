@@ -13,11 +13,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rutile.bundle.model import Groups, Kernel
+from rutile.bundle.rules import Expression
 from rutile.bundle.targets import ALIGNMENT
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.flow import Flow
 from rutile.compiler.analysis.memory import Access
+from rutile.compiler.analysis.symbols import GLOBAL, Polynomial, Symbols
 from rutile.compiler.intrinsics import Effect
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
@@ -28,24 +30,56 @@ from rutile.compiler.llvm.values import Compare, Kind, Op, Value, constant
 from rutile.compiler.simt import inline
 
 _INDICES = ("index_1d", "global_x")
+_SPELLED = ("block_x", "block_dim_x", "thread_x")
 _HARMLESS = (*_INDICES, "panic", "f16_to_f32", "f32_to_f16", "f32_to_bf16")
 _MOST_INSTRUCTIONS, _MOST_WIDTH = 300, 8
 _INSIDE = {(Compare.ULT, 0): 1, (Compare.UGT, 1): 1, (Compare.UGE, 0): 0, (Compare.ULE, 1): 0}
 """What a comparison gives when the index, on one side of it, is below the other."""
 
 
-def may_apply(module: Module) -> bool:
-    """Whether a thread does a little, alone, and knows nothing of its place but its index along x."""
+def may_apply(module: Module, also: tuple[str, ...] = _SPELLED) -> bool:
+    """Whether a thread does a little, alone, and knows nothing of its place but its index along x, and `also`."""
     function = module.get(intrinsics.KERNEL)
     flow, instructions = Flow(function), list(function.instructions())
     return (
-        all(name in _HARMLESS for name in intrinsics.used(module))
+        all(name in _HARMLESS + also for name in intrinsics.used(module))
         and module.definitions() == [function]
         and len(instructions) <= _MOST_INSTRUCTIONS
         and not any(i.op == Op.ALLOCA or (i.op in (Op.LOAD, Op.STORE) and memory.synchronises(i)) for i in instructions)
-        and not any(flow.latches(block) for block in flow.order)
+        and not flow.bodies
         and not any(map(memory.is_shared, module.globals()))
     )
+
+
+def find_spelled_indices(module: Module, kernel: Kernel) -> list[Expression]:
+    """Puts the global index for `blockIdx_x() * blockDim_x() + threadIdx_x()`. Gives the conditions."""
+    if not kernel.limit_slots() or kernel.launch.block or not may_apply(module) or may_apply(module, also=()):
+        return []
+    function, conditions = module.get(intrinsics.KERNEL), list[Expression]()
+    slots = dict(zip(function.parameters, kernel.slots(), strict=True))
+    symbols = Symbols(module, Flow(function), slots, None)
+    sums = ((each, symbols.term(each)) for each in function.instructions() if each.op == Op.ADD)
+    for value in [each for each, term in sums if term.polynomial == Polynomial.of(GLOBAL[0]) and not term.fits]:
+        index = intrinsics.global_index(Builder(value), 0)
+        if value.type.bits == 32:
+            conditions.append(["<=", ["threads", 0], 1 << 31])
+            for user in value.users:
+                conditions += _use_whole_index(user, value, index, slots)
+        value.erase(Builder(value).resize(index, value.type.bits))
+    module.run("function(early-cse,adce)")
+    return conditions
+
+
+def _use_whole_index(user: Value, value: Value, index: Value, slots: dict[Value, int]) -> list[Expression]:
+    """For a value that is the index, and below 2^31."""
+    if user.op in (Op.ZEXT, Op.SEXT) and user.type.bits == 64:
+        user.erase(index)
+    elif user.op == Op.ICMP and (bound := user.operand(1 - user.operands.index(value))) in slots:
+        builder, predicate = Builder(user), user.predicate
+        sides = [index if each == value else builder.resize(each, 64) for each in user.operands]
+        user.erase(builder.compare(predicate.unsigned, *sides))
+        return [["<", ["read", slots[bound], 4], 1 << 31]] if predicate.unsigned != predicate else []
+    return []
 
 
 class _Staged(NamedTuple):
@@ -94,12 +128,11 @@ def _guards(words: dict[int, Value], indices: list[Value]) -> tuple[dict[Value, 
 
 def widen(original: Module, kernel: Kernel) -> tuple[Module, Groups | None]:
     """For aligned arrays and a launch along x. Gives the module unchanged if a group could panic."""
-    if not kernel.limit_slots() or kernel.launch.block or not may_apply(original):
+    if not kernel.limit_slots() or kernel.launch.block or not may_apply(original, also=()):
         return original, None
     if any(part.scalar == "ptr" or p.kind == "pointer" for p in kernel.parameters for part in p.layout.parts()):
         return original, None
     module = original.clone()
-    intrinsics.assume_flat(module)
     module.run(f"function({inline.TIDY})")
     function, indices = module.get(intrinsics.KERNEL), intrinsics.calls(module, *_INDICES)
     words = dict(zip(kernel.slots(), function.parameters, strict=True))

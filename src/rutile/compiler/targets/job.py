@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from rutile import settings
 from rutile.bundle.model import Code, Kernel, Options
-from rutile.bundle.rules import Expression
-from rutile.bundle.targets import Variant, gpu_number
+from rutile.bundle.targets import Variant, gpu_number, is_checked
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.simt import settling, widening
+from rutile.compiler.simt import optimising, shared
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,21 @@ class Job:
     def run(self, lower: Callable[[Job, Module], tuple[Code, bytes]]) -> tuple[Code, bytes]:
         """A Tile kernel is first made into the code of one thread."""
         self.support.load_llvm()
+        arch = gpu_number(self.target.rpartition("+")[2])
         if not self.kernel.launch.tiled:
-            module, groups, conditions = Module.read(self.bitcode), None, tuple[Expression, ...]()
-            if self.variant == "aligned" and not self.options.debug:
-                conditions = settling.settle(module, self.kernel)
-                module, groups = widening.widen(module, self.kernel)
+            module, groups, conditions = Module.read(self.bitcode), None, Code.conditions
+            if arch and not self.options.debug:
+                if is_checked(self.target):
+                    shared.keep_loads_in_place(module)
+                is_aligned = self.variant == "aligned"
+                module, conditions, groups = optimising.optimise(module, self.kernel, is_aligned, self.options.without)
             code, blob = lower(self, module)
             return replace(code, conditions=conditions, groups=groups), blob
         from rutile.compiler.tile.lower import Lowerer
 
         lowerer = Lowerer(self.bitcode, self.kernel, self.variant, self.options, self.dump)
         try:
-            module, tiled, resident, listing = lowerer.lower(gpu_number(self.target.rpartition("+")[2]))
+            module, tiled, resident, listing = lowerer.lower(arch)
         except Refusal as refusal:
             refusal.notes.append(f"note: in kernel `{self.kernel.name}`, for {self.target}")
             raise refusal.to_error(None, self.kernel.location) from None

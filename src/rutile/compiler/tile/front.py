@@ -156,7 +156,7 @@ def _unrolled_as_needed(module: Module) -> Program:
         except NotStatic as problem:
             program = Program(module, module.get(intrinsics.KERNEL))
             kept = [i for i in program.function.instructions() if i.op == Op.STORE and _is_tile(i.operand(0))]
-            loops = sorted(program.loops.items(), key=lambda loop: len(loop[1]))
+            loops = sorted(program.flow.bodies.items(), key=lambda loop: len(loop[1]))
             for at in filter(None, (problem.at, *kept)) if attempt else ():  # LLVM's own choice may be enough.
                 for header in [header for header, body in loops if at.block in body][:1]:
                     control.ask_to_unroll(program.flow.latches(header))

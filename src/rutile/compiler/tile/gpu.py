@@ -134,7 +134,7 @@ class Lowering:
         return tile in self.assignment.recomputed or tile.kind in ("view", "cat")
 
     def _blocks_with_reserve(self) -> set[Block]:
-        return self.program.flow.reaching(self.program.loops)
+        return self.program.flow.reaching(self.program.flow.bodies)
 
     def _enter(self, block: Block) -> None:
         """Comes before a block's tiles."""

@@ -6,7 +6,6 @@ a reshape changes nothing, and a permute or a broadcast only moves bits or drops
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -197,14 +196,8 @@ class Program:
                 found[operand].append(tile)
         return found
 
-    @functools.cached_property
-    def loops(self) -> dict[Block, set[Block]]:
-        """The body of each loop, by its header."""
-        flow = self.flow
-        return {header: flow.reaching(latches, header) for header in flow.order if (latches := flow.latches(header))}
-
     def depth(self, block: Block) -> int:
-        return sum(block in body for body in self.loops.values())
+        return sum(block in body for body in self.flow.bodies.values())
 
     def replace_scalar(self, tile: Tile, value: Value) -> None:
         """Takes effect with `erase_handles`, since other tiles may hold the old value until then."""

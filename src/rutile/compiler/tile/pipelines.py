@@ -125,7 +125,7 @@ def _buffer_bytes(load: Tile) -> int:
 
 
 def find(program: Program, facts: Facts) -> list[Pipeline]:
-    flow, users, loops, found = program.flow, program.users(), program.loops.items(), []
+    flow, users, loops, found = program.flow, program.users(), program.flow.bodies.items(), []
     with_tiles = {tile.anchor.block for tile in program.tiles}
     for header, body in loops:
         latches = flow.latches(header)

@@ -47,7 +47,7 @@ class Lowering(gpu.Lowering):
         """The tiles whose registers belong to the tensor cores, until they are taken."""
         self._carried: dict[Block, tuple[Tile, _Flight]] = {}
         """By a loop's header: its last product, and what that is in the next round."""
-        for header in self.program.loops:
+        for header in self.program.flow.bodies:
             self._carry(header)
         self._reads_registers: set[Tile] = set()
         """The products that cannot stay in flight round a loop, where their A would be overwritten."""
@@ -66,7 +66,7 @@ class Lowering(gpu.Lowering):
 
     def _carry(self, header: Block) -> None:
         program, layouts = self.program, self.assignment.layouts
-        latches, body, sums = program.flow.latches(header), program.loops[header], {}
+        latches, body, sums = program.flow.latches(header), program.flow.bodies[header], {}
         for phi in (phi for phi in program.of_kind("phi") if phi.anchor.block == header and len(latches) == 1):
             product = phi.operands[phi.blocks.index(latches[0])]
             if product in self._in_cores and product.kind == "mma" and layouts[product] == layouts[phi]:
@@ -115,7 +115,7 @@ class Lowering(gpu.Lowering):
 
     def _enter(self, block: Block) -> None:
         before = self.program.flow.predecessors[block]
-        self._flights = self._meet(before) if before and block not in self.program.loops else []
+        self._flights = self._meet(before) if before and block not in self.program.flow.bodies else []
         self.emitter.move_to(self._firsts[block])
         if block in self._carried and block not in self.turns.put_off:
             self._flights.append(self._carried[block][1])
@@ -135,7 +135,7 @@ class Lowering(gpu.Lowering):
             if ring.ends_with(block, None):
                 self._release(ring)
         following = flow.successors[block]
-        if len(following) == 1 and following[0] in self.program.loops:
+        if len(following) == 1 and following[0] in self.program.flow.bodies:
             product, carried = self._carried.get(following[0], (None, None))
             stays = bool(self._flights) and self._flights[-1].result is product and block in flow.latches(following[0])
             stays = stays and carried is not None and self._flights[-1].releases.keys() <= carried.releases.keys()
@@ -172,7 +172,7 @@ class Lowering(gpu.Lowering):
 
     def _raw(self, tile: Tile) -> Registers:
         for late in (late for late in self._late if late.total is tile):
-            return self._completed[tile, self.emitter.builder.block in self.program.loops[late.header]]
+            return self._completed[tile, self.emitter.builder.block in self.program.flow.bodies[late.header]]
         return self.values[tile]
 
     def _held(self, tile: Tile) -> Registers:

@@ -19,7 +19,7 @@ from rutile.compiler.tile.ir import Tile, beneath
 def way_out(assignment: Assignment, header: Block, first: Tile, last: Tile, total: Tile) -> Block | None:
     """The block that follows the loop, if its last product can be put off. `total` is the phi that it adds to."""
     program, flow = assignment.program, assignment.program.flow
-    body = program.loops[header]
+    body = program.flow.bodies[header]
     exits = [(block, to) for block in body for to in flow.successors[block] if to not in body and to in flow.returning]
     is_last = flow.latches(header) == [last.anchor.block] and assignment.users[last] == [total]
     if not is_last or len(exits) != 1 or flow.dominates(first.anchor.block, exits[0][0]):

@@ -83,7 +83,7 @@ def totals_held(program: Program) -> int:
         return next((each for each in found if each.kind in ("mma", "phi")), tile)
 
     products = program.of_kind("mma")
-    carried = [t for t in program.of_kind("phi") if t.anchor.block in program.loops]
+    carried = [t for t in program.of_kind("phi") if t.anchor.block in program.flow.bodies]
     held = {*map(origin, products), *(tile for tile in carried if any(tile.shape == p.shape for p in products))}
     innermost = max(program.depth(tile.anchor.block) for tile in held)
     return sum(t.size for t in held if t.kind == "mma" or program.depth(t.anchor.block) == innermost)
@@ -103,7 +103,7 @@ def uneven_axes(program: Program) -> set[int]:
     flow, found = program.flow, set()
     for call in intrinsics.calls(program.module, "tile_block"):
         varying = scalars.dependents(program, [call])
-        for body in program.loops.values():
+        for body in program.flow.bodies.values():
             exits = (b for b in body if not flow.is_check(b) and not body.issuperset(flow.successors[b]))
             found |= {call.arguments[0].constant or 0 for block in exits if block.terminator in varying}
     return found

@@ -30,11 +30,11 @@ def _needs(tile: Tile, other: Tile, seen: set[Tile]) -> bool:
 def staggered_loops(assignment: Assignment) -> Iterator[tuple[Block, Tile, Tile]]:
     """Each such loop's header, with its first and its last product."""
     program = assignment.program
-    for header, body in program.loops.items():
+    for header, body in program.flow.bodies.items():
         within = [
             t for t, product in assignment.products.items() if t.anchor.block in body and wgmma.is_used_by(product)
         ]
-        is_innermost = body.isdisjoint(program.loops.keys() - {header})
+        is_innermost = body.isdisjoint(program.flow.bodies.keys() - {header})
         always = all(program.flow.dominates(t.anchor.block, b) for t in within for b in program.flow.latches(header))
         carried = {tile for tile in program.of_kind("phi") if tile.anchor.block == header}
         if within and is_innermost and always and any(_needs(o, within[0], carried) for o in within[-1].operands[:2]):
@@ -70,7 +70,7 @@ class Turns:
     def on_edge(self, source: Block, target: Block) -> None:
         dominates = self.program.flow.dominates
         for header, first, last in (loop for loop in self._loops if loop[0] not in self.put_off):
-            body = self.program.loops[header]
+            body = self.program.flow.bodies[header]
             if source not in body and target == header:
                 self._signal("sync_group", 0)
             is_held = dominates(last.anchor.block, source) or not dominates(first.anchor.block, source)
@@ -79,7 +79,7 @@ class Turns:
 
     def settle(self) -> None:
         """A warpgroup must not wait for the others at a barrier while they wait for its turn to end."""
-        bodies = (self.program.loops[header] for header, _, _ in self._loops)
+        bodies = (self.program.flow.bodies[header] for header, _, _ in self._loops)
         if any(self.emitter.blocks_with_barriers & body for body in bodies):
             for call in self._calls:
                 call.erase()

@@ -1,0 +1,96 @@
+"""Makes random loops over arrays, each a plain function of its thread, so that native Rust can run it too."""
+
+import random
+
+PRELUDE = """#![allow(unused, unconditional_panic, arithmetic_overflow)]
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Record { tag: u8, low: u16, word: u32, wide: u64 }
+pub struct Arrays<'a> { bytes: &'a [u8], words: &'a [u32], doubles: &'a [f64], records: &'a [Record] }
+"""
+KERNEL = """#[kernel]
+fn k{number}(n: usize, m: usize, bytes: &[u8], words: &[u32], doubles: &[f64], records: &[Record], out: &mut [u64]) {{
+    let i = {index};
+    if i < out.len() {{
+        f{number}(i, n, m, &Arrays {{ bytes, words, doubles, records }}, &mut out[i]);
+    }}
+}}
+"""
+INDICES = [
+    "thread::index_1d().get()",
+    "(thread::blockIdx_x() * thread::blockDim_x() + thread::threadIdx_x()) as usize",
+    "(thread::blockIdx_x() * thread::blockDim_x() + thread::threadIdx_x()) as i32 as usize",
+]
+LOOPS = [
+    "for {k} in 0..n {{ {body} }}",
+    "for {k} in i..n + m {{ {body} }}",
+    "for {k} in (i..n).step_by(m + 1) {{ {body} }}",
+    "for {k} in (0..n).step_by(3) {{ {body} }}",
+    "for {k} in (2..40).step_by(8) {{ {body} }}",
+    "for {k} in (0..n).rev() {{ {body} }}",
+    "for {k} in m..=n {{ {body} }}",
+    "for {k} in 0..3 {{ {body} }}",
+    "for {k} in -2..n as i32 {{ let {k} = ({k} + i as i32 + m as i32) as usize; {body} }}",
+    "for {k} in (a.bytes[i] as u32..a.words[i] + n as u32).step_by(4) {{ let {k} = {k} as usize; {body} }}",
+    "for {k} in (u32::MAX - n as u32..u32::MAX).step_by(5) {{ let {k} = !{k} as usize; {body} }}",
+    "let mut {k} = i; while {k} < n {{ {body} {k} += m + 1; }}",
+    "let mut {k} = i; loop {{ {body} {k} += 2; if {k} >= n {{ break; }} }}",
+    "let mut t = [0; 70]; for {k} in 0..n {{ for j in 0..70 {{ t[j] = t[j] * 3 + (*out >> j % 9); }} {body} }}"
+    "*out ^= t.iter().fold(0, |all, each| all * 5 + each);",
+]
+READS = [
+    "a.bytes[{}] as u64",
+    "a.words[{}] as u64",
+    "a.words[{}] as u64",
+    "a.doubles[{}].to_bits()",
+    "{{ let r = a.records[{}]; r.tag as u64 + r.low as u64 * r.word as u64 + r.wide }}",
+    "a.words.get({}).map_or(5, |&w| w as u64)",
+]
+
+
+class Generator:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def function(self, number, form):
+        """The forms past the loops have none. Each step goes to `out`, which shows how far a thread came."""
+        if form < len(LOOPS):
+            body = self.loop(["i"], LOOPS[form])
+        else:
+            body = " ".join(self.mix(self.random.choice(READS[:4]).format("i")) for _ in range(2))
+        return f"fn f{number}(i: usize, n: usize, m: usize, a: &Arrays, out: &mut u64) {{\n    {body}\n}}\n"
+
+    def kernel(self, number):
+        return KERNEL.format(number=number, index=INDICES[number % len(INDICES)])
+
+    def loop(self, names, form):
+        name = f"k{len(names)}"
+        statements = (self.statement([*names, name]) for _ in range(self.random.choice([1, 1, 2])))
+        return form.format(k=name, body="\n        ".join(statements))
+
+    def statement(self, names):
+        choice = self.random.random()
+        if choice < 0.15 and len(names) < 3:
+            return self.loop(names, self.random.choice(LOOPS[:-1]))
+        if choice < 0.25:
+            return f"if {self.read(names)} % 11 == 0 {{ break; }} {self.mix(self.read(names))}"
+        if choice < 0.35:
+            return f"if {self.index(names)} < n {{ {self.mix(self.read(names))} }}"
+        if choice < 0.45:
+            return self.mix(f"({self.index(names)}) as u64 / (m as u64 + 1) + {self.read(names)}")
+        return self.mix(self.read(names))
+
+    def mix(self, value):
+        return f"*out = out.wrapping_mul(31).wrapping_add({value});"
+
+    def read(self, names):
+        return "(" + self.random.choice(READS).format(self.index(names)) + ")"
+
+    def index(self, names):
+        k, other = names[-1], self.random.choice(names)
+        forms = [
+            *(k, f"{other} * n + {k}", f"{k} * m + {other}", f"n + m - {k}", f"{k} + {other} - m", f"{k} * {k} / 4"),
+            *(f"({k} as u32 * m as u32 + 1) as usize", f"({k} << 31 | {other}) >> 30", f"({k} ^ n).min(m + 90)"),
+            *(f"a.words[{k}] as usize", f"a.bytes[{k} + {other}] as usize + m", f"a.words[{k}] as usize * n"),
+        ]
+        return f"({self.random.choice(forms)})"
