@@ -142,10 +142,13 @@ def test_the_demo_checks_its_results_and_draws(tmp_path):
     assert (tmp_path / "rutile-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("make", workloads.SIZES)
-def test_the_benchmarks_kernels_are_right(make):
+@pytest.mark.parametrize(
+    ("make", "checked"),
+    [*((make, True) for make in workloads.SIZES), (workloads.stencil_2d, False), (workloads.csr_product, False)],
+)
+def test_the_benchmarks_kernels_are_right(make, checked):
     work = make(1 << 15 if workloads.SIZES[make] > 1 << 20 else 128)
     out = dev(work.output)
-    work.launches(make.__name__, [*map(dev, work.inputs), out])[0]()
+    work.launches(make.__name__, [*map(dev, work.inputs), out], checked)[0]()
     tolerance = max(work.tolerance, 1e-3)
     np.testing.assert_allclose(workloads.ends(out.numpy()).astype("f8"), work.expected, rtol=tolerance, atol=tolerance)

@@ -18,6 +18,21 @@ Candidates = Callable[[], Sequence[Work]]
 _GRAPH_SECONDS, _MOST_IN_GRAPH = 2e-3, 40
 
 
+def only(work: Callable[..., Any], *arguments: Any, **named: Any) -> Candidates:
+    """For a contender with nothing to choose."""
+    return lambda: [functools.partial(work, *arguments, **named)]
+
+
+def into(kernel: Callable[..., object], out: Any, *arguments: Any) -> Work:
+    """A kernel whose first argument is its result."""
+
+    def run() -> Any:
+        kernel(out, *arguments)
+        return out
+
+    return run
+
+
 def _timer(work: Work) -> Callable[[], float]:
     torch = require_torch()
     count = max(min(int(_GRAPH_SECONDS / device_time(work, 2)), _MOST_IN_GRAPH), 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import rutile
 from rutile import ops
 from rutile.bench import cutile_peers
-from rutile.bench.contest import race
+from rutile.bench.contest import into, only, race
 from rutile.bench.gpu import require_torch
 from rutile.bench.measure import Row, interleaved, wall_time, with_means
 from rutile.ops import tilings as choose
@@ -61,29 +60,17 @@ def _random(dtype: Any, *shape: int) -> Any:
     return require_torch().randn(shape, device="cuda").to(dtype)
 
 
-def _one(work: Callable[..., Any], *arguments: Any, **named: Any) -> Callable[[], list[Callable[[], Any]]]:
-    return lambda: [functools.partial(work, *arguments, **named)]
-
-
-def _into(kernel: Any, out: Any, *arguments: Any) -> Callable[[], Any]:
-    def run() -> Any:
-        kernel(out, *arguments)
-        return out
-
-    return run
-
-
 def _variant(name: str, out: Any, *arguments: Any) -> list[Callable[[], Any]]:
     kernel = _kernel(name)
-    return [_into(kernel.specialize(**candidate), out.clone(), *arguments) for candidate in CANDIDATES[name]]
+    return [into(kernel.specialize(**candidate), out.clone(), *arguments) for candidate in CANDIDATES[name]]
 
 
 def _gemm(dtype: Any, m: int, n: int, k: int, goal: str = "") -> Iterator[Row]:
     a, b = _random(dtype, m, k), _random(dtype, k, n)
-    peers = {"cuBLAS": (_one(a.matmul, b), goal), "Triton": (lambda: _triton().product(a, b), "")}
+    peers = {"cuBLAS": (only(a.matmul, b), goal), "Triton": (lambda: _triton().product(a, b), "")}
     peers |= {"cuTile": (lambda: cutile_peers.product(a, b), "")} if m > 128 else {}
     work = f"ops.matmul, {str(dtype).removeprefix('torch.')}, {m} x {n} x {k}"
-    return race(work, a[-_CHECKED_ROWS:].double() @ b.double(), _one(ops.matmul, a, b)(), peers, 5e-3)
+    return race(work, a[-_CHECKED_ROWS:].double() @ b.double(), only(ops.matmul, a, b)(), peers, 5e-3)
 
 
 def gemm() -> Iterator[Row]:
@@ -98,11 +85,11 @@ def tilings() -> Iterator[Row]:
     torch, kernel = require_torch(), rutile.load(SOURCE).matmul
     a, b = _random(torch.bfloat16, 2, 1, 4096, 4096)
     works = {
-        f"{height} x {width}": _into(kernel.specialize(E="bf16", BM=height, BN=width, BK=64), torch.empty_like(a), a, b)
+        f"{height} x {width}": into(kernel.specialize(E="bf16", BM=height, BN=width, BK=64), torch.empty_like(a), a, b)
         for height, width in TILINGS
     }
     first, *others = works
-    peers = {name: (_one(works[name]), "") for name in others}
+    peers = {name: (only(works[name]), "") for name in others}
     rows = list(race("a tiling", a[0, -_CHECKED_ROWS:].double() @ b.double(), [works[first]], peers))
     times = {first: rows[0].ours} | {row.peer: row.theirs for row in rows}
     for name, time in times.items():
@@ -119,7 +106,7 @@ def variants() -> Iterator[Row]:
         layers.gelu(last @ gate.double() + bias, approximate="tanh"),
         _variant("bias_gelu", out, x, gate, bias),
         {
-            "PyTorch": (_one(lambda: layers.gelu(torch.addmm(bias, x, gate), approximate="tanh")), "1"),
+            "PyTorch": (only(lambda: layers.gelu(torch.addmm(bias, x, gate), approximate="tanh")), "1"),
             "Triton": (lambda: _triton().product(x, gate, "bias_gelu", bias), "1"),
         },
     )
@@ -128,14 +115,14 @@ def variants() -> Iterator[Row]:
         layers.silu(last @ gate.double()) * (last @ up.double()),
         _variant("swiglu", out, x, gate, up),
         {
-            "PyTorch": (_one(lambda: layers.silu(x @ gate) * (x @ up)), "1"),
+            "PyTorch": (only(lambda: layers.silu(x @ gate) * (x @ up)), "1"),
             "Triton": (lambda: _triton().product(x, gate, "swiglu", up), "1"),
         },
     )
 
     (a, b), one = _random(torch.float8_e4m3fn, 2, 8192, 8192), torch.ones((), device="cuda")
     for name, work in {"fp8": "FP8 GEMM, 8192", "fast fp8": "FP8 GEMM, 8192, with fast sums"}.items():
-        theirs = _one(torch._scaled_mm, a, b.T, one, one, out_dtype=bf16, use_fast_accum=name != "fp8")
+        theirs = only(torch._scaled_mm, a, b.T, one, one, out_dtype=bf16, use_fast_accum=name != "fp8")
         expected = a[-_CHECKED_ROWS:].double() @ b.double().T
         yield from race(work, expected, _variant(name, x.new_empty(8192, 8192), a, b), {"cuBLASLt": (theirs, "1.111")})
 
@@ -169,9 +156,9 @@ def _attention(size: int, causal: bool, n: int) -> Iterator[Row]:
     return race(
         f"ops.attention, size {size}, length {n:,}{', causal' * causal}",
         _last_queries(q, k, v, lambda scores, back: scores.masked_fill((back < 0) & causal, -torch.inf)),
-        _one(ops.attention, q, k, v, causal=causal)(),
+        only(ops.attention, q, k, v, causal=causal)(),
         {
-            "cuDNN": (_one(cudnn), ""),
+            "cuDNN": (only(cudnn), ""),
             "Triton": (lambda: _triton().attention(q, k, v, causal), ""),
             "cuTile": (lambda: cutile_peers.attention(q, k, v, causal), ""),
         },
@@ -205,8 +192,8 @@ def _changed_attention(change: int) -> Iterator[Row]:
         _last_queries(
             q, k, v, lambda scores, back: changed(scores, last, back).masked_fill(~is_seen(back), -torch.inf)
         ),
-        [_into(kernel, *(x.flatten(0, 1) for x in (torch.empty_like(q), q, k, v)), heads)],
-        {"FlexAttention": (_one(theirs, q, k, v, lambda s, _b, h, query, key: changed(s, h, query - key), mask), "1")},
+        [into(kernel, *(x.flatten(0, 1) for x in (torch.empty_like(q), q, k, v)), heads)],
+        {"FlexAttention": (only(theirs, q, k, v, lambda s, _b, h, query, key: changed(s, h, query - key), mask), "1")},
     )
 
 

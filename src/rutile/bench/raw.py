@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import rutile
-from rutile.bench.contest import Candidates, race
+from rutile.bench.contest import into, only, race
 from rutile.bench.gpu import require_gpu, require_torch
 from rutile.bench.measure import Row, Unavailable
 
@@ -30,13 +30,5 @@ def product() -> Iterator[Row]:
     for n in (4096, 8192):
         a, b, c = torch.randn(3, n, n, device="cuda").bfloat16()
         launch = prepare(kernels, a, b, c, gpu.multiprocessors // 2 * 2)
-        ours = [functools.partial(_then, launch, c)]
-        peers: dict[str, tuple[Candidates, str]] = {
-            "cuBLAS": (functools.partial(list, [functools.partial(torch.mm, a, b)]), "1.25")
-        }
+        ours, peers = [into(lambda _, launch=launch: launch(), c)], {"cuBLAS": (only(torch.mm, a, b), "1.25")}
         yield from race(f"raw bf16 GEMM, {n}", a[-256:].double() @ b.double(), ours, peers, 4e-3)
-
-
-def _then(launch: Callable[[], None], result: Any) -> Any:
-    launch()
-    return result

@@ -116,8 +116,7 @@ unsafe fn produce(
 
 #[device]
 unsafe fn consume(tiles: impl Iterator<Item = (u32, u32)>, steps: u32, warp: u32, c: *const TmaDescriptor) {
-    // `[0.0; 128]` would be a loop that is too long to unroll, which keeps an array out of registers.
-    let (mut turn, mut totals) = (Turn(0), unsafe { core::mem::zeroed::<[f32; COLS as usize / 2]>() });
+    let (mut turn, mut totals) = (Turn(0), [0.0; COLS as usize / 2]);
     let release = |turn: Turn| {
         if warp::lane_id() < 2 {
             unsafe { mbarrier_arrive_in(turn.empty(), warp::lane_id()) };

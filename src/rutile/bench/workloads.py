@@ -11,13 +11,13 @@ import ml_dtypes
 import numpy as np
 
 import rutile
+from rutile.bench import textbook
 
 SOURCE = Path(__file__).with_name("kernels.rs")
 TWINS = Path(__file__).with_name("twins.cu")
 
 
 Launch = tuple[tuple[int, int], tuple[int, int]]
-_TEXTBOOK = SOURCE.with_name("textbook.rs")
 
 
 class Workload(NamedTuple):
@@ -34,10 +34,19 @@ class Workload(NamedTuple):
     """The launches of the kernels in `SOURCE` are inferred."""
     tolerance: float = 1e-4
 
-    def launches(self, name: str, arrays: list[Any]) -> list[Callable[[], None]]:
-        kernel = rutile.load(self.source)[name]
+    def launches(self, name: str, arrays: list[Any], checked: bool = True) -> list[Callable[[], None]]:
+        kernel = (rutile.load(self.source) if checked else _without_checks(self.source))[name]
         ways = [kernel] if self.source == SOURCE else [kernel[shape] for shape in self.shapes]
         return [functools.partial(way, *self.sizes, *arrays) for way in ways]
+
+
+@functools.cache
+def _without_checks(source: Path) -> Any:
+    text = source.read_text()
+    if source == textbook.SOURCE:
+        kernels = textbook.kernel_sources()
+        text = textbook.preamble() + "".join(kernels.get(make.__name__, "") for make in SIZES if make is not nbody)
+    return rutile.compile(text.replace("#[kernel]", "#[kernel(unchecked_indexing)]"))
 
 
 _CHECKED = 64
@@ -85,23 +94,25 @@ def gelu(n: int) -> Workload:
 def tree_reduction(n: int) -> Workload:
     values = _random(n)
     expected = ends(values.reshape(-1, 256)).sum(axis=1, dtype=np.float64)
-    return Workload([values], _blank(n // 256), _along(n, (256,)), expected, source=_TEXTBOOK)
+    return Workload([values], _blank(n // 256), _along(n, (256,)), expected, source=textbook.SOURCE)
 
 
 def block_scan(n: int) -> Workload:
     values = np.random.default_rng().integers(100, size=(n // 256, 256), dtype=np.uint32)
-    return Workload([values], np.zeros_like(values), _along(n, (256,)), ends(values).cumsum(axis=1), source=_TEXTBOOK)
+    return Workload(
+        [values], np.zeros_like(values), _along(n, (256,)), ends(values).cumsum(axis=1), source=textbook.SOURCE
+    )
 
 
 def histogram(n: int) -> Workload:
     values = np.random.default_rng().integers(256, size=n, dtype=np.uint8)
     shapes = [((min(n // 4096, blocks), 1), (threads, 1)) for blocks in (1056, 4224) for threads in (256, 512)]
-    return Workload([values], np.zeros(256, np.uint32), shapes, ends(np.bincount(values)), source=_TEXTBOOK)
+    return Workload([values], np.zeros(256, np.uint32), shapes, ends(np.bincount(values)), source=textbook.SOURCE)
 
 
 def transpose(n: int) -> Workload:
     x = _random(n, n)
-    return Workload([x], _blank(n, n), [((n // 32, n // 32), (32, 8))], ends(x.T), (n, n), _TEXTBOOK)
+    return Workload([x], _blank(n, n), [((n // 32, n // 32), (32, 8))], ends(x.T), (n, n), textbook.SOURCE)
 
 
 def stencil_2d(n: int) -> Workload:
@@ -116,7 +127,7 @@ def sgemm_naive(n: int) -> Workload:
 
 
 def sgemm_registers(n: int) -> Workload:
-    return sgemm_naive(n)._replace(shapes=[((n // 64, n // 64), (256, 1))], source=_TEXTBOOK)
+    return sgemm_naive(n)._replace(shapes=[((n // 64, n // 64), (256, 1))], source=textbook.SOURCE)
 
 
 def csr_product(n: int) -> Workload:
@@ -127,7 +138,7 @@ def csr_product(n: int) -> Workload:
     columns, values, x = (rows + random.integers(1024, size=len(rows))) % n, _random(len(rows)), _random(n)
     expected = ends(np.add.reduceat(values * x[columns], starts[:-1], dtype=np.float64))
     inputs = [starts.astype(np.uint32), columns.astype(np.uint32), values, x]
-    return Workload(inputs, _blank(n), _along(32 * n), expected, source=_TEXTBOOK)
+    return Workload(inputs, _blank(n), _along(32 * n), expected, source=textbook.SOURCE)
 
 
 def nbody(n: int) -> Workload:
