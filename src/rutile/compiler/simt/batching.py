@@ -14,6 +14,7 @@ The last round is the loop's own code, so it ends or panics just as that would, 
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 from rutile.bundle.model import Kernel
@@ -115,6 +116,9 @@ class _Loop:
         self.loads = {each: load for each, load in self.loads.items() if each in self.depths}
         self.own = set(instructions)
 
+    def exits_after(self, loads: int) -> list[_Exit]:
+        return [each for each in self.exits if self.depths.get(each.test, 0) == loads]
+
     def gains(self) -> bool:
         loads = {load for load, _ in self.loads.values()}
         checks = (each.test for each in self.exits if each.is_check)
@@ -192,7 +196,7 @@ class _Batch:
         self.state = {variable: self.ahead.phi(variable.type) for variable in loop.variables}
         self.early = functools.cache(self._early)
         self.fetched = functools.cache(self._fetched)
-        self.is_reached = functools.cache(self._is_reached)
+        self.passes = functools.cache(self._passes)
 
     def build(self) -> None:
         loop, top = self.loop, self.ahead.block
@@ -202,11 +206,9 @@ class _Batch:
         remaining = {variable: last.phi(variable.type) for variable in loop.variables}
         for variable, phi in self.state.items():
             add_incoming(phi, loop.variables[variable].first, before.block)
-        for _, number, load in sorted(
-            (loop.depths[load], n, i) for n in range(_ROUNDS) for i, load in enumerate(loop.loads)
-        ):
-            self.early(number, list(loop.loads)[load])
-        goes_round = [self._passes(number, loop.exits) for number in range(_ROUNDS)]
+        for number, load in sorted(itertools.product(range(_ROUNDS), loop.loads), key=lambda at: loop.depths[at[1]]):
+            self.early(number, load)
+        goes_round = [self.passes(number, max(loop.depths.values()) + 1) for number in range(_ROUNDS)]
 
         builder, state = self.ahead, self.state
         for number in range(_ROUNDS):
@@ -243,18 +245,19 @@ class _Batch:
         """The second may be poison unless the first holds."""
         return self.ahead.select(first, second, constant(1, 0))
 
-    def _passes(self, number: int, exits: list[_Exit]) -> Value:
-        tests = [(self.early(number, each.test), each.stays) for each in exits]
-        passes = (test if stays else self.ahead.binary(Op.XOR, test, constant(1, 1)) for test, stays in tests)
-        return functools.reduce(self._both, passes, constant(1, 1))
-
-    def _is_reached(self, number: int, load: Value) -> Value:
-        """As far as is known without waiting for a load. This only saves loads: they are safe without it."""
+    def _passes(self, number: int, depth: int) -> Value:
+        """Whether a round takes none of its exits that wait for fewer loads than this."""
         loop = self.loop
-        exits = [each for each in loop.exits if not each.is_check and not loop.depths.get(each.test)]
-        earlier = {block.terminator.operand(0) for block in loop.path[: loop.path.index(load.block)]}
-        tests = [self._passes(n, [e for e in exits if n < number or e.test in earlier]) for n in range(number + 1)]
-        return functools.reduce(self._both, tests)
+        if depth:
+            so_far, exits = self.passes(number, depth - 1), loop.exits_after(depth - 1)
+            tests = [(number, each) for each in exits]
+        else:  # To save loads past the loop's end. They would be safe all the same.
+            so_far = self.passes(number - 1, 0) if number else constant(1, 1)
+            tests = [(number - 1, each) for each in loop.exits_after(0) if number and not each.is_check]
+        for place, (test, stays, _) in tests:
+            early = self.early(place, test)
+            so_far = self._both(so_far, early if stays else self.ahead.binary(Op.XOR, early, constant(1, 1)))
+        return so_far
 
     def _early(self, number: int, value: Value) -> Value:
         """A value of a round that may never be run, so it is built without the flags that could make it poison."""
@@ -284,7 +287,8 @@ class _Batch:
         """Words, which are zero if the element is outside its slice."""
         (array, indices, offset, size), _ = self.loop.loads[instruction]
         builder, word = self.ahead, types.integer(32)
-        parts, is_reached = [self.early(number, each) for each in indices], self.is_reached(number, instruction)
+        parts = [self.early(number, each) for each in indices]
+        is_reached = self.passes(number, self.loop.depths[instruction])
         builder.take_line_of(instruction)
         index = functools.reduce(functools.partial(builder.binary, Op.ADD), parts or [constant(64, 0)])
         is_wanted = self._both(is_reached, array.holds(builder, index))

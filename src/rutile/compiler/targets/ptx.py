@@ -11,7 +11,7 @@ from rutile.bundle.targets import ALIGNMENT, gpu_number
 from rutile.compiler import inline_ptx, intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.flow import Flow
-from rutile.compiler.llvm import types
+from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import NVPTX, Module, machine
@@ -25,6 +25,7 @@ _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _KERNEL_CONVENTION = 71
 _SMALL = 150
 """Instructions, of which 64 registers can surely hold the values."""
+_ENOUGH_LOADS = 16
 _UNENDING = ("sync_group", "arrive_group", "wgmma_n", "raise_registers", "tensor_load")
 """Intrinsics whose waits or work cannot be called off."""
 
@@ -39,8 +40,10 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     target = machine(NVPTX, job.target + "a" * is_specific, features, optimises)
     traps = not job.kernel.launch.tiled and any(name.startswith(_UNENDING) for name in intrinsics.used(module))
     recursive = bool(intrinsics.calls(module, "check_stack"))
-    if has_entry := bool(module.find(intrinsics.KERNEL)):  # Exported functions come without one.
-        _describe_entry(job, module)
+    has_entry = bool(module.find(intrinsics.KERNEL))  # Exported functions come without one.
+    is_small_loop = has_entry and not job.kernel.launch.tiled and _is_small_loop(module)
+    if has_entry:
+        _describe_entry(job, module, is_small_loop)
     if not intrinsics.calls(module, "panic", "check_stack"):
         for call in intrinsics.calls(module, "poll"):
             call.erase()
@@ -70,6 +73,8 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
+    if is_small_loop and optimises:
+        _unroll_no_further(module)
     if is_specific:
         product_waits.guard(module)
     if has_entry:
@@ -89,14 +94,14 @@ def _trap_after_panics(module: Module) -> None:
             Builder(call).assembly("fence.sc.sys; trap;", "~{memory}", types.void(), [], effects=True)
 
 
-def _describe_entry(job: Job, module: Module) -> None:
+def _describe_entry(job: Job, module: Module, is_small_loop: bool) -> None:
     function, rules = module.get(intrinsics.KERNEL), job.kernel.launch
     llvm.SetFunctionCallConv(function, _KERNEL_CONVENTION)
     if rules.block:
         function.add_attribute("nvvm.reqntid", ",".join(map(str, rules.block)))
     elif rules.max_threads < 1024:
         function.add_attribute("nvvm.maxntid", f"{rules.max_threads},1,1")
-    elif not rules.min_blocks and _is_small_loop(module):
+    elif not rules.min_blocks and is_small_loop:
         # Left alone, ptxas keeps to 32 registers, and so has few of an unrolled loop's loads in flight. This allows 64.
         function.add_attribute("nvvm.maxntid", "1024")
         function.add_attribute("nvvm.minctasm", "1")
@@ -120,9 +125,16 @@ def _is_small_loop(module: Module) -> bool:
     flow, effects = Flow(function), {intrinsics.TABLE[name].effect for name in intrinsics.used(module)}
     if len(list(module.instructions())) > _SMALL or effects - {Effect.PURE} or common.frame_bytes(module):
         return False
-    bodies = (flow.reaching(latches, header) for header in flow.order if (latches := flow.latches(header)))
-    loads = ([i for block in body for i in block.instructions() if i.op == Op.LOAD] for body in bodies)
+    loads = ([i for block in body for i in block.instructions() if i.op == Op.LOAD] for body in flow.bodies.values())
     return any(len({root for load in each for root in memory.roots(load.operand(0))}) > 1 for each in loads)
+
+
+def _unroll_no_further(module: Module) -> None:
+    """ptxas would unroll four times more what LLVM has, and run fewer warps for the registers that this takes."""
+    flow = Flow(module.get(intrinsics.KERNEL))
+    for header, body in flow.bodies.items():
+        if sum(each.op == Op.LOAD for block in body for each in block.instructions()) >= _ENOUGH_LOADS:
+            control.ask_to_unroll(flow.latches(header), 1)
 
 
 def _supply_library_calls(module: Module) -> None:
