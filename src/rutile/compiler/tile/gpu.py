@@ -94,8 +94,8 @@ class Lowering:
                 self._visit(tile)
             emitter.move_to(block.terminator)
             for header in program.flow.successors[block]:
-                if header in program.loops and block not in program.loops[header]:
-                    self._convert_ahead(program.loops[header])
+                if header in program.flow.bodies and block not in program.flow.bodies[header]:
+                    self._convert_ahead(program.flow.bodies[header])
             for tile, operand in arriving[block]:
                 values = self._arrive(tile, operand)
                 for position, phi in self.values[tile].items():
