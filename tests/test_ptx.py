@@ -13,6 +13,12 @@ pytestmark = pytest.mark.needs_rust
 
 SOURCE = """
 #[kernel] fn group_of_four(x: &[[f32; 4]], y: &mut [f32]) { let i = thread::index_1d(); y[i] = x[i].iter().sum(); }
+#[derive(Clone, Copy)] #[repr(align(16))] struct Wide([u64; 4]);
+#[kernel] fn whole_values(x: &[Wide], y: &mut [[Wide; 2]]) {
+    let i = thread::index_1d();
+    y[i][0] = x[i];
+    y[i][1] = Wide([0; 4]);
+}
 #[kernel] fn small_array(k: usize, x: &[f32], y: &mut [f32]) {
     let i = thread::index_1d();
     let few = [x[i], x[i] * 2.0, x[i] * x[i], 1.0];
@@ -44,6 +50,11 @@ def test_source_lines_do_not_put_the_ptx_in_debug_mode(basic):
         assert re.search(r"^\.version 7\.8\n\.target sm_80\n", ptx, re.MULTILINE)
         assert "\t.loc\t" in ptx
         assert "trap;" not in ptx
+
+
+def test_aligned_values_are_copied_and_cleared_16_bytes_at_a_time(kernels):
+    found = re.findall(r"(?:ld|st)\.global[.nc]*\.(?:v4\.b32|v2\.b64)", kernels.whole_values.ptx())
+    assert sorted(access.partition(".v")[0] for access in found) == ["ld.global.nc"] * 2 + ["st.global"] * 4
 
 
 def test_an_aligned_group_is_one_read_only_load(kernels):

@@ -320,6 +320,11 @@ class Value(int):
     def has_attribute(self, name: str, index: int = FUNCTION) -> bool:
         return bool(llvm.GetEnumAttributeAtIndex(self, index, _attribute_kind(name)))
 
+    def argument_alignment(self, position: int) -> int:
+        """What a call says of an address that it is given."""
+        attribute = llvm.GetCallSiteEnumAttribute(self, position + 1, _attribute_kind("align"))
+        return int(llvm.GetEnumAttributeValue(attribute)) if attribute else 1
+
     def add_attribute(self, name: str, value: int | str | Type = 0, index: int = FUNCTION) -> None:
         """To a function or a call."""
         if isinstance(value, str):

@@ -208,9 +208,7 @@ def _alignment(access: Access) -> int:
     instruction = access.instruction
     if instruction.op != Op.CALL:
         return instruction.alignment
-    kind = llvm.GetEnumAttributeKindForName(b"align", 5)
-    attribute = llvm.GetCallSiteEnumAttribute(instruction, instruction.arguments.index(access.address) + 1, kind)
-    return int(llvm.GetEnumAttributeValue(attribute)) if attribute else 1
+    return instruction.argument_alignment(instruction.arguments.index(access.address))
 
 
 def _atomicity(instruction: Value) -> How:

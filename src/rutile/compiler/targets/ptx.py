@@ -18,7 +18,17 @@ from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.lowerings import Effect, Ptx, Register
 from rutile.compiler.simt import inline
-from rutile.compiler.targets import architecture, checks, common, gpu_atomics, libdevice, lines, product_waits, reports
+from rutile.compiler.targets import (
+    architecture,
+    checks,
+    common,
+    gpu_atomics,
+    libdevice,
+    lines,
+    product_waits,
+    reports,
+    wide_copies,
+)
 from rutile.compiler.targets.job import Job
 
 _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
@@ -73,6 +83,7 @@ def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
+    wide_copies.expand(module)
     if is_small_loop and optimises:
         _unroll_no_further(module)
     if is_specific:
