@@ -1,4 +1,6 @@
 //! Kernels for other crates to launch.
+#![forbid(unsafe_code)]
+#![deny(nonstandard_style, unused, missing_debug_implementations)]
 
 use cuda_core::{CudaStream, DeviceBuffer, DriverError};
 use cuda_device::{cuda_module, kernel, thread};

@@ -9,6 +9,14 @@ pub struct Reordered {
     pub middle: Option<u16>,
 }
 
+/// The two builds disagree on its size.
+#[derive(Clone, Copy, Default)]
+pub struct Padded {
+    pub value: u32,
+    #[cfg(rutile_device)]
+    pub _only_on_the_device: u32,
+}
+
 #[kernel]
 pub fn outside_a_module<const N: u32>(x: &[u32], mut out: DisjointSlice<u32>) {
     let i = thread::index_1d();
@@ -96,6 +104,21 @@ pub mod all {
     #[kernel]
     pub unsafe fn race(out: &mut [u32]) {
         out[0] = thread::threadIdx_x();
+    }
+
+    #[kernel]
+    pub fn tally(hits: &[DeviceAtomicU32], misses: &[DeviceAtomicU32]) {
+        hits[0].fetch_add(1, AtomicOrdering::Relaxed);
+        misses[0].fetch_add(2, AtomicOrdering::Relaxed);
+    }
+
+    /// Has the name of a launcher of `tally`, and parameters in the less usual spellings.
+    #[kernel]
+    pub(crate) fn tally_auto<'a>((a, b): (u32, u32), _: u8, mut r#type: u32, out: &'a mut [Padded]) {
+        if thread::index_1d() == 0 {
+            r#type += a * b;
+            out[0].value = r#type;
+        }
     }
 
     #[cfg(any())]

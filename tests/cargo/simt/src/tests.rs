@@ -308,6 +308,83 @@ fn a_graph_replays_its_work_and_keeps_its_buffers() -> Outcome {
 }
 
 #[test]
+fn other_streams_carry_on_while_one_records() -> Outcome {
+    let (_turn, stream, module) = start();
+    let other = stream.context().new_stream()?;
+    let (x, mut y) = (DeviceBuffer::from_host(&stream, &[1.0, 2.0])?, DeviceBuffer::zeroed(&stream, 2)?);
+    let exposed = DeviceBuffer::<u8>::zeroed(&other, 1)?;
+    exposed.cu_deviceptr();
+    let (graph, seen) = stream.capture(|| {
+        drop(exposed);
+        assert!(module.set_weights(&stream, &[0, 0]).unwrap_err().to_string().contains("cannot be part of a graph"));
+        module.axpy_auto(&stream, 10.0, &x, &mut y)?;
+        module.axpy_auto(&other, 1.0, &x, &mut y)?;
+        y.to_host_vec(&other)
+    })?;
+    graph.launch(&stream)?;
+    assert_eq!((seen, y.to_host_vec(&other)?), (vec![1.0, 2.0], vec![11.0, 22.0]));
+    Ok(())
+}
+
+#[test]
+fn a_graph_never_takes_in_another_threads_use_of_host_memory() -> Outcome {
+    let (_turn, stream, _) = start();
+    let source = DeviceBuffer::from_host(&stream, &[7u32])?;
+    let mut places = vec![0; 20_000];
+    let graphs = std::thread::scope(|scope| {
+        let copier = scope.spawn(|| places.chunks_mut(1).for_each(|place| _ = source.copy_to_host(&stream, place)));
+        let running = std::iter::repeat(()).take_while(|()| !copier.is_finished()).take(20_000);
+        let record = |()| stream.capture(|| Ok::<_, cuda_core::DriverError>(())).ok();
+        running.filter_map(record).collect::<Vec<_>>()
+    });
+    places.fill(0);
+    graphs.iter().try_for_each(|(graph, ())| graph.launch(&stream))?;
+    stream.synchronize()?;
+    assert!(places.iter().all(|&place| place == 0));
+    Ok(())
+}
+
+#[test]
+fn two_threads_write_the_halves_of_a_buffer() -> Outcome {
+    let (_turn, stream, module) = start();
+    let (source, expected) = (DeviceBuffer::from_host(&stream, &counting(64))?, counting(64).repeat(2));
+    for _ in 0..20 {
+        let (mut whole, together) = (DeviceBuffer::zeroed(&stream, 128)?, std::sync::Barrier::new(2));
+        let (left, right) = whole.split_at_mut(64);
+        std::thread::scope(|scope| {
+            for (mut half, rounds) in [(left, rounds(&stream)), (right, 1)] {
+                let (own, module, source, together) = (stream.fork().unwrap(), &module, &source, &together);
+                scope.spawn(move || {
+                    together.wait();
+                    module.slow_copy_auto(&own, rounds, source, &mut half).unwrap();
+                });
+            }
+        });
+        assert_eq!(whole.to_host_vec(&stream)?, expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn atomics_that_are_written_must_not_overlap() -> Outcome {
+    let (_turn, stream, module) = start();
+    let counts = DeviceBuffer::<u32>::zeroed(&stream, 2)?.cast_elem();
+    let error = module.tally_checked(&stream, ONE, &counts, &counts.slice(1..)).unwrap_err();
+    assert!(error.to_string().contains("writes `hits`, which overlaps `misses`"), "{error}");
+    module.tally_checked(&stream, ONE, &counts.slice(..1), &counts.slice(1..))?;
+    assert_eq!(counts.cast_elem::<u32>().to_host_vec(&stream)?, [1, 2]);
+    Ok(())
+}
+
+#[test]
+fn elements_must_have_one_size_in_both_builds() {
+    let (_turn, _, module) = start();
+    let (cpu, mut out) = (CudaContext::cpu().default_stream(), [kernels::Padded::default()]);
+    let error = module.tally_auto_checked(&cpu, ONE, (2, 3), 0, 1, &mut out).unwrap_err();
+    assert!(error.to_string().contains("has elements of another size on the device"), "{error}");
+}
+
+#[test]
 fn events_time_work_and_host_functions_follow_it() -> Outcome {
     let (_turn, stream, _) = start();
     let timed = Some(sys::CUevent_flags_enum_CU_EVENT_DEFAULT);

@@ -2,16 +2,19 @@
 
 use crate::function::{Attribute, Function};
 use crate::host_parameters::{HostParameter, Kind};
-use crate::tokens::{Context, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
-use proc_macro::{Delimiter, TokenStream, TokenTree};
+use crate::tokens::{Context, Error, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
+use proc_macro::{Delimiter, Ident, Span, TokenStream, TokenTree};
 
-/// What `#[cuda_module]` puts first among the options of each `#[kernel]`.
+/// What `#[cuda_module]` puts first among the options of each `#[kernel]`. A list follows, of the suffixes that make the
+/// kernel's name into that of another in the module.
 pub const MARK: &str = "__in_cuda_module";
 
-pub fn take_mark(options: TokenStream) -> (bool, TokenStream) {
-    let tokens: Tokens = options.into_iter().collect();
-    let is_marked = tokens.first().is_some_and(|first| is_word(first, MARK));
-    (is_marked, stream(&tokens[usize::from(is_marked)..]))
+/// Gives those suffixes, if the kernel is in a module, and the other options.
+pub fn take_mark(options: TokenStream) -> (Option<String>, TokenStream) {
+    match options.into_iter().collect::<Tokens>().as_slice() {
+        [mark, taken, rest @ ..] if is_word(mark, MARK) => (Some(taken.to_string()), stream(rest)),
+        all => (None, stream(all)),
+    }
 }
 
 /// Whether the crate that is being compiled can name a dependency. Cargo's features cannot say, since they are shared
@@ -35,7 +38,8 @@ pub fn has_async() -> bool {
 
 pub fn marker_name(kernel: &TokenTree) -> TokenTree {
     let name = format!("__{}_CudaKernel", kernel.to_string().trim_start_matches("r#"));
-    proc_macro::Ident::new(&name, kernel.span()).into()
+    // Lints take a name with the user's own span for the user's choice.
+    Ident::new(&name, Span::call_site().located_at(kernel.span())).into()
 }
 
 pub fn visibility(head: &[TokenTree]) -> TokenStream {
@@ -97,14 +101,11 @@ const PREPARED: Launcher = Launcher {
 };
 
 impl<'a> Host<'a> {
-    pub fn of(function: &'a Function) -> Option<Self> {
+    pub fn of(function: &'a Function) -> Result<Option<Self>, Error> {
+        let Some(home) = home() else { return Ok(None) };
         let name = function.name.to_string().trim_start_matches("r#").to_owned();
-        Some(Self {
-            function,
-            home: home()?,
-            parameters: function.parameters.iter().map(HostParameter::of).collect(),
-            name,
-        })
+        let parameters = function.parameters.iter().map(HostParameter::of).collect::<Result<_, _>>()?;
+        Ok(Some(Self { function, home, parameters, name }))
     }
 
     /// `$0` is the host's crate, `$1` the marker, `$2` the generics as declared, `$3` their bounds, `$4` their names and
@@ -145,7 +146,7 @@ impl<'a> Host<'a> {
         )
     }
 
-    pub fn items(&self, contract: Option<&Attribute>, bounds: Option<&Attribute>, is_in_module: bool) -> TokenStream {
+    pub fn items(&self, contract: Option<&Attribute>, bounds: Option<&Attribute>, taken: Option<&str>) -> TokenStream {
         let keys = contract.map(|contract| split_commas(&contract.options, Context::Expression));
         let value = |key: &str| {
             keys.as_ref()?
@@ -165,7 +166,12 @@ impl<'a> Host<'a> {
             }";
             items.push(self.fill(item, &[block]));
         }
-        if is_in_module {
+        if let Some(taken) = taken {
+            // The launchers that cuda-oxide lacks make way for kernels with their names.
+            let unless_taken = |launcher: &Launcher| match taken.contains(&format!("{:?}", launcher.suffix)) {
+                true => TokenStream::new(),
+                false => self.methods(launcher, false),
+            };
             let domain =
                 value("domain").map(|domain| domain.to_string()).filter(|domain| ["2", "3"].contains(&domain.as_str()));
             let methods = match keys {
@@ -174,12 +180,9 @@ impl<'a> Host<'a> {
                     self.methods(&PREPARED, true),
                     self.methods(&Launcher { suffix: "_unchecked", ..PROMISED }, true),
                 ],
-                None => [self.methods(&PROMISED, true), self.methods(&CHECKED, false), TokenStream::new()],
+                None => [self.methods(&PROMISED, true), unless_taken(&CHECKED), TokenStream::new()],
             };
-            items.push(fill(
-                "impl LoadedModule { $0 $1 }",
-                &[methods.into_iter().collect(), self.methods(&INFERRED, false)],
-            ));
+            items.push(fill("impl LoadedModule { $0 $1 }", &[methods.into_iter().collect(), unless_taken(&INFERRED)]));
         }
         items.into_iter().map(|item| fill("#[allow(warnings, clippy::all, clippy::pedantic)] $0", &[item])).collect()
     }
@@ -210,11 +213,13 @@ impl<'a> Host<'a> {
         items.extend(names.iter().map(|item| self.fill(item, &[])));
 
         // For `cuda_launch!`.
+        let checks = self.parameters.iter().map(|parameter| parameter.check.clone()).collect();
         let mut manual = self.fill(
             "pub unsafe fn launch(__stream: &$0::CudaStream, __config: $0::LaunchConfig, $6) -> ::core::result::Result<(), $0::DriverError> where $7 {
+                $9
                 unsafe { $0::launch(__stream, <Self as $0::KernelMarker>::kernel()?, $0::Geometry::Promised(__config), &[$8]) }
             }",
-            &[self.each(|_, each| each.declared(false)), self.copy_bounds(), self.arguments()],
+            &[self.each(|_, each| each.declared(false)), self.copy_bounds(), self.arguments(), checks],
         );
         if has_async() {
             manual.extend(self.fill(

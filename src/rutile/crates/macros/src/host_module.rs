@@ -22,11 +22,13 @@ pub fn expand(item: TokenStream) -> Result<TokenStream, Error> {
 fn extended(body: &TokenTree, home: &TokenStream, is_root: bool) -> Option<TokenTree> {
     let mut tokens = group(body, Delimiter::Brace)?;
     let (mut added, mut is_needed) = (TokenStream::new(), is_root);
+    let kernels: Vec<_> = (0..tokens.len()).filter_map(|index| kernel_name(&tokens[index..])).collect();
     for index in 0..tokens.len() {
         let (attributes, rest) = split_attributes(&tokens[index..]);
-        if attributes.first().is_some_and(|attribute| attribute.name() == "kernel") {
+        if let Some(name) = kernel_name(&tokens[index..]) {
+            let taken: Vec<_> = kernels.iter().filter_map(|other| other.strip_prefix(&name)).collect();
             let parts = [stream(&attributes[0].path), stream(&attributes[0].options)];
-            let mut marked = Group::new(Delimiter::Bracket, fill(&format!("$0({MARK} $1)"), &parts));
+            let mut marked = Group::new(Delimiter::Bracket, fill(&format!("$0({MARK} {taken:?} $1)"), &parts));
             marked.set_span(tokens[index + 1].span());
             (tokens[index + 1], is_needed) = (marked.into(), true);
         } else if attributes.iter().any(|attribute| attribute.name() == "constant")
@@ -45,6 +47,14 @@ fn extended(body: &TokenTree, home: &TokenStream, is_root: bool) -> Option<Token
     let mut whole = Group::new(Delimiter::Brace, parts.into_iter().collect());
     whole.set_span(body.span());
     is_needed.then(|| whole.into())
+}
+
+/// If `tokens` start with `#[kernel]`.
+fn kernel_name(tokens: &[TokenTree]) -> Option<String> {
+    let (attributes, rest) = split_attributes(tokens);
+    attributes.first().filter(|attribute| attribute.name() == "kernel")?;
+    let name = flatten(rest.iter().skip_while(|token| !is_word(token, "fn")).nth(1).cloned()).pop();
+    Some(name.map(|name| name.to_string().trim_start_matches("r#").to_owned()).unwrap_or_default())
 }
 
 fn loaders(home: &TokenStream, is_root: bool) -> TokenStream {
@@ -105,10 +115,10 @@ fn setters(attributes: &[Attribute], item: &[TokenTree], home: &TokenStream) -> 
     let conditions = conditions.map(|attribute| fill("#[$0]", &[stream(&attribute.inside)])).collect();
     let (path, lower) = (format!("::{name}"), name.to_string().to_lowercase());
     let result = "::core::result::Result<(), $0::DriverError>";
-    let call = |context: &str| {
+    let call = |start: &str| {
         format!(
             "let _: &::cuda_device::ConstantMemory<$1> = &$4;
-            unsafe {{ $0::set_constant({context}.context(), ::core::concat!(::core::module_path!(), {path:?}), value) }}"
+            unsafe {{ $0::{start}, ::core::concat!(::core::module_path!(), {path:?}), value) }}"
         )
     };
     let methods = format!(
@@ -118,8 +128,8 @@ fn setters(attributes: &[Attribute], item: &[TokenTree], home: &TokenStream) -> 
             /// The same, on the module's device.
             $3 fn set_{lower}_blocking(&self, value: &$1) -> {result} {{ {} }}
         }}",
-        call("stream"),
-        call("self.0")
+        call("set_constant_on(stream"),
+        call("set_constant(self.0.context()")
     );
     let public = Some(visibility(declared)).filter(|given| !given.is_empty()).unwrap_or_else(|| code("pub"));
     Some(fill(&methods, &[home.clone(), stream(arguments.first()?), conditions, public, name.clone().into()]))

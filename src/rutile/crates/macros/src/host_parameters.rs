@@ -1,8 +1,8 @@
 //! What a launcher takes for each of a kernel's parameters. That goes by spelling, and the launch checks it.
 
 use crate::function::Parameter;
-use crate::tokens::{Context, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
-use proc_macro::{Delimiter, TokenStream, TokenTree};
+use crate::tokens::{Context, Error, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
+use proc_macro::{Delimiter, Ident, Span, TokenStream, TokenTree};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -19,6 +19,8 @@ pub struct HostParameter {
     pub kind: Kind,
     /// The type of the value, or of the array's element.
     pub element: TokenStream,
+    /// A statement that compiles only if the type is the one of ours that it is spelt as.
+    pub check: TokenStream,
 }
 
 /// The last segment of a path type, and its generic arguments without lifetimes.
@@ -33,17 +35,21 @@ pub fn split_path(kind: &[TokenTree]) -> (String, Vec<Tokens>) {
 }
 
 impl HostParameter {
-    pub fn of(parameter: &Parameter) -> Self {
+    pub fn of(parameter: &Parameter) -> Result<Self, Error> {
         let spelling = flatten(parameter.kind.clone());
         let (name, arguments) = split_path(&spelling);
         let slice =
             spelling.last().and_then(|last| group(last, Delimiter::Bracket)).filter(|_| is_punct(&spelling[0], '&'));
+        let slice = slice.filter(|element| !element.iter().any(|token| is_punct(token, ';')));
+        if is_punct(&spelling[0], '&') && slice.is_none() {
+            let message = "a kernel takes references only as slices, spelt `&[T]` or `&mut [T]`; pass this by value";
+            return Err(Error::new(spelling[0].span(), message));
+        }
+        let is_path = matches!(&spelling[0], TokenTree::Ident(_)) || is_punct(&spelling[0], ':');
         let (kind, element) = match (slice, name.as_str(), arguments.as_slice()) {
             (Some(element), ..) if spelling.iter().any(|token| is_word(token, "mut")) => (Kind::SliceMut, element),
             (Some(element), ..) => (Kind::Slice, element),
-            _ if !matches!(&spelling[0], TokenTree::Ident(_)) && !is_punct(&spelling[0], ':') => {
-                (Kind::Value, spelling.clone())
-            }
+            _ if !is_path => (Kind::Value, spelling.clone()),
             (_, "DisjointSlice", [element, space]) if stream(space).to_string().contains("Runtime") => {
                 (Kind::Rows, element.clone())
             }
@@ -53,7 +59,19 @@ impl HostParameter {
             (_, "Uniform", [value]) => (Kind::Value, value.clone()),
             _ => (Kind::Value, spelling.clone()),
         };
-        Self { name: code(&format!("r#{}", parameter.name)), kind, element: stream(&element) }
+        let ours = match (name.as_str(), arguments.len()) {
+            ("DisjointSlice", 1..) => Some("DisjointSlice<'_, $1, _>".to_owned()),
+            ("View2D" | "ViewMut2D", 1) => Some(format!("{name}<'_, $1>")),
+            ("Uniform", 1) => Some("Uniform<$1>".to_owned()),
+            _ => None,
+        };
+        let (element, span) = (stream(&element), Span::call_site().located_at(spelling[0].span()));
+        let check = ours.filter(|_| is_path).map(|ours| {
+            let given = TokenTree::from(Ident::new("__given", span)).into();
+            let template = format!("let _ = |$2: $0| {{ let _: ::cuda_device::{ours} = $2; }};");
+            fill(&template, &[stream(&parameter.kind), element.clone(), given])
+        });
+        Ok(Self { name: code(&format!("r#{}", parameter.name)), kind, element, check: check.unwrap_or_default() })
     }
 
     /// Fills `$0` with the name, `$1` with the element, and `$2` with the host's crate.

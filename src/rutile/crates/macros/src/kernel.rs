@@ -28,7 +28,7 @@ pub fn configure(name: &str, options: TokenStream, item: TokenStream) -> Result<
 
 pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Error> {
     let function = Function::parse(crate::unroll::expand(item))?;
-    let (is_in_module, options) = host::take_mark(options);
+    let (taken, options) = host::take_mark(options);
     let Options { context, is_unchecked, listed } = read_options(options, &function)?;
     let contract = configuration(&function, "launch_contract")?;
     let bounds = configuration(&function, "launch_bounds")?;
@@ -49,10 +49,10 @@ pub fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream, Er
     let track = format!(
         r#""tile":false,"contract":{contract},"cluster":{cluster},"cooperative":{cooperative},"unchecked":{is_unchecked}"#
     );
-    let host = Host::of(&function);
+    let host = Host::of(&function)?;
     out.extend(describe(&function, "::cuda_device", &track, bounds, &listed, host.as_ref())?);
     if let Some(host) = host {
-        out.extend(host.items(configuration(&function, "launch_contract")?, bounds, is_in_module));
+        out.extend(host.items(configuration(&function, "launch_contract")?, bounds, taken.as_deref()));
     }
     Ok(out)
 }

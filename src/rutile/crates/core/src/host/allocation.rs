@@ -4,11 +4,12 @@
 //! streams whose work conflicts with it, and memory is freed behind them all. With one stream, that costs no driver call.
 
 use super::error::{DriverError, check, fetch, refused};
-use super::stream::{CPU_STREAM, Queue, order};
-use super::{CudaContext, CudaStream, lock, memory};
+use super::stream::{CPU_STREAM, PER_THREAD, Queue, is_capturing, order};
+use super::{CudaContext, CudaStream, graph, lock, memory};
 use cudarc::driver::sys as driver;
 use std::any::Any;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 pub struct Allocation {
@@ -34,6 +35,8 @@ struct Users {
     writer: Option<User>,
     /// Since the last write.
     readers: Vec<User>,
+    /// Whether another library may have yet to enqueue the work that one of them stands for.
+    is_lent: bool,
 }
 
 struct User {
@@ -45,8 +48,7 @@ struct User {
 impl User {
     #[inline]
     fn thread_of(queue: &Queue) -> usize {
-        const PER_THREAD: usize = 2;
-        static NEXT: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(1);
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
         thread_local!(static THREAD: usize = NEXT.fetch_add(1, Relaxed));
         if queue.cu_stream() as usize == PER_THREAD { THREAD.with(|thread| *thread) } else { 0 }
     }
@@ -110,7 +112,7 @@ impl Allocation {
     }
 
     fn with(context: &Arc<CudaContext>, address: u64, owner: Owner, writer: Option<&Queue>) -> Arc<Self> {
-        let users = Mutex::new(Users { writer: writer.map(User::new), readers: Vec::new() });
+        let users = Mutex::new(Users { writer: writer.map(User::new), ..Users::default() });
         Arc::new(Self { address, context: context.clone(), owner, users, is_exposed: false.into() })
     }
 
@@ -140,6 +142,12 @@ impl Allocation {
         if is_settled { Ok(()) } else { users.add(queue, writes) }
     }
 
+    /// A claim for work that another library enqueues.
+    pub(crate) fn lend(&self, queue: &Queue, writes: bool) -> Result<(), DriverError> {
+        lock(&self.users).is_lent = true;
+        self.claim(queue, writes)
+    }
+
     /// Gives up the memory, which is then ready for work on `queue`.
     pub(crate) fn release(self: &mut Arc<Self>, queue: &Queue) -> Result<u64, DriverError> {
         self.context.bind_to_thread()?;
@@ -160,22 +168,20 @@ impl Allocation {
             return if is_ours { unsafe { memory::free_async(self.address, CPU_STREAM) } } else { Ok(()) };
         };
         gpu.bind()?;
-        if self.is_exposed.load(Relaxed) {
-            check(unsafe { driver::cuCtxSynchronize() })?;
-        }
         // The stream that used it last may be recording a graph by now, which must not come to hold the freeing.
         let users = std::mem::take(&mut *lock(&self.users));
-        let is_busy = |user: &User| {
-            let status = unsafe { fetch(|status| driver::cuStreamIsCapturing(user.queue.cu_stream(), status)) };
-            status.is_ok_and(|status| status as u32 != 0)
-        };
+        let is_exposed = self.is_exposed.load(Relaxed);
         let all: Vec<_> = users.writer.iter().chain(&users.readers).collect();
-        if all.iter().any(|user| is_busy(user)) {
+        if all.iter().any(|user| is_capturing(&user.queue)) || (is_exposed && graph::is_any_recording()) {
             let owner = std::mem::replace(&mut self.owner, Owner::Other(Box::new(())));
             let later = Self::with(&self.context, self.address, owner, None);
             *lock(&later.users) = users;
+            later.is_exposed.store(is_exposed, Relaxed);
             lock(&POSTPONED).push(later);
             return Ok(());
+        }
+        if is_exposed {
+            check(unsafe { driver::cuCtxSynchronize() })?;
         }
         let last = all.last().map_or_else(|| gpu.context.default_stream(), |user| user.queue.clone());
         all.iter().try_for_each(|user| user.precede(&last))?;
@@ -203,20 +209,43 @@ pub(crate) fn free_postponed() {
     drop(postponed);
 }
 
+/// Counts the changes to the users of all memory.
+static CHANGES: AtomicUsize = AtomicUsize::new(0);
+
+/// Claims memory, and enqueues work on it.
+///
+/// Two threads can use one allocation at once, through its halves or its atomics. One may take over the other's claim
+/// before the work that it stands for is on its stream, and so lose that work. After any change, it is claimed again.
+#[inline]
+pub(crate) fn claiming(
+    claim: impl Fn() -> Result<(), DriverError>,
+    enqueue: impl FnOnce() -> Result<(), DriverError>,
+) -> Result<(), DriverError> {
+    let before = CHANGES.load(SeqCst);
+    claim()?;
+    enqueue()?;
+    if CHANGES.load(SeqCst) == before { Ok(()) } else { claim() }
+}
+
 impl Users {
     fn add(&mut self, queue: &Queue, writes: bool) -> Result<(), DriverError> {
+        CHANGES.fetch_add(1, SeqCst);
         self.writer.iter().try_for_each(|writer| writer.precede(queue))?;
         if writes {
             self.readers.iter().try_for_each(|reader| reader.precede(queue))?;
-            *self = Self { writer: Some(User::new(queue)), readers: Vec::new() };
+            *self = Self { writer: Some(User::new(queue)), ..Self::default() };
         } else {
             // Streams that are made and dropped in a loop must not pile up here.
+            const MANY_READERS: usize = 16;
             let is_done = |reader: &User| {
                 reader.thread == 0
-                    && Arc::strong_count(&reader.queue) == 1
+                    && (!self.is_lent || Arc::strong_count(&reader.queue) == 1)
+                    && !is_capturing(&reader.queue)
                     && unsafe { driver::cuStreamQuery(reader.queue.cu_stream()) } == driver::CUresult::CUDA_SUCCESS
             };
-            self.readers.retain(|reader| !is_done(reader));
+            if self.readers.len() >= MANY_READERS {
+                self.readers.retain(|reader| !is_done(reader));
+            }
             self.readers.push(User::new(queue));
         }
         Ok(())

@@ -9,6 +9,8 @@ pub struct Argument<'a> {
     kind: ParameterKind,
     payload: Payload<'a>,
     pub(crate) region: Option<Region<'a>>,
+    /// Whether the region is borrowed by a shared reference.
+    is_shared: bool,
 }
 
 enum Payload<'a> {
@@ -26,12 +28,12 @@ impl<'a> Argument<'a> {
     /// Those of a value.
     #[inline]
     pub fn bytes(bytes: &'a [MaybeUninit<u8>]) -> Self {
-        Self { kind: ParameterKind::Value, payload: Payload::Bytes(bytes), region: None }
+        Self { kind: ParameterKind::Value, payload: Payload::Bytes(bytes), region: None, is_shared: false }
     }
 
     #[inline]
     pub fn slice<T>(buffer: &'a (impl KernelSliceArg<T> + ?Sized)) -> Self {
-        Self::array(ParameterKind::Slice, buffer.region(), |length| [length, 0, 0, 0])
+        Self { is_shared: true, ..Self::array(ParameterKind::Slice, buffer.region(), |length| [length, 0, 0, 0]) }
     }
 
     #[inline]
@@ -44,7 +46,7 @@ impl<'a> Argument<'a> {
     }
 
     pub fn matrix<T>(matrix: Matrix<'a, T>) -> Self {
-        Self::array(ParameterKind::View, matrix.region, |_| matrix.words)
+        Self { is_shared: true, ..Self::array(ParameterKind::View, matrix.region, |_| matrix.words) }
     }
 
     pub fn matrix_mut<T>(matrix: MatrixMut<'a, T>) -> Self {
@@ -54,13 +56,34 @@ impl<'a> Argument<'a> {
     /// # Safety
     /// `words` are all of the parameter's, the address included, and must reach nothing outside `region`.
     pub unsafe fn tensor(region: Region<'a>, words: &'a [u64]) -> Self {
-        Self { kind: ParameterKind::Tensor, payload: Payload::Bytes(bytes_of(words)), region: Some(region) }
+        Self {
+            kind: ParameterKind::Tensor,
+            payload: Payload::Bytes(bytes_of(words)),
+            region: Some(region),
+            is_shared: false,
+        }
     }
 
     #[inline]
     fn array(kind: ParameterKind, region: Region<'a>, words: impl FnOnce(usize) -> [usize; 4]) -> Self {
-        Self { kind, payload: Payload::Words(words(region.length)), region: Some(region) }
+        Self { kind, payload: Payload::Words(words(region.length)), region: Some(region), is_shared: false }
     }
+}
+
+/// Code assumes that an array which it writes is reached by no other parameter. Borrows see to that, but for atomics.
+#[inline]
+pub(crate) fn require_apart(kernel: &Kernel, arguments: &[Argument<'_>]) -> Result<(), DriverError> {
+    let shared = || {
+        let all = kernel.parameters.iter().zip(arguments).filter(|(_, argument)| argument.is_shared);
+        all.filter_map(|(parameter, argument)| Some((parameter, argument.region.as_ref()?)))
+    };
+    for (written, region) in shared().filter(|(parameter, _)| parameter.writes) {
+        if let Some((other, _)) = shared().find(|(other, its)| !std::ptr::eq(*other, written) && its.overlaps(region)) {
+            let (written, other) = (&written.name, &other.name);
+            return Err(kernel.refuse(format_args!("writes `{written}`, which overlaps `{other}` in memory")));
+        }
+    }
+    Ok(())
 }
 
 #[inline]
@@ -112,6 +135,9 @@ impl Packed {
                     place.copy_from_slice(bytes);
                 }
                 (Payload::Words(words), Some(region)) if argument.kind == wanted => {
+                    if region.bytes != region.length.wrapping_mul(parameter.element_bytes) {
+                        return Err(refuse("has elements of another size on the device than on the host"));
+                    }
                     // A Rust slice is never null, and an empty one should not cost the launch its aligned code.
                     let address = if region.bytes == 0 { parameter.alignment.max(16) } else { region.address as usize };
                     if address & (parameter.alignment - 1) != 0 {

@@ -263,11 +263,12 @@ unsafe fn upload(
     from: u64,
     bytes: usize,
 ) -> Result<(), DriverError> {
-    stream.refuse_if_recording("a copy from the host")?;
     let copy = move |stream| unsafe { memory::memcpy_htod_async(to, from as *const u8, bytes, stream) };
-    stream.transfer(&[(allocation, true)], copy)?;
+    let entered = stream.enter_unrecorded("a copy from the host")?;
+    let copied = stream.transfer_entered(&[(allocation, true)], copy);
+    drop(entered);
     // The driver reads pinned memory later, and a slice may be pinned.
-    stream.as_cudarc().map_or(Ok(()), |queue| Ok(queue.synchronize()?))
+    stream.as_cudarc().map_or(Ok(()), |queue| Ok(queue.synchronize()?)).and(copied)
 }
 
 unsafe fn read_back(
@@ -277,8 +278,9 @@ unsafe fn read_back(
     from: u64,
     bytes: usize,
 ) -> Result<(), DriverError> {
-    stream.refuse_if_recording("a copy to the host")?;
     let copy = move |stream| unsafe { memory::memcpy_dtoh_async(to as *mut u8, from, bytes, stream) };
-    let copied = stream.transfer(&[(allocation, false)], copy);
+    let entered = stream.enter_unrecorded("a copy to the host")?;
+    let copied = stream.transfer_entered(&[(allocation, false)], copy);
+    drop(entered);
     stream.synchronize().and(allocation.context().take_failure()).and(copied)
 }

@@ -5,7 +5,7 @@ use super::gpu::Gpu;
 use super::stream::CudaStream;
 use super::{lock, mailbox, settings, sys};
 use cudarc::driver::sys as driver;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// A device. All contexts of one GPU share its primary context, so their buffers and streams mix.
 pub struct CudaContext {
@@ -15,6 +15,9 @@ pub struct CudaContext {
 }
 
 pub(crate) type Failure = Mutex<Option<DriverError>>;
+
+/// As each GPU has one.
+static CPU_GATE: RwLock<()> = RwLock::new(());
 
 impl CudaContext {
     /// Opens a GPU. With no NVIDIA driver or no GPU, device 0 is the CPU device. A driver that fails is an error.
@@ -111,6 +114,15 @@ impl CudaContext {
 
     pub(crate) fn capability(&self) -> u32 {
         self.gpu.map_or(90, |gpu| gpu.capability)
+    }
+
+    /// Held from ordering some work until it has been enqueued. No stream starts or stops recording meanwhile.
+    pub(crate) fn enter(&self) -> Result<RwLockReadGuard<'static, ()>, DriverError> {
+        self.gpu.map_or_else(|| Ok(CPU_GATE.read().unwrap_or_else(PoisonError::into_inner)), Gpu::enter)
+    }
+
+    pub(crate) fn enter_alone(&self) -> Result<RwLockWriteGuard<'static, ()>, DriverError> {
+        self.gpu.map_or_else(|| Ok(CPU_GATE.write().unwrap_or_else(PoisonError::into_inner)), Gpu::enter_alone)
     }
 
     pub(crate) fn take_failure(&self) -> Result<(), DriverError> {

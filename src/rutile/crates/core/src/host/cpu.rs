@@ -46,10 +46,17 @@ impl Library {
             }
             let mut file = unsafe { std::fs::File::from_raw_fd(descriptor) };
             file.write_all(content).map_err(|error| error.to_string())?;
-            // The loader reuses a library whose path it has seen, and descriptors get reused. So each path is spelt anew.
-            let spelling = format!("{:b}", OPENED.fetch_add(1, Relaxed)).replace('0', "/").replace('1', "./");
-            let path = format!("/proc/{}/fd/{spelling}{}", std::process::id(), file.as_raw_fd());
-            let library = Self::open(&CString::new(path).unwrap_or_default(), libc::RTLD_LOCAL);
+            // The loader reuses a library whose path it has seen, and descriptors get reused. So each path is spelt anew,
+            // and unlike those of any `cdylib` that has its own copy of this code.
+            let path = loop {
+                let spelling = format!("{:b}", OPENED.fetch_add(1, Relaxed)).replace('0', "/").replace('1', "./");
+                let path = format!("/proc/{}/./fd/{spelling}{}", std::process::id(), file.as_raw_fd());
+                let path = CString::new(path).unwrap_or_default();
+                if unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD) }.is_null() {
+                    break path;
+                }
+            };
+            let library = Self::open(&path, libc::RTLD_LOCAL);
             if stays_open {
                 std::mem::forget(file);
             }

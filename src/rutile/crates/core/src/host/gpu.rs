@@ -3,7 +3,7 @@
 use super::error::{DriverError, check, fetch, refused};
 use super::mailbox::{self, COUNTER_BYTES, MAILBOX_BYTES, Mailbox};
 use super::shape::Shape;
-use super::{lock, sys};
+use super::{graph, lock, sys};
 use cudarc::driver::sys::{self as driver, CUdevice_attribute as Attribute};
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
@@ -120,7 +120,11 @@ impl Gpu {
         if let Err(fault) = check(status) {
             return Err(mailbox.panic().map_or(fault, Into::into));
         }
-        if mailbox.has_panic() || mailbox.is_filling() { self.collect() } else { Ok(()) }
+        if mailbox.has_panic() || (mailbox.is_filling() && !graph::is_any_recording()) {
+            self.collect()
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]

@@ -2,10 +2,23 @@
 
 use super::allocation::{Allocation, free_postponed};
 use super::error::{DriverError, check, fetch, refused};
-use super::{CudaContext, CudaStream, cpu, lock};
+use super::stream::PER_THREAD;
+use super::{CudaContext, CudaStream, cpu, lock, sys};
 use cudarc::driver::sys as driver;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+/// The handles of the GPU streams on which we are recording.
+static RECORDING: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+pub(crate) fn records_on(stream: sys::CUstream) -> bool {
+    lock(&RECORDING).contains(&(stream as usize))
+}
+
+/// A wait for the whole device would then spoil the graph.
+pub(crate) fn is_any_recording() -> bool {
+    !lock(&RECORDING).is_empty()
+}
 
 type Step = Box<dyn Fn() -> Result<(), DriverError> + Send + Sync>;
 
@@ -55,16 +68,20 @@ impl CudaStream {
     }
 
     fn begin_capture(&self) -> Result<(), DriverError> {
-        self.refuse_if_recording("another graph's recording")?;
-        if self.queue.is_some() && self.cu_stream().is_null() {
+        const WHAT: &str = "another graph's recording";
+        drop(self.enter_unrecorded(WHAT)?);
+        if self.cu_stream() as usize <= PER_THREAD {
             return Err(refused("a graph cannot be recorded on the default stream; make one with `new_stream`"));
         }
         // Other streams cannot be ordered after this one's earlier work while it records.
         self.synchronize()?;
-        let _alone = self.context().gpu.map(|gpu| gpu.enter_alone()).transpose()?;
+        let _alone = self.context().enter_alone()?;
+        self.refuse_if_recording(WHAT)?;
         if self.queue.is_some() {
+            check(unsafe { driver::cuStreamSynchronize(self.cu_stream()) })?; // Another thread may have added work.
             let mode = driver::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
             check(unsafe { driver::cuStreamBeginCapture_v2(self.cu_stream(), mode) })?;
+            lock(&RECORDING).push(self.cu_stream() as usize);
         }
         *lock(&self.recording) = Some(Recording::default());
         self.is_recording.store(true, Ordering::Release);
@@ -72,12 +89,13 @@ impl CudaStream {
     }
 
     fn end_capture(&self) -> Result<CudaGraph, DriverError> {
-        let alone = self.context().gpu.map(|gpu| gpu.enter_alone()).transpose()?;
+        let alone = self.context().enter_alone()?;
         self.is_recording.store(false, Ordering::Release);
         let recording = lock(&self.recording).take().unwrap_or_default();
         let mut made = CudaGraph { context: self.context().clone(), recording, executable: 0 };
-        if alone.is_some() {
+        if self.queue.is_some() {
             let graph = unsafe { fetch(|graph| driver::cuStreamEndCapture(self.cu_stream(), graph)) };
+            lock(&RECORDING).retain(|&handle| handle != self.cu_stream() as usize);
             drop(alone);
             free_postponed();
             let graph = graph?;

@@ -70,7 +70,7 @@ fn borrow<'a>(
     user: &'a cudarc::driver::CudaStream,
     writes: bool,
 ) -> SyncOnDrop<'a> {
-    let claimed = allocation.context().bind_to_thread().and_then(|()| allocation.claim(queue, writes));
+    let claimed = allocation.context().bind_to_thread().and_then(|()| allocation.lend(queue, writes));
     let is_ours = user.cu_stream() == queue.cu_stream();
     if claimed.is_err() || !is_ours {
         user.context().record_err(queue.context().synchronize());

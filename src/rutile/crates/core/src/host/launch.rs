@@ -1,6 +1,7 @@
 //! Launches a kernel.
 
-use super::arguments::{Argument, Packed};
+use super::allocation::claiming;
+use super::arguments::{Argument, Packed, require_apart};
 use super::error::{DriverError, check, refused};
 use super::gpu::{self, Gpu};
 use super::loaded::Loaded;
@@ -34,6 +35,7 @@ pub unsafe fn launch(
 ) -> Result<(), DriverError> {
     let (mut packed, rules) = (Packed::default(), &kernel.rules);
     packed.fill(kernel, arguments)?;
+    require_apart(kernel, arguments)?;
     let (mut shape, limits) = match &geometry {
         Geometry::Inferred => Shape::inferred(kernel, &packed)?,
         Geometry::Checked(config) | Geometry::Promised(config) => (Shape::given(config, rules), NO_LIMITS),
@@ -80,6 +82,7 @@ pub unsafe fn submit(
         loaded.require_room(&shape)?;
     }
     context.take_failure()?;
+    let _entered = context.enter()?;
     claim(stream, loaded.kernel, arguments)?;
     let work = cpu::Work::new(loaded, shape, packed, arguments);
     let done = stream.on_cpu(move || work.run());
@@ -139,10 +142,12 @@ unsafe fn on_gpu(
     pointers[kernel.slots.len()].write(packed.at(kernel.descriptors_offset()));
 
     let _entered = gpu.enter()?;
-    claim(stream, kernel, arguments)?;
     let (function, pointers) = (loaded.function as sys::CUfunction, pointers.as_mut_ptr().cast());
     let enqueue = |config: &_| unsafe { driver::cuLaunchKernelEx(config, function, pointers, std::ptr::null_mut()) };
-    check(gpu::configured(&shape, handle, enqueue)).or_else(|error| explain(error, loaded, &shape))?;
+    claiming(
+        || claim(stream, kernel, arguments),
+        || check(gpu::configured(&shape, handle, enqueue)).or_else(|error| explain(error, loaded, &shape)),
+    )?;
     for region in arguments.iter().flat_map(|argument| &argument.region) {
         if let Source::Cudarc(queue, _) = &region.source
             && queue.cu_stream() != handle

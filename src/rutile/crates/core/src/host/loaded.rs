@@ -7,7 +7,7 @@ use super::error::{DriverError, check, fetch};
 use super::gpu::{self, Gpu};
 use super::program::{Code, Kernel};
 use super::shape::Shape;
-use super::{CudaContext, lock, settings, sys};
+use super::{CudaContext, CudaStream, lock, settings, sys};
 use cudarc::driver::sys::{self as driver, CUfunction_attribute as Attribute};
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -270,6 +270,13 @@ unsafe fn write(gpu: Option<&Gpu>, address: u64, data: &[u8]) -> Result<(), Driv
         None => unsafe { std::ptr::copy_nonoverlapping(data.as_ptr(), address as *mut u8, data.len()) },
     }
     Ok(())
+}
+
+/// # Safety
+/// As for [`set_constant`].
+pub unsafe fn set_constant_on<T: Copy>(stream: &CudaStream, path: &'static str, value: &T) -> Result<(), DriverError> {
+    stream.refuse_if_recording("setting a constant")?;
+    unsafe { set_constant(stream.context(), path, value) }
 }
 
 /// Sets a `#[constant]` static for all later launches, once those that may read it have ended.

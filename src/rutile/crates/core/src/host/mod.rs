@@ -53,7 +53,7 @@ pub mod __private {
     pub use super::descriptors::{can_describe, describe};
     pub use super::error::refused;
     pub use super::launch::{Geometry, launch, submit};
-    pub use super::loaded::{Loaded, set_constant};
+    pub use super::loaded::{Loaded, set_constant, set_constant_on};
     pub use super::marker::{CudaKernel, GenericCudaKernel, KernelMarker, instance_symbol, type_key};
     pub use super::program::{Code, Descriptor, Kernel, Parameter, ParameterKind, Program};
     pub use super::rules::{Condition, Expression, Inference, Rules};

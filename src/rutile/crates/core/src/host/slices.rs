@@ -38,6 +38,10 @@ impl<'a> Region<'a> {
     pub fn address(&self) -> u64 {
         self.address
     }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.address.max(other.address) < (self.address + self.bytes as u64).min(other.address + other.bytes as u64)
+    }
 }
 
 /// What a kernel's `&[T]` takes: a buffer, a view, a buffer of cudarc's, or on the CPU device a host slice.

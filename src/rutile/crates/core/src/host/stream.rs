@@ -1,15 +1,15 @@
 //! Streams, and the order of their work on shared buffers.
 
-use super::allocation::Allocation;
+use super::allocation::{self, Allocation};
 use super::context::CudaContext;
 use super::error::{DriverError, check, fetch};
 use super::event::CudaEvent;
-use super::graph::Recording;
+use super::graph::{self, Recording};
 use super::{cpu, lock, sys};
 use cudarc::driver::sys as driver;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLockReadGuard};
 
 /// A queue of work. On the CPU device, work is done when the call that enqueues it returns.
 pub struct CudaStream {
@@ -24,6 +24,9 @@ pub(crate) type Queue = Arc<cudarc::driver::CudaStream>;
 
 /// What stands for the handle of a stream on the CPU device.
 pub(crate) const CPU_STREAM: sys::CUstream = usize::MAX as sys::CUstream;
+
+/// The last of the handles that stand for default streams. It means another stream in each thread.
+pub(crate) const PER_THREAD: usize = 2;
 
 impl CudaStream {
     pub(crate) fn wrap(context: &Arc<CudaContext>, queue: Option<Queue>) -> Arc<Self> {
@@ -54,6 +57,7 @@ impl CudaStream {
     pub fn synchronize(&self) -> Result<(), DriverError> {
         self.refuse_if_recording("waiting for a stream")?;
         let Some(gpu) = self.context.gpu else { return self.context.take_failure() };
+        allocation::free_postponed();
         gpu.bind()?;
         gpu.after_wait(unsafe { driver::cuStreamSynchronize(self.cu_stream()) })
     }
@@ -95,12 +99,12 @@ impl CudaStream {
             let function = unsafe { Box::from_raw(boxed.cast::<F>()) };
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(function)).ok();
         }
-        self.refuse_if_recording("a host function")?;
-        let Some(gpu) = self.context.gpu else {
+        let entered = self.enter_unrecorded("a host function")?;
+        if self.context.is_cpu() {
+            drop(entered);
             function();
             return Ok(());
-        };
-        gpu.bind()?;
+        }
         let boxed = Box::into_raw(Box::new(function));
         check(unsafe { driver::cuLaunchHostFunc(self.cu_stream(), Some(call::<F>), boxed.cast()) })
             .inspect_err(|_| drop(unsafe { Box::from_raw(boxed) }))
@@ -113,11 +117,14 @@ impl CudaStream {
     }
 
     pub(crate) fn refuse_if_recording(&self, what: &str) -> Result<(), DriverError> {
-        if !self.is_recording() {
-            return Ok(());
-        }
-        let status = sys::cudaError_enum_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        Err(DriverError::with_message(status, format!("{what} cannot be part of a graph")))
+        if self.is_recording() { Err(unrecordable(what)) } else { Ok(()) }
+    }
+
+    /// For work on the host's memory, which no graph may replay, whether it is ours or another library's.
+    pub(crate) fn enter_unrecorded(&self, what: &str) -> Result<RwLockReadGuard<'static, ()>, DriverError> {
+        let entered = self.context.enter()?;
+        let is_recorded = self.is_recording() || self.queue.as_ref().is_some_and(is_capturing);
+        if is_recorded { Err(unrecordable(what)) } else { Ok(entered) }
     }
 
     /// Puts the stream's next work after all work that conflicts with it on this memory.
@@ -138,7 +145,7 @@ impl CudaStream {
         uses: &[(&Arc<Allocation>, bool)],
         work: impl Fn(sys::CUstream) -> Result<(), DriverError> + Send + Sync + 'static,
     ) -> Result<(), DriverError> {
-        let _entered = self.context.gpu.map(|gpu| gpu.enter()).transpose()?;
+        let _entered = self.context.enter()?;
         self.transfer_entered(uses, work)
     }
 
@@ -147,11 +154,11 @@ impl CudaStream {
         uses: &[(&Arc<Allocation>, bool)],
         work: impl Fn(sys::CUstream) -> Result<(), DriverError> + Send + Sync + 'static,
     ) -> Result<(), DriverError> {
-        for (allocation, writes) in uses {
-            self.context.require_same(allocation.context(), "the buffer")?;
-            self.claim(allocation, *writes)?;
-        }
-        if self.queue.is_some() { work(self.cu_stream()) } else { self.on_cpu(move || work(CPU_STREAM)) }
+        uses.iter().try_for_each(|(allocation, _)| self.context.require_same(allocation.context(), "the buffer"))?;
+        allocation::claiming(
+            || uses.iter().try_for_each(|(allocation, writes)| self.claim(allocation, *writes)),
+            || if self.queue.is_some() { work(self.cu_stream()) } else { self.on_cpu(move || work(CPU_STREAM)) },
+        )
     }
 
     /// Does the work, or adds it to the graph.
@@ -179,8 +186,23 @@ impl PartialEq for CudaStream {
     }
 }
 
+fn unrecordable(what: &str) -> DriverError {
+    let status = sys::cudaError_enum_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    DriverError::with_message(status, format!("{what} cannot be part of a graph"))
+}
+
+/// Whether anyone is recording a graph on it. Its context must be current.
+pub(crate) fn is_capturing(queue: &Queue) -> bool {
+    let status = unsafe { fetch(|status| driver::cuStreamIsCapturing(queue.cu_stream(), status)) };
+    status.is_ok_and(|status| status as u32 != 0)
+}
+
 /// Makes `then` wait for what is on `first`, without the host waiting.
 pub(crate) fn order(first: sys::CUstream, then: sys::CUstream) -> Result<(), DriverError> {
+    // Its work ended before it began to record, and an event would draw `then` into the graph.
+    if graph::records_on(first) {
+        return Ok(());
+    }
     unsafe {
         let event = fetch(|event| driver::cuEventCreate(event, sys::CUevent_flags_enum_CU_EVENT_DISABLE_TIMING))?;
         let ordered =

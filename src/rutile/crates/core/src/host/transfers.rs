@@ -34,7 +34,7 @@ pub fn fill(stream: &CudaStream, buffer: &mut DeviceBuffer<u8>, pattern: &[u8]) 
 /// Copies between buffers of one length, which other threads may be using: a lazy copy borrows neither.
 pub fn copy_unborrowed(stream: &CudaStream, to: &DeviceBuffer<u8>, from: &DeviceBuffer<u8>) -> Result<(), DriverError> {
     assert_eq!(to.length, from.length);
-    let _alone = stream.context().gpu.map(|gpu| gpu.enter_alone()).transpose()?;
+    let _alone = stream.context().enter_alone()?;
     let uses = [(&to.allocation, true), (&from.allocation, false)];
     let (to, from, bytes) = (to.address, from.address, to.length);
     stream.transfer_entered(&uses, move |stream| unsafe { memory::memcpy_dtod_async(to, from, bytes, stream) })
