@@ -127,10 +127,14 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
         assert "y[i] += a * x[i];" in said
         succeeds(cargo("build"))
 
-    main.write_text(text.replace("[10.0, 20.0, 30.0]", "[0.0, 0.0, 1.0]"))
+    (for_device := main.with_name("for device.rs")).write_text("")
+    included = '#[cfg(rutile_device)] include!("for device.rs");'
+    main.write_text(text.replace("[10.0, 20.0, 30.0]", "[0.0, 0.0, 1.0]") + included)
     said = succeeds(cargo("run"))
     assert "[2.0, 4.0, 7.0]" in said
     assert "compiling kernel" not in said
+    for_device.write_text('compile_error!("it was read again");')
+    assert "it was read again" in cargo("build")[2]
 
     main.write_text(text.replace("y[i] +=", "y[0] +="))
     status, _, errors = cargo("build")
@@ -140,6 +144,12 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
 
     main.write_text(text.replace("a * x[i]", "a * x"))
     assert cargo("build")[2].count("error[E0277]") == 1
+
+    odd = "type Uniform<T> = Option<T>; #[kernel] fn a(_: Uniform<u8>) {} #[kernel] fn b(_: &[u8; 4]) {}"
+    main.write_text(text + odd)
+    errors = cargo("build")[2]
+    assert "expected `Uniform<u8>`, found `Option<u8>`" in errors
+    assert "takes references only as slices" in errors
 
     main.write_text(re.search(r"```rust\n(.*?)```", (ROOT / "docs" / "host.md").read_text(), re.DOTALL)[1])
     succeeds(cargo("run"))

@@ -50,6 +50,7 @@ def compile_crate(unit: Unit, support: Support) -> Compiled:
     unit.reached = sorted({name for each in (unit.earlier(), *unit.below.values()) if each for name in each.reached})
     listed = instances.listed(unit)
     emitted, parts, keys = _separate(unit, listed, options, support)
+    unit.device_files, unit.device_variables = [*emitted.inputs.files], [*emitted.inputs.environment]
     compiled = Compiled(keys=keys, sources=_sources(emitted))
     for declaration, module, twin in parts:
         schedules = instances.schedules(unit.name, listed, declaration)

@@ -16,7 +16,7 @@ from rutile.errors import CompileError
 _TAKES_A_VALUE = (
     *("-A", "-C", "-D", "-F", "-L", "-W", "-Z", "-l", "--cap-lints", "--cfg", "--check-cfg", "--color", "--crate-name"),
     *("--crate-type", "--edition", "--emit", "--error-format", "--extern", "--json", "--out-dir", "--print"),
-    *("--remap-path-prefix", "--sysroot", "--target"),
+    *("--remap-path-prefix", "--sysroot", "--target", "--allow", "--deny", "--forbid", "--force-warn", "--warn"),
 )
 _CARGO_VARIABLES = re.compile(r"CARGO_(PKG_\w+|MANIFEST_\w+|CRATE_NAME|BIN_NAME|PRIMARY_PACKAGE)|OUT_DIR")
 
@@ -38,6 +38,9 @@ class Unit:
     """Whether it has generic kernels, which any crate above it may instantiate."""
     reached: list[str] = field(default_factory=list)
     """The other crates whose code its kernels are known to use."""
+    device_files: list[str] = field(default_factory=list)
+    device_variables: list[str] = field(default_factory=list)
+    """What its run for the device read. By `cfg(rutile_device)`, that can be more than the host's run reads."""
 
     @classmethod
     def parse(cls, rustc: str, arguments: list[str]) -> Unit:

@@ -16,7 +16,7 @@ from rutile.version import __version__
 
 OPTIONS = (
     *("RUTILE_ARCH", "RUTILE_CHECK", "RUTILE_DEBUG", "RUTILE_FAST_MATH", "RUTILE_LISTING", "RUTILE_NO_FMAD"),
-    "RUTILE_UNCHECKED_INDEXING",
+    *("RUTILE_UNCHECKED_INDEXING", "RUTILE_INSPECTION"),
 )
 """The variables that a crate with kernels is built again for."""
 
@@ -65,12 +65,21 @@ def _build(unit: Unit, command: list[str]) -> int:
     unit.save()
     if status := subprocess.call([*command, *flags], close_fds=False):
         return status
-    values = {name: os.environ.get(name) for name in OPTIONS}
-    with (unit.out / f"{unit.stem}.d").open("a") as listing:
-        listing.writelines(
-            f"# env-dep:{name}{'' if value is None else '=' + value}\n" for name, value in values.items()
-        )
+    _add_inputs(unit)
     return 0
+
+
+def _add_inputs(unit: Unit) -> None:
+    """Extends rustc's list of what the crate is built again for. Of its rules, Cargo reads the first."""
+    path = unit.out / f"{unit.stem}.d"
+    rule, _, rest = os.fsdecode(path.read_bytes()).partition("\n")
+    # An upgrade of Rutile writes this very file.
+    files = [os.path.join(unit.folder, name) for name in (*unit.device_files, __file__)]
+    rule += "".join(" " + name.replace(" ", "\\ ") for name in files if os.path.exists(name))
+    for name in (*OPTIONS, *unit.device_variables):
+        value = f"={os.environ[name]}" if name in os.environ else ""
+        rest += f"# env-dep:{name}" + value.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r") + "\n"
+    path.write_bytes(os.fsencode(f"{rule}\n{rest}"))
 
 
 def _report(unit: Unit, text: str) -> None:

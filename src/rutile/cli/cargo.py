@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import shlex
@@ -48,6 +49,7 @@ _NOT_OURS = {
     "--device-codegen-crate": "every crate with kernels is compiled",
     "--device-cfg": "the host and the device must see the same types",
 }
+_METADATA = ("metadata", "--format-version=1", "--no-deps")
 
 
 class Cargo(NamedTuple):
@@ -94,27 +96,44 @@ def _prepare(options: argparse.Namespace) -> Cargo:
     rust = toolchain.require()
     arguments = [f"--manifest-path={options.manifest_path.resolve()}"] if options.manifest_path else []
 
-    def ask(*words: str) -> Any:
-        done = subprocess.run([rust.cargo(), *words, *arguments], capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise SetupError(done.stderr.strip())
-        return json.loads(done.stdout)
-
-    workspace = ask("metadata", "--format-version=1", "--no-deps")
+    workspace = _ask(*_METADATA, *arguments)
     root, packages = Path(workspace["workspace_root"]), workspace["packages"]
     named = [package["manifest_path"] for package in packages if package["name"] in options.package]
-    manifest = Path(named[0] if named else ask("locate-project")["root"])
+    manifest = Path(named[0] if named else _ask("locate-project", *arguments)["root"])
     arguments = [f"--manifest-path={manifest}", *(f"--package={name}" for name in options.package)]
     arguments += [f"--target-dir={options.target_dir.resolve()}"] if options.target_dir else []
     arguments += ["--verbose"] * options.RUTILE_VERBOSE
     # Our packages are in no registry, so one that is named by version is taken from this installation.
-    wanted = {each["name"] for package in packages for each in package["dependencies"] if each["source"]}
-    for name in sorted(wanted & project.packages().keys()):
+    for name in sorted(_named_by_version(packages)):
         path = json.dumps(str(project.packages()[name]), ensure_ascii=False)
         arguments.append(f"--config=patch.crates-io.{name}.path={path}")
     # Or rustup would choose a compiler for each dependency, by any `rust-toolchain.toml` in its folder.
     environment = {"RUSTC": rust.rustc, **_variables(options, manifest.parent, root), "RUSTC_WRAPPER": str(_wrapper())}
     return Cargo(arguments, environment, root, packages, manifest.parent)
+
+
+def _ask(*words: str) -> Any:
+    done = subprocess.run([toolchain.require().cargo(), *words], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SetupError(done.stderr.strip())
+    return json.loads(done.stdout)
+
+
+def _named_by_version(members: list[dict[str, Any]]) -> set[str]:
+    """Those of our packages that a workspace names so, or a package that it reaches by a path."""
+    ours, named, waiting = project.packages().keys(), set[str](), list(members)
+    seen = {Path(package["manifest_path"]) for package in members}
+    while waiting:
+        package = waiting.pop()
+        for each in (each for each in package["dependencies"] if each["kind"] != "dev" or package in members):
+            if each["name"] in ours:
+                named |= {each["name"]} if each["source"] else set()
+            elif "path" in each and (manifest := Path(each["path"], "Cargo.toml")) not in seen:
+                seen.add(manifest)
+                with contextlib.suppress(SetupError):  # The build will say what is wrong with it, if anything is.
+                    found = _ask(*_METADATA, f"--manifest-path={manifest}")["packages"]
+                    waiting += (other for other in found if other["name"] == each["name"])
+    return named
 
 
 def _variables(options: argparse.Namespace, *folders: Path) -> dict[str, str]:
@@ -133,6 +152,8 @@ def _variables(options: argparse.Namespace, *folders: Path) -> dict[str, str]:
         variables["RUTILE_ARCH"] = ",".join(chosen)
     if flags := file.get("extra-rustflags"):
         variables["RUSTFLAGS"] = " ".join([variables.get("RUSTFLAGS", ""), *flags]).strip()
+    if folder := variables.get("CARGO_TARGET_DIR"):  # `run` starts Cargo in another folder.
+        variables["CARGO_TARGET_DIR"] = os.path.abspath(folder)
     variables.setdefault("RUTILE_LISTING", "1")
     return variables
 
@@ -179,7 +200,10 @@ def _run(words: list[str]) -> int:
         os.chdir(cargo.folder if options.command == "run" else ".")
         command = cargo.command(options.command, *rest)
         os.execve(command[0], command, cargo.environment)
-    status = subprocess.call(cargo.command("build", *rest), env=cargo.environment)
+    # A fresh build would leave the listing as it is: gone, or that of other features.
+    status = subprocess.call(
+        cargo.command("build", *rest), env={**cargo.environment, "RUTILE_INSPECTION": os.urandom(8).hex()}
+    )
     for listing in (path for path in cargo.listings() if not status and path.is_relative_to(cargo.folder)):
         print(listing.read_text(), end="")
     return status
