@@ -155,6 +155,7 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
     succeeds(cargo("run"))
 
     (tmp_path / "clone" / ".rutile" / "crates" / "fingerprint").write_text("older")
+    main.touch()
     assert "run `cargo rutile update`" in cargo("build")[2]
     succeeds(cargo_rutile("update", cwd=main.parent))
     assert (tmp_path / "clone" / ".rutile" / "crates" / "fingerprint").read_text() != "older"
