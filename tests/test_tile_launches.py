@@ -11,7 +11,7 @@ from rutile import partition
 from rutile.bench import references
 from rutile.bundle import targets
 from rutile.compiler import assembler
-from rutile.ops import operation
+from rutile.ops import operation, tilings
 from support import KERNELS, NO_RUST, Strided, command, dev, floats, line_of, panics, python
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -236,6 +236,15 @@ def test_the_library_assembles_for_every_architecture(arch):
         kernels.softmax.specialize(E="f32", R=2, N=1024, WHOLE=True),
     ):
         assert assembler.assemble(kernel.ptx(arch), arch).registers > 0
+
+
+@needs_rust
+@pytest.mark.parametrize(("kind", "arch"), [("f32", "sm_75"), ("f16", "sm_86")])
+def test_the_widest_attention_fits_the_smallest_shared_memory(kind, arch):
+    tiling = tilings.attention(kind, 1024, 256, True, False)
+    assert ".entry" in rutile.load(operation.SOURCE).attention.specialize(E=kind, D=256, CAUSAL=True, **tiling).ptx(
+        arch
+    )
 
 
 @needs_rust

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,14 +17,17 @@ from rutile.ops import tilings
 from rutile.ops.operation import SOURCE
 
 LENGTHS = (1024, 4096, 16384)
-_ELEMENTS = 1 << 26
+_ELEMENTS, _PRODUCT = 1 << 26, 4096
 
 
-def prepare() -> None:
+def prepare(multiprocessors: int = 132) -> None:
     """Compiles all that these parts launch on a Hopper GPU."""
     ours = rutile.load(SOURCE)
     for (name, tiling), size, causal in itertools.product(tilings.ATTENTION.items(), (64, 128), (False, True)):
         ours[name].specialize(E="bf16", D=size, CAUSAL=causal, **tiling("bf16", LENGTHS[0], size, causal, True)).ptx()
+    product = ours.matmul.specialize(E="bf16", **tilings.matmul("bf16", 1, _PRODUCT, _PRODUCT, multiprocessors))
+    out, x = (rutile.zeros((1, 64, 64), "bfloat16") for _ in range(2))
+    product(out, x, x.swapaxes(1, 2)), product(out, x.swapaxes(1, 2), x)
     for length in LENGTHS:
         x, weight = rutile.zeros((8, length), "bfloat16"), rutile.zeros(length, "bfloat16")
         ops.softmax_backward(x, x), ops.rms_norm_backward(x, x, weight), ops.layer_norm_backward(x, x, weight)
@@ -89,5 +93,9 @@ def _rows(n: int) -> Iterator[Row]:
         yield from race(work, _exactly(forward, grad, *inputs), [ours], {"PyTorch": (peer, "")})
 
 
-def rows() -> Iterator[Row]:
-    return (row for n in LENGTHS for row in _rows(n))
+def others() -> Iterator[Row]:
+    yield from (row for n in LENGTHS for row in _rows(n))
+    grad, a, b = _random(3, _PRODUCT, _PRODUCT)
+    ours, cublas = functools.partial(ops.matmul_backward, grad, a, b), _backward(operator.matmul, grad, a, b)
+    expected = _exactly(operator.matmul, grad, a, b)
+    yield from race(f"ops.matmul_backward, {_PRODUCT}", expected, [ours], {"cuBLAS": (lambda: [cublas], "")})

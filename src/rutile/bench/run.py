@@ -31,7 +31,7 @@ PARTS = {
     "variants": products.variants,
     "attention": products.attention,
     "attention-backward": gradients.attention,
-    "rows-backward": gradients.rows,
+    "backward": gradients.others,
     "changed-attention": products.changed_attention,
     "tile-launch": products.launch,
     "raw-product": raw.product,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from typing import Any
@@ -22,10 +23,14 @@ def _library(array: Any) -> Any:
     raise LaunchError(f"rutile.ops takes NumPy, PyTorch, CuPy and Rutile arrays, not a {type(array).__name__}")
 
 
+_name = functools.lru_cache(64)(str)
+"""NumPy takes microseconds to name a dtype."""
+
+
 def element(array: Any, floats_only: bool = True) -> str:
     """Its Rust type."""
-    _library(array)
-    name = str(array.dtype).removeprefix("torch.")
+    is_torch = (library := _library(array)) is not None and library.__name__ == "torch"
+    name = str(array.dtype).removeprefix("torch.") if is_torch else _name(array.dtype)
     if name not in (FLOATS if floats_only else dtypes.RUST_NAMES):
         raise LaunchError(f"this operation takes {', '.join(FLOATS) if floats_only else 'numbers'}, not {name}")
     return dtypes.RUST_NAMES[name]
@@ -36,18 +41,19 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
     if library is None:
         return DeviceArray(shape, dtype or like.dtype, like.device)
     if library.__name__ == "torch":
-        return library.empty(shape, dtype=getattr(library, dtype) if dtype else like.dtype, device=like.device)
+        return like.new_empty(shape, dtype=getattr(library, dtype)) if dtype else like.new_empty(shape)
     return library.empty_like(like, dtype=dtype or like.dtype, shape=shape, order="C")
 
 
 def reshaped(array: Any, *shape: int) -> Any:
     """A view where the strides allow one, and otherwise a copy, if the library makes those."""
-    return array if tuple(array.shape) == shape else array.reshape(shape)
+    return array if array.shape == shape else array.reshape(shape)
 
 
 def merged(array: Any, kept: int) -> Any:
     """With all but the last `kept` axes as one."""
-    return reshaped(array, math.prod(array.shape[:-kept]), *array.shape[-kept:])
+    shape = tuple(array.shape)
+    return array if len(shape) == kept + 1 else array.reshape((math.prod(shape[:-kept]), *shape[-kept:]))
 
 
 def as_batch(array: Any, right: Any) -> Any:

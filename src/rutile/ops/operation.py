@@ -28,17 +28,21 @@ def _instance(name: str, **generics: Any) -> Any:
     return kernels()[name].specialize(**generics)
 
 
-def needs_gradient(*values: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return bool(torch and torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values))
+def needs_gradient(*arrays: Any) -> bool:
+    return any(getattr(array, "requires_grad", False) for array in arrays) and sys.modules["torch"].is_grad_enabled()
 
 
-def _is_traced(values: tuple[Any, ...]) -> bool:
+def _needs_operator(values: tuple[Any, ...]) -> bool:
     """Tracers use subclasses, which may have no memory."""
     if (torch := sys.modules.get("torch")) is None or not isinstance(values[0], torch.Tensor):
         return False
-    plain = (torch.Tensor, torch.nn.Parameter)
-    return torch.compiler.is_compiling() or any(isinstance(v, torch.Tensor) and type(v) not in plain for v in values)
+    if torch.compiler.is_compiling():
+        return True
+    plain, has_gradients = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
+    for value in values:
+        if (has_gradients and value.requires_grad) if type(value) in plain else isinstance(value, torch.Tensor):
+            return True
+    return False
 
 
 class Operation:
@@ -60,7 +64,7 @@ class Operation:
 
     def __call__(self, *inputs: Any) -> Any:
         """Takes the kernel's arguments without its outputs, which come first, and returns those."""
-        if _is_traced(inputs) or needs_gradient(*inputs):
+        if _needs_operator(inputs):
             from rutile.ops import pytorch
 
             return pytorch.OPERATORS[self.number](*inputs)

@@ -20,6 +20,7 @@ def power_of_two(size: int, least: int = 1) -> int:
     return max(1 << max(size - 1, 0).bit_length(), least)
 
 
+@functools.lru_cache(1024)
 def rows(length: int, matrices: int = 1, vectors: bool = False) -> dict[str, int]:
     """The registers must hold a whole row of each of the matrices that are read, or it is taken in parts."""
     width = power_of_two(length, 32) if length * matrices**2 <= _LONGEST_ROW else 8192 // matrices
@@ -47,7 +48,7 @@ def rotary(positions: int, half: int) -> dict[str, int]:
 
 def hopper_multiprocessors(array: Any) -> int:
     """0 unless the array is on a Hopper GPU, or on a CPU that emulates one or prepares a cache for one."""
-    device = array.get_device() if type(array).__module__ == "torch" else arrays.read(array).device
+    device = array.get_device() if hasattr(array, "get_device") else arrays.read(array).device
     if device == devices.CPU:
         return _NOMINAL_MULTIPROCESSORS * (
             "sm_90" in ([settings.emulate()] if settings.emulate() else settings.prebuild())
@@ -83,10 +84,10 @@ def matmul(kind: str, batch: int, rows: int, columns: int, multiprocessors: int)
 
 def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
     if kind == "f32":
-        return {"BM": 32, "BN": 32}
+        return {"BM": 32, "BN": 32 if size <= 128 else 16}
     height = 128 if queries > 64 else 64
     if not is_hopper:
-        return {"BM": 64, "BN": 32} if size > 128 else {"BM": height, "BN": 64}
+        return {"BM": 64, "BN": 16} if size > 128 else {"BM": height, "BN": 64}
     if size <= 64 and queries >= 256 and not causal:  # The softmax outweighs the products, and more warps hide it.
         return {"BM": 256, "BN": 64, "warps": 16}
     return {"BM": height, "BN": 128 if size <= 128 and height == 128 else 64}
