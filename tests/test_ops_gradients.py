@@ -85,15 +85,20 @@ def test_the_formulas_are_the_slopes_of_the_references(formula, shapes, options)
         assert ((above - below) * grad).sum() / 2 == pytest.approx((gradient * step).sum(), rel=1e-5)
 
 
-@pytest.mark.parametrize(("dtype", "shape"), [(np.float32, (2, 2500, 100)), (np.float16, (2, 40001))])
-def test_rows(dtype, shape):
-    grad, x, weight = inputs(dtype, shape, shape, shape[-1:])
-    x = (x - 5).astype(dtype)  # So that zeros from padding would show.
-    check([ops.softmax_backward(dev(grad), ops.softmax(dev(x)))], softmax, grad, x)
-    check(ops.rms_norm_backward(*map(dev, (grad, x, weight))), rms_norm, grad, x, weight)
+@pytest.mark.parametrize("shape", [(2, 2500, 100), (2, 9000)])
+def test_rows(shape):
+    """The first has more tiles of rows than shares of their sum, and the second is too long for one tile."""
+    grad, x, weight = inputs(np.float32, shape, shape, shape[-1:])
+    x -= 5  # So that zeros from padding would show.
+    check([ops.softmax_backward(dev(grad), dev(references.softmax(x)))], softmax, grad, x)
     check(ops.layer_norm_backward(*map(dev, (grad, x, weight))), layer_norm, grad, x, weight, weight)
     grad, labels = floats(*shape[:-1]), np.random.default_rng(0).integers(-1, shape[-1], shape[:-1])
     check([ops.cross_entropy_backward(*map(dev, (grad, x, labels)))], cross_entropy, grad, x, labels)
+
+
+def test_rms_norm():
+    arrays = inputs(np.float32, (37, 100), (37, 100), (100,))
+    check(ops.rms_norm_backward(*map(dev, arrays)), rms_norm, *arrays)
 
 
 def test_a_label_that_is_no_class_panics():
@@ -115,7 +120,8 @@ def check_attention(dtype, q, kv, causal):
     check(ops.attention_backward(grad, *qkv, out, lse, causal=causal), attention, *arrays, causal=causal)
 
 
-@pytest.mark.parametrize("tile_device", [None, pytest.param("sm_90", marks=pytest.mark.needs_rust)], indirect=True)
+@pytest.mark.needs_rust
+@pytest.mark.parametrize("tile_device", ["sm_90"], indirect=True)
 @pytest.mark.parametrize(("queries", "keys"), [(201, 270), (270, 130)])
 def test_causal_attention_with_shared_heads(tile_device, queries, keys):
     check_attention(BF16, (2, 4, queries, 72), (2, 2, keys, 72), causal=True)

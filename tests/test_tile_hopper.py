@@ -254,7 +254,7 @@ def test_the_models_find_damage_to_the_lowering():
 @pytest.mark.needs_rust
 def test_a_loop_of_three_products_keeps_the_tensor_cores_busy():
     instance = "attention_grad_q<bf16, 128, 64, 128, true>"
-    ptx = command("inspect", operation.SOURCE, instance, "--stage", "ptx").stdout
+    ptx = rutile.load(operation.SOURCE).attention_grad_q.specialize(E="bf16", BM=128, BN=64, D=128, CAUSAL=True).ptx()
     assert "wgmma.wait_group.sync.aligned 2" in ptx, "a product was sunk past the mask's branch"
     assert re.search(r"\bbar(rier)?\.arrive", ptx), "a conversion in the loop put an end to the turns"
     assert "by TMA in 4 stages" in command("inspect", operation.SOURCE, instance, "--stage", "tile").stdout
