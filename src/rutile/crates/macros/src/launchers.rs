@@ -198,7 +198,7 @@ fn launcher(function: &Function, depth: usize) -> TokenStream {
             static __ENTRY: {HOME}::Entry = {HOME}::Entry::new(
                 &{}__RUTILE_MODULE, ::core::module_path!(), {:?}, {}, &{names:?}, &[{described}],
             );
-            unsafe {{ {HOME}::launch(&__ENTRY, {HOME}::vec![$5], {HOME}::Zippable::zip(($6)), |__all, __run| __run(&[$7])) }}
+            unsafe {{ {HOME}::launch(&__ENTRY, || {HOME}::vec![$5], {HOME}::Zippable::zip(($6)), |__all, __run| __run(&[$7])) }}
         }}",
         if function.is_unsafe { "unsafe" } else { "" },
         "super::".repeat(depth),

@@ -32,6 +32,24 @@ fn listed_instances_take_any_layout_and_any_schedule() -> Outcome {
 }
 
 #[test]
+fn a_launch_like_an_earlier_one_has_its_own_addresses_and_checks() -> Outcome {
+    let (_turn, stream) = start();
+    let x = counting(1, 100).sync_on(&stream)?;
+    for (start, length) in (0..20).chain(0..20).flat_map(|extra| [(0, 16 + 4 * extra), (4, 16 + 4 * extra), (1, 16)]) {
+        let part = x.slice(&[0..1, start..start + length])?;
+        let y = axpy(api::zeros(&[1, length]).partition([4, 8]), start as f32 + 1.0, part).first().unpartition();
+        let expected = (start..start + length).map(|i| (i * (start + 1)) as f32);
+        assert_eq!(y.to_host_vec().sync_on(&stream)?, Vec::from_iter(expected));
+    }
+    let mut y = api::zeros(&[1, 100]).sync_on(&stream)?;
+    let alias = unsafe { y.into_shared_alias() };
+    axpy((&mut y).partition([4, 8]), 1.0, &x).sync_on(&stream)?;
+    fails_with(axpy((&mut y).partition([4, 8]), 1.0, alias).sync_on(&stream), "shares memory with `x`");
+    fails_with(axpy(y.partition([4, 8]), 1.0, api::meta(&[1, 100])).sync_on(&stream), "has no memory");
+    Ok(())
+}
+
+#[test]
 fn mapped_outputs_structs_and_pointers_reach_the_kernel() -> Outcome {
     let (_turn, stream) = start();
     let z = api::zeros::<i32>(&[9]).sync_on(&stream)?.partition([2]).map([1], 3);

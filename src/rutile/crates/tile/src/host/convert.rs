@@ -4,7 +4,7 @@ use super::api::upload;
 use super::arguments::Bound;
 use super::entry::{Entry, Module};
 use super::generics::Generic;
-use super::launch::Request;
+use super::request::Request;
 use super::storage::Storage;
 use super::tensor::{Tensor, read};
 use crate::element::ElementType;
@@ -58,8 +58,8 @@ where
             map: &[],
             blocks: None,
         });
-        let request = Request::new(&ENTRY, vec![(0, Generic::element::<From>()), (1, Generic::element::<To>())]);
-        match unsafe { request.run(stream, &arguments, true) } {
+        let request = Request::new(&ENTRY, || vec![(0, Generic::element::<From>()), (1, Generic::element::<To>())]);
+        match unsafe { request.launch(stream, &arguments) } {
             Ok(()) => {
                 to.layout = layout;
                 Ok(Tensor::of(to))

@@ -2,6 +2,7 @@
 
 use super::compiler::{self, Failure};
 use super::generics::Generic;
+use super::plan::Plans;
 use super::variants;
 use cuda_async::error::DeviceError;
 use cuda_core::__private::{Code, Kernel, Loaded, Program, Shape};
@@ -37,6 +38,7 @@ pub struct Entry {
     pub(crate) generics: &'static [&'static str],
     pub(crate) parameters: &'static [Parameter],
     instances: Kept<Instance>,
+    pub(crate) plans: Plans,
 }
 
 impl Entry {
@@ -48,7 +50,7 @@ impl Entry {
         generics: &'static [&'static str],
         parameters: &'static [Parameter],
     ) -> Self {
-        Self { module, path, function, key, generics, parameters, instances: Kept::new() }
+        Self { module, path, function, key, generics, parameters, instances: Kept::new(), plans: Plans::new() }
     }
 
     /// Its path within the crate.

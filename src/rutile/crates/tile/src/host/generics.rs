@@ -6,6 +6,9 @@ use cuda_core::DType;
 use std::borrow::Cow;
 use std::fmt;
 
+/// Gives the generics that rustc has inferred, by position.
+pub type Typed = fn() -> Vec<(usize, Generic)>;
+
 #[derive(Clone, PartialEq)]
 pub enum Generic {
     Number(i64),
@@ -36,7 +39,7 @@ impl fmt::Display for Generic {
     }
 }
 
-/// `typed` has what rustc inferred, by position. Whether the shapes fit the result is checked against the compiled kernel.
+/// Whether the shapes fit the result is checked against the compiled kernel.
 pub fn settle(
     entry: &Entry,
     given: Option<Vec<String>>,

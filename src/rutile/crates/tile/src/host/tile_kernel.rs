@@ -2,8 +2,8 @@
 
 use super::arguments::Bound;
 use super::entry::Entry;
-use super::generics::Generic;
-use super::launch::Request;
+use super::generics::Typed;
+use super::request::Request;
 use cuda_async::device_context::{get_default_device, global_policy};
 use cuda_async::device_operation::{ExecutionContext, Output};
 use cuda_async::error::DeviceError;
@@ -16,9 +16,9 @@ pub use super::tensor::ToHostVecOp;
 pub use cuda_async::device_operation::DeviceOp;
 
 /// Choices that change a kernel's speed, and not what it computes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CompileOptions {
-    schedule: BTreeMap<String, i32>,
+    pub(crate) schedule: BTreeMap<String, i32>,
 }
 
 impl CompileOptions {
@@ -46,11 +46,6 @@ impl CompileOptions {
     pub fn max_divisibility(self, _factor: i32) -> Self {
         self
     }
-
-    /// What follows the `+` in a variant's name.
-    pub(crate) fn schedule(&self) -> String {
-        self.schedule.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
-    }
 }
 
 type Run<'a> = &'a mut dyn FnMut(&[Bound<'_>]);
@@ -69,7 +64,7 @@ pub struct Launch<O: DeviceOp> {
 #[doc(hidden)]
 pub unsafe fn launch<O: DeviceOp>(
     entry: &'static Entry,
-    typed: Vec<(usize, Generic)>,
+    typed: Typed,
     arguments: O,
     bind: fn(&Output<O>, Run<'_>),
 ) -> Launch<O> {
@@ -77,14 +72,15 @@ pub unsafe fn launch<O: DeviceOp>(
 }
 
 impl<O: DeviceOp> Launch<O> {
-    unsafe fn run(self, context: &ExecutionContext, launches: bool) -> Result<Output<O>, DeviceError> {
+    /// Runs the arguments' operations, and then `finish`.
+    unsafe fn run(
+        self,
+        context: &ExecutionContext,
+        finish: impl Fn(Request, &[Bound<'_>]) -> Result<(), DeviceError>,
+    ) -> Result<Output<O>, DeviceError> {
         let arguments = unsafe { self.arguments.execute(context) }?;
         let (mut request, mut result) = (Some(self.request), Ok(()));
-        (self.bind)(&arguments, &mut |bound| {
-            result = request
-                .take()
-                .map_or(Ok(()), |request| unsafe { request.run(context.get_cuda_stream(), bound, launches) });
-        });
+        (self.bind)(&arguments, &mut |bound| result = request.take().map_or(Ok(()), |request| finish(request, bound)));
         result.map(|()| arguments)
     }
 }
@@ -93,7 +89,7 @@ impl<O: DeviceOp> DeviceOp for Launch<O> {
     type Output = Output<O>;
 
     unsafe fn execute(self, context: &ExecutionContext) -> Result<Output<O>, DeviceError> {
-        unsafe { self.run(context, true) }
+        unsafe { self.run(context, |request, bound| request.launch(context.get_cuda_stream(), bound)) }
     }
 
     fn device_id(&self) -> Option<usize> {
@@ -145,8 +141,9 @@ impl<O: DeviceOp> TileKernel for Launch<O> {
 
     fn compile_on(self, stream: &Arc<CudaStream>) -> Result<(), DeviceError> {
         stream.context().bind_to_thread()?;
+        let context = ExecutionContext::new(stream.clone());
         // SAFETY: the arguments are held until the stream is idle.
-        let _arguments = unsafe { self.run(&ExecutionContext::new(stream.clone()), false) }?;
+        let _arguments = unsafe { self.run(&context, |request, bound| request.compile(stream.context(), bound)) }?;
         Ok(stream.synchronize()?)
     }
 }

@@ -1,43 +1,60 @@
 //! What a launch's code may assume of its arguments. `bundle/variants.py` defines the names.
 
 use super::arguments::Bound;
-use super::launch::Words;
+use super::request::Words;
+use super::tile_kernel::CompileOptions;
 use cuda_core::__private::Kernel;
 
 const ALIGNMENT: u64 = 16;
 
+/// Whether the variant depends on an argument. A kernel with pointers builds its tensors from them and from integers.
+pub fn is_specialised(kernel: Option<&Kernel>, bound: &[Bound<'_>], position: usize) -> bool {
+    let is_integer =
+        |kernel: &Kernel| ["i32", "i64", "u32", "u64", "usize"].contains(&&*kernel.parameters[position].scalar);
+    let has_pointers = || bound.iter().any(|argument| matches!(argument, Bound::Address(_)));
+    !matches!(bound[position], Bound::Value(_)) || (kernel.is_some_and(is_integer) && has_pointers())
+}
+
+/// Of an address or an integer.
+///
+/// # Safety
+/// A value must be an integer, whose low byte comes first.
+pub unsafe fn is_aligned(argument: &Bound<'_>) -> bool {
+    let number = match argument {
+        Bound::Tensor { storage, .. } => storage.address,
+        Bound::Address(address) => *address,
+        Bound::Value(bytes) => unsafe { bytes[0].assume_init() }.into(),
+    };
+    number.is_multiple_of(ALIGNMENT)
+}
+
 /// The variant's name. Before the kernel has been compiled, it is a guess.
-pub fn choose(kernel: Option<&Kernel>, bound: &[Bound<'_>], words: &[Words], schedule: &str) -> String {
-    let has_pointers = bound.iter().any(|argument| matches!(argument, Bound::Address(_)));
+pub fn choose(kernel: Option<&Kernel>, bound: &[Bound<'_>], words: &[Words]) -> String {
     let (mut name, mut is_best) = (String::new(), true);
-    for (position, (argument, words)) in bound.iter().zip(words).enumerate() {
-        let parameter = kernel.map(|kernel| &kernel.parameters[position]);
-        let is_integer =
-            || parameter.is_some_and(|p| ["i32", "i64", "u32", "u64", "usize"].contains(&p.scalar.as_str()));
+    for position in (0..bound.len()).filter(|&position| is_specialised(kernel, bound, position)) {
+        let (argument, words) = (&bound[position], &words[position]);
         let (strides, rank) = (words.strides(), words.strides().len());
         let axis = strides.iter().rposition(|&stride| stride == 1);
-        let is_aligned = match argument {
-            Bound::Tensor { storage, .. } => {
-                let is_even = |count: u64| (count * storage.element_bytes as u64).is_multiple_of(ALIGNMENT);
-                let is_open = |axis: usize| parameter.is_some_and(|parameter| parameter.shape[axis] == -1);
-                words.address().is_multiple_of(ALIGNMENT)
-                    && axis.map_or(rank == 0, |axis| {
-                        (0..rank).all(|k| is_even(if k == axis { words.extents()[k] } else { strides[k] }))
-                            && (!is_open(axis) || is_even(words.slab()[axis]))
-                    })
+        let has_even_rows = match (argument, axis) {
+            (Bound::Tensor { storage, .. }, Some(axis)) => {
+                let is_even = |count: u64| count.wrapping_mul(storage.element_bytes as u64).is_multiple_of(ALIGNMENT);
+                let is_open = kernel.is_some_and(|kernel| kernel.parameters[position].shape[axis] == -1);
+                (0..rank).all(|k| is_even(if k == axis { words.extents()[k] } else { strides[k] }))
+                    && (!is_open || is_even(words.slab()[axis]))
             }
-            Bound::Address(address) => address.is_multiple_of(ALIGNMENT),
-            // SAFETY: an integer has no padding, and its low byte comes first.
-            Bound::Value(bytes) if has_pointers && is_integer() => {
-                u64::from(unsafe { bytes[0].assume_init() }).is_multiple_of(ALIGNMENT)
-            }
-            Bound::Value(_) => continue,
+            _ => rank == 0,
         };
+        // SAFETY: it is specialised.
+        let is_aligned = has_even_rows && unsafe { is_aligned(argument) };
         is_best &= is_aligned && axis == rank.checked_sub(1);
         name.extend([axis.map_or('x', |axis| char::from(b'0' + axis as u8)), if is_aligned { 'a' } else { 'u' }]);
     }
-    let name = if is_best { "aligned" } else { &name };
-    if schedule.is_empty() { name.to_owned() } else { format!("{name}+{schedule}") }
+    if is_best { "aligned".to_owned() } else { name }
+}
+
+pub fn scheduled(variant: &str, options: &CompileOptions) -> String {
+    let choices = Vec::from_iter(options.schedule.iter().map(|(name, value)| format!("{name}={value}")));
+    if choices.is_empty() { variant.to_owned() } else { format!("{variant}+{}", choices.join(",")) }
 }
 
 /// Whatever the order of their schedules' choices.
