@@ -22,6 +22,7 @@ PAGES = [
     "docs/safety.md",
     "docs/from-cuda.md",
     "docs/from-triton.md",
+    "docs/from-cuda-oxide.md",
     *GUIDES,
 ]
 ON_GPU = {"profile": "ncu", "debug": "cuda-gdb", "sanitize": "compute-sanitizer"}
@@ -68,3 +69,19 @@ def test_the_guides_commands(page, tmp_path):
         include = Path(assembler.require_tool("nvcc")).resolve().parent.parent / "include"
         flags = ["-fsyntax-only", "-Werror", "-Wall", "-Ibuild", f"-isystem{include}", "-xc", "-"]
         subprocess.run(["cc", *flags], input=text, text=True, cwd=tmp_path, check=True)
+
+
+def test_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    broken = []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")):
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            broken += [(page.name, path, anchor)] * (
+                not target.exists() or bool(anchor and anchor not in anchors(target))
+            )
+    assert broken == []
