@@ -1,13 +1,13 @@
 //! A custom operation for Burn, with its gradient, as an extension of the `NdArray` and `Autodiff` back ends.
 //!
-//! The kernels run on the CPU device, in the tensors' own memory. Run it with `cargo rutile run`.
+//! The kernels run on the CPU device, on host slices. Run it with `cargo rutile run`.
 
 use burn::backend::autodiff::checkpoint::{base::Checkpointer, strategy::CheckpointStrategy};
 use burn::backend::autodiff::grads::Gradients;
 use burn::backend::autodiff::ops::{Backward, Ops, OpsKind, unary};
 use burn::backend::{Autodiff, NdArray};
-use burn::tensor::ops::FloatTensor;
-use burn::tensor::{Tensor, TensorData, TensorPrimitive, backend::Backend};
+use burn::tensor::ops::{FloatTensor, FloatTensorOps};
+use burn::tensor::{Tensor, TensorData, TensorPrimitive, backend::Backend, try_read_sync};
 use cuda_core::{CudaContext, CudaStream, DriverError};
 use cuda_device::{cuda_module, kernel, thread};
 
@@ -41,12 +41,16 @@ trait SwishBackward: Backend {
     fn swish_backward(x: FloatTensor<Self>, gradient: FloatTensor<Self>) -> FloatTensor<Self>;
 }
 
+fn data_of(tensor: FloatTensor<NdArray>) -> TensorData {
+    try_read_sync(<NdArray>::float_into_data(tensor)).unwrap().unwrap()
+}
+
 /// Burn's operations have no way to return an error, so a failed launch panics.
 fn in_place(
     tensor: FloatTensor<NdArray>,
     launch: impl FnOnce(kernels::LoadedModule, &CudaStream, &mut [f32]) -> Result<(), DriverError>,
 ) -> FloatTensor<NdArray> {
-    let (mut data, stream) = (tensor.into_data(), CudaContext::cpu().default_stream());
+    let (mut data, stream) = (data_of(tensor), CudaContext::cpu().default_stream());
     launch(kernels::load(stream.context()).unwrap(), &stream, data.as_mut_slice().unwrap()).unwrap();
     FloatTensor::<NdArray>::from_data(data)
 }
@@ -59,7 +63,7 @@ impl Swish for NdArray {
 
 impl SwishBackward for NdArray {
     fn swish_backward(x: FloatTensor<Self>, gradient: FloatTensor<Self>) -> FloatTensor<Self> {
-        let x: TensorData = x.into_data();
+        let x = data_of(x);
         in_place(gradient, |module, stream, gradient| {
             module.swish_backward_auto(stream, x.as_slice::<f32>().unwrap(), gradient)
         })
