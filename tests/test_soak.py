@@ -1,5 +1,6 @@
 """A short soak, and the unloading of code that it relies on."""
 
+import concurrent.futures
 import gc
 from pathlib import Path
 
@@ -7,8 +8,8 @@ import pytest
 
 import rutile
 from rutile import settings
-from rutile.runtime import loaded
-from support import KERNELS, ROOT, finish, panics, start_python
+from rutile.runtime import cuda, loaded
+from support import KERNELS, ROOT, dev, finish, panics, start_python
 
 SOAK = ROOT / "scripts" / "soak.py"
 
@@ -97,3 +98,18 @@ def test_code_in_a_graph_is_never_unloaded(earlier_launches, monkeypatch):
     for _ in range(2):
         graph.replay()
     assert (count[0].item(), total[0].item()) == (102 + earlier_launches, 3 + earlier_launches)
+
+
+@pytest.mark.needs_gpu
+def test_a_thread_with_no_context_takes_the_shortcuts(monkeypatch):
+    def work():
+        for _ in range(5):
+            kernels.add(1, total)
+            kernels.add_tiles(total, ones, 2)
+
+    kernels, total, ones = rutile.load(SOAK.with_suffix(".rs")), rutile.zeros(1024, "u4"), dev([1] * 1024, "u4")
+    general, launch = [], cuda.Gpu.launch
+    monkeypatch.setattr(cuda.Gpu, "launch", lambda *arguments: general.append(launch(*arguments)))
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(work).result()
+    assert (len(general), total.numpy().tolist()) == (2, [15] * 1024)

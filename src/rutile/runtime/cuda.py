@@ -106,6 +106,9 @@ class Gpu(Loader[Any]):
             )
         )
 
+    def is_current(self) -> bool:
+        return int(call("cuCtxGetCurrent")) == int(self.context)
+
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         call("cuCtxPushCurrent", self.context)

@@ -20,7 +20,7 @@ from rutile.bundle.rules import Shape
 from rutile.bundle.schedule import CHOICES, Schedule
 from rutile.bundle.targets import Variant
 from rutile.errors import CompileError, LaunchError, SetupError
-from rutile.runtime import arguments, descriptors, devices, dtypes, shapes
+from rutile.runtime import arguments, descriptors, devices, driver, dtypes, shapes
 from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.loaded import Loaded, Statics
@@ -28,6 +28,7 @@ from rutile.runtime.provider import Provider
 from rutile.runtime.recording import Launch, keep, recorders
 
 if TYPE_CHECKING:
+    from rutile.runtime.cuda import Gpu
     from rutile.runtime.shortcut import Shortcut
 
 
@@ -55,6 +56,23 @@ def _no_shortcut(request: shapes.Request | None, values: Sequence[Any]) -> bool:
 
 def python_name(name: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else re.sub(r"\W", "_", name) + "_"
+
+
+def _in_context(gpu: Gpu, shortcut: Shortcut) -> Shortcut:
+    """A shortcut needs the GPU's context to be current, and only another library leaves it so."""
+    if gpu.is_current():
+        return shortcut
+    push, pop, context = driver.api().cuCtxPushCurrent, driver.api().cuCtxPopCurrent, gpu.context
+
+    def launch(request: shapes.Request | None, values: Sequence[Any]) -> bool:
+        if push(context)[0]:
+            return False
+        try:
+            return shortcut(request, values)
+        finally:
+            pop()
+
+    return launch
 
 
 class Launchable:
@@ -245,13 +263,16 @@ class Launcher(Launchable):
             plan = shapes.in_smaller_blocks(self._kernel, loaded.code, bytes(bound.buffer), plan, gpu.room(loaded))
         shape = gpu.fitted(loaded, _shape_for(loaded, plan, bound))
         if self._kernel.launch.tiled:
-            self._shortcut = self._shortcut if isinstance(self._shortcut, TileShortcut) else TileShortcut()
-            self._shortcut.remember(gpu, loaded, shape, request, values, bound)
+            tiled = self._shortcuts.get("tiled") or self._shortcuts.setdefault("tiled", TileShortcut())
+            assert isinstance(tiled, TileShortcut)
+            tiled.remember(gpu, loaded, shape, request, values, bound)
+            self._shortcut = _in_context(gpu, tiled)
         elif variant == "aligned":
             kind = (number, *map(type, values))
             if kind not in self._shortcuts:
                 self._shortcuts[kind] = shortcut.build(gpu, self._loaded[number, variant], values, bound)
-            self._shortcut = self._shortcuts[kind] or self._shortcut
+            if built := self._shortcuts[kind]:
+                self._shortcut = _in_context(gpu, built)
 
         borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]
         return functools.partial(
