@@ -18,6 +18,7 @@ from rutile.cargo import instances
 from rutile.cargo.twins import Twins
 from rutile.cargo.units import DoesNotCompile, Unit
 from rutile.compiler import intrinsics, kernels
+from rutile.compiler.analysis.memory import CONSTANT_SECTION
 from rutile.compiler.diagnostics import Refusal
 from rutile.compiler.llvm import debug
 from rutile.compiler.llvm.module import Module
@@ -194,9 +195,13 @@ def _lower(
     from rutile.compiler.targets.job import Job
 
     bundle, bitcode = Bundle(kernels={kernel.name: kernel}), module.bitcode()
+    sizes = {
+        each.path: module.size_of(each.value_type) for each in module.globals() if each.section == CONSTANT_SECTION
+    }
     for target, variant in wanted:
         job, name = Job(kernel, bitcode, target, variant, options, support, False), code_name(kernel, target, variant)
-        bundle.code[name], bundle.blobs[name] = job.run(ptx.lower if targets.gpu_number(target) else cpu.lower)
+        code, bundle.blobs[name] = job.run(ptx.lower if targets.gpu_number(target) else cpu.lower)
+        bundle.code[name] = replace(code, constants=tuple(f"{path}/{sizes[path]}" for path in code.constants))
     on_gpus = [code for name, code in bundle.code.items() if name.startswith("sm_")]
     if on_gpus and all(code.refusal for code in on_gpus):
         raise CompileError(on_gpus[-1].refusal)

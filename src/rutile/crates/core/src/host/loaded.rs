@@ -106,7 +106,8 @@ pub struct Loaded {
 struct Variables {
     statics: BTreeMap<&'static str, u64>,
     /// The value of each constant, if it has been set, and the address of each kernel's copy.
-    constants: BTreeMap<&'static str, (Vec<u8>, Vec<u64>)>,
+    /// A library and a program of one name have the same paths, so a constant goes by its path and its size.
+    constants: BTreeMap<String, (Vec<u8>, Vec<u64>)>,
 }
 
 static VARIABLES: Mutex<BTreeMap<usize, Variables>> = Mutex::new(BTreeMap::new());
@@ -190,7 +191,7 @@ impl Loaded {
         }
         for (index, path) in self.code.constants.iter().enumerate() {
             if let Some(copy) = address(&format!("rutile_constant_{index}")) {
-                let (value, copies) = variables.constants.entry(path).or_default();
+                let (value, copies) = variables.constants.entry(path.clone()).or_default();
                 copies.push(copy);
                 unsafe { write(self.gpu, copy, value) }?;
             }
@@ -291,7 +292,8 @@ pub unsafe fn set_constant<T: Copy>(context: &CudaContext, path: &'static str, v
     };
     let overwrite = || {
         let mut all = lock(&VARIABLES);
-        let (value, copies) = all.entry(identity(context)).or_default().constants.entry(path).or_default();
+        let name = format!("{path}/{}", size_of::<T>());
+        let (value, copies) = all.entry(identity(context)).or_default().constants.entry(name).or_default();
         *value = data;
         copies.iter().try_for_each(|&copy| unsafe { write(context.gpu, copy, value) })
     };
