@@ -109,7 +109,7 @@ def test_a_thread_with_no_context_takes_the_shortcuts(monkeypatch):
 
     kernels, total, ones = rutile.load(SOAK.with_suffix(".rs")), rutile.zeros(1024, "u4"), dev([1] * 1024, "u4")
     general, launch = [], cuda.Gpu.launch
-    monkeypatch.setattr(cuda.Gpu, "launch", lambda *arguments: general.append(launch(*arguments)))
+    monkeypatch.setattr(cuda.Gpu, "launch", lambda *arguments, **named: general.append(launch(*arguments, **named)))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         pool.submit(work).result()
     assert (len(general), total.numpy().tolist()) == (2, [15] * 1024)

@@ -62,8 +62,9 @@ pub mod all {
     pub fn slow_copy(rounds: u32, from: &[u32], to: &mut [u32]) {
         let i = thread::index_1d();
         if i < to.len() {
-            let zero = (0..rounds).fold(1u32, |x, _| x.wrapping_mul(x | 3).rotate_left(5) | 1).trailing_zeros();
-            to[i] = from[i.get() + zero as usize];
+            let late = (0..rounds).fold(1u32, |x, _| x.wrapping_mul(x | 3).rotate_left(5) | 1);
+            // It is never that number, but the compiler cannot tell.
+            to[i] = from[i.get() + usize::from(late == 0x1234_5679)];
         }
     }
 

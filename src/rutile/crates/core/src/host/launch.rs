@@ -129,13 +129,17 @@ unsafe fn on_gpu(
     packed: &Packed,
     arguments: &[Argument<'_>],
 ) -> Result<(), DriverError> {
-    /// Each takes a byte at least.
-    const MAX_SLOTS: usize = 4096;
     let (kernel, handle) = (loaded.kernel, stream.cu_stream());
     if gpu.has_panic() && !stream.is_recording() {
         gpu.collect()?;
     }
-    let mut pointers = [const { MaybeUninit::<*const u8>::uninit() }; MAX_SLOTS];
+    let (mut few, mut many) = ([const { MaybeUninit::<*const u8>::uninit() }; 64], Vec::new());
+    let pointers = if kernel.slots.len() < few.len() {
+        &mut few[..]
+    } else {
+        many.reserve(kernel.slots.len() + 1);
+        many.spare_capacity_mut()
+    };
     for (pointer, &slot) in pointers.iter_mut().zip(&kernel.slots) {
         pointer.write(packed.at(slot.into()));
     }
@@ -143,11 +147,16 @@ unsafe fn on_gpu(
 
     let _entered = gpu.enter()?;
     let (function, pointers) = (loaded.function as sys::CUfunction, pointers.as_mut_ptr().cast());
-    let enqueue = |config: &_| unsafe { driver::cuLaunchKernelEx(config, function, pointers, std::ptr::null_mut()) };
-    claiming(
-        || claim(stream, kernel, arguments),
-        || check(gpu::configured(&shape, handle, enqueue)).or_else(|error| explain(error, loaded, &shape)),
-    )?;
+    let enqueue = || unsafe {
+        let ([x, y, z], [width, height, depth], no_extra) = (shape.grid, shape.block, std::ptr::null_mut());
+        if shape.is_paired || shape.is_cooperative || kernel.rules.cluster.is_some() {
+            return gpu::configured(&shape, handle, |config| {
+                driver::cuLaunchKernelEx(config, function, pointers, no_extra)
+            });
+        }
+        driver::cuLaunchKernel(function, x, y, z, width, height, depth, shape.shared_bytes, handle, pointers, no_extra)
+    };
+    claiming(|| claim(stream, kernel, arguments), || check(enqueue()).or_else(|error| explain(error, loaded, &shape)))?;
     for region in arguments.iter().flat_map(|argument| &argument.region) {
         if let Source::Cudarc(queue, _) = &region.source
             && queue.cu_stream() != handle

@@ -121,8 +121,11 @@ impl Shape {
 }
 
 fn choose_block(rules: &Rules, extents: [u64; 3]) -> [u32; 3] {
-    // First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it.
     let usual = DEFAULT_THREADS.min(rules.max_threads);
+    if let [length @ ..=0x7FFF_FFFF, 1, 1] = extents {
+        return [(length as u32).next_power_of_two().min(1 << usual.ilog2()), 1, 1];
+    }
+    // First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it.
     let demanded = [2, 1, 0].map(|axis| (axis, extents[axis].div_ceil(MAX_GRID[axis]), rules.max_threads));
     let wanted =
         [(0, extents[0].min(32), usual), (1, extents[1], usual), (2, extents[2], usual), (0, extents[0], usual)];
