@@ -1,5 +1,6 @@
-//! Prints the host's seconds for one launch: through a safe launcher, and through the driver alone.
+//! Prints the host's seconds for one launch of a kernel: through a safe launcher, and through the driver alone.
 
+use cuda_core::__private::{KernelMarker, Loaded};
 use cuda_core::cudarc::driver::sys::{self, CUresult};
 use cuda_core::{CudaContext, DeviceBuffer, DriverError};
 use cuda_device::{cuda_module, kernel, thread};
@@ -19,10 +20,6 @@ mod kernels {
     }
 }
 
-/// The same parameters, and nothing to do.
-const BARE: &str = ".version 7.8\n.target sm_75\n.address_size 64
-.visible .entry bare(.param .u64 a, .param .u64 b, .param .u64 c, .param .u64 d, .param .u64 e, .param .u64 f) { ret; }";
-
 /// Few enough that the driver's queue never fills.
 const BATCH: u32 = 200;
 const ROUNDS: u32 = 201;
@@ -31,9 +28,11 @@ fn main() -> Result<(), DriverError> {
     let context = CudaContext::new(0)?;
     let (stream, module) = (context.new_stream()?, kernels::load(&context)?);
     let (ones, mut sums) = (DeviceBuffer::from_host(&stream, &[1.0; 256])?, DeviceBuffer::zeroed(&stream, 256)?);
-    let bare = context.load_module_from_ptx_src(BARE)?.load_function("bare")?;
-    let mut word = 0u64;
-    let mut parameters = [(&raw mut word).cast(); 6];
+    let kernel = kernels::__add_CudaKernel::kernel()?;
+    let bare = Loaded::get(&context, kernel, kernel.code_for(&context, "general")?)?;
+    // Three slices, and the hidden extents.
+    let mut words = [ones.cu_deviceptr(), 256, ones.cu_deviceptr(), 256, sums.cu_deviceptr(), 256, 256, 1, 1];
+    let mut parameters = words.each_mut().map(|word| std::ptr::from_mut(word).cast());
 
     let time = |launch: &mut dyn FnMut()| {
         let started = Instant::now();
@@ -50,6 +49,6 @@ fn main() -> Result<(), DriverError> {
         })?;
         println!("{ours} {theirs}");
     }
-    assert_eq!(sums.to_host_vec(&stream)?, [(2 * BATCH * ROUNDS) as f32; 256]);
+    assert_eq!(sums.to_host_vec(&stream)?, [(4 * BATCH * ROUNDS) as f32; 256]);
     Ok(())
 }

@@ -415,3 +415,18 @@ fn buffers_pass_to_and_from_cudarc_with_no_copy() -> Outcome {
     assert_eq!(DeviceBuffer::from_cudarc(source)?.cu_deviceptr(), address);
     Ok(())
 }
+
+#[test]
+fn a_repeated_launch_follows_each_change_of_its_arguments() -> Outcome {
+    let (_turn, stream, module) = start();
+    let (x, mut y) = (DeviceBuffer::from_host(&stream, &[1.0; 1024])?, DeviceBuffer::zeroed(&stream, 1024)?);
+    let mut expected = vec![0.0; 1024];
+    for (start, length) in [(0, 512), (0, 512), (4, 512), (1, 512), (0, 1000), (0, 3), (0, 512)] {
+        module.axpy_auto(&stream, 1.0, &x.slice(..length), &mut y.slice_mut(start..start + length))?;
+        expected[start..][..length].iter_mut().for_each(|y| *y += 1.0);
+    }
+    assert_eq!(y.to_host_vec(&stream)?, expected);
+    module.axpy_auto(&stream, 1.0, &x.slice(..512), &mut y.slice_mut(..511))?;
+    assert!(stream.synchronize().unwrap_err().panic().is_some());
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! Arrays in a device's memory, and views of their parts.
 
 use super::allocation::Allocation;
-use super::error::{DriverError, refused};
+use super::error::{DriverError, check, refused};
 use super::slices::{KernelSliceArg, KernelSliceArgMut, Region};
 use super::{CudaContext, CudaStream, memory, sys};
 use crate::DeviceCopy;
@@ -268,7 +268,9 @@ unsafe fn upload(
     let copied = stream.transfer_entered(&[(allocation, true)], copy);
     drop(entered);
     // The driver reads pinned memory later, and a slice may be pinned.
-    stream.as_cudarc().map_or(Ok(()), |queue| Ok(queue.synchronize()?)).and(copied)
+    copied?;
+    // A recording that has begun since has waited for the stream itself.
+    stream.as_cudarc().and_then(|_| stream.wait_for_work().ok()).map_or(Ok(()), check)
 }
 
 unsafe fn read_back(

@@ -2,9 +2,10 @@
 
 use super::arguments::{Argument, Packed};
 use super::error::DriverError;
-use super::launch::{Geometry, launch};
+use super::launch::launch;
 use super::loaded::Loaded;
 use super::marker::KernelMarker;
+use super::plan::Geometry;
 use super::program::Kernel;
 use super::rules::{Condition, Expression};
 use super::shape::Shape;
@@ -149,7 +150,7 @@ fn check_shape(context: &CudaContext, kernel: &'static Kernel, shape: &Shape) ->
         });
     }
     shape.check_limits(kernel)?;
-    let mut on_shape = rules.conditions.iter().filter(|condition| !condition.test.reads_arguments());
+    let mut on_shape = rules.conditions.iter().filter(|condition| condition.test.reads().is_empty());
     if let Some(unmet) = on_shape.find(|condition| !condition.test.holds(&Packed::default(), shape)) {
         return Err(kernel.refuse(shape.explain(unmet)).into());
     }

@@ -3,7 +3,7 @@
 use super::error::{DriverError, check, fetch, refused};
 use super::{CudaContext, CudaStream, gpu, lock, sys};
 use cudarc::driver::sys as driver;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 #[derive(Debug)]
@@ -39,6 +39,7 @@ impl CudaEvent {
 
     pub fn record(&self, stream: &CudaStream) -> Result<(), DriverError> {
         stream.context().require_same(&self.context, "the event")?;
+        let _steady = stream.steady.read().unwrap_or_else(PoisonError::into_inner);
         stream.refuse_if_recording("an event")?;
         if let Some(gpu) = self.context.gpu {
             gpu.bind()?;

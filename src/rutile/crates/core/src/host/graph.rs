@@ -6,7 +6,7 @@ use super::stream::PER_THREAD;
 use super::{CudaContext, CudaStream, cpu, lock, sys};
 use cudarc::driver::sys as driver;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// The handles of the GPU streams on which we are recording.
 static RECORDING: Mutex<Vec<usize>> = Mutex::new(Vec::new());
@@ -75,6 +75,7 @@ impl CudaStream {
         }
         // Other streams cannot be ordered after this one's earlier work while it records.
         self.synchronize()?;
+        let _switching = self.steady.write().unwrap_or_else(PoisonError::into_inner);
         let _alone = self.context().enter_alone()?;
         self.refuse_if_recording(WHAT)?;
         if self.queue.is_some() {
@@ -89,7 +90,7 @@ impl CudaStream {
     }
 
     fn end_capture(&self) -> Result<CudaGraph, DriverError> {
-        let alone = self.context().enter_alone()?;
+        let alone = (self.steady.write().unwrap_or_else(PoisonError::into_inner), self.context().enter_alone()?);
         self.is_recording.store(false, Ordering::Release);
         let recording = lock(&self.recording).take().unwrap_or_default();
         let mut made = CudaGraph { context: self.context().clone(), recording, executable: 0 };

@@ -5,24 +5,14 @@ use super::arguments::{Argument, Packed, require_apart};
 use super::error::{DriverError, check, refused};
 use super::gpu::{self, Gpu};
 use super::loaded::Loaded;
+use super::plan::{Geometry, Plan};
 use super::program::Kernel;
-use super::shape::{NO_LIMITS, Shape};
+use super::shape::Shape;
 use super::slices::Source;
 use super::stream::order;
-use super::{CudaStream, LaunchConfig, cpu, sys};
+use super::{CudaStream, cpu, sys};
 use cudarc::driver::sys::{self as driver, CUfunction_attribute as Attribute};
 use std::mem::MaybeUninit;
-
-/// Where the grid and the block of a SIMT launch come from.
-#[derive(Clone, Copy)]
-pub enum Geometry {
-    /// From the arguments.
-    Inferred,
-    /// From the caller. A launch that the kernel is not proven for is refused.
-    Checked(LaunchConfig),
-    /// From the caller, who answers for it. A launch that the kernel is not proven for runs, with a warning.
-    Promised(LaunchConfig),
-}
 
 /// # Safety
 /// The arguments must have the types of the kernel's parameters. The caller answers for an `unsafe` kernel, and for a
@@ -33,32 +23,14 @@ pub unsafe fn launch(
     geometry: Geometry,
     arguments: &[Argument<'_>],
 ) -> Result<(), DriverError> {
-    let (mut packed, rules) = (Packed::default(), &kernel.rules);
+    let mut packed = Packed::default();
     packed.fill(kernel, arguments)?;
     require_apart(kernel, arguments)?;
-    let (mut shape, limits) = match &geometry {
-        Geometry::Inferred => Shape::inferred(kernel, &packed)?,
-        Geometry::Checked(config) | Geometry::Promised(config) => (Shape::given(config, rules), NO_LIMITS),
-    };
-    shape.check_limits(kernel)?;
-    if shape.grid.contains(&0) {
+    let Some(Plan { shape, limits, loaded }) = Plan::of(stream.context(), kernel, geometry, &mut packed)? else {
         return Ok(());
-    }
-    let unmet = shape.first_unmet(&rules.conditions, &packed);
-    match (unmet, geometry) {
-        (None, _) => shape.warn(kernel, &rules.warnings, &packed),
-        (Some(_), Geometry::Promised(_)) => shape.warn(kernel, &rules.conditions, &packed),
-        (Some(unmet), _) => return Err(kernel.refuse(shape.explain(unmet))),
-    }
-
+    };
     packed.write(kernel.limits_offset, &limits);
-    let [general, aligned] = kernel.choices(stream.context())?;
-    let is_usual = unmet.is_none() && packed.is_aligned && (!rules.is_flat || shape.is_flat());
-    let code =
-        if is_usual && aligned.conditions.iter().all(|test| test.holds(&packed, &shape)) { aligned } else { general };
-    let limits = shape.fit_groups(code, &packed, limits);
-    packed.write(kernel.limits_offset, &limits);
-    unsafe { submit(stream, Loaded::get(stream.context(), kernel, code)?, shape, &packed, arguments) }
+    unsafe { submit(stream, loaded, shape, &packed, arguments) }
 }
 
 /// Enqueues loaded code, after all other work on its arrays.

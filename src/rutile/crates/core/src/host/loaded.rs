@@ -199,6 +199,16 @@ impl Loaded {
         Ok(())
     }
 
+    #[inline]
+    pub(crate) fn is_on(&self, context: &CudaContext) -> bool {
+        self.gpu.map(std::ptr::from_ref) == context.gpu.map(std::ptr::from_ref)
+    }
+
+    /// On a GPU, the driver's handle.
+    pub fn cu_function(&self) -> sys::CUfunction {
+        self.function as _
+    }
+
     pub(crate) fn is_checked(&self) -> bool {
         self.code.target.ends_with("+check")
     }

@@ -36,6 +36,7 @@ pub struct Kernel {
     pub(crate) slots: Vec<u16>,
     pub(crate) sites: Vec<Site>,
     pub(crate) has_warned: AtomicBool,
+    pub(crate) last_decision: std::sync::Mutex<Option<super::plan::Decision>>,
     /// The general and the aligned code.
     pub(crate) chosen: PerDevice<[&'static Code; 2]>,
 }
@@ -214,6 +215,7 @@ impl Kernel {
             slots: integers(&json["slots"]),
             sites: list(&json["sites"], Site::parse),
             has_warned: false.into(),
+            last_decision: None.into(),
             chosen: PerDevice::default(),
         })
     }

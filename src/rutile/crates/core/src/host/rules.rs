@@ -78,13 +78,14 @@ impl Expression {
         self.evaluate(arguments, shape).is_some_and(|value| value != 0)
     }
 
-    pub fn reads_arguments(&self) -> bool {
+    /// The offset and the size of each argument that it depends on.
+    pub fn reads(&self) -> Vec<(usize, usize)> {
         match self {
-            Self::Read(..) => true,
-            Self::If(parts) => parts.iter().any(Self::reads_arguments),
-            Self::Binary(_, parts) => parts.iter().any(Self::reads_arguments),
-            Self::Checked(part) => part.reads_arguments(),
-            _ => false,
+            Self::Read(offset, size) => vec![(*offset, *size)],
+            Self::If(parts) => parts.iter().flat_map(Self::reads).collect(),
+            Self::Binary(_, parts) => parts.iter().flat_map(Self::reads).collect(),
+            Self::Checked(part) => part.reads(),
+            _ => Vec::new(),
         }
     }
 }

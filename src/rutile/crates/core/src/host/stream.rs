@@ -9,7 +9,7 @@ use super::{cpu, lock, sys};
 use cudarc::driver::sys as driver;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, RwLockReadGuard};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 /// A queue of work. On the CPU device, work is done when the call that enqueues it returns.
 pub struct CudaStream {
@@ -17,6 +17,8 @@ pub struct CudaStream {
     pub(crate) queue: Option<Queue>,
     pub(crate) is_recording: AtomicBool,
     pub(crate) recording: Mutex<Option<Recording>>,
+    /// Shared by waits and events, and held alone to begin or end a recording. It is taken before the device's gate.
+    pub(crate) steady: RwLock<()>,
 }
 
 /// A GPU's stream.
@@ -30,7 +32,13 @@ pub(crate) const PER_THREAD: usize = 2;
 
 impl CudaStream {
     pub(crate) fn wrap(context: &Arc<CudaContext>, queue: Option<Queue>) -> Arc<Self> {
-        Arc::new(Self { context: context.clone(), queue, is_recording: false.into(), recording: Mutex::default() })
+        Arc::new(Self {
+            context: context.clone(),
+            queue,
+            is_recording: false.into(),
+            recording: Mutex::default(),
+            steady: RwLock::default(),
+        })
     }
 
     /// The same stream, to launch kernels between the calls of another library.
@@ -59,7 +67,14 @@ impl CudaStream {
         let Some(gpu) = self.context.gpu else { return self.context.take_failure() };
         allocation::free_postponed();
         gpu.bind()?;
-        gpu.after_wait(unsafe { driver::cuStreamSynchronize(self.cu_stream()) })
+        gpu.after_wait(self.wait_for_work()?)
+    }
+
+    /// The driver may crash if a stream begins or ends a recording while another thread waits for it.
+    pub(crate) fn wait_for_work(&self) -> Result<driver::CUresult, DriverError> {
+        let _steady = self.steady.read().unwrap_or_else(PoisonError::into_inner);
+        self.refuse_if_recording("waiting for a stream")?;
+        Ok(unsafe { driver::cuStreamSynchronize(self.cu_stream()) })
     }
 
     /// A new stream, which starts after the work that is on this one.
@@ -82,6 +97,7 @@ impl CudaStream {
     }
 
     pub fn wait(&self, event: &CudaEvent) -> Result<(), DriverError> {
+        let _steady = self.steady.read().unwrap_or_else(PoisonError::into_inner);
         self.refuse_if_recording("waiting for an event")?;
         match self.context.gpu {
             _ if event.context().is_cpu() => Ok(()),
