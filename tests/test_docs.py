@@ -85,3 +85,11 @@ def test_links_lead_somewhere():
                 not target.exists() or bool(anchor and anchor not in anchors(target))
             )
     assert broken == []
+
+
+@pytest.mark.needs_rust
+def test_the_cuda_listing_compiles(tmp_path):
+    (text,) = (text for language, text in listings("docs/from-cuda.md", tmp_path) if language == "cpp")
+    (tmp_path / "sums.cu").write_text(text)
+    subprocess.run([assembler.require_tool("nvcc"), "-ptx", "sums.cu"], cwd=tmp_path, check=True)
+    assert "block_sums" in (tmp_path / "sums.ptx").read_text()

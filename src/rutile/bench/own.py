@@ -18,11 +18,12 @@ import rutile
 from rutile import settings
 from rutile.bench.gpu import device_time, require_gpu
 from rutile.bench.measure import wall_time
+from rutile.bundle.instances import find_instance, split_schedule
 from rutile.bundle.model import Options
 from rutile.bundle.signature import Parameter
 from rutile.errors import LaunchError, SetupError
 from rutile.loading.api import open_source
-from rutile.loading.cached import Cached, Source, find_instance, split_schedule
+from rutile.loading.cached import Cached, Source
 from rutile.ops import operation, tilings
 from rutile.runtime import devices, dtypes
 from rutile.runtime.driver import call

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from rutile.bundle.instances import alternatives, split_schedule
 from rutile.bundle.model import instance_name, normalise_arguments
 from rutile.bundle.schedule import Schedule
 from rutile.cargo.units import Unit
 from rutile.compiler.simt.declarations import Declaration
 from rutile.errors import SetupError
-from rutile.loading.cached import alternatives, split_schedule
 
 
 class Listed(NamedTuple):

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from rutile.bundle import targets, variants
+from rutile.bundle.instances import split_schedule
 from rutile.bundle.model import Bundle, Code, Kernel, Options, instance_name
 from rutile.bundle.targets import Variant
 from rutile.compiler import assembler
@@ -13,7 +14,7 @@ from rutile.compiler.diagnostics import source_line
 from rutile.compiler.request import Request, dump_name
 from rutile.errors import CompileError, SetupError
 from rutile.loading.api import open_source
-from rutile.loading.cached import Cached, Source, run_compiler, split_schedule
+from rutile.loading.cached import Cached, Source, run_compiler
 from rutile.runtime.provider import Provider
 
 _COMPILER_STAGES = ("rustc", "shared", "tile", "threads", "lowered", "optimized")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
-import itertools
 import os
 import re
 import tempfile
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 
 from rutile import settings
 from rutile.bundle import cache, targets
+from rutile.bundle.instances import alternatives, find_instance, split_schedule
 from rutile.bundle.model import (
     Bundle,
     Code,
@@ -29,7 +29,6 @@ from rutile.bundle.model import (
     code_name,
     instance_name,
     ir_name,
-    normalise_arguments,
     scheduler_name,
     stand_ins,
 )
@@ -83,24 +82,6 @@ def every_variant(names: Sequence[str]) -> tuple[tuple[str, Variant], ...]:
     return tuple((target, variant) for target in parsed for variant in targets.variants(target))
 
 
-def split_schedule(instance: str) -> tuple[str, Schedule]:
-    name, closing, rest = instance.rpartition(">")
-    rest, _, choices = rest.partition("+")
-    if "+" in choices:
-        raise CompileError(f"`{instance}` has two schedules; put commas between the choices")
-    return (name + closing + rest).strip(), Schedule.parse(choices)
-
-
-def alternatives(instance: str) -> Iterator[str]:
-    """Each way to choose from every `a|b` that is outside braces."""
-    parts = re.split(r"(\{.*?\}|-?\w+(?:\s*\|\s*-?\w+)+)", instance)
-    choices = (
-        [each.strip() for each in part.split("|")] if number % 2 and part[0] != "{" else [part]
-        for number, part in enumerate(parts)
-    )
-    return map("".join, itertools.product(*choices))
-
-
 def _with_real_paths(ptx: bytes, source: Path | None) -> bytes:
     """So that a profiler finds the source. An entry's paths are relative, to the source's folder or its workspace."""
 
@@ -120,17 +101,6 @@ def scheduler() -> bytes:
             if (bundle := cache.read(key)) is None:
                 cache.write(key, bundle := run_compiler(Request(scheduler=True)))
     return bundle.blobs[scheduler_name()]
-
-
-def find_instance(generics: dict[str, GenericKernel], name: str, source: str) -> tuple[GenericKernel, str]:
-    """The kernel and the arguments of an instance that is written `scale<f32, 4>`."""
-    path, _, arguments = name.strip().removesuffix(">").partition("<")
-    path = path.strip().removesuffix("::")
-    found = [generics[path]] if path in generics else [g for g in generics.values() if g.name.endswith(f"::{path}")]
-    if len(found) != 1 or not arguments:
-        known = ", ".join(f"{generic.name}<{', '.join(generic.generics)}>" for generic in generics.values()) or "none"
-        raise CompileError(f"`{name}` does not name an instance of one generic kernel; those of {source} are: {known}")
-    return found[0], normalise_arguments(arguments)
 
 
 class Cached:

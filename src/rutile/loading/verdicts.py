@@ -6,8 +6,9 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
+from rutile.bundle.instances import find_instance
 from rutile.compiler.request import Request, Verdict, dump_name
-from rutile.loading.cached import Source, find_instance, run_compiler
+from rutile.loading.cached import Source, run_compiler
 
 
 def judge(source: Source, instances: Sequence[str] = ()) -> tuple[list[Verdict], list[str]]:
