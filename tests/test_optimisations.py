@@ -186,3 +186,25 @@ def test_an_unknown_optimisation_is_named(monkeypatch):
     monkeypatch.setenv("RUTILE_WITHOUT", "widening,unrolling")
     with pytest.raises(rutile.SetupError, match=r"names 'unrolling'; the optimisations are .*batching"):
         rutile.compile("")
+
+
+TWO_LOOPS = """
+#[kernel]
+pub fn sums(n: usize, places: &[u32], x: &[u32], y: &[u32], out: &mut [u32]) {
+    let i = thread::index_1d().get();
+    if i < out.len() {
+        let (mut j, mut sum) = (i, 0u32);
+        while j < n / 2 { sum += x[places[j] as usize]; j += 1; }
+        while j < n { sum += y[places[j] as usize]; j += 1; }
+        out[i] = sum;
+    }
+}
+"""
+
+
+@pytest.mark.needs_rust
+def test_a_batched_loop_starts_from_the_variables_of_another(monkeypatch):
+    monkeypatch.setenv("RUTILE_EMULATE", "sm_90")
+    places, x, out = np.arange(23, dtype="u4") * 7 % 29, np.arange(1, 30, dtype="u4"), np.zeros(4, "u4")
+    rutile.compile(TWO_LOOPS, device="cpu").sums(23, places, x, 100 * x, out)
+    assert out.tolist() == [x[places[i:11]].sum() + 100 * x[places[11:]].sum() for i in range(4)]

@@ -80,7 +80,7 @@ def batch(module: Module, kernel: Kernel, lengths_fit: bool) -> bool:
     flow = Flow(function)
     paths = (path for header in flow.bodies if (path := _path(flow, header)))
     chosen = [loop for path in paths if (loop := _Loop(module, flow, path, slices)).gains()]
-    for loop in chosen:
+    for loop in reversed(chosen):  # Building one erases its variables, from which a later loop may start.
         _Batch(loop).build()
     intrinsics.declare_effects(module)
     module.run("function(simplifycfg,adce)")

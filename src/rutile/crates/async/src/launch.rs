@@ -36,18 +36,19 @@ impl<T: Send, F: FnOnce(&Arc<CudaStream>) -> Result<T, DeviceError> + Send> Devi
 }
 awaitable!([T: Send, F: FnOnce(&Arc<CudaStream>) -> Result<T, DeviceError> + Send] Deferred<T, F>);
 
-/// A launch of an entry of PTX or a cubin from elsewhere. Nothing checks its arguments or orders its memory, so whoever
-/// loads the code answers for it.
+/// A launch of an entry of PTX or a cubin from elsewhere. Nothing checks its arguments or orders its memory, so it
+/// runs only after a call of one of its `unsafe` methods.
 pub struct AsyncKernelLaunch {
     function: Arc<CudaFunction>,
     /// Each one's bytes, aligned for any parameter that the driver takes.
     arguments: Vec<Vec<MaybeUninit<u128>>>,
     config: Option<LaunchConfig>,
+    is_trusted: bool,
 }
 
 impl AsyncKernelLaunch {
     pub fn new(function: Arc<CudaFunction>) -> Self {
-        Self { function, arguments: Vec::new(), config: None }
+        Self { function, arguments: Vec::new(), config: None, is_trusted: false }
     }
 
     pub fn push_arg<T: Copy>(&mut self, value: T) -> &mut Self {
@@ -59,9 +60,17 @@ impl AsyncKernelLaunch {
     }
 
     /// # Safety
-    /// The memory must stay valid, and free of conflicting work, until the launch has ended.
+    /// As for [`trust`](Self::trust).
     pub unsafe fn push_device_ptr(&mut self, address: CUdeviceptr) -> &mut Self {
-        self.push_arg(address)
+        unsafe { self.trust() }.push_arg(address)
+    }
+
+    /// # Safety
+    /// The arguments and the grid must suit the entry when it runs. Its memory must stay valid, and free of conflicting
+    /// work, until the launch has ended.
+    pub unsafe fn trust(&mut self) -> &mut Self {
+        self.is_trusted = true;
+        self
     }
 
     pub fn set_launch_config(&mut self, config: LaunchConfig) -> &mut Self {
@@ -74,6 +83,11 @@ impl DeviceOp for AsyncKernelLaunch {
     type Output = ();
 
     unsafe fn execute(mut self, context: &ExecutionContext) -> Result<(), DeviceError> {
+        if !self.is_trusted {
+            return Err(DeviceError::Launch(
+                "nothing checks code from elsewhere: vouch for the launch with `trust`".into(),
+            ));
+        }
         let unset = || DeviceError::Launch("the launch has no grid: call `set_launch_config`".into());
         let LaunchConfig { grid_dim, block_dim, shared_mem_bytes } = self.config.ok_or_else(unset)?;
         let mut pointers: Vec<_> = self.arguments.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()).collect();

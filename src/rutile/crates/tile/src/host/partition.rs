@@ -22,7 +22,14 @@ pub struct MappedPartition<X> {
     pub(crate) blocks: u32,
 }
 
-pub trait IntoPartition: Sized {
+/// Only what nothing else can read may become an output.
+mod sealed {
+    pub trait Exclusive {}
+    impl<T: super::DType> Exclusive for super::Tensor<T> {}
+    impl<T: super::DType> Exclusive for &mut super::Tensor<T> {}
+}
+
+pub trait IntoPartition: Sized + sealed::Exclusive {
     type Element: DType;
 
     fn partition<const R: usize>(self, shape: [usize; R]) -> Partition<Self> {

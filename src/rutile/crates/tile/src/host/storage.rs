@@ -11,9 +11,9 @@ use std::sync::Arc;
 pub struct Storage {
     /// None for a tensor that is only a shape.
     allocation: Option<Arc<Allocation>>,
-    pub address: u64,
-    pub layout: Layout,
-    pub element_bytes: usize,
+    pub(crate) address: u64,
+    pub(crate) layout: Layout,
+    pub(crate) element_bytes: usize,
     /// Counts the tensors that safe code has made of this memory. Only a lone one may be written.
     sharers: Arc<()>,
 }
@@ -21,13 +21,18 @@ pub struct Storage {
 impl Storage {
     /// # Safety
     /// The elements must lie within the allocation.
-    pub unsafe fn new(allocation: Option<Arc<Allocation>>, address: u64, layout: Layout, element_bytes: usize) -> Self {
+    pub(crate) unsafe fn new(
+        allocation: Option<Arc<Allocation>>,
+        address: u64,
+        layout: Layout,
+        element_bytes: usize,
+    ) -> Self {
         Self { allocation, address, layout, element_bytes, sharers: Arc::default() }
     }
 
     /// # Safety
     /// Work that writes all of it must be the next on `stream`.
-    pub unsafe fn allocate(stream: &CudaStream, layout: Layout, element_bytes: usize) -> Result<Self, Error> {
+    pub(crate) unsafe fn allocate(stream: &CudaStream, layout: Layout, element_bytes: usize) -> Result<Self, Error> {
         let bytes = layout.size().saturating_mul(element_bytes);
         // A graph's writes may never come.
         let buffer = match stream.is_recording() {
@@ -38,19 +43,19 @@ impl Storage {
         Ok(unsafe { Self::new(Some(allocation.clone()), allocation.address(), layout, element_bytes) })
     }
 
-    pub fn allocation(&self) -> Result<&Arc<Allocation>, Error> {
+    pub(crate) fn allocation(&self) -> Result<&Arc<Allocation>, Error> {
         self.allocation.as_ref().ok_or_else(|| Error::Tensor("a tensor from `api::meta` has no memory".into()))
     }
 
-    pub fn device_id(&self) -> Option<usize> {
+    pub(crate) fn device_id(&self) -> Option<usize> {
         self.allocation.as_ref().map(|allocation| allocation.context().ordinal())
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.sharers) > 1
     }
 
-    pub fn require_unshared(&self) -> Result<(), Error> {
+    pub(crate) fn require_unshared(&self) -> Result<(), Error> {
         match self.is_shared() {
             true => Err(Error::Tensor("a tensor cannot be written while a reshaped `Arc` shares its memory".into())),
             false => Ok(()),
@@ -58,23 +63,23 @@ impl Storage {
     }
 
     /// The same memory, where something else keeps writers away: a borrow, or the caller's promise.
-    pub fn uncounted(&self) -> Self {
+    pub(crate) fn uncounted(&self) -> Self {
         Self { sharers: Arc::default(), ..self.clone() }
     }
 
     /// From the first element to the end of the last.
-    pub fn addresses(&self) -> Range<u64> {
+    pub(crate) fn addresses(&self) -> Range<u64> {
         self.address..self.address + (self.layout.span() * self.element_bytes) as u64
     }
 
     /// The bytes at [`Self::addresses`]. The result is an alias, which must not reach the user.
-    pub fn bytes(&self) -> Result<DeviceBuffer<u8>, Error> {
+    pub(crate) fn bytes(&self) -> Result<DeviceBuffer<u8>, Error> {
         let length = self.layout.span() * self.element_bytes;
         Ok(unsafe { DeviceBuffer::from_allocation(self.address, length, self.allocation()?.clone()) })
     }
 
     /// `what` needs the elements in one run.
-    pub fn contiguous_bytes(&self, what: &str) -> Result<DeviceBuffer<u8>, Error> {
+    pub(crate) fn contiguous_bytes(&self, what: &str) -> Result<DeviceBuffer<u8>, Error> {
         let Layout { shape, strides } = &self.layout;
         match self.layout.is_contiguous() {
             true => self.bytes(),
@@ -84,12 +89,12 @@ impl Storage {
         }
     }
 
-    pub fn reshaped(mut self, shape: &[usize]) -> Result<Self, Error> {
+    pub(crate) fn reshaped(mut self, shape: &[usize]) -> Result<Self, Error> {
         self.layout = self.layout.reshaped(shape, self.element_bytes, self.element_bytes)?;
         Ok(self)
     }
 
-    pub fn sliced(mut self, ranges: &[Range<usize>]) -> Result<Self, Error> {
+    pub(crate) fn sliced(mut self, ranges: &[Range<usize>]) -> Result<Self, Error> {
         let offset;
         (self.layout, offset) = self.layout.sliced(ranges)?;
         self.address += (offset * self.element_bytes) as u64;
