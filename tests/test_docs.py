@@ -18,6 +18,7 @@ FRAMEWORKS = "docs/frameworks.md"
 PAGES = [
     "README.md",
     "docs/checker.md",
+    "docs/python.md",
     "docs/raw.md",
     "docs/safety.md",
     "docs/from-cuda.md",
@@ -58,8 +59,10 @@ def can_run(line):
 
 
 @pytest.mark.needs_rust
-@pytest.mark.parametrize("page", [*GUIDES, FRAMEWORKS, "docs/tools.md", "docs/cpp.md"])
+@pytest.mark.parametrize("page", [*GUIDES, FRAMEWORKS, "docs/tools.md", "docs/cpp.md", "docs/hopper.md"])
 def test_the_guides_commands(page, tmp_path):
+    if page == "docs/hopper.md":
+        listings("docs/tile-guide.md", tmp_path)
     lines = [line for language, text in listings(page, tmp_path) if language == "sh" for line in text.splitlines()]
     assert lines
     for line in filter(can_run, lines):

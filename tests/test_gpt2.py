@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rutile.bench import references
-from support import ROOT
+from support import ROOT, finish, start_python
 
 EXAMPLE = ROOT / "examples/gpt2"
 CONFIG = {"n_layer": 2, "n_head": 3, "layer_norm_epsilon": 1e-5}
@@ -71,3 +71,11 @@ def test_what_does_not_fit_is_refused(model):
 
 def test_the_kernels_are_safe():
     assert "unsafe" not in (EXAMPLE / "kernels.rs").read_text()
+
+
+@pytest.mark.needs_rust
+def test_it_matches_transformers_at_full_size():
+    pytest.importorskip("transformers")
+    done = finish(start_python("compare.py", "--model", "random", "--tokens", 8, cwd=EXAMPLE))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "The first 8 of 8 tokens" in done.stdout

@@ -86,3 +86,32 @@ def test_it_follows_pytorchs_stream_and_versions(basic):
         recording()
         assert (y == 2).all()
     assert y._version == 1
+
+
+@pytest.mark.needs_rust
+def test_it_keeps_its_code_after_the_module_is_dropped(basic):
+    source = "static mut N: u32 = 0; #[kernel] pub unsafe fn count(y: &mut [u32]) { unsafe { N += 1; y[0] = N; } }"
+    y = rutile.zeros(1, "u4")
+    step = rutile.record(rutile.compile(source).count[1, 1], y)
+    step()
+    gc.collect()
+    rutile.compile(source).count[1, 1](y)  # Loading code is when idle code is unloaded.
+    step()
+    assert y.numpy()[0] == 2
+
+
+def test_it_refuses_a_hidden_copy():
+    with pytest.raises(rutile.LaunchError, match="would be copied"):
+        rutile.record(ops.softmax, np.zeros((2, 3, 4), np.float32).swapaxes(0, 1))
+
+
+def test_it_holds_a_tensors_memory_and_notices_a_move(basic):
+    torch = pytest.importorskip("torch")
+    x, y = (torch.ones(1 << 20, device="cuda" if on_gpu() else "cpu") for _ in range(2))
+    step, memory = rutile.record(basic.axpy, 2.0, x, y), y.detach()
+    x.data = torch.zeros(1)
+    step()
+    assert (memory == 3).all()
+    y.resize_(1 << 22)
+    with pytest.raises(rutile.LaunchError, match="has been resized"):
+        step()

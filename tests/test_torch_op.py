@@ -172,6 +172,19 @@ def test_what_cannot_be_an_operator_is_refused(kernels):
         rutile.torch_op(kernels.power, outputs={"y": "x"}, backward=kernels.power)
 
 
+@pytest.mark.needs_rust
+def test_a_backward_kernel_must_not_write_the_gradient_that_it_is_given():
+    kernels = rutile.compile("""
+        #[kernel] pub fn twice(x: &[f32], y: &mut [f32]) { let i = thread::index_1d(); y[i] = 2.0 * x[i]; }
+        #[kernel] pub fn back(grad_y: &mut [f32], grad_x: &mut [f32]) {
+            let i = thread::index_1d();
+            grad_y[i] *= 2.0;
+            grad_x[i] = grad_y[i];
+        }""")
+    with pytest.raises(rutile.LaunchError, match="must not write `grad_y`"):
+        rutile.torch_op(kernels.twice, outputs={"y": "x"}, backward=kernels.back)
+
+
 def test_a_model_that_holds_an_operator_can_be_copied_and_pickled(kernels, power):
     model = torch.nn.Module()
     model.power, model.kernel = power, kernels.power

@@ -53,6 +53,11 @@ def test_the_fastest_wins_and_data_changes_once(kernels):
     np.testing.assert_array_equal(data.numpy(), 4 * np.arange(64))
 
 
+def test_it_is_not_tuned_in_a_recording(kernels):
+    with pytest.raises(rutile.LaunchError, match="cannot be tuned while it is recorded"):
+        rutile.record(rutile.autotune(kernels.double, ROUNDS=[0, 20_000]), rutile.zeros(4000, "u4"))
+
+
 def test_candidates_that_cannot_run_are_left_out(kernels):
     data = dev(np.arange(1000, dtype="f4"))
     rutile.autotune(kernels.bump, [{"N": 64}, {"N": 256}], warps=[1, 2])(data, 1.0)

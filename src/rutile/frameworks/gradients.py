@@ -44,6 +44,10 @@ class Backward:
                 self._require(needs, known)
             for name in (name for name in (operator.changed if operator else ()) if name in own):
                 raise LaunchError(f"the backward pass of `{self._name}` must not write `{name}`, which is saved for it")
+            for name in (name for name in forward.outputs if operator and PREFIX + name in operator.changed):
+                raise LaunchError(
+                    f"the backward pass of `{self._name}` must not write `{PREFIX}{name}`, which autograd may share"
+                )
             known += operator.outputs if operator else ()
             self._steps.append(_Step(call, operator, needs))
         needed = {name for step in self._steps for name in step.needs}

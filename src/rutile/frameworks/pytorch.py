@@ -13,6 +13,7 @@ from rutile.errors import LaunchError, SetupError
 from rutile.frameworks.gradients import PREFIX, Backward
 from rutile.frameworks.operators import Operator
 from rutile.runtime import tensors
+from rutile.runtime.recording import require_view
 
 _SCHEMA_TYPES = {"float": "float", "int": "SymInt", "bool": "bool", "any": "Scalar"}
 _registered: dict[str, Any] = {}
@@ -104,7 +105,9 @@ def _schema(operator: Operator) -> str:
 def _with_outputs(operator: Operator, inputs: Sequence[Any]) -> dict[str, Any]:
     """The caller cannot know what strides a graph will give an input, so one that a slice cannot take is copied."""
     values = {
-        name: value.contiguous() if (slot := operator.slots[name]).is_dense and not slot.writes else value
+        name: require_view(value.contiguous(), value)
+        if (slot := operator.slots[name]).is_dense and not slot.writes
+        else value
         for name, value in zip(operator.inputs, inputs, strict=True)
     }
     return values | {name: make(values) for name, make in operator.outputs.items()}

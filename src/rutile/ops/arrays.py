@@ -10,6 +10,7 @@ from typing import Any
 from rutile.errors import LaunchError
 from rutile.runtime import dtypes
 from rutile.runtime.device_array import DeviceArray
+from rutile.runtime.recording import require_view
 
 FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
@@ -47,13 +48,13 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
 
 def reshaped(array: Any, *shape: int) -> Any:
     """A view where the strides allow one, and otherwise a copy, if the library makes those."""
-    return array if array.shape == shape else array.reshape(shape)
+    return array if array.shape == shape else require_view(array.reshape(shape), array)
 
 
 def merged(array: Any, kept: int) -> Any:
     """With all but the last `kept` axes as one."""
     shape = tuple(array.shape)
-    return array if len(shape) == kept + 1 else array.reshape((math.prod(shape[:-kept]), *shape[-kept:]))
+    return array if len(shape) == kept + 1 else reshaped(array, math.prod(shape[:-kept]), *shape[-kept:])
 
 
 def as_batch(array: Any, right: Any) -> Any:

@@ -25,7 +25,7 @@ from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.loaded import Loaded, Statics
 from rutile.runtime.provider import Provider
-from rutile.runtime.recording import Launch, keep, recorders
+from rutile.runtime.recording import Launch, is_recording, keep, recorders, storages_of
 
 if TYPE_CHECKING:
     from rutile.runtime.cuda import Gpu
@@ -203,7 +203,7 @@ class Launcher(Launchable):
         run = (
             self._prepare_cpu(plan, bound) if device == CPU else self._prepare_gpu(device, plan, bound, request, values)
         )
-        if keep(Launch(device, bound, run)):
+        if is_recording() and keep(Launch(device, bound, run, self._home.statics, storages_of(bound))):
             return
         for _, tensor in tensors:  # Before the launch, since a kernel that panics may have written a part.
             sys.modules["torch"].autograd.graph.increment_version(tensor)

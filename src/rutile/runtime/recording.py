@@ -24,17 +24,42 @@ class Launch(NamedTuple):
     bound: Bound
     run: Callable[..., None]
     """On a GPU it also takes other `streams` and `borrowed`, as `Gpu.launch` does."""
+    statics: object
+    """While they live, the code of its source stays loaded."""
+    storages: dict[int, Any]
+    """Those of its tensors, by address. A tensor can be given other memory, so holding it is not enough."""
+
+
+def storages_of(bound: Bound) -> dict[int, Any]:
+    storages = (array.owner.untyped_storage() for _, array in bound.arrays if array.library == "torch")
+    return {storage.data_ptr(): storage for storage in storages}
 
 
 recorders: dict[int, list[Launch]] = {}
 """What each thread that is in `record` has launched so far."""
 
 
+def is_recording() -> bool:
+    return bool(recorders) and threading.get_ident() in recorders
+
+
 def keep(*launches: Launch) -> bool:
-    """Says whether this thread is recording, so that they must not run."""
-    if (kept := recorders.get(threading.get_ident())) is not None:
-        kept += launches
-    return kept is not None
+    """Says whether this thread is recording, so that they must not run. XLA lends its memory only for one call."""
+    if not is_recording() or any(array.library == "xla" for each in launches for _, array in each.bound.arrays):
+        return False
+    recorders[threading.get_ident()] += launches
+    return True
+
+
+def require_view(view: Result, of: Any) -> Result:
+    """A copy that Rutile made for a recorded launch would miss all later changes to its original."""
+    if is_recording() and view is not of and not (new := arrays.read(view)).is_empty:
+        if new.address != (old := arrays.read(of)).address:
+            raise LaunchError(
+                f"an array of shape {old.shape} and strides {old.strides} would be copied for this launch, "
+                "and a recording would not see it change; pass a contiguous one"
+            )
+    return view
 
 
 def record(function: Callable[..., Result], /, *values: Any, **named: Any) -> Recording[Result]:
@@ -63,12 +88,15 @@ class Recording(Generic[Result]):
             raise LaunchError(f"a recording is for one device, not {' and '.join(sorted(map(devices.name, places)))}")
         used = [pair for launch in launches for pair in launch.bound.arrays]
         self._written = list({id(a.owner): a.owner for p, a in used if p.writes and a.library == "torch"}.values())
+        self._storages = {address: storage for launch in launches for address, storage in launch.storages.items()}
         self._graph = None if places <= {devices.CPU} else _Graph(launches)
 
     def __repr__(self) -> str:
         return f"<recording of {len(self._launches)} launches>"
 
     def __call__(self) -> Result:
+        if any(storage.data_ptr() != address for address, storage in self._storages.items()):
+            raise LaunchError("a tensor of this recording has been resized, which moved it; record it again")
         if not keep(*self._launches):
             if self._written:
                 sys.modules["torch"].autograd.graph.increment_version(self._written)

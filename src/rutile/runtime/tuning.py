@@ -20,7 +20,7 @@ from rutile.runtime.arguments import Bound
 from rutile.runtime.devices import CPU
 from rutile.runtime.generics import GenericLauncher
 from rutile.runtime.launcher import Launchable, Launcher
-from rutile.runtime.recording import recorders
+from rutile.runtime.recording import is_recording, recorders
 from rutile.runtime.trials import Trials
 
 FORMAT = 1
@@ -127,6 +127,8 @@ class Tuned(Launchable):
         self, request: shapes.Request | None, values: Sequence[Any], bound: Bound, device: int
     ) -> dict[int, float]:
         """The seconds of each candidate that can run."""
+        if is_recording():  # The launches before it have not run, so its inputs are not ready.
+            raise LaunchError(f"kernel `{self.name}` cannot be tuned while it is recorded; launch it once before")
         trials, problems = Trials(self.name, bound, device), list[Error]()
 
         def prepare(number: int) -> Callable[[], None] | None:
