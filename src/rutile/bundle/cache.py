@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rutile import settings
 from rutile.bundle import archive
-from rutile.bundle.model import Bundle, Inputs
+from rutile.bundle.model import Bundle, Inputs, scheduler_name
 from rutile.errors import SetupError
 from rutile.version import __version__
 
@@ -45,6 +45,11 @@ def fingerprint(*folders: str) -> str:
             for name in sorted(name for name in files if name.endswith((".py", ".rs"))):
                 total.update(Path(parent, name).read_bytes())
     return total.hexdigest()
+
+
+def scheduler_key() -> str:
+    """Of the entry with the CPU device's scheduler, which Python and Cargo builds share."""
+    return digest(scheduler_name(), fingerprint("crates/cpu"))
 
 
 def changed_input(inputs: Inputs, root: Path) -> str | None:

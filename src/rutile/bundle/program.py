@@ -23,11 +23,11 @@ def to_bytes(name: str, bundle: Bundle, keys: Mapping[str, int] | None = None) -
         return len(blobs) - len(bundle.blobs[blob]), len(blobs)
 
     def describe(kernel: Kernel) -> dict[str, Any]:
-        names = (each.split("/") for each in bundle.code)
+        parts = ((whole, *whole.split("/")) for whole in bundle.code)
         code = [
             {"target": target, "variant": variant, "image": place(whole), **stored_fields(bundle.code[whole])}
-            for target, variant, symbol in names
-            if symbol == kernel.symbol and (whole := f"{target}/{variant}/{symbol}")
+            for whole, target, variant, symbol in parts
+            if symbol == kernel.symbol
         ]
         return {
             **stored_fields(kernel),

@@ -64,7 +64,7 @@ def _require_native(unit: Unit, support: Support) -> None:
 
 
 def _scheduler(support: Support) -> Bundle:
-    key = cache.digest(scheduler_name(), cache.fingerprint("crates/cpu"))
+    key = cache.scheduler_key()
     with cache.locked(key):
         if (bundle := cache.read(key)) is None:
             cache.write(key, bundle := Bundle(blobs={scheduler_name(): support.build_scheduler()}))

@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 
 from rutile.bundle import cache
+from rutile.compiler.rustc.support import CRATES
 from rutile.errors import SetupError
 
-CRATES = cache.PACKAGE / "crates"
 COPY = Path(".rutile", "crates")
 CONFIG = Path(".cargo", "rutile-rustc")
 """The script that Cargo's configuration names as its wrapper."""

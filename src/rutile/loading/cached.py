@@ -95,7 +95,7 @@ def _with_real_paths(ptx: bytes, source: Path | None) -> bytes:
 
 def scheduler() -> bytes:
     """The CPU device's native support, which is the same for all sources."""
-    key = cache.digest(scheduler_name(), cache.fingerprint("crates/cpu"))
+    key = cache.scheduler_key()
     if (bundle := cache.read(key)) is None:
         with _compiling(key, "the CPU device"):
             if (bundle := cache.read(key)) is None:

@@ -265,11 +265,10 @@ unsafe fn upload(
 ) -> Result<(), DriverError> {
     let copy = move |stream| unsafe { memory::memcpy_htod_async(to, from as *const u8, bytes, stream) };
     let entered = stream.enter_unrecorded("a copy from the host")?;
-    let copied = stream.transfer_entered(&[(allocation, true)], copy);
+    stream.transfer_entered(&[(allocation, true)], copy)?;
     drop(entered);
-    // The driver reads pinned memory later, and a slice may be pinned.
-    copied?;
-    // A recording that has begun since has waited for the stream itself.
+    // The driver reads pinned memory later, and a slice may be pinned. A recording that has begun since has waited for
+    // the stream itself.
     stream.as_cudarc().and_then(|_| stream.wait_for_work().ok()).map_or(Ok(()), check)
 }
 
