@@ -11,7 +11,7 @@ class Definition(NamedTuple):
 
     load_kernel: Callable[[], Any]
     instantiate: Callable[..., Any]
-    """Gives the kernel to launch for some generics."""
+    """Gives the kernel to launch for some generics, or a function of the same arguments that launches several."""
     outputs: Mapping[str, Callable[..., Any]]
     generics: Callable[..., Mapping[str, Any]]
     backward: Callable[..., Mapping[str, Any]] | None

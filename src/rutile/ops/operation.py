@@ -66,9 +66,10 @@ class Operation:
         generics: Callable[..., Mapping[str, Any]],
         backward: Callable[..., Mapping[str, Any]] | None = None,
         prelude: Callable[[Mapping[str, Any]], None] | None = None,
+        instantiate: Callable[..., Any] | None = None,
     ) -> None:
-        self._kernel, self._number = kernel, len(DEFINITIONS)
-        instantiate = functools.partial(_instance, kernel)
+        self._number = len(DEFINITIONS)
+        instantiate = instantiate or functools.partial(_instance, kernel)
         self._definition = Definition(lambda: kernels()[kernel], instantiate, outputs, generics, backward, prelude)
         DEFINITIONS.append(self._definition)
 
@@ -93,11 +94,11 @@ class Operation:
         values.update(outputs)
         if self._definition.prelude:
             self._definition.prelude(values)
-        _instance(self._kernel, **generics(values))(*outputs.values(), *inputs)
+        self._definition.instantiate(**generics(values))(*outputs.values(), *inputs)
         first, *others = outputs.values()
         return (first, *others) if others else first
 
     def launch(self, values: Mapping[str, Any]) -> None:
         """Launches the kernel directly, on inputs and outputs that are given by name."""
         operator, generics = self._rules
-        _instance(self._kernel, **generics(values))(*[values[name] for name in operator.slots])
+        self._definition.instantiate(**generics(values))(*[values[name] for name in operator.slots])
