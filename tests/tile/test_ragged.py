@@ -48,6 +48,15 @@ def test_an_experts_layer_gathers_and_scatters(kernels):
     assert_array_equal(out.numpy(), expected)
 
 
+def test_a_closure_computes_the_indices_of_a_gather(kernels):
+    a, b, rows = numbers(80, 328), numbers(328, 64, seed=1), np.random.default_rng(0).permutation(240)[:150]
+    c, inputs = rutile.zeros((150, 64)), (dev(a, "f2"), dev(b, "f2"), dev(rows, "i4"))
+    kernels.divided_rows(c, *inputs, dev([1, 2], "i4"))
+    assert_array_equal(c.numpy(), a[rows // 3] @ b)
+    with panics("divide by zero"):
+        kernels.divided_rows(c, *inputs, dev([2, -2], "i4"))
+
+
 def test_pages_are_gathered_in_the_loop(kernels):
     a, rows = numbers(50, 64), np.random.default_rng(0).integers(1, 50, 700)
     a[0] = np.nan  # The padding of the indices must not name it.
@@ -95,6 +104,7 @@ def test_they_take_the_fast_instructions():
     wanted = {
         "segments": ["cp.async.cg", "cp.async.bulk.tensor"],
         "experts": ["cp.async.cg", "cp.async.bulk.tensor", "st.relaxed.gpu.global.v2"],
+        "divided_rows": ["cp.async.cg", "cp.async.bulk.tensor"],
         "pages": ["cp.async.cg", "red.relaxed.gpu.global.add.v2.f32"],
         "through_a_view": ["cp.async.cg"],
         "split_k": [".reqnctapercluster 3", "mapa"],

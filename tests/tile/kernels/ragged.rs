@@ -45,6 +45,20 @@ mod ragged {
         out.scatter_rows(slots, total, 0);
     }
 
+    /// The indices come from a closure, which may panic, and which borrows a scalar that comes from a reduction.
+    #[cutile::entry]
+    fn divided_rows(c: &mut Tensor<f32, { [64, 64] }>, a: &Matrix, b: &Matrix, rows: &Numbers, terms: &Numbers) {
+        let divisor: Tile<i32, { [] }> = reduce_sum(terms.load_tile(const_shape![8], [0]), 0);
+        let divisor: i32 = tile_to_scalar(divisor);
+        let rows = rows.load_tile(const_shape![64], [get_tile_block_id().0]).map(|row| row / divisor);
+        let mut total = constant(0.0, const_shape![64, 64]);
+        for k in 0..ceil_div(a.shape()[1], 32) {
+            let right = b.load_tile(const_shape![32, 64], [k, 0]);
+            total = mma(a.gather_rows(rows, const_shape![64, 32], 32 * k), right, total);
+        }
+        c.store(total);
+    }
+
     /// Both factors are gathered along K, by indices that change in the loop. Its end comes from a reduction.
     #[cutile::entry]
     fn pages(c: &AtomicTensor<f32, { [64, 64] }>, a: &Matrix, rows: &Numbers, lengths: &Numbers) {

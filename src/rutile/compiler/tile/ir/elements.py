@@ -94,9 +94,26 @@ def writes_memory(function: Value) -> bool:
 
 def is_pure(function: Value) -> bool:
     """Tells whether a function only computes its result: it cannot panic, print or write to memory."""
-    return not writes_memory(function) and not any(
-        intrinsics.name_of(i) in ("panic", "print") or memory.is_opaque_call(i) for i in function.instructions()
+    return can_be_silenced(function) and not any(
+        intrinsics.name_of(i) in ("panic", "print") for i in function.instructions()
     )
+
+
+def can_be_silenced(function: Value) -> bool:
+    """Tells whether a function has no effects but panics and prints, which its flags can turn off."""
+    return not writes_memory(function) and not any(map(memory.is_opaque_call, function.instructions()))
+
+
+def silenced(function: ElementFunction) -> ElementFunction:
+    """Gives a pure twin of a function, which treats every element as padding: where it would panic, it gives zero."""
+    code = function.code
+
+    def call(builder: Builder, elements: Sequence[Value]) -> Value:
+        return builder.call(code, [builder.function.parameters[0], constant(32, 0), *elements])
+
+    module, operands = Builder.at_entry(code).module, [each.type for each in code.parameters[2:]]
+    twin = define_mixed(module, f"silenced.{code.name}", code.value_type.result, operands, call)
+    return twin._replace(closure=function.closure)
 
 
 def define(

@@ -68,7 +68,7 @@ def _boxes_of(alignment: AlignmentInfo, load: Load) -> boxes.Boxes | None:
 def _by_threads(plan: Plan, load: Load, whole: boxes.Boxes | None) -> Transfer | None:
     """Has the producer's threads copy what TMA cannot. It still fetches the tiles that are whole, if it has boxes."""
     alignment, window = plan.alignment, load.window
-    vector, indices = alignment.vector(window), index_expressions(alignment, load)
+    vector, indices = alignment.vector(window), index_expressions(alignment, load, for_producer=True)
     if indices is None or load.padding.constant != 0 or vector * load.type.element_bytes < layouts.VECTOR_BYTES:
         return None
     if not alignment.is_constant(window) and (alignment.is_in_parameter(window) or _may_follow_a_write(plan, load)):

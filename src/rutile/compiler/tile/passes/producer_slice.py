@@ -14,7 +14,7 @@ from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm.values import Block, Op, Value
 from rutile.compiler.tile.ir import scalars
 from rutile.compiler.tile.ir.asynchronous import BARRIER_BYTES, Mailbox
-from rutile.compiler.tile.ir.operations import Buffer, Load, ToScalar
+from rutile.compiler.tile.ir.operations import Buffer, Load, Map, ToScalar
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.passes.plan import Plan, Unsuited
 from rutile.compiler.tile.passes.thread_copies import parts, scalars_of
@@ -27,6 +27,10 @@ def slice_producer(plan: Plan) -> None:
     needed_values = {value for load in loads for value in _scalars_needed(load)}
     needed_blocks = {load.block for load in loads} | {loop.header for loop in program.loops}
     needed_blocks |= set(program.blocks) - program.flow.returning
+    if any(map(_reads_a_closure, loads)):  # It may read any variable that is in memory.
+        writes = [each.instruction for each in memory.accesses(program.module, program.function) if each.writes]
+        needed_values.update(writes)
+        needed_blocks.update(each.block for each in writes)
     influences = {each: _influence(program, each.anchor) for each in program.all(ToScalar)}
     while influences:
         found = [
@@ -66,6 +70,12 @@ def _scalars_needed(load: Load) -> list[Value]:
         return list(load.window.corner)
     of_indices = (value for index in load.transfer.indices for part in parts(index) for value in scalars_of(part))
     return [*load.window.corner, *load.window.scalars, *of_indices]
+
+
+def _reads_a_closure(load: Load) -> bool:
+    assert load.transfer is not None
+    indices = (part for index in load.transfer.indices for part in parts(index))
+    return any(isinstance(part, Map) and part.function.closure for part in indices)
 
 
 def _require_separable(program: Program) -> None:

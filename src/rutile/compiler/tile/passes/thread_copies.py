@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from rutile.compiler.llvm.values import Kind, Value
-from rutile.compiler.tile.ir import layouts
+from rutile.compiler.tile.ir import elements, layouts
 from rutile.compiler.tile.ir import operations as ops
 from rutile.compiler.tile.ir.alignment import AlignmentInfo
 from rutile.compiler.tile.ir.asynchronous import Slot
@@ -30,10 +30,14 @@ def copy_layout(alignment: AlignmentInfo, slot: Slot, thread_bits: int) -> Linea
     return LinearLayout(layouts.filled(order[log2(slot.transfer.vector) :], thread_bits))
 
 
-def index_expressions(alignment: AlignmentInfo, load: Load) -> tuple[Tile, ...] | None:
-    """Copies the expressions of a load's indices, or gives None if other threads could not compute them."""
+def index_expressions(alignment: AlignmentInfo, load: Load, for_producer: bool = False) -> tuple[Tile, ...] | None:
+    """Copies the expressions of a load's indices, or gives None if other threads could not compute them.
+
+    A producer computes each part where the original stands, so it has the captures of a closure too. It may also run a
+    function that can panic, because the consumers still run the original and report that.
+    """
     for count, tile in enumerate(each for index in load.inputs for each in parts(index)):
-        if count == _MOST_OPERATIONS or not _can_rematerialize(alignment, tile):
+        if count == _MOST_OPERATIONS or not _can_rematerialize(alignment, tile, for_producer):
             return None
     return tuple(map(_copy_tree, load.inputs))
 
@@ -90,9 +94,11 @@ def rematerialize_indices(
     return [compute(index, layout.then(embedding(shape, index.shape))) for index in slot.transfer.indices]
 
 
-def _can_rematerialize(alignment: AlignmentInfo, tile: Tile) -> bool:
+def _can_rematerialize(alignment: AlignmentInfo, tile: Tile, for_producer: bool) -> bool:
     if isinstance(tile, Load):
         return tile.transfer is None and alignment.is_constant(tile.window)
+    if isinstance(tile, ops.Map) and for_producer:
+        return elements.can_be_silenced(tile.function.code)
     if isinstance(tile, ops.Map):
         return tile.function.is_pure and not tile.function.closure
     return isinstance(tile, ops.Splat | ops.Iota | ops.InBounds | ops.View)
@@ -100,6 +106,8 @@ def _can_rematerialize(alignment: AlignmentInfo, tile: Tile) -> bool:
 
 def _copy_tree(tile: Tile) -> Tile:
     copy = tile.copy()
+    if isinstance(tile, ops.Map) and not tile.function.is_pure:
+        copy = tile.copy(function=elements.silenced(tile.function), mask=None)
     copy.replace_operands(_copy_tree)
     return copy
 
@@ -112,4 +120,6 @@ def _with_scalars(tile: Tile, replacement: Callable[[Value], Value]) -> Tile:
             return tile.copy(counts=tuple(map(replacement, tile.counts)), skips=tuple(map(replacement, tile.skips)))
         case Load():
             return tile.copy(window=tile.window.with_scalars(replacement), padding=replacement(tile.padding))
+        case ops.Map() if tile.function.closure:
+            return tile.copy(function=tile.function._replace(closure=replacement(tile.function.closure)))
     return tile
