@@ -25,7 +25,7 @@ def kernels() -> Any:
 
 
 @functools.cache
-def _instance(name: str, **generics: Any) -> Any:
+def instance(name: str, **generics: Any) -> Any:
     """Specialises a kernel. Generics with `PARTS` select its twin that splits the reduction across blocks."""
     return kernels()[f"split_{name}" if "PARTS" in generics else name].specialize(**generics)
 
@@ -69,7 +69,7 @@ class Operation:
         instantiate: Callable[..., Any] | None = None,
     ) -> None:
         self._number = len(DEFINITIONS)
-        instantiate = instantiate or functools.partial(_instance, kernel)
+        instantiate = instantiate or functools.partial(instance, kernel)
         self._definition = Definition(lambda: kernels()[kernel], instantiate, outputs, generics, backward, prelude)
         DEFINITIONS.append(self._definition)
 

@@ -10,13 +10,13 @@ mod products {
         num_tiles(&a.partition(const_shape![1, BM, BK]), 2)
     }
 
-    /// Sums this block's products over some steps along K.
+    /// Sums the products for one tile of the result, over some steps along K.
     fn product<E: ElementType, const BM: i32, const BN: i32, const BK: i32>(
         a: &Batch<E>,
         b: &Batch<E>,
+        (batch, row, column): (i32, i32, i32),
         steps: Range<i32>,
     ) -> Tile<f32, { [1, BM, BN] }> {
-        let (batch, row, column) = get_tile_block_id();
         let (a, b) = (a.partition(const_shape![1, BM, BK]), b.partition(const_shape![1, BK, BN]));
         let mut accumulator = constant(0.0f32, const_shape![1, BM, BN]);
         for k in steps {
@@ -32,7 +32,7 @@ mod products {
         a: &Tensor<E, { [-1, -1, -1] }>,
         b: &Tensor<E, { [-1, -1, -1] }>,
     ) {
-        c.store(product::<E, BM, BN, BK>(a, b, 0..step_count::<E, BM, BK>(a)).cast());
+        c.store(product::<E, BM, BN, BK>(a, b, get_tile_block_id(), 0..step_count::<E, BM, BK>(a)).cast());
     }
 
     /// Does the same with K split into `PARTS`, which run side by side.
@@ -42,9 +42,28 @@ mod products {
         a: &Tensor<E, { [-1, -1, -1] }>,
         b: &Tensor<E, { [-1, -1, -1] }>,
     ) {
-        let steps = step_count::<E, BM, BK>(a);
+        let (place, steps) = (get_tile_block_id(), step_count::<E, BM, BK>(a));
         let share = ceil_div(steps, PARTS);
-        let compute = |part| product::<E, BM, BN, BK>(a, b, part * share..steps.min((part + 1) * share));
+        let compute = |part| product::<E, BM, BN, BK>(a, b, place, part * share..steps.min((part + 1) * share));
         c.store(split_reduce(PARTS, compute, |x, y| x + y).cast());
+    }
+
+    /// Writes the products over each `share` of the steps along K to a workspace, for any number of parts.
+    #[cutile::entry]
+    fn matmul_parts<E: ElementType, const BM: i32, const BN: i32, const BK: i32>(
+        parts: &mut Tensor<f32, { [1, 1, BM, BN] }>,
+        a: &Tensor<E, { [-1, -1, -1] }>,
+        b: &Tensor<E, { [-1, -1, -1] }>,
+        share: i32,
+    ) {
+        let ([part, batch, row, column], steps) = (parts.slab_index(), step_count::<E, BM, BK>(a));
+        let own = product::<E, BM, BN, BK>(a, b, (batch, row, column), part * share..steps.min((part + 1) * share));
+        parts.store(own.reshape(parts.shape()));
+    }
+
+    /// Copies a batch of matrices to one with longer rows, and fills those up with zeros.
+    #[cutile::entry]
+    fn pad_rows<E: ElementType, const R: i32, const N: i32>(out: &mut Tensor<E, { [1, R, N] }>, x: &Batch<E>) {
+        out.store(x.load_tile_like(out).padded(convert_scalar(0.0f32)));
     }
 }

@@ -1,0 +1,43 @@
+"""The launches that make up one `ops.matmul`. `matmul_model.py` chooses among them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from rutile.ops.arrays import empty
+from rutile.ops.operation import instance
+
+PADDED_MULTIPLE = 16
+"""A padded row is a multiple of this many elements, which fills whole sectors of memory."""
+_SUMMED_ELEMENTS = 2048
+
+
+class Plan(NamedTuple):
+    """Says how to multiply, and does so when it is called like the kernel `matmul`."""
+
+    kind: str
+    tiling: tuple[tuple[str, int], ...]
+    """The kernel's tile sizes and its schedule, by name. With `PARTS`, a cluster of blocks splits K."""
+    share: int = 0
+    """If not 0, each block takes only this many steps along K, and a second kernel adds up their results."""
+    pads: tuple[bool, bool] = (False, False)
+    """Whether each factor is first copied to aligned rows, which TMA can fetch."""
+
+    def __call__(self, c: Any, a: Any, b: Any) -> None:
+        a, b = self._padded(a) if self.pads[0] else a, self._padded(b) if self.pads[1] else b
+        tiling = dict(self.tiling)
+        if not self.share:
+            instance("matmul", E=self.kind, **tiling)(c, a, b)
+            return
+        count, size = -(-a.shape[2] // (tiling["BK"] * self.share)), c.shape[0] * c.shape[1] * c.shape[2]
+        parts = empty(c, (count, *c.shape), "float32")
+        instance("matmul_parts", E=self.kind, **tiling)(parts, a, b, self.share)
+        rows = next((rows for rows in (4, 16, 64) if count <= rows), 256)
+        add_up = instance("column_sums", E=self.kind, R=rows, N=_SUMMED_ELEMENTS // rows, warps=4)
+        add_up(c.reshape((size,)), parts.reshape((count, size)))
+
+    def _padded(self, x: Any) -> Any:
+        batch, rows, columns = x.shape
+        out = empty(x, (batch, rows, -(-columns // PADDED_MULTIPLE) * PADDED_MULTIPLE))
+        instance("pad_rows", E=self.kind, R=32, N=64)(out, x)
+        return out
