@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rutile.loading import compile, load
     from rutile.runtime.arguments.device_array import to_device, zeros
     from rutile.runtime.arguments.devices import synchronize
+    from rutile.runtime.arguments.segments import segments
     from rutile.runtime.arguments.tensors import partition
     from rutile.runtime.arguments.tma import tma_descriptor
     from rutile.runtime.launch.recording import record
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "partition",
     "record",
+    "segments",
     "synchronize",
     "tma_descriptor",
     "to_device",
@@ -55,6 +57,7 @@ _HOMES = {
     "load": "loading",
     "partition": "runtime.arguments.tensors",
     "record": "runtime.launch.recording",
+    "segments": "runtime.arguments.segments",
     "synchronize": "runtime.arguments.devices",
     "tma_descriptor": "runtime.arguments.tma",
     "to_device": "runtime.arguments.device_array",

@@ -203,6 +203,23 @@ def test_it_refuses_what_python_does(mocked, name, shape, values, reason):
     assert (code, last.value) == (LAUNCH_ERROR, None) and reason in message
 
 
+def offsets_for(header, *numbers):
+    made, given = ctypes.c_void_p(), (ctypes.c_size_t * len(numbers))(*numbers)
+    count = ctypes.c_size_t(len(numbers))
+    return header.call("rutile_offsets_create", header.module, given, count, ctypes.byref(made)), made
+
+
+def test_offsets_are_checked_once_and_give_the_launch(mocked):
+    assert offsets_for(mocked, 0, 5, 4)[0] == (LAUNCH_ERROR, "segment 1 would start at 5 and end at 4")
+    status, offsets = offsets_for(mocked, *range(301))
+    appender = WORDS[400:500], ctypes.c_void_p(WORDS[500:].ctypes.data)
+    assert status == mocked.launch("sum_runs", None, WORDS[:300], offsets, *appender) == (0, "")
+    grid, _, _, block, *_ = (ctypes.c_uint * 7).in_dll(mocked.library, "last_configuration")
+    assert (grid, block) == (2, 256)
+    assert "its offsets go up to 300" in mocked.launch("sum_runs", None, WORDS[:299], offsets, *appender)[1]
+    mocked.library.rutile_offsets_free(offsets)
+
+
 @pytest.mark.parametrize(
     ("small", "x", "wide", "count"), [(-3, 0.1, 1 / 3, 3), (100, 2.0, -1e-7, 70), (0, -np.inf, 1e15, 0)]
 )
@@ -275,6 +292,12 @@ def test_on_a_gpu(folder):
     run("relay", (2, 1, 200_000), ctypes.c_void_p(words._address))
     assert words.numpy()[:4].tolist() == [50_000, 50_000, 50_001, 50_001]
     run("bump", (2, 3))
+    runs, empty, count = dev([1, 2, 3, 4], np.uint32), dev([9, 9], np.uint32), dev([0], np.uint32)
+    _, offsets = offsets_for(header, 0, 3, 3, 4)
+    assert header.launch("sum_runs", None, runs, offsets, empty, ctypes.c_void_p(count._address)) == (0, "")
+    header.library.rutile_offsets_free(offsets)
+    assert [each.numpy().tolist() for each in (runs, empty, count)] == [[6, 2, 3, 4], [1, 9], [1]]
+
     assert header.call("header_set_OFFSET", header.module, 1000) == (0, "")
     run("report", (1, 64), 10, words)
     assert (words.numpy() == 106 + 1000 + 55).all()

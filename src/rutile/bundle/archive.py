@@ -18,7 +18,7 @@ from typing import Any
 from rutile.bundle.model import Bundle
 from rutile.errors import SetupError
 
-FORMAT = 2
+FORMAT = 3
 """The newest format that this release reads."""
 _ZIP_HEADER_BYTES = 30
 

@@ -43,6 +43,10 @@ class Kernel:
     launch: LaunchRules
     sites: tuple[Site, ...]
 
+    def spellings(self) -> dict[str, str]:
+        """Gives the name and the type of each argument, as the source has them. A struct of arrays is one argument."""
+        return dict((p.part.path[0], p.part.spelling) if p.part else (p.name, p.spelling) for p in self.parameters)
+
     def limit_slots(self) -> list[int]:
         """Gives the buffer offsets of the hidden extents, if the kernel takes them."""
         start = end_of(self.parameters)
@@ -184,6 +188,8 @@ class Bundle:
     @property
     def format(self) -> int:
         """The oldest format that can hold it."""
+        if any(parameter.part for kernel in self.kernels.values() for parameter in kernel.parameters):
+            return 3
         return 2 if any(code.split > 1 for code in self.code.values()) else 1
 
     def merge(self, other: Bundle) -> None:

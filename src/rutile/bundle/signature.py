@@ -61,6 +61,23 @@ WORDS: dict[ParameterKind, int] = {"pointer": 1, "slice": 2, "rows": 3, "view": 
 the columns, and the two strides in elements."""
 
 
+Access = Literal["", "scattered", "appended", "count", "segments", "offsets"]
+"""What a slice is for: a `ScatterSlice`, either part of an `Appender`, or either part of a `SegmentsMut`."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Where a parameter lies in a struct of arrays, which the kernel takes as one argument."""
+
+    path: tuple[str, ...]
+    """The argument's name, and then that of each field on the way."""
+    offset: int
+    spelling: str
+    """The type of the whole argument. Its size and its alignment follow."""
+    size: int
+    align: int
+
+
 @dataclass(frozen=True)
 class Parameter:
     """A kernel's parameter, and its place in the argument buffer."""
@@ -82,6 +99,8 @@ class Parameter:
     """A mapped output's map."""
     optional: bool = False
     """Whether a tensor is inside an `Option`. Its last word is then 1 if it is absent."""
+    access: Access = ""
+    part: Part | None = None
 
     @property
     def size(self) -> int:

@@ -15,7 +15,7 @@ from rutile.cpp.tables import Image, Tables
 from rutile.cpp.types import Types
 from rutile.version import __version__
 
-_PARTS = ("interface", "tables", "panics", "loading", "rules", "arguments", "launching")
+_PARTS = ("interface", "tables", "panics", "loading", "rules", "arguments", "offsets", "launching")
 _MAX_RANK, _MAX_SLOTS = 8, 1024
 """The sizes of arrays in the `.h` files."""
 _WORD_NAMES = {"slice": ("len",), "rows": ("len", "width"), "view": ("rows", "columns", "row_stride", "column_stride")}
@@ -136,7 +136,14 @@ class Header:
         own = [(n, p, names.add_like(p.name)) for n, p in enumerate(kernel.parameters) if p.size]
         declared, steps = ["const rutile_module *module", "rutile_launch launch"], []
         for number, parameter, name in own:
-            declared.append(self._declare(parameter, name))
+            if parameter.access == "offsets":
+                declared.append(f"const rutile_offsets *{name}")
+                steps.append(f"rutile_put_offsets(&call, {number}, {name})")
+                continue
+            declared.append(self._declare(parameter, name) if parameter.access != "count" else f"uint32_t *{name}")
+            if parameter.access == "count":
+                steps.append(f"rutile_put_slice(&call, {number}, {name}, 1)")
+                continue
             if parameter.kind in ("value", "pointer"):
                 is_address = parameter.kind == "value" and parameter.layout.kind == "array"
                 address = name if is_address else f"&{name}"
@@ -173,7 +180,7 @@ class Header:
 def _description(kernel: Kernel) -> Iterator[str]:
     """Yields the lines of the comment above a kernel's launcher."""
     rules = kernel.launch
-    yield f"{kernel.name}({', '.join(f'{p.name}: {p.spelling}' for p in kernel.parameters)}) at {kernel.location}"
+    yield f"{kernel.name}({', '.join(map(': '.join, kernel.spellings().items()))}) at {kernel.location}"
     yield from (f"A null `{p.name}` is `None`, whatever its layout." for p in kernel.parameters if p.optional)
     if rules.why_not_inferred:
         yield f"Its shape must be given, because {rules.why_not_inferred}."

@@ -81,3 +81,13 @@ RUTILE_CHECKED static inline rutile_status rutile_wait(rutile_module *module);
 
 /* Waits likewise, and frees the module. */
 RUTILE_CHECKED static inline rutile_status rutile_unload(rutile_module *module);
+
+/* The offsets of a `SegmentsMut`, on a module's GPU. They have been checked, and cannot change. */
+typedef struct rutile_offsets rutile_offsets;
+
+/* Copies `count` offsets from the host: the start of each run, and the end of the last. They must never fall. */
+RUTILE_CHECKED static inline rutile_status rutile_offsets_create(const rutile_module *module, const size_t *offsets,
+                                                                 size_t count, rutile_offsets **result);
+
+/* Waits for the GPU, and frees the offsets. Call it before their module is unloaded. */
+static inline void rutile_offsets_free(rutile_offsets *offsets);

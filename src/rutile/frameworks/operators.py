@@ -110,6 +110,7 @@ class Operator:
             raise LaunchError(
                 f"an operator is made of a kernel, not a {type(kernel).__name__}; a grid and a block go in `launch`"
             )
+        _refuse_structs(plain)
         self.kernel, self.name, self._plain = kernel, str(kernel.name), plain
         self.home, self.slots = plain._state, slots_of(plain)
         self._like, self._zeros_like, self._verified = like, zeros_like or like, set[Launcher]()
@@ -174,6 +175,7 @@ class Operator:
         if not isinstance(self._plain, GenericLauncher) or len(self._plain._instances) == len(self._verified):
             return
         for instance in set(self._plain._instances.values()) - self._verified:
+            _refuse_structs(instance)
             for each in instance._kernel.parameters:
                 if each.writes and not self.slots[each.name].writes:
                     raise LaunchError(
@@ -197,10 +199,21 @@ class _Like:
         return self.source
 
 
+def _refuse_structs(kernel: Launcher | GenericLauncher) -> None:
+    """Refuses a kernel that takes several arrays as one argument, since a framework would not see them."""
+    parameters = kernel._kernel.parameters if isinstance(kernel, Launcher) else ()
+    if part := next((each.part for each in parameters if each.part), None):
+        raise LaunchError(
+            f"kernel `{kernel.name}` takes `{part.path[0]}: {part.spelling}`, which holds several arrays, "
+            "and an operator needs a parameter for each"
+        )
+
+
 def slots_of(kernel: Launcher | GenericLauncher) -> dict[str, Slot]:
     """Describes each of a kernel's parameters, by name."""
     if isinstance(kernel, Launcher):
-        return {parameter.name: _slot_of(parameter) for parameter in kernel._kernel.parameters}
+        plain = {each.name: _slot_of(each) for each in kernel._kernel.parameters if not each.part}
+        return {name: plain.get(name, Slot(spelling)) for name, spelling in kernel._spellings.items()}
     return {name: _spelt_slot(spelling, kernel._generic.generics) for name, spelling in kernel._spellings.items()}
 
 
@@ -208,7 +221,7 @@ def _slot_of(parameter: Parameter) -> Slot:
     if parameter.kind != "value":
         slot = Slot(parameter.spelling, True, parameter.kind not in ("view", "tensor"), parameter.writes)
         keeps = parameter.kind == "tensor" and parameter.role == "input" and parameter.writes
-        return slot._replace(is_optional=parameter.optional, keeps=keeps)
+        return slot._replace(is_optional=parameter.optional, keeps=keeps or parameter.access == "scattered")
     is_list = parameter.layout.kind == "array"
     element: Layout = parameter.layout.fields[0].layout if is_list else parameter.layout
     return Slot(parameter.spelling, number=_number(element.scalar), is_list=is_list)
@@ -219,6 +232,8 @@ def _spelt_slot(spelling: str, generics: Collection[str]) -> Slot:
     text = re.sub(r"'\w+|\s", "", spelling)
     if tensor := re.match(r"([\w:]*Option<)?&(?!mut)(?:[\w:]*::)?(Scatter|Atomic)?Tensor<", text):
         return Slot(spelling, True, writes=bool(tensor[2]), is_optional=bool(tensor[1]), keeps=bool(tensor[2]))
+    if re.match(r"[\w:]*ScatterSlice<", text):
+        return Slot(spelling, True, True, True, keeps=True)
     if re.match(r"[&*]|[\w:]*(DisjointSlice|View2D|ViewMut2D|MappedPartitionMut)<", text):
         is_strided = re.search(r"\b(mut)?(Tensor|View2D|ViewMut2D|MappedPartitionMut)<", text)
         writes = re.match(r"[&*]mut|[\w:]*(DisjointSlice|Mut2D|PartitionMut)<", text) or "Atomic" in text

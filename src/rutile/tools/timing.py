@@ -134,6 +134,8 @@ def _with_shape(kernel: Launcher, shape: Shape) -> Callable[..., None]:
 def _arguments(kernel: Launcher, values: Sequence[str]) -> Iterator[Any]:
     """Makes the kernel's arguments from words such as `a=2.0` and `x=4096x4096`."""
     given, parameters = dict(value.partition("=")[::2] for value in values), kernel._kernel.parameters
+    if part := next((parameter.part for parameter in parameters if parameter.part), None):
+        raise LaunchError(f"`{part.path[0]}: {part.spelling}` holds several arrays, which a command line cannot give")
     if len(given) != len(values) or given.keys() != {parameter.name for parameter in parameters}:
         wanted = (f"{p.name}={'VALUE' if p.kind == 'value' else 'SHAPE'}" for p in parameters)
         raise LaunchError(f"{repr(kernel)[1:-1]} takes: {' '.join(wanted)}")

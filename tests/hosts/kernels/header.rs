@@ -141,3 +141,13 @@ fn narrow(x: f32) -> i8 {
 fn counts() {
     LAUNCHES.fetch_add(1, Ordering::Relaxed);
 }
+
+/// Sums each run into its first element, and lists the runs that are empty.
+#[kernel]
+pub fn sum_runs(mut runs: SegmentsMut<u32>, empty: Appender<u32>) {
+    match runs.get_mut(thread::index_1d()) {
+        Some([]) => empty.push(thread::index_1d().get() as u32),
+        Some(run) => run[0] = run.iter().sum(),
+        None => {}
+    }
+}

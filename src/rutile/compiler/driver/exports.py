@@ -93,7 +93,7 @@ def _refuse_state(module: Module) -> None:
 
 def _fail_like_c(module: Module, kernel: Kernel) -> None:
     """Replaces each panic by a `printf` of its message and a failed `assert`."""
-    for call in intrinsics.calls(module, "poll", "check_stack"):
+    for call in intrinsics.calls(module, "poll", "exit_if_panicked", "check_stack"):
         call.erase()
     for call in intrinsics.calls(module, "panic"):
         builder, site = Builder(call), kernel.sites[call.arguments[0].constant or 0]

@@ -62,8 +62,17 @@ def build(
     builder = Builder.in_new_block(function)
     table = builder.alloca(types.array_of(types.pointer(), max(len(parameters), 1)), 8)
     slots = iter(function.parameters)
-    for position, parameter in enumerate(parameters):
+    places: list[Value] = []
+    structs: dict[str, Value] = {}
+    for parameter in parameters:
         values = list(itertools.islice(slots, len(parameter.slots())))
+        if part := parameter.part:
+            if part.path[0] not in structs:
+                places.append(builder.alloca(types.byte_array(part.size), part.align))
+            _fill_field(
+                builder, builder.offset(structs.setdefault(part.path[0], places[-1]), part.offset), parameter, values
+            )
+            continue
         if is_in_memory(parameter) and values:
             place = values[0]
         elif parameter.kind == "tensor" and place_tensor:
@@ -72,6 +81,8 @@ def build(
             place = builder.alloca(types.byte_array(max(parameter.size, 1)), max(parameter.layout.align, 8))
             for word, value in enumerate(values):
                 builder.store(value, builder.offset(place, 8 * word))
+        places.append(place)
+    for position, place in enumerate(places):
         builder.store(place, builder.offset(table, 8 * position))
     builder.call(entry, [table])
     builder.ret()
@@ -79,6 +90,16 @@ def build(
     llvm.SetSubprogram(function, llvm.GetSubprogram(entry))
     llvm.SetSubprogram(entry, None)
     return function
+
+
+def _fill_field(builder: Builder, field: Value, parameter: Parameter, values: list[Value]) -> None:
+    """Writes a parameter into the struct that it is a part of, which may be packed."""
+    if is_in_memory(parameter):
+        size, is_volatile = constant(64, parameter.size), constant(1, 0)
+        builder.call_named("llvm.memcpy.p0.p0.i64", types.void(), [field, values[0], size, is_volatile])
+        return
+    for word, value in enumerate(values):
+        builder.store(value, builder.offset(field, 8 * word)).set_alignment(1)
 
 
 def add_limits(module: Module, parameters: tuple[Parameter, ...], axes: list[int]) -> None:

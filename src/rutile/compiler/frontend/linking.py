@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from rutile import settings
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis.contents import Contents
 from rutile.compiler.analysis.memory import SharedStorage
 from rutile.compiler.frontend import atomics, captures, inline, shared
 from rutile.compiler.frontend.messages import Messages
+from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.rustc.support import Support
 
@@ -27,6 +29,7 @@ def link_and_inline(
         inline.inline_all(module)
         shared.place(module, placed, shared_types or {})
         atomics.lower(module)
+        _lower_freezes(module)
         messages.rewrite()
         inline.simplify(module)
 
@@ -37,6 +40,12 @@ def link_and_inline(
     if captures.forward(module):
         inline.simplify(module)
     return placed
+
+
+def _lower_freezes(module: Module) -> None:
+    """Gives the padding of a value some fixed bits, before its words are passed to another thread."""
+    for call in intrinsics.calls(module, "freeze"):
+        call.erase(Builder(call).freeze(call.arguments[0]))
 
 
 def verify(module: Module, stage: str) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rutile.bundle.messages import Location
 from rutile.compiler.analysis import source
 from rutile.compiler.analysis.memory import SHARED_SECTION
 from rutile.compiler.diagnostics import Diagnostic
+from rutile.compiler.frontend import large_shared
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.constants import holders, read_data, split_address
@@ -13,7 +16,6 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Value, undefined
 
 MARKER = "rutile.shared"
-MAX_STATIC_SHARED = 48 << 10
 
 
 def place_shared_statics(module: Module) -> None:
@@ -50,21 +52,16 @@ def _where(holder: Value) -> Location | None:
     return source.location(user) if user else None
 
 
-def check_statics(module: Module) -> None:
-    """Refuses a constant that holds a mutable static's address, and shared statics that are too large.
+def check_statics(module: Module, movable: Collection[str] = ()) -> None:
+    """Refuses a constant that holds a mutable static's address, and shared memory that is too large.
 
     Each block has its own shared statics, and kernels find the others at run time, so no such address is a constant.
     """
-    shared_bytes = 0
     for variable in module.globals():
         if variable.is_read_only or variable.is_declaration:
             continue
-        if variable.section == SHARED_SECTION:
-            shared_bytes += module.size_of(variable.value_type)
         for holder in holders(variable):
             if holder.kind == Kind.GLOBAL:
                 message = f"the address of the mutable static `{variable.path}` is stored in another static or constant"
                 raise Diagnostic(message, _where(holder), ["help: take the address in the kernel's code"])
-    if shared_bytes > MAX_STATIC_SHARED:
-        message = f"the kernel's shared statics take {shared_bytes} bytes, and the limit is {MAX_STATIC_SHARED}"
-        raise Diagnostic(message, notes=["help: a `DynamicSharedArray` can be larger"])
+    large_shared.check_size(module, movable)

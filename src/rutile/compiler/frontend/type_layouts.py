@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rutile.bundle.signature import Field, Layout, Parameter, ParameterKind, Variant, align_up
+from rutile.bundle.signature import Access, Field, Layout, Parameter, ParameterKind, Part, Variant, align_up
 from rutile.compiler.analysis.memory import CONSTANT_SECTION
 from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.frontend.declarations import Declaration
@@ -41,6 +41,13 @@ _WRAPPERS = (
     "cuda_device::uniform::",
 )
 _WRITTEN_BY_ALL = ("cutile::irregular::ScatterTensor<", "cutile::irregular::AtomicTensor<")
+_SCATTERED = "cuda_device::irregular::ScatterSlice<"
+_ARRAYS = ("cuda_device::disjoint::DisjointSlice<", "cuda_device::view::View", _SCATTERED)
+_PAIRS: dict[str, tuple[Access, Access]] = {
+    "cuda_device::irregular::Appender": ("appended", "count"),
+    "cuda_device::irregular::SegmentsMut": ("segments", "offsets"),
+}
+"""Our own structs of two arrays, with what each array is for."""
 _PLAIN = tuple(f"cuda_device::{module}::" for module in ("vector", "cusimd", "uniform", "tma"))
 
 
@@ -50,21 +57,30 @@ class Signature(NamedTuple):
     """The parameters that give every thread the same `&mut`, so that their accesses need a proof."""
 
 
+class _Leaf(NamedTuple):
+    """A parameter before it is classified: an argument, or a field of one that is a struct of arrays."""
+
+    name: str
+    spelling: str
+    node: Node
+    part: Part | None = None
+    access: Access = ""
+
+
 class _Unsupported(Exception):
     pass
 
 
 def read_signature(layouts: Module, declaration: Declaration) -> Signature:
     """Reads a kernel's parameters from `layouts`, which is the crate with full debug information."""
-    kinds = _parameter_types(layouts, declaration)
     parameters, mutable, end = [], [], 0
-    for position, (name, spelling) in enumerate(declaration.parameters):
+    for name, spelling, node, part, purpose in _leaves(layouts, declaration):
         try:
-            if declaration.is_tile and (tensor := _any_tensor(kinds[position], name, spelling, align_up(end, 8))):
+            if declaration.is_tile and (tensor := _any_tensor(node, name, spelling, align_up(end, 8))):
                 parameters.append(tensor)
                 end = tensor.offset + tensor.size
                 continue
-            kind, layout, access, row_width = _classify(kinds[position])
+            kind, layout, access, row_width = _classify(node)
             if declaration.is_tile and kind != "value" and not (kind == "pointer" and declaration.is_unsafe):
                 raise _Unsupported("a Tile kernel takes tensors and values, and raw pointers if it is an `unsafe fn`")
             if declaration.is_tile and layout.borrows:
@@ -73,7 +89,8 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
             raise Diagnostic(f"parameter `{name}` cannot be passed to a kernel: {reason}") from None
         offset = align_up(end, layout.align if kind == "value" else 8)
         writes = access != "reads" or (kind != "value" and layout.atomic)
-        parameters.append(Parameter(name, spelling, kind, layout, offset, writes, row_width))
+        purpose = purpose or ("scattered" if path_of(node).startswith(_SCATTERED) else "")
+        parameters.append(Parameter(name, spelling, kind, layout, offset, writes, row_width, access=purpose, part=part))
         if access == "needs proof":
             mutable.append(name)
         end = offset + parameters[-1].size
@@ -82,6 +99,77 @@ def read_signature(layouts: Module, declaration: Declaration) -> Signature:
             f"the parameters take {end} bytes, and the limit is {_MAX_ARGUMENT_BYTES}: pass large data in a slice"
         )
     return Signature(tuple(parameters), mutable)
+
+
+def _leaves(layouts: Module, declaration: Declaration) -> Iterator[_Leaf]:
+    """Yields a kernel's arguments, with each struct of arrays replaced by its fields."""
+    kinds = _parameter_types(layouts, declaration)
+    for position, (name, spelling) in enumerate(declaration.parameters):
+        node = kinds[position]
+        if declaration.is_tile or not _holds_arrays(node):
+            yield _Leaf(name, spelling, node)
+        else:
+            whole = Part((name,), 0, spelling, size_of(node), llvm.DITypeGetAlignInBits(node) // 8)
+            yield from _leaves_of(node, whole)
+
+
+def _leaves_of(node: Node, part: Part) -> Iterator[_Leaf]:
+    name, spelling = ".".join(part.path), _shown(node)
+    if not _holds_arrays(node):
+        yield _Leaf(name, spelling, node, part)
+        return
+    fields = [
+        (kind, dataclasses.replace(part, path=(*part.path, field), offset=part.offset + offset))
+        for field, offset, kind in _own_fields(node)
+    ]
+    if purposes := _PAIRS.get(path_of(node).partition("<")[0]):
+        (first, first_part), (second, second_part) = fields
+        yield _Leaf(name, spelling, first, first_part, purposes[0])
+        yield _Leaf(".".join(second_part.path), _shown(second), second, second_part, purposes[1])
+    else:
+        for field in fields:
+            yield from _leaves_of(*field)
+
+
+def _own_fields(node: Node) -> Iterator[tuple[str, int, Node]]:
+    """Yields the name, the offset and the type of each field of a struct, or element of an array, that has a size."""
+    if node.tag == Tag.ARRAY and size_of(node):
+        element = child_of(node, _BASE)
+        yield from ((str(n), at, element) for n, at in enumerate(range(0, size_of(node), size_of(element))))
+    elif node.tag == Tag.STRUCT:
+        for member in node.children(_ELEMENTS):
+            if member.tag == Tag.MEMBER and size_of(member):
+                yield _field_name(member), offset_of(member), child_of(member, _BASE)
+
+
+def _holds_arrays(node: Node) -> bool:
+    """Tells whether a type is a struct, a tuple or an array with a slice or a view somewhere inside it."""
+    if _is_array(node) or node.text(NAME).startswith("{closure_env"):
+        return False
+    if node.tag == Tag.ARRAY:
+        kinds = [child_of(node, _BASE)] if size_of(node) else []
+    else:
+        kinds = [kind for _, _, kind in _own_fields(node)]
+    is_foreign = path_of(node).startswith(("core::", "alloc::", "std::", "cuda_device::", "cutile::"))
+    if is_foreign and path_of(node).partition("<")[0] not in _PAIRS:  # Their fields are private, and have invariants.
+        return False
+    return any(_is_array(kind) or _holds_arrays(kind) for kind in kinds)
+
+
+def _is_slice(node: Node) -> bool:
+    return node.tag == Tag.STRUCT and node.text(NAME).startswith(("&[", "&mut ["))
+
+
+def _is_array(node: Node) -> bool:
+    return _is_slice(node) or path_of(node).startswith(_ARRAYS)
+
+
+def _shown(node: Node) -> str:
+    return re.sub(r"\b(\w+::)+", "", node.text(NAME))
+
+
+def _field_name(member: Node) -> str:
+    return re.sub(r"^__(?=\d+$)", "", member.text(NAME))
 
 
 def _parameter_types(layouts: Module, declaration: Declaration) -> dict[int | None, Node]:
@@ -102,10 +190,9 @@ def type_argument(function: Value) -> Node | None:
 
 def data_types(layouts: Module, declaration: Declaration, parameters: tuple[Parameter, ...]) -> dict[Parameter, Node]:
     """Gives the type of each parameter that is a value, and the element type of each that is a slice or a view."""
-    kinds = _parameter_types(layouts, declaration)
     return {
-        parameter: kinds[position] if parameter.kind == "value" else _element_type(kinds[position])
-        for position, parameter in enumerate(parameters)
+        parameter: leaf.node if parameter.kind == "value" else _element_type(leaf.node)
+        for parameter, leaf in zip(parameters, _leaves(layouts, declaration), strict=True)
         if parameter.kind not in ("pointer", "tensor")
     }
 
@@ -174,18 +261,19 @@ def _classify(node: Node) -> tuple[ParameterKind, Layout, str, int]:
     name, path = node.text(NAME), path_of(node)
     if node.tag == Tag.POINTER and name.startswith("*"):
         return "pointer", _pointee(node), "writes" if name.startswith("*mut") else "reads", 0
-    is_slice = node.tag == Tag.STRUCT and name.startswith(("&[", "&mut ["))
-    if not is_slice and not path.startswith(("cuda_device::disjoint::DisjointSlice<", "cuda_device::view::View")):
+    if not _is_array(node):
         layout = _layout(node)
         if layout.atomic:
             raise _Unsupported("each thread would get a copy of the atomic; take a slice of it")
         return "value", layout, "reads", 0
     element = _layout(_element_type(node))
+    if path.startswith(_SCATTERED):
+        return "slice", element, "writes", 0
     if name.startswith("DisjointSlice<"):
         width = re.search(r"Index2D<(\d+)>>$", name)
         return "rows" if size_of(_members(node)["data"]) else "slice", element, "writes", int(width[1]) if width else 0
     return (
-        "slice" if is_slice else "view",
+        "slice" if _is_slice(node) else "view",
         element,
         "needs proof" if name.startswith(("&mut", "ViewMut")) else "reads",
         0,
@@ -208,7 +296,7 @@ def _pointee(pointer: Node) -> Layout:
 def _layout(node: Node, in_atomic: bool = False) -> Layout:
     name, path, size = node.text(NAME), path_of(node), size_of(node)
     align = llvm.DITypeGetAlignInBits(node) // 8 or size or 1
-    shown = re.sub(r"\b(\w+::)+", "", name)
+    shown = _shown(node)
     if name.startswith("&") or (node.tag == Tag.POINTER and not name.startswith("*")):
         raise _Unsupported(f"it is or holds `{shown}`, and a kernel takes references only as slice parameters")
     if path.startswith(("cuda_device::", "cutile::", "alloc::", "std::")) and not path.startswith(
@@ -274,7 +362,7 @@ def _enum(part: Node, name: str, size: int, align: int) -> Layout:
 def _fields(node: Node, in_atomic: bool) -> Iterator[Field]:
     for member in node.children(_ELEMENTS):
         if member.tag == Tag.MEMBER:
-            kind, name = child_of(member, _BASE), re.sub(r"^__(?=\d+$)", "", member.text(NAME))
+            kind, name = child_of(member, _BASE), _field_name(member)
             if node.text(NAME).startswith("{closure_env") and kind.tag == Tag.POINTER and kind.text(NAME)[:1] == "&":
                 layout = Layout("scalar", f"&{_layout(child_of(kind, _BASE)).name}", 8, 8, "ptr")
             else:

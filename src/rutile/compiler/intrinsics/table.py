@@ -164,6 +164,8 @@ _ENTRIES: dict[str, Intrinsic] = {
     },
     **{name: Intrinsic(Effect.REPORT) for name in ("panic", "panic_and_resume", "print", "printf")},
     "poll": _routine(Effect.INTERNAL, "poll"),
+    "exit_if_panicked": _routine(Effect.INTERNAL, "exit_if_panicked"),
+    "freeze": Intrinsic(Effect.PURE),
     "check_stack": _routine(Effect.INTERNAL, "check_stack"),
     "exit": Intrinsic(Effect.INTERNAL, Ptx("exit;", touches_memory=True), Routine("cpu_exit")),
     "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause")),

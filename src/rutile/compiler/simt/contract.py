@@ -207,7 +207,8 @@ def _size(node: ast.expr, parameters: tuple[Parameter, ...]) -> Expression:
         left, right = _size(node.left, parameters), _size(node.right, parameters)
         return expr.apply("checked", expr.apply(_OPERATORS[type(node.op)], left, right))
     for parameter in parameters:
-        if parameter.kind in ("slice", "rows") and _text(node) == f"{parameter.name}.len()":
+        is_slice = parameter.kind in ("slice", "rows") and parameter.access != "segments"
+        if is_slice and _text(node) == f"{parameter.name}.len()":
             return expr.read(parameter.offset + 8, 8)
         if parameter.kind == "value" and parameter.layout.scalar.startswith("u") and _text(node) == parameter.name:
             return expr.read(parameter.offset, parameter.size)

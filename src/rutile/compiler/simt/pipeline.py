@@ -13,12 +13,14 @@ from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.contents import Contents, fragile_enums, has_invalid_values
 from rutile.compiler.analysis.kernel import KernelFacts
+from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.frontend import (
     entry,
     floats,
     hints,
     host_code,
     instructions,
+    large_shared,
     shared,
     storage,
     threads,
@@ -54,6 +56,7 @@ def compile_kernel(
     """
     parameters, mutable = read_signature(layouts, declaration)
     contents = {p.name: read_contents(node) for p, node in data_types(layouts, declaration, parameters).items()}
+    _refuse_mixed_values(parameters, contents)
     shared_types = shared.read_types(module, layouts)
     contract = read_contract(declaration, parameters)
     messages = Messages(module, declaration.location)
@@ -82,7 +85,7 @@ def compile_kernel(
     placed = link_and_inline(module, messages, support, shared_types)
     shared.refuse_unplaced(module)
     host_code.refuse(module)
-    storage.check_statics(module)
+    storage.check_statics(module, movable=[each.symbol for each in placed])
     instructions.check_constants(module)
     if not contract.is_cooperative:
         threads.refuse_stray_grid_barrier(module)
@@ -119,6 +122,7 @@ def compile_kernel(
     shared.free_loads(module)
     unwritten = [each.symbol for each in placed if each.is_fresh and each.symbol not in proof.written_first]
     shared.zero(module, unwritten, contract.block)
+    rules = large_shared.move_to_dynamic(module, [each.symbol for each in placed], rules)
     if rules.inference and rules.inference.limited:
         entry.add_limits(module, parameters, axes)
     rules = _fold_index_1d(module, rules)
@@ -126,6 +130,17 @@ def compile_kernel(
     entry.promise_no_aliasing(module, parameters, threads_interact)
     verify(module, "the analyses")
     return Kernel(declaration.name, declaration.symbol, declaration.location, parameters, rules, tuple(messages.sites))
+
+
+def _refuse_mixed_values(parameters: tuple[Parameter, ...], contents: Mapping[str, Contents]) -> None:
+    """Refuses a `ScatterSlice` in which two stores to one element could leave bits that are no value."""
+    for parameter in parameters:
+        if parameter.access == "scattered" and has_invalid_values(contents[parameter.name]):
+            message = (
+                f"parameter `{parameter.name}` is a `ScatterSlice` of `{parameter.layout.name}`, "
+                "for which not all bits are valid"
+            )
+            raise Diagnostic(message, notes=["help: scatter plain numbers, such as a `u8` in place of a `bool`"])
 
 
 def _mark_written(facts: KernelFacts, parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
@@ -165,6 +180,9 @@ def _launch_rules(
     )
     borrowed = [Condition(0, message.format(p.name)) for p in facts.parameters if p.layout.borrows]
     valid = [c for p in facts.parameters if p.name in contents for c in validity.launch_conditions(p, contents[p.name])]
+    message = "takes one `uint32` as `{}`"
+    counts = [p for p in facts.parameters if p.access == "count"]
+    valid += [Condition(expr.equal(expr.read(p.offset + 8, 8), 1), message.format(p.name)) for p in counts]
     hidden = instructions.hidden_effect(facts.module)
     rules = dataclasses.replace(
         contract.rules(),

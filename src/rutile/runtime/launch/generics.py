@@ -15,13 +15,16 @@ from rutile.bundle.model import GenericKernel, normalise_arguments
 from rutile.bundle.schedule import NAMES, Schedule, resolve_aliases
 from rutile.errors import LaunchError
 from rutile.runtime.arguments import arrays, binding, dtypes, tensors
+from rutile.runtime.arguments.segments import Segments
 from rutile.runtime.arguments.values import BadValue
 from rutile.runtime.device import grids
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.launch.launcher import Launchable, Launcher
 from rutile.runtime.launch.state import ModuleState
 
-_ARRAY = re.compile(r"(?:&(?:mut)?\[|\*const|\*mut|[\w:]*(?:DisjointSlice|View2D|ViewMut2D)<)(.*)")
+_ARRAY = re.compile(
+    r"(?:&(?:mut)?\[|\*const|\*mut|[\w:]*(?:DisjointSlice|View2D|ViewMut2D|ScatterSlice|Appender|SegmentsMut)<)(.*)"
+)
 _SCALED = re.compile(
     r"(?P<before>[1-9]\d*)\*(?P<second>\w+)|(?P<name>\w+)(?:\*(?P<after>[1-9]\d*)|/(?P<divisor>[1-9]\d*))"
 )
@@ -152,6 +155,10 @@ class GenericLauncher(Launchable):
         ):
             return
         if is_array:
+            if isinstance(value, Segments):
+                value = value.array
+            elif "Appender<" in text and isinstance(value, tuple | list) and value:
+                value = value[0]
             array = arrays.read(value)
             dtype, shape = array.dtype, array.shape
         else:

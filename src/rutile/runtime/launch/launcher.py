@@ -21,7 +21,7 @@ from rutile.bundle.rules import Shape
 from rutile.bundle.schedule import NAMES, Schedule
 from rutile.bundle.targets import Variant
 from rutile.errors import CompileError, LaunchError, SetupError
-from rutile.runtime.arguments import binding, devices, dtypes, tensors, torch_modes
+from rutile.runtime.arguments import binding, devices, dtypes, structs, tensors, torch_modes
 from rutile.runtime.cuda import Gpu, descriptors
 from rutile.runtime.device import grids, notices
 from rutile.runtime.device.bound import Bound
@@ -129,9 +129,8 @@ class Launcher(Launchable):
     """A plain kernel, or one instance of a generic one, with its schedule."""
 
     def __init__(self, state: ModuleState, kernel: Kernel, schedule: Schedule | None = None) -> None:
-        super().__init__(
-            kernel.name, {parameter.name: parameter.spelling for parameter in kernel.parameters}, kernel.launch.tiled
-        )
+        super().__init__(kernel.name, kernel.spellings(), kernel.launch.tiled)
+        self._split = structs.splitter(kernel)
         self._state, self._kernel, self._schedule = state, kernel, schedule or Schedule()
         self._scheduled: dict[Schedule, Launcher] = {self._schedule: self}
         self._loaded: dict[tuple[Hashable, Variant], Loaded] = {}
@@ -178,7 +177,7 @@ class Launcher(Launchable):
         return self
 
     def _bind(self, request: grids.Request | None, values: Sequence[Any]) -> tuple[Bound, int, grids.Plan]:
-        bound = binding.bind(self._kernel, values)
+        bound = binding.bind(self._kernel, self._split(values) if self._split else values)
         device = devices.choose(
             self.name, self._state.pinned, [(parameter.name, array.device) for parameter, array in bound.arrays]
         )
@@ -186,6 +185,7 @@ class Launcher(Launchable):
         return bound, device, plan
 
     def _launch(self, request: grids.Request | None, values: Sequence[Any]) -> None:
+        values = self._split(values) if self._split else values
         pairs = zip(self._kernel.parameters, values, strict=True)
         if any(parameter.kind == "tensor" and tensors.is_list(value) for parameter, value in pairs):
             self._list_launcher.launch(request, values)
@@ -304,7 +304,10 @@ class Launcher(Launchable):
         if types not in self._fast_paths:
             self._fast_paths[types] = simt.build(gpu, aligned, values, bound)
         if fast_path := self._fast_paths[types]:
-            self._fast_path = common.in_context(gpu, fast_path)
+            self._fast_path = launch = common.in_context(gpu, fast_path)
+            if split := self._split:
+                count = len(self._spellings)
+                self._fast_path = lambda request, given: len(given) == count and launch(request, split(given))
 
 
 def _restore(state: ModuleState, name: str, schedule: Schedule) -> Launcher:

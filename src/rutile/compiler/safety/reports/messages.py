@@ -13,7 +13,7 @@ from rutile.compiler.llvm.values import Op, Value
 from rutile.compiler.safety.algebra.terms import Node, NodeKind, Varies, number
 from rutile.compiler.safety.checks.divergence import Divergence, divergence_query, tests_of
 from rutile.compiler.safety.checks.races import Conflict, overlap_query
-from rutile.compiler.safety.reports import witness
+from rutile.compiler.safety.reports import remedies, witness
 from rutile.compiler.safety.reports.witness import Witness
 from rutile.compiler.safety.smt.formulas import all_of
 from rutile.compiler.safety.smt.queries import THREADS, TwoThreadQuery
@@ -82,6 +82,7 @@ def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic
     if is_data:
         notes.append("note: the index depends on data, which a proof must take to be anything")
         notes += _borrowed(indices)
+        notes += remedies.for_data_dependent_writes(execution.facts, array)
     elif is_unfollowed:
         notes.append("note: the proof cannot follow a loop's variable, or a bitwise operation, that this depends on")
     if may_be_ordered:

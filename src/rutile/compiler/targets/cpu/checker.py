@@ -63,6 +63,7 @@ class _Instrumenter:
         self.variables = [variable for variable in module.globals() if not variable.is_declaration]
         arguments = dict(zip(kernel.slots(), self.function.parameters, strict=False))
         self.origins = {arguments[p.offset]: n for n, p in enumerate(kernel.parameters) if p.kind != "value"}
+        self.scattered = {arguments[p.offset] for p in kernel.parameters if p.access == "scattered"}
         self.dynamic = len(kernel.parameters)
         self.origins |= dict.fromkeys(intrinsics.calls(module, "dynamic_shared"), self.dynamic)
         self.origins |= {variable: n for n, variable in enumerate(self.variables, self.dynamic + 1)}
@@ -132,9 +133,12 @@ class _Instrumenter:
         instruction, how, value = access.instruction, How.WRITES if access.writes else How.READS, None
         if access.atomic:
             how |= _atomicity(instruction) | (How.READS if instruction.op != Op.STORE else 0)
+        is_scattered = access.writes and bool(roots) and roots <= self.scattered
         if instruction.op == Op.CMPXCHG:
             how, value = how | How.COMPARES, instruction.operand(1)
-        elif instruction.op == Op.STORE and instruction.has_metadata(memory.SCATTERED):
+        elif is_scattered and instruction.callee_name.startswith(("llvm.memcpy", "llvm.memmove")):
+            return how | How.SCATTERS, instruction.arguments[1]
+        elif instruction.op == Op.STORE and (is_scattered or instruction.has_metadata(memory.SCATTERED)):
             how, value = how | How.SCATTERS, instruction.operand(0)
         elif self.kernel.launch.tiled and instruction.op == Op.STORE and all(map(memory.is_shared, roots)):
             how, value = how | How.ALIKE, instruction.operand(0)  # All the threads that hold an element store it.

@@ -65,7 +65,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     if has_entry:
         _describe_entry(job, module, is_small_loop)
     if not intrinsics.calls(module, "panic", "check_stack"):
-        for call in intrinsics.calls(module, "poll"):
+        for call in intrinsics.calls(module, "poll", "exit_if_panicked"):
             call.erase()
 
     if optimises and common.frame_bytes(module) and not job.kernel.launch.tiled:

@@ -118,6 +118,50 @@ macro_rules! floats {
     };
 }
 
+/// A GPU has no such instruction. But floats with the sign bit clear are ordered as signed integers are, and those with it
+/// set are in the reverse order of unsigned integers.
+macro_rules! float_extremes {
+    ($t:ty, $exchange:ident: $($Name:ident $scope:ident),*) => {$(
+        impl $Name {
+            /// Keeps the larger value, and gives the one before. Like `max`, it ignores a NaN on either side.
+            pub fn fetch_max(&self, value: $t, ordering: AtomicOrdering) -> $t {
+                self.keep(value, ordering, true)
+            }
+
+            /// Keeps the smaller value, and gives the one before. Like `min`, it ignores a NaN on either side.
+            pub fn fetch_min(&self, value: $t, ordering: AtomicOrdering) -> $t {
+                self.keep(value, ordering, false)
+            }
+
+            fn keep(&self, value: $t, ordering: AtomicOrdering, larger: bool) -> $t {
+                let (address, order) = (self.0.get().cast(), ordering as u32);
+                let mut old = self.load(AtomicOrdering::Relaxed);
+                if value.is_nan() {
+                    return self.apply(Operation::Or, 0.0, ordering);
+                }
+                while old.is_nan() {
+                    // SAFETY: the address is this cell's.
+                    let found = unsafe { intrinsics::$exchange(scope::$scope, order, address, old.to_bits(), value.to_bits()) };
+                    if found == old.to_bits() {
+                        return old;
+                    }
+                    old = <$t>::from_bits(found);
+                }
+                // Most values lose, and threads that only read do not queue up.
+                if ordering == AtomicOrdering::Relaxed && if larger { value <= old } else { value >= old } {
+                    return old;
+                }
+                match (larger, value.is_sign_positive()) {
+                    (true, true) => self.apply(Operation::MaxSigned, value, ordering),
+                    (false, true) => self.apply(Operation::MinSigned, value, ordering),
+                    (false, false) => self.apply(Operation::MaxUnsigned, value, ordering),
+                    (true, false) => self.apply(Operation::MinUnsigned, value, ordering),
+                }
+            }
+        }
+    )*};
+}
+
 integers!(u32, u32, atomic_32, compare_exchange_32, MinUnsigned, MaxUnsigned:
     BlockAtomicU32 BLOCK, DeviceAtomicU32 DEVICE, SystemAtomicU32 SYSTEM);
 integers!(i32, u32, atomic_32, compare_exchange_32, MinSigned, MaxSigned:
@@ -129,6 +173,8 @@ integers!(i64, u64, atomic_64, compare_exchange_64, MinSigned, MaxSigned:
 floats!(f16, u16, atomic_16: BlockAtomicF16 BLOCK, DeviceAtomicF16 DEVICE, SystemAtomicF16 SYSTEM);
 floats!(f32, u32, atomic_32: BlockAtomicF32 BLOCK, DeviceAtomicF32 DEVICE, SystemAtomicF32 SYSTEM);
 floats!(f64, u64, atomic_64: BlockAtomicF64 BLOCK, DeviceAtomicF64 DEVICE, SystemAtomicF64 SYSTEM);
+float_extremes!(f32, compare_exchange_32: BlockAtomicF32 BLOCK, DeviceAtomicF32 DEVICE, SystemAtomicF32 SYSTEM);
+float_extremes!(f64, compare_exchange_64: BlockAtomicF64 BLOCK, DeviceAtomicF64 DEVICE, SystemAtomicF64 SYSTEM);
 
 cuda_macros::each!(kind in [f16x2, bf16x2] =>
     /// Adds to each half of a pair, and gives the pair before. `bf16x2` needs sm_90.

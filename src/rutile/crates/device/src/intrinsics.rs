@@ -26,6 +26,8 @@ intrinsics! {
 
     unsafe fn instruction(name: &[crate::instruction::Piece], operands: *const u8, results: *mut u8);
     safe fn unroll(factor: u32);
+    safe fn freeze(word: core::mem::MaybeUninit<u32>) -> u32;
+    safe fn exit_if_panicked();
 
     safe fn sync_threads();
     safe fn sync_warp(mask: u32);

@@ -31,6 +31,7 @@ pub mod grid;
 pub mod half;
 mod index;
 mod intrinsics;
+mod irregular;
 mod lanes;
 pub mod mma_frag;
 mod proven;
@@ -46,6 +47,7 @@ pub mod view;
 pub mod warp;
 pub mod wgmma;
 pub mod wmma;
+mod words;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -59,6 +61,7 @@ pub use cuda_macros::{constant, cuda_module, device, gpu_printf, kernel, launch_
 pub use cusimd::{CuSimd, Float2, Float4};
 pub use disjoint::{DisjointSlice, SpaceLayout};
 pub use fence::*;
+pub use irregular::{Appender, ScatterSlice, SegmentsMut};
 pub use packed::*;
 pub use shared::{DynamicSharedArray, SharedArray};
 pub use thread::*;
@@ -78,6 +81,7 @@ pub mod prelude {
     pub use crate::half::{self, bf16, f16};
     pub use crate::random::{self, Rng};
     pub use crate::thread::{self, Index1D, Index2D, Runtime2DIndex, ThreadIndex};
+    pub use crate::{Appender, ScatterSlice, SegmentsMut};
     pub use crate::{Barrier, TmaDescriptor, arch, async_copy, barrier, cluster, grid, tma, wgmma, wmma};
     pub use crate::{ConstantMemory, DisjointSlice, DynamicSharedArray, SharedArray, View2D, ViewMut2D};
     pub use crate::{block, gpu_assert, gpu_printf, shared, warp};

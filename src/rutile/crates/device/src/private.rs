@@ -5,6 +5,8 @@ use crate::intrinsics;
 pub use crate::intrinsics::instruction;
 #[cfg(rutile_device)]
 pub use crate::intrinsics::unroll;
+pub use crate::shared::scratch;
+pub use crate::words::{assemble, word};
 
 /// A host may run a helper whose loop is marked.
 #[cfg(not(rutile_device))]

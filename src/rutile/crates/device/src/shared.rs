@@ -1,6 +1,7 @@
 //! Memory that the threads of a block share.
 
-use crate::intrinsics;
+use crate::atomic::BlockAtomicU32;
+use crate::{intrinsics, words};
 use core::marker::PhantomData;
 use core::mem::{ManuallyDrop, MaybeUninit, needs_drop};
 use core::ops::{Index, IndexMut};
@@ -25,13 +26,20 @@ pub fn __zeroed<'k, T: Send + 'static>() -> &'k mut T {
     unsafe { &mut *storage(true) }
 }
 
+/// Shared words that start with arbitrary numbers, which saves the zeros where no proof could.
+#[doc(hidden)]
+pub fn scratch<'k, const N: usize>() -> &'k [BlockAtomicU32; N] {
+    // SAFETY: any bits are a value of the type.
+    unsafe { &*storage(false) }
+}
+
 /// The compiler proves the accesses free of races. Storage that is not fresh holds anything, and may be used in a loop.
 pub(crate) fn storage<T>(is_fresh: bool) -> *mut T {
     intrinsics::shared_storage(
         size_of::<T>(),
         align_of::<T>(),
         is_fresh,
-        const { size_of::<Option<T>>() == size_of::<T>() },
+        const { words::has_invalid_bits::<T>() },
         stand_for::<T>,
     )
     .cast()

@@ -26,7 +26,7 @@ pub fn sync_mask(mask: u32) {
 }
 
 /// A value that travels between lanes as 32-bit words: a number of 32 or 64 bits, or a pair of such values.
-pub trait Words: Copy + sealed::Sealed {
+pub trait Words: Copy + Send + 'static + sealed::Sealed {
     #[doc(hidden)]
     fn through(self, shuffle: impl Fn(u32) -> u32) -> Self;
 }

@@ -279,7 +279,11 @@ impl<'a> Host<'a> {
             self.fill(&method, &[buffers, declared, output, self.lazy_bounds(), body])
         };
         methods.extend(lazy("_async", false, TokenStream::new(), self.each(|_, each| each.declared(true)), code("()")));
-        if self.parameters.iter().all(|each| !matches!(each.kind, Kind::Matrix | Kind::MatrixMut)) {
+        if self
+            .parameters
+            .iter()
+            .all(|each| matches!(each.kind, Kind::Value | Kind::Slice | Kind::SliceMut | Kind::Rows))
+        {
             let owned = |index: usize, each: &HostParameter| match each.kind {
                 Kind::Value => String::new(),
                 Kind::Rows => format!("$2::RowWidthOwned<__B{index}>,"),

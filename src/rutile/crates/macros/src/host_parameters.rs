@@ -12,6 +12,8 @@ pub enum Kind {
     Rows,
     Matrix,
     MatrixMut,
+    Appender,
+    Segments,
 }
 
 pub struct HostParameter {
@@ -54,6 +56,9 @@ impl HostParameter {
                 (Kind::Rows, element.clone())
             }
             (_, "DisjointSlice", [element, ..]) => (Kind::SliceMut, element.clone()),
+            (_, "ScatterSlice", [element]) => (Kind::SliceMut, element.clone()),
+            (_, "Appender", [element]) => (Kind::Appender, element.clone()),
+            (_, "SegmentsMut", [element]) => (Kind::Segments, element.clone()),
             (_, "View2D", [element]) => (Kind::Matrix, element.clone()),
             (_, "ViewMut2D", [element]) => (Kind::MatrixMut, element.clone()),
             (_, "Uniform", [value]) => (Kind::Value, value.clone()),
@@ -61,7 +66,9 @@ impl HostParameter {
         };
         let ours = match (name.as_str(), arguments.len()) {
             ("DisjointSlice", 1..) => Some("DisjointSlice<'_, $1, _>".to_owned()),
-            ("View2D" | "ViewMut2D", 1) => Some(format!("{name}<'_, $1>")),
+            ("View2D" | "ViewMut2D" | "ScatterSlice" | "Appender" | "SegmentsMut", 1) => {
+                Some(format!("{name}<'_, $1>"))
+            }
             ("Uniform", 1) => Some("Uniform<$1>".to_owned()),
             _ => None,
         };
@@ -82,10 +89,13 @@ impl HostParameter {
     /// As the launcher declares it. A lazy launcher borrows for `'__a`, and may run in another thread.
     pub fn declared(&self, is_lazy: bool) -> String {
         let (lifetime, read, written) = if is_lazy { ("'__a", "+ Sync", "+ Send") } else { ("'_", "", "") };
+        let output = |element| format!("&{lifetime} mut (impl $2::KernelSliceArgMut<{element}> + ?Sized {written})");
         match self.kind {
             Kind::Value => "$0: $1,".to_owned(),
             Kind::Slice => format!("$0: &{lifetime} (impl $2::KernelSliceArg<$1> + ?Sized {read}),"),
-            Kind::SliceMut => format!("$0: &{lifetime} mut (impl $2::KernelSliceArgMut<$1> + ?Sized {written}),"),
+            Kind::SliceMut => format!("$0: {},", output("$1")),
+            Kind::Appender => format!("$0: ({}, {}),", output("$1"), output("u32")),
+            Kind::Segments => format!("$0: ({}, &{lifetime} $2::SegmentOffsets),", output("$1")),
             Kind::Rows => format!("$0: $2::RowWidth<{lifetime}, $1>,"),
             Kind::Matrix => format!("$0: $2::Matrix<{lifetime}, $1>,"),
             Kind::MatrixMut => format!("$0: $2::MatrixMut<{lifetime}, $1>,"),
@@ -97,6 +107,8 @@ impl HostParameter {
             Kind::Value => "$2::Argument::value::<$1>(&$0),",
             Kind::Slice => "$2::Argument::slice::<$1>($0),",
             Kind::SliceMut => "$2::Argument::slice_mut::<$1>($0),",
+            Kind::Appender => "$2::Argument::slice_mut::<$1>(($0).0), $2::Argument::slice_mut::<u32>(($0).1),",
+            Kind::Segments => "$2::Argument::slice_mut::<$1>(($0).0), $2::Argument::slice(($0).1.as_buffer()),",
             Kind::Rows => "$2::Argument::rows($0),",
             Kind::Matrix => "$2::Argument::matrix($0),",
             Kind::MatrixMut => "$2::Argument::matrix_mut($0),",

@@ -104,10 +104,15 @@ routines! {
     fn poll(rounds: *mut u32) {
         *rounds = (*rounds).wrapping_add(1) % 256;
         if *rounds == 0 {
-            if (*LINK.counters).panicked.load(Relaxed) != 0 {
-                exit();
-            }
+            exit_if_panicked();
             pause();
+        }
+    }
+
+    /// Ends the thread if another has panicked.
+    fn exit_if_panicked() {
+        if (*LINK.counters).panicked.load(Relaxed) != 0 {
+            exit();
         }
     }
 

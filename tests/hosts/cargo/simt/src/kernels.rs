@@ -29,6 +29,20 @@ pub fn outside_a_module<const N: u32>(x: &[u32], mut out: DisjointSlice<u32>) {
 pub mod all {
     use super::*;
 
+    /// Reverses each run, notes which run starts with each number, and lists the runs that are empty.
+    #[kernel]
+    pub fn reverse_runs(mut runs: SegmentsMut<u32>, owners: ScatterSlice<u32>, empty: Appender<u32>) {
+        let i = thread::index_1d();
+        match runs.get_mut(i) {
+            Some([]) => empty.push(i.get() as u32),
+            Some(run) => {
+                owners.store(run[0] as usize, i.get() as u32);
+                run.reverse();
+            }
+            None => {}
+        }
+    }
+
     #[constant]
     static WEIGHTS: ConstantMemory<[u32; 2]> = ConstantMemory::UNINIT;
     static LAUNCHES: DeviceAtomicU32 = DeviceAtomicU32::new(0);

@@ -24,6 +24,21 @@ fn counting(length: u32) -> Vec<u32> {
 const ONE: LaunchConfig = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
 
 #[test]
+fn outputs_may_be_scattered_appended_or_cut_into_runs() -> Outcome {
+    let (_turn, stream, module) = start();
+    let offsets = cuda_core::SegmentOffsets::new(&stream, &[0, 3, 3, 5])?;
+    let mut values = DeviceBuffer::from_host(&stream, &counting(5))?;
+    let [mut owners, mut empty, mut count] = [4, 2, 1].map(|length| DeviceBuffer::zeroed(&stream, length).unwrap());
+    module.reverse_runs_auto(&stream, (&mut values, &offsets), &mut owners, (&mut empty, &mut count))?;
+    assert_eq!(values.to_host_vec(&stream)?, [2, 1, 0, 4, 3]);
+    assert_eq!(owners.to_host_vec(&stream)?, [0, 0, 0, 2]);
+    assert_eq!((empty.to_host_vec(&stream)?, count.to_host_vec(&stream)?), (vec![1, 0], vec![1]));
+    let refusal = cuda_core::SegmentOffsets::new(&stream, &[0, 3, 2]).unwrap_err();
+    assert!(refusal.to_string().contains("segment 1 would start at 3 and end at 2"));
+    Ok(())
+}
+
+#[test]
 fn inferred_launches_are_exact_for_any_offset_and_length() -> Outcome {
     let (_turn, stream, module) = start();
     let values: Vec<f32> = (0..5000).map(|i| i as f32).collect();

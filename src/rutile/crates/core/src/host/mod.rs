@@ -19,6 +19,7 @@ pub use launch::config::{LaunchConfig, LaunchConfig1D, LaunchConfig2D, LaunchCon
 pub use launch::contract::{
     BlockRequirement, KernelLaunchContract, LaunchContractError, LaunchContractSpec, PreparedLaunch,
 };
+pub use launch::segments::SegmentOffsets;
 pub use launch::slices::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned};
 pub use memory::buffer::{DeviceBuffer, DeviceView, DeviceViewMut, PlainData};
 pub use memory::dtype::{DType, DTypeId};
@@ -44,7 +45,7 @@ pub mod __private {
     pub use super::program::rules::{Condition, Expression, Inference, Rules};
     pub use super::program::{Code, Descriptor, Kernel, Parameter, ParameterKind, Program};
     pub use super::{BlockRequirement, CudaContext, CudaModule, CudaStream, DriverError, KernelLaunchContract};
-    pub use super::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned};
+    pub use super::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned, SegmentOffsets};
     pub use super::{LaunchConfig, LaunchConfig1D, LaunchConfig2D, LaunchConfig3D};
     pub use super::{LaunchContractError, LaunchContractSpec, PreparedLaunch};
     pub use cuda_device::__private::Kernel as Declaration;

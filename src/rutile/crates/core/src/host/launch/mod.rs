@@ -5,6 +5,7 @@ pub(crate) mod config;
 pub(crate) mod contract;
 pub(crate) mod descriptors;
 pub(crate) mod plan;
+pub(crate) mod segments;
 pub(crate) mod shape;
 pub(crate) mod slices;
 

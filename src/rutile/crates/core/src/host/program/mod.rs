@@ -15,7 +15,7 @@ use serde_json::{Value as Json, value::Index};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
-const FORMAT: u64 = 2;
+const FORMAT: u64 = 3;
 
 pub struct Program {
     /// Its package's name.
