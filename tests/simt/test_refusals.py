@@ -65,7 +65,7 @@ def test_host_code_that_no_kernel_reaches_is_fine():
     ("item", "message"),
     [
         ("fn k(x: &f32) {}", "`x` cannot be passed .* references only as slice parameters"),
-        ("fn k(x: (u32, &mut [f32])) {}", r"holds `&mut \[f32\]`"),
+        ("fn k(x: Option<&mut [f32]>) {}", r"holds `&mut \[f32\]`"),
         ("fn k(x: &[&str]) {}", "holds `&str`"),
         ("fn k(x: fn()) {}", "`x` cannot be passed"),
         ("fn k(x: &[core::cell::Cell<u32>]) {}", "threads could race"),
