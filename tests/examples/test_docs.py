@@ -18,6 +18,7 @@ FRAMEWORKS = "docs/frameworks.md"
 PAGES = [
     "README.md",
     "docs/checker.md",
+    "docs/ops.md",
     "docs/python.md",
     "docs/raw.md",
     "docs/safety.md",

@@ -5,7 +5,8 @@ kind. On PyTorch tensors they are differentiable. Each kernel is compiled for a 
 needed.
 """
 
-from rutile.ops.functions import add, attention, cross_entropy, layer_norm, matmul, rms_norm, rotary, softmax, transpose
+from rutile.ops.experts import expert_matmul, route
+from rutile.ops.functions import add, attention, cross_entropy, layer_norm, matmul, rms_norm, softmax, transpose
 from rutile.ops.gradients import (
     attention_backward,
     cross_entropy_backward,
@@ -14,21 +15,38 @@ from rutile.ops.gradients import (
     rms_norm_backward,
     softmax_backward,
 )
+from rutile.ops.layers import add_rms_norm, embedding, rotary, swiglu
+from rutile.ops.losses import linear_cross_entropy
+from rutile.ops.optimizers import adamw
+from rutile.ops.quantized import fp8_matmul, int4_matmul, quantize_fp8, quantize_int4
+from rutile.ops.sampling import sample
 
 __all__ = [
+    "adamw",
     "add",
+    "add_rms_norm",
     "attention",
     "attention_backward",
     "cross_entropy",
     "cross_entropy_backward",
+    "embedding",
+    "expert_matmul",
+    "fp8_matmul",
+    "int4_matmul",
     "layer_norm",
     "layer_norm_backward",
+    "linear_cross_entropy",
     "matmul",
     "matmul_backward",
+    "quantize_fp8",
+    "quantize_int4",
     "rms_norm",
     "rms_norm_backward",
     "rotary",
+    "route",
+    "sample",
     "softmax",
     "softmax_backward",
+    "swiglu",
     "transpose",
 ]

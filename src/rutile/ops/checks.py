@@ -86,6 +86,21 @@ def flag(operation: str, name: str, value: Any) -> bool:
     return bool(value)
 
 
+def count(operation: str, name: str, value: Any) -> Any:
+    """Gives an argument as a positive integer, or as the symbol for one that PyTorch is tracing."""
+    if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.SymInt):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise LaunchError(f"{operation} takes a positive integer as `{name}`, not {value!r}")
+    return int(value)
+
+
+def indices(operation: str, name: str, array: Any) -> None:
+    """Requires an array of `int32` or `int64`."""
+    if element(array, floats_only=False) not in ("i32", "i64"):
+        raise LaunchError(f"{operation} takes int32 or int64 as `{name}`, not {array.dtype}")
+
+
 def require(condition: bool, operation: str, needs: str, *arrays: Any) -> None:
     """Raises an error with what the operation `needs` and the arrays' shapes, unless the condition holds."""
     if not condition:

@@ -62,23 +62,6 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     return reshaped(launches.cross_entropy(merged(logits, 1), reshaped(labels, math.prod(labels.shape))), *labels.shape)
 
 
-def rotary(x: Any, cos: Any, sin: Any) -> Any:
-    """Applies the rotary embedding to `x[..., positions, size]`, with `cos` and `sin` of `[positions, size / 2]`.
-
-    Element `d` is paired with element `d + size / 2`.
-    """
-    checks.operands("rotary", x, cos, sin)
-    element(x)
-    checks.alike("rotary", cos, sin)
-    fits = (
-        len(x.shape) >= 2
-        and x.shape[-1] % 2 == 0
-        and tuple(cos.shape) == tuple(sin.shape) == (x.shape[-2], x.shape[-1] // 2)
-    )
-    checks.require(fits, "rotary", "x[..., positions, size] and tables of [positions, size / 2]", x, cos, sin)
-    return reshaped(launches.rotary(reshaped(x, math.prod(x.shape[:-1]), 2, cos.shape[1]), cos, sin), *x.shape)
-
-
 def matmul(a: Any, b: Any) -> Any:
     """Computes `a @ b`, summed in `float32`. Either both have the same leading axes, or `b` is one matrix."""
     checks.operands("matmul", a, b)

@@ -2,5 +2,11 @@
 
 mod attention;
 mod elementwise;
+mod experts;
+mod layers;
+mod losses;
+mod optimizers;
 mod products;
+mod quantized;
 mod rows;
+mod sampling;

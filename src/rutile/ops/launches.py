@@ -35,12 +35,6 @@ transpose: Operation = Operation(
     lambda x: {"E": _number(x), "T": 64},
     lambda grad_out: {"grad_x": transpose(grad_out)},
 )
-rotary: Operation = Operation(
-    "rotary",
-    {"out": _like_x},
-    lambda x, cos: {"E": element(x), "T": element(cos), **tilings.rotary(*cos.shape)},
-    lambda grad_out, cos, sin: {"grad_x": rotary(grad_out, cos, -sin)},
-)
 
 
 def _for_matmul(a: Any, c: Any) -> dict[str, Any]:
@@ -128,12 +122,17 @@ _norm_shares = Operation(
 )
 
 
-def norm_gradients(grad: Any, x: Any, weight: Any, epsilon: float, centred: bool) -> tuple[Any, ...]:
-    """Computes the gradients of `x` and of the weight, and for a `centred` norm that of the bias too."""
+def norm_gradients(
+    grad: Any, x: Any, weight: Any, epsilon: float, centred: bool, carried: Any = None
+) -> tuple[Any, ...]:
+    """Computes the gradients of `x` and of the weight, and for a `centred` norm that of the bias too.
+
+    `carried` is a gradient that reaches `x` by another way, and is added.
+    """
     vector_count = 2 if centred else 1
     if x.shape[1] == 0:  # No block would run to give the terms of the rows.
         return _like_x(x), *(_like_x(weight) for _ in range(vector_count))
-    grad_x, *terms = _NORM_GRAD_X[centred](grad, x, weight, epsilon)
+    grad_x, *terms = _NORM_GRAD_X[centred](grad, x, weight, carried, epsilon)
     shares = _norm_shares(grad, x, *terms)
     return grad_x, *(_COLUMN_SUMS[element(weight)](each) for each in shares[:vector_count])
 

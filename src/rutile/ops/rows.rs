@@ -7,7 +7,7 @@
 //! That pass reads the rows anew in tiles of only `NARROW` columns, so it adds no registers to the usual one.
 
 #[cutile::module]
-mod rows {
+pub mod rows {
     use cutile::core::*;
 
     type Matrix<E> = Tensor<E, { [-1, -1] }>;
@@ -43,6 +43,8 @@ mod rows {
     /// Gives access to this block's rows of a matrix, in tiles of `N` columns.
     struct Rows<'a, E, const R: i32, const N: i32> {
         matrix: &'a Matrix<E>,
+        /// Is added to `matrix`, and the sum rounded as if it had been stored.
+        residual: Option<&'a Matrix<E>>,
         tiles: i32,
         padding: f32,
     }
@@ -50,12 +52,14 @@ mod rows {
     impl<'a, E: ElementType, const R: i32, const N: i32> Rows<'a, E, R, N> {
         fn new(matrix: &'a Matrix<E>, whole: bool, padding: f32) -> Self {
             let tiles = if whole { 1 } else { num_tiles(&matrix.partition(const_shape![R, N]), 1) };
-            Self { matrix, tiles, padding }
+            Self { matrix, residual: None, tiles, padding }
         }
 
         fn tile(&self, column: i32) -> Tile<f32, { [R, N] }> {
             let tiles = self.matrix.partition(const_shape![R, N]).with_padding(convert_scalar(self.padding));
-            tiles.load([get_tile_block_id().0, column]).cast()
+            let at = [get_tile_block_id().0, column];
+            let x = tiles.load(at);
+            self.residual.map_or(x, |residual| x + residual.load_tile(const_shape![R, N], at)).cast()
         }
 
         /// Sums each row of the tiles that `f` gives for each column of tiles.
@@ -147,7 +151,7 @@ mod rows {
         tile_to_scalar::<i32, i32>(failures.reshape(const_shape![])) == 0
     }
 
-    fn exp_fast<S: Dims>(x: Tile<f32, S>) -> Tile<f32, S> {
+    pub fn exp_fast<S: Dims>(x: Tile<f32, S>) -> Tile<f32, S> {
         exp2(x * core::f32::consts::LOG2_E, ftz::Enabled)
     }
 
@@ -172,6 +176,22 @@ mod rows {
         out.write(grad_x, |column| (grad.tile(column) - mean) * out.tile(column));
     }
 
+    fn write_rms_norm<E: ElementType, W: ElementType, const R: i32, const N: i32, const NARROW: i32>(
+        out: &mut Tensor<E, { [R, -1] }>,
+        rows: &Rows<E, R, N>,
+        weight: &Tensor<W, { [-1] }>,
+        epsilon: f32,
+    ) {
+        let (norm, is_accurate) = rows.plain_norm(false, epsilon);
+        if all(is_accurate) {
+            rows.write(out, |column| norm.apply(rows.tile(column), false) * down(weight, column));
+        } else {
+            let rows = Rows { residual: rows.residual, ..Rows::<E, R, NARROW>::new(rows.matrix, false, 0.0) };
+            let norm = norm.or_else(is_accurate, rows.careful_norm(false, epsilon));
+            rows.write(out, |column| norm.apply(rows.tile(column), false) * down(weight, column));
+        }
+    }
+
     #[cutile::entry]
     fn rms_norm<E: ElementType, W: ElementType, const R: i32, const N: i32, const NARROW: i32, const WHOLE: bool>(
         out: &mut Tensor<E, { [R, -1] }>,
@@ -179,15 +199,28 @@ mod rows {
         weight: &Tensor<W, { [-1] }>,
         epsilon: f32,
     ) {
-        let rows = Rows::<E, R, N>::new(x, WHOLE, 0.0);
-        let (norm, is_accurate) = rows.plain_norm(false, epsilon);
-        if all(is_accurate) {
-            rows.write(out, |column| norm.apply(rows.tile(column), false) * down(weight, column));
-        } else {
-            let rows = Rows::<E, R, NARROW>::new(x, false, 0.0);
-            let norm = norm.or_else(is_accurate, rows.careful_norm(false, epsilon));
-            rows.write(out, |column| norm.apply(rows.tile(column), false) * down(weight, column));
-        }
+        write_rms_norm::<E, W, R, N, NARROW>(out, &Rows::new(x, WHOLE, 0.0), weight, epsilon);
+    }
+
+    #[cutile::entry]
+    fn add_rms_norm<
+        E: ElementType,
+        W: ElementType,
+        const R: i32,
+        const N: i32,
+        const NARROW: i32,
+        const WHOLE: bool,
+    >(
+        out: &mut Tensor<E, { [R, -1] }>,
+        sum: &mut Tensor<E, { [R, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+        residual: &Tensor<E, { [-1, -1] }>,
+        weight: &Tensor<W, { [-1] }>,
+        epsilon: f32,
+    ) {
+        let rows = Rows { residual: Some(residual), ..Rows::new(x, WHOLE, 0.0) };
+        rows.write(sum, |column| rows.tile(column));
+        write_rms_norm::<E, W, R, N, NARROW>(out, &rows, weight, epsilon);
     }
 
     #[cutile::entry]
@@ -213,6 +246,7 @@ mod rows {
     fn write_norm_grad<E: ElementType, W: ElementType, const R: i32, const N: i32>(
         grad_x: &mut Tensor<E, { [R, -1] }>,
         (grad, x, weight): (&Matrix<E>, &Rows<E, R, N>, &Tensor<W, { [-1] }>),
+        carried: Option<&Matrix<E>>,
         norm: Norm<R>,
         centred: bool,
     ) {
@@ -221,12 +255,15 @@ mod rows {
         let grad_normal = |column| grad.tile(column) * down(weight, column);
         let stretch = across(x.mean(|column| (grad_normal(column) * normal(column)).padded(0.0)));
         let shift = across(if centred { x.mean(grad_normal) } else { constant(0.0, const_shape![R, 1]) });
-        x.write(grad_x, |column| (grad_normal(column) - shift - normal(column) * stretch) * across(norm.scale));
+        x.write(grad_x, |column| {
+            let own = (grad_normal(column) - shift - normal(column) * stretch) * across(norm.scale);
+            carried.map_or(own, |matrix| own + Rows { matrix, ..*x }.tile(column))
+        });
     }
 
     /// Computes the gradient of the input of a layer norm if `CENTRED`, and else of an RMS norm.
     ///
-    /// It also gives the `Norm` of each row, for `norm_shares`.
+    /// `carried` is added to it. It also gives the `Norm` of each row, for `norm_shares`.
     #[cutile::entry]
     fn norm_grad_x<
         E: ElementType,
@@ -244,15 +281,16 @@ mod rows {
         grad: &Tensor<E, { [-1, -1] }>,
         x: &Tensor<E, { [-1, -1] }>,
         weight: &Tensor<W, { [-1] }>,
+        carried: Option<&Tensor<E, { [-1, -1] }>>,
         epsilon: f32,
     ) {
         let rows = Rows::<E, R, N>::new(x, WHOLE, 0.0);
         let (mut norm, is_accurate) = rows.plain_norm(CENTRED, epsilon);
-        write_norm_grad(grad_x, (grad, &rows, weight), norm, CENTRED);
+        write_norm_grad(grad_x, (grad, &rows, weight), carried, norm, CENTRED);
         if !all(is_accurate) {
             let rows = Rows::<E, R, NARROW>::new(x, false, 0.0);
             norm = norm.or_else(is_accurate, rows.careful_norm(CENTRED, epsilon));
-            write_norm_grad(grad_x, (grad, &rows, weight), norm, CENTRED);
+            write_norm_grad(grad_x, (grad, &rows, weight), carried, norm, CENTRED);
         }
         centres.store(norm.centre.reshape(const_shape![R]));
         scales.store(norm.scale.reshape(const_shape![R]));
@@ -297,13 +335,13 @@ mod rows {
     }
 
     /// Reads the label of this block's row. A negative one gives `None`.
-    fn label_of<L: ElementType>(labels: &Tensor<L, { [-1] }>) -> Option<u64> {
+    pub fn label_of<L: ElementType>(labels: &Tensor<L, { [-1] }>) -> Option<u64> {
         let label = labels.load_tile(const_shape![1], [get_tile_block_id().0]).reshape(const_shape![]);
         let (signed, unsigned): (f32, u64) = (tile_to_scalar(label), tile_to_scalar(label));
         (signed >= 0.0).then_some(unsigned)
     }
 
-    fn require_class(label: u64, classes: i32) {
+    pub fn require_class(label: u64, classes: i32) {
         assert!(label < classes as u64, "the label {label} is not one of the {classes} classes");
     }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,12 +48,6 @@ def classes(count: int) -> dict[str, int]:
     """Tiles the logits of cross entropy. Each is used once, so there is no gain in holding a whole row."""
     width = min(power_of_two(count, 32), 1024 if count % 8 else 2048)
     return {"N": width, "WHOLE": count <= width}
-
-
-def rotary(positions: int, half: int) -> dict[str, int]:
-    """Tiles the rotary embedding so that no block's rows span two sequences."""
-    width = power_of_two(half, 8)
-    return {"ROWS": math.gcd(positions, max(1024 // width, 1)), "HALF": width}
 
 
 def hopper_multiprocessors(array: Any) -> int:
