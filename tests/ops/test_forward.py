@@ -111,7 +111,7 @@ def test_a_matmul_with_few_tiles_splits_a_long_k():
 def test_one_query_of_grouped_heads_splits_its_keys(size):
     q, k, v = inputs(BF16, (1, 6, 1, 64), *[(1, 2, 4100, 64)] * 2)
     q, k = ((each * size).astype(BF16) for each in (q, k))
-    assert tilings.split_keys("bf16", (1, 2, 3, 64), 4100, 132) == {"PARTS": 2}
+    assert tilings.split_keys("bf16", 2, 3, 4100, 64, 132, False)["spread"] > 1
     out, lse = ops.attention(dev(q), dev(k), dev(v), causal=True, return_lse=True)
     q, k, v = (each.astype("f8") for each in (q, k, v))
     expected = references.attention(q, k, v, causal=True)

@@ -5,10 +5,17 @@ kind. On PyTorch tensors they are differentiable. Each kernel is compiled for a 
 needed.
 """
 
-from rutile.ops.experts import expert_matmul, route
-from rutile.ops.functions import add, attention, cross_entropy, layer_norm, matmul, rms_norm, softmax, transpose
-from rutile.ops.gradients import (
+from rutile.ops.attention_functions import (
+    append_to_cache,
+    attention,
     attention_backward,
+    packed_attention,
+    packed_attention_backward,
+    paged_attention,
+)
+from rutile.ops.experts import expert_matmul, route
+from rutile.ops.functions import add, cross_entropy, layer_norm, matmul, rms_norm, softmax, transpose
+from rutile.ops.gradients import (
     cross_entropy_backward,
     layer_norm_backward,
     matmul_backward,
@@ -25,6 +32,7 @@ __all__ = [
     "adamw",
     "add",
     "add_rms_norm",
+    "append_to_cache",
     "attention",
     "attention_backward",
     "cross_entropy",
@@ -38,6 +46,9 @@ __all__ = [
     "linear_cross_entropy",
     "matmul",
     "matmul_backward",
+    "packed_attention",
+    "packed_attention_backward",
+    "paged_attention",
     "quantize_fp8",
     "quantize_int4",
     "rms_norm",

@@ -154,18 +154,3 @@ def factors(operation: str, a: Any, b: Any) -> None:
         and (len(b.shape) == 2 or tuple(b.shape[:-2]) == tuple(a.shape[:-2]))
     )
     require(fits, operation, "a[..., m, k] and b[..., k, n]", a, b)
-
-
-def heads(operation: str, q: Any, k: Any, v: Any, scale: float | None) -> Any:
-    """Requires queries, keys and values that fit together, and gives the scale of their scores."""
-    alike(operation, q, k, v)
-    fits = (
-        len(q.shape) == len(k.shape) == 4
-        and k.shape == v.shape
-        and (q.shape[0], q.shape[3]) == (k.shape[0], k.shape[3])
-        and k.shape[1] > 0
-        and q.shape[1] % k.shape[1] == 0
-    )
-    require(fits, operation, "q[b, heads, n, size] and k, v[b, kv_heads, m, size]", q, k, v)
-    require(0 < q.shape[3] <= 256, operation, "a head size from 1 to 256", q)
-    return float(q.shape[3] ** -0.5) if scale is None else number(operation, "scale", scale)

@@ -7,7 +7,6 @@ from typing import Any
 
 from rutile.ops import checks, launches, precision
 from rutile.ops.arrays import as_batch, element, is_contiguous, merged, reshaped
-from rutile.ops.operation import needs_operator
 
 
 def add(a: Any, b: Any) -> Any:
@@ -68,32 +67,3 @@ def matmul(a: Any, b: Any) -> Any:
     a, b = precision.narrowed(a, b)
     checks.factors("matmul", a, b)
     return reshaped(launches.matmul(as_batch(a, b), merged(b, 2)), *a.shape[:-1], b.shape[-1])
-
-
-def attention(
-    q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | None = None, return_lse: bool = False
-) -> Any:
-    """Computes `softmax(q @ k.T * scale) @ v`.
-
-    The shapes are `q[batch, heads, queries, size]` and `k, v[batch, kv_heads, keys, size]`.
-
-    `heads` is a multiple of `kv_heads`. `scale` is `1 / sqrt(size)` by default. If `causal`, the last query sees every
-    key, and each query before it one fewer; a query that sees none gives zeros.
-
-    With `return_lse`, it also returns `lse[batch, heads, queries]`, the logarithm of each softmax's denominator, which
-    `attention_backward` needs. No gradient flows through that.
-    """
-    checks.operands("attention", q, k, v)
-    q, k, v = precision.narrowed(q, k, v)
-    scale = checks.heads("attention", q, k, v, scale)
-    causal, return_lse = checks.flag("attention", "causal", causal), checks.flag("attention", "return_lse", return_lse)
-    shape = tuple(q.shape)
-    if shape[2] == 1 and shape[1] > k.shape[1]:
-        # One query sees every key. The heads that share keys become the queries of one head, which reads them once.
-        q, causal = reshaped(q, shape[0], k.shape[1], shape[1] // k.shape[1], shape[3]), False
-    kernels = launches.attention[causal]
-    # A traced graph may be differentiated later, whatever its inputs were when it was traced.
-    if not return_lse and not needs_operator(q, k, v):
-        return reshaped(kernels.alone.call_directly(q, k, v, scale), *shape)
-    out, lse = kernels.with_lse(q, k, v, scale)
-    return (reshaped(out, *shape), reshaped(lse, *shape[:3])) if return_lse else reshaped(out, *shape)

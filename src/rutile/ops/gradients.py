@@ -52,16 +52,3 @@ def matmul_backward(grad: Any, a: Any, b: Any) -> tuple[Any, Any]:
     checks.shaped("matmul_backward", "grad", grad, (*a.shape[:-1], b.shape[-1]), element(a))
     grad, left, right = as_batch(grad, b), as_batch(a, b).swapaxes(1, 2), merged(b, 2).swapaxes(1, 2)
     return reshaped(launches.matmul(grad, right), *a.shape), reshaped(launches.matmul(left, grad), *b.shape)
-
-
-def attention_backward(
-    grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, *, causal: bool = False, scale: float | None = None
-) -> tuple[Any, Any, Any]:
-    """Computes the gradients of `q`, `k` and `v`. `out` and `lse` come from `attention(..., return_lse=True)`."""
-    checks.operands("attention_backward", grad, q, k, v, out, lse)
-    causal = checks.flag("attention_backward", "causal", causal)
-    scale = checks.heads("attention_backward", q, k, v, scale)
-    checks.shaped("attention_backward", "grad", grad, q.shape, element(q))
-    checks.shaped("attention_backward", "out", out, q.shape, element(q))
-    checks.shaped("attention_backward", "lse", lse, q.shape[:3], "f32")
-    return launches.attention[causal].gradients(grad, q, k, v, out, merged(lse, 1), scale)

@@ -3,9 +3,13 @@
 mod attention;
 mod elementwise;
 mod experts;
+mod flash;
 mod layers;
 mod losses;
+mod masked_attention;
 mod optimizers;
+mod packed_attention;
+mod paged_attention;
 mod products;
 mod quantized;
 mod rows;

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from rutile.ops import tilings
-from rutile.ops.arrays import FLOATS, element, empty, reshaped
+from rutile.ops.arrays import FLOATS, element, empty
 from rutile.ops.operation import Operation
 
 
@@ -135,77 +134,3 @@ def norm_gradients(
     grad_x, *terms = _NORM_GRAD_X[centred](grad, x, weight, carried, epsilon)
     shares = _norm_shares(grad, x, *terms)
     return grad_x, *(_COLUMN_SUMS[element(weight)](each) for each in shares[:vector_count])
-
-
-def _by_head(like: Any) -> Any:
-    """Allocates an array like another, with its batch and its heads as one axis."""
-    return empty(like, (like.shape[0] * like.shape[1], *like.shape[2:]))
-
-
-def _by_query(q: Any, multiple: int = 1) -> Any:
-    """Allocates one number for each query, in rows whose length is rounded up to a multiple."""
-    return empty(q, (q.shape[0] * q.shape[1], (q.shape[2] + multiple - 1) // multiple * multiple), "float32")
-
-
-def _aligned_by_query(q: Any) -> Any:
-    """Allocates one number for each query, in rows of a multiple of 16 bytes, as TMA requires."""
-    return _by_query(q, 4)
-
-
-class Attention:
-    """Holds the operations of attention with or without the causal mask."""
-
-    def __init__(self, causal: bool) -> None:
-        def operation(kernel: str, outputs: Any, backward: Any = None) -> Operation:
-            def generics(q: Any, k: Any) -> dict[str, Any]:
-                kind, size = element(q), tilings.power_of_two(q.shape[3], 16)
-                multiprocessors = tilings.hopper_multiprocessors(q)
-                tiling = tilings.ATTENTION[kernel](kind, q.shape[2], size, causal, bool(multiprocessors))
-                if kernel in ("attention", "attention_with_lse"):
-                    tiling |= tilings.split_keys(kind, q.shape, k.shape[2], multiprocessors)
-                return {"E": kind, "D": size, "CAUSAL": causal, **tiling}
-
-            return Operation(kernel, outputs, generics, backward)
-
-        def backward(grad_out: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> dict[str, Any]:
-            grad, out = (x.reshape(q.shape) for x in (grad_out, out))
-            gradients = attention[causal].gradients(grad, q, k, v, out, lse, scale)
-            return dict(zip(("grad_q", "grad_k", "grad_v"), gradients, strict=True))
-
-        def careful_generics(q: Any, k: Any) -> dict[str, Any]:
-            kind, size = element(q), tilings.power_of_two(q.shape[3], 16)
-            tiling = tilings.attention_grad_careful(kind, size)
-            return {"E": kind, "D": size, "GROUP": q.shape[1] // k.shape[1], "CAUSAL": causal, **tiling}
-
-        like_q = {"out": lambda q: _by_head(q)}
-        self.alone = operation("attention", like_q)
-        self.with_lse = operation("attention_with_lse", {**like_q, "lse": lambda q: _by_query(q)}, backward)
-
-        grad_q = {"grad_q": like_q["out"]}
-        grad_kv = dict.fromkeys(("grad_k", "grad_v"), lambda k: _by_head(k))
-        statistics = {"statistics": lambda q: empty(q, (q.shape[0] * q.shape[1], 3, q.shape[2]), "float32")}
-        self._grad_q = operation("attention_grad_q", grad_q | dict.fromkeys(("levels", "means"), _aligned_by_query))
-        self._grad_kv = operation("attention_grad_kv", grad_kv)
-        # PyTorch sees the three launches as one operator, since its transforms cannot follow a write in place.
-        self._gradients = Operation(
-            "attention_grad_careful", grad_q | grad_kv | statistics, careful_generics, prelude=self._usual_gradients
-        )
-
-    def _usual_gradients(self, values: Mapping[str, Any]) -> None:
-        """Launches the two fast kernels, whose results `attention_grad_careful` replaces where it must."""
-        q = values["q"]
-        values = {**values, "out": values["_out"], "levels": _aligned_by_query(q), "means": _aligned_by_query(q)}
-        self._grad_q.launch(values)
-        self._grad_kv.launch(values)
-
-    def gradients(self, grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> tuple[Any, Any, Any]:
-        """Computes the gradients of `q`, `k` and `v`."""
-        if 0 in q.shape or 0 in k.shape:  # There are no scores, and the outputs would not agree on one grid.
-            grad_q, levels, means = self._grad_q(grad, q, k, v, out, lse, scale)
-            grad_k, grad_v = self._grad_kv(grad, q, k, v, levels, means, scale)
-        else:
-            grad_q, grad_k, grad_v, _ = self._gradients(grad, q, k, v, out, lse, scale)
-        return reshaped(grad_q, *q.shape), reshaped(grad_k, *k.shape), reshaped(grad_v, *v.shape)
-
-
-attention = {causal: Attention(causal) for causal in (False, True)}

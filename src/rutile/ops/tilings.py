@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from rutile import settings
@@ -102,10 +101,20 @@ def split_matmul(kind: str, batch: int, rows: int, columns: int, depth: int, mul
     return matmul(kind, batch, rows, columns, multiprocessors)
 
 
-def split_keys(kind: str, q_shape: Sequence[int], keys: int, multiprocessors: int) -> dict[str, int]:
-    """Gives `PARTS` for attention with many keys and only one tile of queries for each head, as in decoding."""
-    batch, heads, queries, size = q_shape
-    return _parts(batch * heads, keys, multiprocessors) if kind != "f32" and queries <= 64 and size <= 128 else {}
+@functools.lru_cache(1024)
+def split_keys(
+    kind: str, heads: int, queries: int, keys: int, size: int, multiprocessors: int, is_paged: bool
+) -> dict[str, int]:
+    """Tiles attention that has only one tile of queries for each head, as in decoding, if its keys are worth splitting.
+
+    The keys are split into `spread` parts, whose results a second kernel merges, or among the blocks of a `CLUSTER`.
+    """
+    tiling = attention(kind, min(queries, 64), size, False, bool(multiprocessors))
+    if queries > tiling["BM"]:
+        return {}
+    wanted = (multiprocessors or _NOMINAL_MULTIPROCESSORS) * (8 if is_paged else 1)
+    parts = min(wanted // max(heads, 1), keys // 256, 64)
+    return {**tiling, "spread": parts} if parts > 1 else {}
 
 
 def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
@@ -133,6 +142,29 @@ def attention_grad_kv(kind: str, queries: int, size: int, causal: bool, is_hoppe
     return {"BM": 64, "BN": 128} if size <= 128 else {"BM": 32, "BN": 64, "warps": 8}
 
 
+def attention_grad_atomic(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
+    tiling = attention_grad_kv(kind, queries, size, causal, is_hopper)
+    return {**tiling, "warps": 8, "turns": 0} if is_hopper and kind != "f32" else tiling
+
+
+def with_options(kernel: str, tiling: dict[str, int], mask_rows: int, is_capped: bool) -> dict[str, int]:
+    """Shortens the steps of attention's loop where a mask, or the slopes of a cap, need room."""
+    step = "BM" if kernel == "attention_grad_kv" else "BN"
+    return {**tiling, step: min(tiling[step], 64)} if mask_rows or (is_capped and kernel != "attention") else tiling
+
+
+def packed(kernel: str, kind: str, size: int, is_hopper: bool) -> dict[str, int]:
+    return {**ATTENTION[kernel](kind, 128, size, True, is_hopper), "persistent": 1}
+
+
+@functools.lru_cache(1024)
+def packed_grid(heads: int, entries: int, multiprocessors: int) -> tuple[int, int, int]:
+    """Puts the heads of packed attention in the smallest groups that give each multiprocessor a few tiles."""
+    sizes = (size for size in range(1, heads) if heads % size == 0 and size * entries >= 4 * multiprocessors)
+    members = next(sizes, max(heads, 1))
+    return members, entries, heads // members
+
+
 def attention_grad_careful(kind: str, size: int) -> dict[str, int]:
     """Tiles the kernel that usually returns at once. It takes the simplest schedule, which compiles soonest."""
     return {"B": _portable_gradient(kind, size)["BM"], "tma": 0, "stages": 2}
@@ -149,4 +181,5 @@ ATTENTION = {
     "attention_with_lse": attention,
     "attention_grad_q": attention_grad_q,
     "attention_grad_kv": attention_grad_kv,
+    "attention_grad_atomic": attention_grad_atomic,
 }

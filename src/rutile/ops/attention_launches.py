@@ -1,0 +1,353 @@
+"""Defines the operations of attention, with their gradients. Arrays are checked already, and have the kernel's axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rutile.ops import tilings
+from rutile.ops.arrays import element, empty, merged, reshaped
+from rutile.ops.grids import on_grid, tile_count
+from rutile.ops.operation import Operation, instance, needs_operator
+
+NO_WINDOW = 1 << 30
+"""A window that hides no key."""
+_GRADIENTS = ("grad_q", "grad_k", "grad_v")
+_PLAN_ENTRIES, _KEPT_ALIGNMENT = 256, 128
+
+
+def _by_head(like: Any, size: int | None = None) -> Any:
+    """Allocates an array like another, with its batch and its heads as one axis."""
+    return empty(like, (like.shape[0] * like.shape[1], like.shape[2], size or like.shape[3]))
+
+
+def _by_query(q: Any, *more: int) -> Any:
+    """Allocates some numbers for each query."""
+    return empty(q, (q.shape[0] * q.shape[1], q.shape[2], *more), "float32")
+
+
+def _aligned_by_query(q: Any) -> Any:
+    """Allocates one number for each query, in rows of a multiple of 16 bytes, as TMA requires."""
+    return empty(q, (q.shape[0] * q.shape[1], (q.shape[2] + 3) // 4 * 4), "float32")
+
+
+def _width(array: Any) -> int:
+    """Gives the width of the tiles that hold an array's rows."""
+    return tilings.power_of_two(array.shape[-1], 16)
+
+
+def _sizes(q: Any, v: Any, cap: float) -> dict[str, Any]:
+    return {"E": element(q), "D": _width(q), "DV": _width(v), "CAPPED": cap != 0}
+
+
+def _tiling(kernel: str, q: Any, v: Any, causal: bool) -> dict[str, int]:
+    size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
+    return tilings.ATTENTION[kernel](element(q), q.shape[2], size, causal, is_hopper)
+
+
+def _split(q: Any, v: Any, keys: int, is_paged: bool = False) -> dict[str, int]:
+    size, multiprocessors = max(_width(q), _width(v)), tilings.hopper_multiprocessors(q)
+    return tilings.split_keys(element(q), q.shape[0] * q.shape[1], q.shape[2], keys, size, multiprocessors, is_paged)
+
+
+@functools.cache
+def _spreading(name: str, spread: int = 1, **generics: Any) -> Callable[..., Any]:
+    """Gives what launches a kernel with its keys in `spread` parts, and then merges the results."""
+    generics.setdefault("CLUSTER", 1)
+    if spread == 1:
+        return instance(name, O=generics["E"], SPREAD=False, **generics)  # type: ignore[no-any-return]
+    kernel, width = instance(name, O="f32", SPREAD=True, **generics), generics["DV"]
+    merge = instance("merge_attention", E=generics["E"], P=tilings.power_of_two(spread, 16), DV=width)
+
+    def launch(out: Any, lse: Any, q: Any, *others: Any) -> None:
+        outs, lses, rows = _by_query(q, spread * width), _by_query(q, spread), out.shape[0] * out.shape[1]
+        kernel(outs, lses, q, *others)
+        merge(merged(out, 1), reshaped(lse, rows, 1), reshaped(outs, rows, spread, width), merged(lses, 1))
+
+    return launch
+
+
+# Whole sequences, with no option but the causal mask
+
+
+@functools.cache
+def _plain_forward(name: str, **generics: Any) -> Callable[..., Any]:
+    """Gives what launches a plain kernel, or in its place the one that can split the keys."""
+    if "spread" not in generics:
+        return instance(name, **generics)  # type: ignore[no-any-return]
+    causal = generics.pop("CAUSAL")
+    kernel = _spreading("masked_attention", DV=generics["D"], CAPPED=False, **_options(None, None), **generics)
+
+    def launch(out: Any, *others: Any) -> None:
+        *lse, q, k, v, scale = others
+        column = reshaped(lse[0], *lse[0].shape, 1) if lse else _by_query(q, 1)
+        kernel(out, column, q, k, v, None, None, causal, NO_WINDOW, scale, 0.0)
+
+    return launch
+
+
+class Plain:
+    """Holds the operations of attention with or without the causal mask, and with or without atomic sums."""
+
+    def __init__(self, causal: bool, deterministic: bool) -> None:
+        def operation(kernel: str, outputs: Any, backward: Any = None) -> Operation:
+            is_forward = "out" in outputs
+
+            def generics(q: Any, k: Any) -> dict[str, Any]:
+                split = _split(q, k, k.shape[2]) if is_forward else {}
+                return {"E": element(q), "D": _width(q), "CAUSAL": causal, **(split or _tiling(kernel, q, k, causal))}
+
+            instantiate = functools.partial(_plain_forward if is_forward else instance, kernel)
+            return Operation(kernel, outputs, generics, backward, instantiate=instantiate)
+
+        def backward(grad_out: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> dict[str, Any]:
+            grad, out = (x.reshape(q.shape) for x in (grad_out, out))
+            gradients = plain[causal, deterministic].gradients(grad, q, k, v, out, lse, scale)
+            return dict(zip(_GRADIENTS, gradients, strict=True))
+
+        def careful_generics(q: Any, k: Any) -> dict[str, Any]:
+            tiling = tilings.attention_grad_careful(element(q), _width(q))
+            return {"E": element(q), "D": _width(q), "GROUP": q.shape[1] // k.shape[1], "CAUSAL": causal, **tiling}
+
+        like_q = {"out": lambda q: _by_head(q)}
+        self.alone = operation("attention", like_q)
+        self.with_lse = operation("attention_with_lse", {**like_q, "lse": lambda q: _by_query(q)}, backward)
+
+        grad_q = {"grad_q": like_q["out"]}
+        grad_kv = dict.fromkeys(("grad_k", "grad_v"), lambda k: _by_head(k))
+        statistics = {"statistics": lambda q: empty(q, (q.shape[0] * q.shape[1], 3, q.shape[2]), "float32")}
+        self._causal, self._deterministic = causal, deterministic
+        self._grad_q = operation("attention_grad_q", grad_q | dict.fromkeys(("levels", "means"), _aligned_by_query))
+        self._grad_kv = operation("attention_grad_kv", grad_kv)
+        # PyTorch sees all the launches as one operator, since its transforms cannot follow a write in place.
+        self._gradients = Operation(
+            "attention_grad_careful", grad_q | grad_kv | statistics, careful_generics, prelude=self._usual_gradients
+        )
+
+    def _usual_gradients(self, values: Mapping[str, Any]) -> None:
+        """Launches the fast kernels, whose results `attention_grad_careful` replaces where it must."""
+        q = values["q"]
+        values = {**values, "out": values["_out"], "levels": _aligned_by_query(q), "means": _aligned_by_query(q)}
+        if self._deterministic:
+            self._grad_q.launch(values)
+            self._grad_kv.launch(values)
+            return
+        values["sums"], generics = _by_query(q, q.shape[3]), {"E": element(q), "D": _width(q)}
+
+        def launch(kernel: str, parameters: str, **tiling: Any) -> None:
+            instance(kernel, **generics, **tiling)(*(values[name] for name in parameters.split()))
+
+        tiling, rows = _tiling("attention_grad_atomic", q, q, self._causal), 4096 // _width(q)
+        launch("attention_grad_start", "sums levels means grad out lse", BM=rows)
+        launch(
+            "attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", CAUSAL=self._causal, **tiling
+        )
+        launch("attention_grad_finish", "grad_q sums scale", BM=rows)
+
+    def gradients(self, grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> tuple[Any, Any, Any]:
+        """Computes the gradients of `q`, `k` and `v`."""
+        if 0 in q.shape or 0 in k.shape:  # There are no scores, and the outputs would not agree on one grid.
+            grad_q, levels, means = self._grad_q(grad, q, k, v, out, lse, scale)
+            grad_k, grad_v = self._grad_kv(grad, q, k, v, levels, means, scale)
+        else:
+            grad_q, grad_k, grad_v, _ = self._gradients(grad, q, k, v, out, lse, scale)
+        return reshaped(grad_q, *q.shape), reshaped(grad_k, *k.shape), reshaped(grad_v, *v.shape)
+
+
+plain = {(causal, fixed): Plain(causal, fixed) for causal in (False, True) for fixed in (False, True)}
+
+
+# Masks, lengths, windows and caps
+
+
+def _options(mask: Any, lengths: Any) -> dict[str, Any]:
+    return {
+        "M": "bool" if mask is None else element(mask, floats_only=False),
+        "MASK_ROWS": 0 if mask is None else min(mask.shape[2], 2),
+        "L": "i32" if lengths is None else element(lengths, floats_only=False),
+        "RAGGED": lengths is not None,
+    }
+
+
+def _masked(kernel: str, outputs: Any, backward: Any = None) -> Operation:
+    is_forward, name = "out" in outputs, f"masked_{kernel}"
+
+    def generics(q: Any, k: Any, v: Any, mask: Any, lengths: Any, window: int, cap: float) -> dict[str, Any]:
+        options = _options(mask, lengths)
+        tiling = _split(q, v, min(k.shape[2], window + q.shape[2])) if is_forward else {}
+        tiling = tiling or _tiling(kernel, q, v, causal=True)
+        return _sizes(q, v, cap) | options | tilings.with_options(kernel, tiling, options["MASK_ROWS"], cap != 0)
+
+    instantiate = functools.partial(_spreading if is_forward else instance, name)
+    return Operation(name, outputs, generics, backward, instantiate=instantiate)
+
+
+def _masked_backward(
+    grad_out: Any,
+    out: Any,
+    lse: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any,
+    lengths: Any,
+    causal: bool,
+    window: int,
+    scale: float,
+    cap: float,
+) -> dict[str, Any]:
+    grad, out = (x.reshape(*q.shape[:3], v.shape[3]) for x in (grad_out, out))
+    gradients = masked_gradients(grad, out, lse[:, :, 0], q, k, v, mask, lengths, causal, window, scale, cap)
+    return dict(zip(_GRADIENTS, gradients, strict=True))
+
+
+def masked_gradients(grad: Any, out: Any, lse: Any, *inputs: Any) -> tuple[Any, ...]:
+    """Computes the gradients of `q`, `k` and `v`, given the inputs of `masked`."""
+    grad_q, levels, means = _masked_grad_q(grad, out, lse, *inputs)
+    gradients = grad_q, *_masked_grad_kv(grad, levels, means, *inputs)
+    return tuple(reshaped(gradient, *x.shape) for gradient, x in zip(gradients, inputs, strict=False))
+
+
+masked = _masked(
+    "attention", {"out": lambda q, v: _by_head(q, v.shape[3]), "lse": lambda q: _by_query(q, 1)}, _masked_backward
+)
+_masked_grad_q = _masked(
+    "attention_grad_q", {"grad_q": lambda q: _by_head(q), "levels": _aligned_by_query, "means": _aligned_by_query}
+)
+_masked_grad_kv = _masked("attention_grad_kv", {"grad_k": lambda k: _by_head(k), "grad_v": lambda v: _by_head(v)})
+
+
+# Packed sequences
+
+
+def _planner(height: int) -> Operation:
+    return Operation(
+        "plan_packed",
+        {"plan": lambda starts, tokens: empty(starts, (4, tokens // height + starts.shape[0] - 1), "int32")},
+        lambda starts: {"L": element(starts, floats_only=False), "B": height, "N": _PLAN_ENTRIES},
+    )
+
+
+_PLANNERS = {height: _planner(height) for height in (8, 16, 32, 64, 128)}
+
+
+def _packed_tiling(kernel: str, q: Any, v: Any, cap: float) -> dict[str, int]:
+    size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
+    return tilings.with_options(kernel, tilings.packed(kernel, element(q), size, is_hopper), 0, cap != 0)
+
+
+def _plan(kernel: str, starts: Any, q: Any, v: Any, causal: bool, cap: float) -> Any:
+    """Lists the tiles of tokens that the blocks of a kernel take."""
+    height = _packed_tiling(kernel, q, v, cap)["BN" if kernel == "attention_grad_kv" else "BM"]
+    return _PLANNERS[height](starts, q.shape[2], causal)
+
+
+def _packed(kernel: str, outputs: Any, backward: Any = None) -> Operation:
+    def generics(plan: Any, q: Any, k: Any, v: Any, cap: float, **others: Any) -> dict[str, Any]:
+        index = {"L": element(others["_starts"], floats_only=False)} if backward else {}
+        heads = (k if kernel == "attention_grad_kv" else q).shape[1]
+        grid = tilings.packed_grid(heads, plan.shape[1], tilings.hopper_multiprocessors(q))
+        return {"grid": grid, **_sizes(q, v, cap), **index, **_packed_tiling(kernel, q, v, cap)}
+
+    name = f"packed_{kernel}"
+    return Operation(name, outputs, generics, backward, instantiate=on_grid(name))
+
+
+def _by_token(heads: Any, size: int | None = None) -> Any:
+    """Allocates `[tokens, heads, size]`, given `[1, heads, tokens, size]`."""
+    return empty(heads, (heads.shape[2], heads.shape[1], size or heads.shape[3]))
+
+
+def as_heads(packed: Any) -> Any:
+    """Views `[tokens, heads, size]` as `[1, heads, tokens, size]`."""
+    return packed[None].swapaxes(1, 2)
+
+
+def packed(starts: Any, q: Any, k: Any, v: Any, causal: bool, window: int, scale: float, cap: float) -> Any:
+    """Gives attention within packed sequences, and its `lse`."""
+    plan = _plan("attention", starts, q, v, causal, cap)
+    return _packed_forward(starts, plan, q, k, v, causal, window, scale, cap)
+
+
+def packed_gradients(grad: Any, out: Any, lse: Any, starts: Any, *inputs: Any) -> tuple[Any, ...]:
+    """Computes the gradients of `q`, `k` and `v`, as `[tokens, heads, size]`, given the inputs of `packed`."""
+    q, _, v, causal, _, _, cap = inputs
+    plans = [_plan(kernel, starts, q, v, causal, cap) for kernel in ("attention_grad_q", "attention_grad_kv")]
+    grad_q, levels, means = _packed_grad_q(as_heads(grad), as_heads(out), lse, plans[0], *inputs)
+    return grad_q, *_packed_grad_kv(as_heads(grad), levels, means, plans[1], *inputs)
+
+
+def _packed_backward(
+    grad_out: Any,
+    out: Any,
+    lse: Any,
+    _starts: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool,
+    window: int,
+    scale: float,
+    cap: float,
+) -> dict[str, Any]:
+    gradients = packed_gradients(grad_out, out, lse, _starts, q, k, v, causal, window, scale, cap)
+    return dict(zip(_GRADIENTS, map(as_heads, gradients), strict=True))
+
+
+def _kept_by_token(plan: Any, q: Any, v: Any, cap: float) -> Any:
+    """Allocates one number for each query, with room to start each sequence at a multiple of `_KEPT_ALIGNMENT`."""
+    sequences = plan.shape[1] - q.shape[2] // _packed_tiling("attention_grad_q", q, v, cap)["BM"]
+    return empty(q, (q.shape[1], (q.shape[2] // _KEPT_ALIGNMENT + sequences) * _KEPT_ALIGNMENT), "float32")
+
+
+_packed_forward = _packed(
+    "attention",
+    {"out": lambda q, v: _by_token(q, v.shape[3]), "lse": lambda q: _by_query(q)},
+    _packed_backward,
+)
+_packed_grad_q = _packed(
+    "attention_grad_q", {"grad_q": lambda q: _by_token(q), "levels": _kept_by_token, "means": _kept_by_token}
+)
+_packed_grad_kv = _packed("attention_grad_kv", {"grad_k": lambda k: _by_token(k), "grad_v": lambda v: _by_token(v)})
+
+
+# A paged cache
+
+
+def _indices(page_table: Any, lengths: Any) -> dict[str, str]:
+    return {"I": element(page_table, floats_only=False), "L": element(lengths, floats_only=False)}
+
+
+def _for_paged(
+    q: Any, v_cache: Any, page_table: Any, lengths: Any, page_size: int, window: int, cap: float
+) -> dict[str, Any]:
+    keys = min(page_table.shape[1] * page_size, window + q.shape[2])
+    tiling = _split(q, v_cache, keys, is_paged=True) or _tiling("attention", q, v_cache, causal=True)
+    return {"PAGE": page_size, **_sizes(q, v_cache, cap), **_indices(page_table, lengths), **tiling}
+
+
+paged = Operation(
+    "paged_attention",
+    {"out": lambda q, v_cache: _by_head(q, v_cache.shape[1]), "lse": lambda q: _by_query(q, 1)},
+    _for_paged,
+    instantiate=functools.partial(_spreading, "paged_attention"),
+)
+
+
+def _for_append(k: Any, v: Any, page_table: Any, lengths: Any) -> dict[str, Any]:
+    width = max(_width(k), _width(v))
+    heads = min(tilings.power_of_two(k.shape[1]), 2048 // width)
+    grid = tile_count(k.shape[1], heads), k.shape[2], k.shape[0]
+    return {"grid": grid, "E": element(k), "H": heads, "D": width, **_indices(page_table, lengths)}
+
+
+_append = Operation("append_to_cache", {}, _for_append, instantiate=on_grid("append_to_cache"))
+
+
+def append(**arrays: Any) -> None:
+    """Launches `append_to_cache`, which has no outputs to return."""
+    if needs_operator(*arrays.values()):
+        _append(*arrays.values())
+    else:
+        _append.launch(arrays)
