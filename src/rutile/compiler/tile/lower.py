@@ -49,6 +49,7 @@ from rutile.compiler.tile.passes import (
     split_blocks,
     split_reductions,
     tile_scheduler,
+    versioning,
     warp_specialization,
 )
 from rutile.compiler.tile.passes.plan import Plan, Unsuited
@@ -72,6 +73,8 @@ PORTABLE: Sequence[Pass] = (
     barriers.insert_barriers,
     cp_async.choose_stages,
     prefetch.prefetch_loads,
+    versioning.version_accesses,
+    register_pressure.limit_registers,
     allocation.allocate_shared_memory,
     register_pressure.warn_of_spills,
 )

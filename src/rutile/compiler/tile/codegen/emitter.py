@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rutile.compiler import intrinsics
 from rutile.compiler.llvm import control, types
@@ -63,6 +63,18 @@ class Emitter:
         self.move_to(body.branch(anchor.block))
         yield
         self.move_to(anchor)
+
+    def choose(self, condition: Value, emit: Callable[[bool], list[Value]]) -> list[Value]:
+        """Emits code for where a condition holds and for where it does not, and merges the values that they give."""
+        anchor, head, arms = self.anchor, control.split_before(self.anchor), []
+        starts = [Builder.in_new_block(anchor.function) for _ in range(2)]
+        head.branch_if(condition, *(start.block for start in starts))
+        for start, holds in zip(starts, (True, False), strict=True):
+            start.take_line_of(anchor)
+            self.move_to(start.branch(anchor.block))
+            arms.append([(value, self.anchor.block) for value in emit(holds)])
+        self.move_to(anchor)
+        return [self.builder.phi(pair[0][0].type, list(pair)) for pair in zip(*arms, strict=True)]
 
     def variable(self, owner: object, name: str, first: Value) -> Value:
         """Gives the address of one of a thread's variables, which is made with its first value when first asked for."""

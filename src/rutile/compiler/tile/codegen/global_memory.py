@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rutile.compiler.llvm import types
@@ -97,23 +97,51 @@ def load(emitter: Emitter, tile: Load) -> Registers:
     alignment, kind = emitter.plan.alignment, tile.type
     padding = kind.from_word(emitter.builder, tile.padding)
     name = "load_constant" if alignment.is_constant(tile.window) else "load_global"
+    groups: dict[int, tuple[list[int], int]] = {}
+
+    def read(is_unmasked: bool) -> list[Value]:
+        words: list[Value] = []
+        for positions, address, is_inside in runs(
+            emitter, tile.window, tile.assigned_layout, alignment.vector(tile.window), indices_of(tile)
+        ):
+            filler, size = emitter.pack(kind, [padding] * len(positions)), len(positions) * kind.element_bytes
+            operands = [address, constant(1, 1) if is_unmasked else is_inside, *filler]
+            groups[len(words)] = positions, len(filler)
+            words += emitter.call_for_words(f"{name}_{size}", emitter.word, len(filler), operands)
+        return words
+
+    words = _versioned(emitter, tile, read)
     values: Registers = {}
-    for positions, address, is_inside in runs(
-        emitter, tile.window, tile.assigned_layout, alignment.vector(tile.window), indices_of(tile)
-    ):
-        filler, size = emitter.pack(kind, [padding] * len(positions)), len(positions) * kind.element_bytes
-        words = emitter.call_for_words(f"{name}_{size}", emitter.word, len(filler), [address, is_inside, *filler])
-        values.update(zip(positions, emitter.unpack(kind, words, len(positions)), strict=True))
+    for first, (positions, count) in groups.items():
+        values.update(zip(positions, emitter.unpack(kind, words[first : first + count], len(positions)), strict=True))
     return values
 
 
 def store(emitter: Emitter, operation: Store) -> None:
     layout, window, values = operation.assigned_layout, operation.window, emitter.registers[operation.value]
     is_owner = emitter.is_owner(layout)
-    for positions, address, is_inside in runs(emitter, window, layout, emitter.plan.alignment.vector(window)):
-        words = emitter.pack(window.type, [values[position] for position in positions])
-        enabled = emitter.builder.binary(Op.AND, is_inside, is_owner)
-        emitter.call(f"store_global_{len(positions) * window.type.element_bytes}", None, [address, enabled, *words])
+
+    def write(is_unmasked: bool) -> list[Value]:
+        for positions, address, is_inside in runs(emitter, window, layout, emitter.plan.alignment.vector(window)):
+            words = emitter.pack(window.type, [values[position] for position in positions])
+            enabled = is_owner if is_unmasked else emitter.builder.binary(Op.AND, is_inside, is_owner)
+            emitter.call(f"store_global_{len(positions) * window.type.element_bytes}", None, [address, enabled, *words])
+        return []
+
+    _versioned(emitter, operation, write)
+
+
+def _versioned(emitter: Emitter, access: Load | Store, emit: Callable[[bool], list[Value]]) -> list[Value]:
+    """Emits an access with masks. If it is versioned, a tile that lies wholly inside its tensor takes one without."""
+    return emitter.choose(is_whole(emitter, access.window), emit) if access.is_versioned else emit(False)
+
+
+def is_whole(emitter: Emitter, window: Window) -> Value:
+    """Tests that every element of a window exists."""
+    builder, result = emitter.builder, constant(1, 1)
+    for value, whole in (*zip(window.counts, window.type.shape, strict=True), *((skip, 0) for skip in window.skips)):
+        result = builder.binary(Op.AND, result, builder.compare(Compare.EQ, value, constant(32, whole)))
+    return result
 
 
 def scatter(emitter: Emitter, operation: Scatter) -> None:

@@ -498,6 +498,8 @@ class Load(Tile):
     is_padding_chosen: bool
     transfer: Transfer | None = None
     """Set if the load is to be pipelined."""
+    is_versioned: bool = field(default=False, kw_only=True)
+    """Whether it has a second form without masks, for a tile that lies wholly inside the tensor."""
 
     EFFECTS = Effect.READS_GLOBAL
 
@@ -515,6 +517,8 @@ class Store(TileOperation):
     value: Tile
     tensor: TensorAxes | None = None
     """Set if a copy engine may write it, given a layout that suits one."""
+    is_versioned: bool = field(default=False, kw_only=True)
+    """As for a load."""
 
     OPERANDS: ClassVar[tuple[str, ...]] = ("value",)
     EFFECTS = Effect.WRITES_GLOBAL

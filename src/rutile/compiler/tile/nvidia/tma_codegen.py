@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from rutile.bundle.model import DESCRIPTOR_BYTES, Descriptor
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.tile.codegen import global_memory
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers
 from rutile.compiler.tile.codegen.reductions import PartialResults
 from rutile.compiler.tile.codegen.shared_memory import SharedMemory, slot_address
@@ -87,14 +88,9 @@ def fill(emitter: Emitter, operation: ops.Fill) -> None:
 
 def _takes_tma(emitter: Emitter, slot: Slot, window: Window) -> Value:
     """Tests whether TMA fetches a tile. Past the end of a narrowed view, it would read the neighbour's data."""
-    builder, result = emitter.builder, constant(1, slot.transfer.boxes is not None)
     if slot.transfer.boxes and slot.transfer.vector:
-        for value, whole in (
-            *zip(window.counts, window.type.shape, strict=True),
-            *((skip, 0) for skip in window.skips),
-        ):
-            result = builder.binary(Op.AND, result, builder.compare(Compare.EQ, value, constant(32, whole)))
-    return result
+        return global_memory.is_whole(emitter, window)
+    return constant(1, slot.transfer.boxes is not None)
 
 
 def _load_boxes(emitter: Emitter, ring: Ring, slot: Slot, window: Window, stage: Value, enabled: Value) -> None:

@@ -216,6 +216,8 @@ class LayoutAssignment:
             case Load():
                 layout = self._for_memory(operation)
                 strength = _FROM_VECTORS if self.alignment.vector(operation.window) > 1 else _FROM_SCALARS
+            case ops.Scatter() if self._would_split_sectors(operation):
+                layout = self._for_memory(operation)
             case Store():
                 offered = operation.value.layout
                 layout = offered if offered and self._suits(operation, offered) else self._for_memory(operation)
@@ -241,6 +243,13 @@ class LayoutAssignment:
                     max(known, key=lambda tile: (self._strength[tile], layouts.run_length(known[tile], order)))
                 ]
         operation.layout, self._strength[operation] = layout, strength
+
+    def _would_split_sectors(self, scatter: ops.Scatter) -> bool:
+        """Tells whether each of a thread's atomics would reach only part of a sector. No cache merges those."""
+        window, offered = scatter.window, scatter.value.layout
+        if scatter.combine == ops.Combine.REPLACE or offered is None:
+            return False
+        return layouts.run_length(offered, self.alignment.memory_order(window)) > self.alignment.vector(window)
 
     def _suits(self, access: Load | Store, layout: LinearLayout) -> bool:
         """Tells whether a warp's accesses would fill whole sectors of memory, or a copy engine could take over."""

@@ -1,4 +1,4 @@
-"""Warns of a kernel whose tiles cannot fit in its registers, and so must spill to local memory.
+"""Limits a kernel's registers, and warns if its tiles cannot fit in them, and so must spill to local memory.
 
 The estimate errs low. It counts only the tiles that are alive where the assembler cannot interleave their operations:
 at a loop's header, at a reduction, at a sort and at a product.
@@ -16,9 +16,14 @@ from rutile.compiler.tile.ir.operations import AlongAxis, Mma, Operation, Phi, S
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.passes.plan import Plan
 
-_MOST_REGISTERS = 255
+_MOST_REGISTERS, _THREADS_OF_ANY_MULTIPROCESSOR = 255, 1024
 _TOLERANCE = 1.25
 """Spills are slight below this much of the limit, and the estimate may be that far off."""
+
+
+def limit_registers(plan: Plan) -> None:
+    """Has the assembler leave room for as many blocks on a multiprocessor as the schedule asks, if any GPU has it."""
+    plan.resident_blocks = min(plan.schedule.resident or 0, _THREADS_OF_ANY_MULTIPROCESSOR // plan.threads)
 
 
 def warn_of_spills(plan: Plan) -> None:
