@@ -20,8 +20,8 @@ from rutile_benchmarks.parts.gradients import backward_step, exact_gradients
 SOURCE = KERNELS / "irregular.rs"
 CANDIDATES: dict[str, list[dict[str, int]]] = {
     "experts": [{"BM": 64, "BN": 256}, {"BM": 128, "BN": 128}, {"BM": 128, "BN": 256}],
-    "embedding_grad": [{"R": 1, "N": 1024}, {"R": 8, "N": 256}],
-    "append": [{"R": 1, "N": 1024}, {"R": 4, "N": 1024}],
+    "embedding_grad": [{"R": 1, "N": 512}, {"R": 1, "N": 1024}, {"R": 4, "N": 1024}, {"R": 8, "N": 256}],
+    "append": [{"R": rows, "N": 1024} for rows in (1, 2, 4, 8)],
     "int4": [{"BN": 64, "PARTS": 1}, {"BN": 128, "PARTS": 1}, {"BN": 128, "PARTS": 2}],
     "quantise": [{"R": 16}, {"R": 32}, {"R": 64}],
 }

@@ -13,14 +13,14 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 @triton.jit
 def _experts(
     out, x, weights, slots, owners, n: tl.constexpr, k: tl.constexpr, choices: tl.constexpr,
-    BM: tl.constexpr, BN: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, SPECIALIZED: tl.constexpr,
 ):  # fmt: skip
     """Gathers tokens through pointers, and reads the weights of all experts by TMA, as one tall matrix."""
     column, block = tl.program_id(0) * BN, tl.program_id(1)
     slot, first = tl.load(slots + block * BM + tl.arange(0, BM))[:, None], tl.load(owners + block) * k
     tokens = x + (slot // choices).to(tl.int64) * k + tl.arange(0, 64)[None, :]
     total = tl.zeros((BM, BN), tl.float32)
-    for step in range(0, k, 64):
+    for step in tl.range(0, k, 64, warp_specialize=SPECIALIZED):
         total = tl.dot(tl.load(tokens + step, slot >= 0, 0), weights.load([first + step, column]), total)
     tl.store(out + slot.to(tl.int64) * n + column + tl.arange(0, BN)[None, :], total, slot >= 0)
 
@@ -29,14 +29,15 @@ def experts(out, x, weights, routes, choices):
     """`routes` gives the slots and their owners for each height of a tile."""
     _, k, n = weights.shape
 
-    def run(height, width, warps, stages):
+    def run(height, width, warps, stages, is_specialized=False):
         slots, owners = routes[height]
         described = TensorDescriptor.from_tensor(weights.flatten(0, 1), [64, width])
-        arguments = out, x, described, slots, owners, n, k, choices, height, width
+        arguments = out, x, described, slots, owners, n, k, choices, height, width, is_specialized
         _experts[n // width, len(owners)](*arguments, num_warps=warps, num_stages=stages)
         return out
 
     tilings = [(64, 128, 4, 4), (64, 256, 4, 3), (128, 128, 8, 4), (128, 256, 8, 3), (128, 256, 8, 4)]
+    tilings += [(128, 128, 4, 4, True), (128, 256, 4, 3, True)]  # Each of two warpgroups takes half the rows.
     return [functools.partial(run, *tiling) for tiling in tilings]
 
 

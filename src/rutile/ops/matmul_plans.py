@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from rutile.ops.arrays import empty
 from rutile.ops.operation import instance
 
-PADDED_MULTIPLE = 16
-"""A padded row is a multiple of this many elements, which fills whole sectors of memory."""
+_SECTOR_ELEMENTS, _LINE_ELEMENTS = 16, 64
+"""How many 16-bit elements fill a sector of memory, and a line of the L2 cache."""
 _SUMMED_ELEMENTS = 2048
 
 
@@ -38,6 +38,7 @@ class Plan(NamedTuple):
 
     def _padded(self, x: Any) -> Any:
         batch, rows, columns = x.shape
-        out = empty(x, (batch, rows, -(-columns // PADDED_MULTIPLE) * PADDED_MULTIPLE))
+        multiple = _LINE_ELEMENTS if columns > _LINE_ELEMENTS else _SECTOR_ELEMENTS
+        out = empty(x, (batch, rows, -(-columns // multiple) * multiple))
         instance("pad_rows", E=self.kind, R=32, N=64)(out, x)
         return out
