@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rutile.frameworks.pytorch import torch_op
     from rutile.frameworks.xla import jax_op
     from rutile.loading import compile, load
+    from rutile.patching import patch_model
     from rutile.runtime.arguments.device_array import to_device, zeros
     from rutile.runtime.arguments.devices import synchronize
     from rutile.runtime.arguments.segments import segments
@@ -40,6 +41,7 @@ __all__ = [
     "jax_op",
     "load",
     "partition",
+    "patch_model",
     "record",
     "segments",
     "synchronize",
@@ -56,6 +58,7 @@ _HOMES = {
     "jax_op": "frameworks.xla",
     "load": "loading",
     "partition": "runtime.arguments.tensors",
+    "patch_model": "patching",
     "record": "runtime.launch.recording",
     "segments": "runtime.arguments.segments",
     "synchronize": "runtime.arguments.devices",

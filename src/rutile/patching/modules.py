@@ -1,0 +1,167 @@
+"""The patches of the modules for which transformers has no interface.
+
+A module is patched by making it an instance of a subclass that has the same name, and a `forward` of its own. So its
+weights, hooks and copies are unaffected, as are other models of its class.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rutile import ops
+from rutile.patching import interfaces  # noqa: F401  A model that is unpickled needs them too.
+
+Forward = Callable[..., Any]
+
+
+def is_patch(cls: type) -> bool:
+    return "_rutile_kind" in vars(cls)
+
+
+def _is_bare(module: Any, kind: str) -> bool:
+    """Says whether a module is patched and nothing watches its calls, so that its parent may do its work for it."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return getattr(type(module), "_rutile_kind", None) == kind and not hooks
+
+
+def _rms_norm(self: Any, hidden_states: Any) -> Any:
+    x = hidden_states.to(torch.promote_types(hidden_states.dtype, self.weight.dtype))
+    return ops.rms_norm(x, self.weight, self.variance_epsilon)
+
+
+def _mlp(self: Any, x: Any) -> Any:
+    return self.down_proj(ops.swiglu(self.gate_proj(x), self.up_proj(x)))
+
+
+def _rotate(q: Any, k: Any, cos: Any, sin: Any) -> tuple[Any, ...]:
+    """Turns `[batch, heads, tokens, size]` in the order in which it is stored, so that its gradient is stored alike."""
+    cos, sin = (table[:, :, None, : table.shape[-1] // 2] for table in (cos, sin))
+    return tuple(ops.rotary(x.transpose(1, 2), cos, sin).transpose(1, 2) for x in (q, k))
+
+
+def _attention(original: Any) -> Forward:
+    """Gives the class's own `forward`, in which the name of the rotary embedding means Rutile's."""
+    function = inspect.unwrap(original)
+    names = {**function.__globals__, "apply_rotary_pos_emb": _rotate}
+    del names["__name__"]  # By that, `torch.compile` would find the module's own names instead.
+    rebound = types.FunctionType(function.__code__, names, "forward", function.__defaults__, function.__closure__)
+    renames_cache = "past_key_values" not in inspect.signature(function).parameters  # A decorator does that.
+
+    def forward(self: Any, *positional: Any, **named: Any) -> Any:
+        return (original if renames_cache and "past_key_values" in named else rebound)(self, *positional, **named)
+
+    return forward
+
+
+def _decoder_layer(original: Forward) -> Forward:
+    def forward(self: Any, hidden_states: Any, *positional: Any, **named: Any) -> Any:
+        norm = self.post_attention_layernorm
+        if positional or not _is_bare(norm, "RMSNorm") or norm.weight.dtype != hidden_states.dtype:
+            return original(self, hidden_states, *positional, **named)
+        attended, _ = self.self_attn(hidden_states=self.input_layernorm(hidden_states), **named)
+        normal, residual = ops.add_rms_norm(attended, hidden_states, norm.weight, norm.variance_epsilon)
+        return residual + self.mlp(normal)
+
+    return forward
+
+
+class Head:
+    """Holds the `forward` of an `lm_head`. The loss is computed inside its call, where FSDP has gathered its weight."""
+
+    def forward(self: Any, input: Any, labels: Any = None, reduction: str = "mean") -> Any:
+        if labels is None:
+            return torch.nn.functional.linear(input, self.weight, self.bias)
+        return ops.linear_cross_entropy(input, self.weight, labels.to(input.device), reduction)
+
+
+class _WithoutLogits:
+    """Stands in for a causal language model in its own `forward`, and puts off the head until the loss is asked for."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def lm_head(self, hidden_states: Any) -> None:
+        self._hidden_states = hidden_states
+
+    def loss_function(
+        self,
+        logits: None,
+        labels: Any,
+        vocab_size: int,
+        num_items_in_batch: Any = None,
+        ignore_index: int = -100,
+        shift_labels: Any = None,
+        **_: Any,
+    ) -> Any:
+        if shift_labels is None:
+            shift_labels = torch.nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index)
+        labels = shift_labels.masked_fill(shift_labels == ignore_index, -1).reshape(self._hidden_states.shape[:-1])
+        if num_items_in_batch is None:
+            # A mixture of experts adds to the loss in place, which FSDP's hook on the head's output would not survive.
+            return self._model.lm_head(self._hidden_states, labels, "mean").clone()
+        loss = self._model.lm_head(self._hidden_states, labels, "sum")
+        return loss / (
+            num_items_in_batch.to(loss.device) if torch.is_tensor(num_items_in_batch) else num_items_in_batch
+        )
+
+
+def _causal_lm(original: Forward) -> Forward:
+    @functools.wraps(original)  # `generate` and `Trainer` read the signature.
+    def forward(self: Any, *positional: Any, **named: Any) -> Any:
+        is_fused = (
+            self.training
+            and named.get("labels") is not None
+            and getattr(type(self.lm_head), "_rutile_kind", None) == "Head"
+            and not hasattr(self, "_loss_function")
+        )
+        return original(_WithoutLogits(self) if is_fused else self, *positional, **named)
+
+    return forward
+
+
+PATCHES: dict[str, Callable[[Forward], Forward]] = {
+    "RMSNorm": lambda _: _rms_norm,
+    "MLP": lambda _: _mlp,
+    "Attention": _attention,
+    "DecoderLayer": _decoder_layer,
+    "ForCausalLM": _causal_lm,
+}
+"""For each ending of a class's name, the function that makes its new `forward` from the old."""
+
+
+@functools.cache
+def _subclass(original: Any, kind: str) -> Any:
+    members = {
+        "forward": Head.forward if kind == "Head" else PATCHES[kind](original.forward),
+        "__module__": original.__module__,
+        "__reduce_ex__": lambda self, protocol: (_new, (original, kind), self.__getstate__()),
+        "_rutile_kind": kind,
+    }
+    return type(original.__name__, (original,), members)
+
+
+def _new(original: type, kind: str) -> Any:
+    """Makes a module for pickle to fill in. Its class could not be found by name."""
+    return object.__new__(_subclass(original, kind))
+
+
+def convert(module: Any, kind: str) -> None:
+    if kind != "Experts" and not hasattr(module, "_rutile_kind"):
+        module.__class__ = _subclass(module.__class__, kind)
+    if kind == "ForCausalLM":
+        convert(module.lm_head, "Head")
+
+
+def restore(module: Any) -> None:
+    """Undoes an earlier patch, if there was one."""
+    if is_patch(type(module)):
+        module.__class__ = type(module).__base__

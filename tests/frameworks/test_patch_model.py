@@ -1,0 +1,148 @@
+"""A patched model of transformers gives the results of the same model unpatched."""
+
+import copy
+import inspect
+import os
+import pickle
+
+import pytest
+
+import rutile
+from tests.support import ROOT, finish, on_gpu, start_python
+
+torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
+transformers = pytest.importorskip("transformers", reason="transformers is optional, and is not installed")
+pytestmark = pytest.mark.slow
+heavy = pytest.mark.skipif(not os.environ.get("RUTILE_TEST_HEAVY"), reason="it compiles many more kernels")
+
+DEVICE = "cuda" if on_gpu() else "cpu"
+FAMILIES = {
+    "Llama": {},
+    "Mistral": {"sliding_window": 8},
+    "Qwen2": {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1, "tie_word_embeddings": True},
+    "Qwen3": {},
+    "Mixtral": {"num_local_experts": 4, "output_router_logits": True},
+    "Qwen3Moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24},
+}
+
+
+def small_model(family, **changes):
+    sizes = {"vocab_size": 101, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    tokens = {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": None}
+    options = sizes | heads | tokens | FAMILIES[family] | changes
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(initializer_range=0.2, **options)
+    return getattr(transformers, f"{family}ForCausalLM")(config).to(DEVICE)
+
+
+def pair(family, **changes):
+    return rutile.patch_model(small_model(family, **changes), quiet=True), small_model(family, **changes)
+
+
+def batch():
+    """Gives ids, and a mask that pads one sequence on the left."""
+    ids = torch.randint(1, 101, (2, 20), generator=torch.Generator().manual_seed(1)).to(DEVICE)
+    return ids, (torch.arange(20) >= torch.tensor([[0], [7]])).long().to(DEVICE)
+
+
+def check_training(ours, theirs, ids, tolerance=1e-4, **inputs):
+    results = []
+    for model in (ours, theirs):
+        model.train().zero_grad()
+        loss = model(ids, **{"labels": ids, **inputs}).loss
+        loss.backward()
+        results.append([loss, *(each.grad for each in model.parameters())])
+    for found, wanted in zip(*results, strict=True):
+        assert found.dtype == wanted.dtype
+        assert (found - wanted).norm() <= tolerance * wanted.norm()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_training(family):
+    (ours, theirs), (ids, mask) = pair(family), batch()
+    check_training(ours, theirs, ids)
+    check_training(ours, theirs, ids, attention_mask=mask, labels=ids.where(mask.roll(1, 1) * mask == 1, -100))
+    assert ours(ids, labels=ids).logits is None
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generation_from_a_padded_batch(family, cache):
+    ids, mask = batch()
+    options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    models = pair(family, output_router_logits=False)
+    ours, theirs = (
+        each.eval().generate(ids, attention_mask=mask, cache_implementation=cache, **options) for each in models
+    )
+    assert torch.equal(ours.sequences, theirs.sequences)
+    torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=1e-4)
+
+
+def test_several_tokens_after_a_cache_and_the_logits_of_an_evaluation():
+    (ours, theirs), (ids, _) = pair("Llama"), batch()
+    with torch.no_grad():
+        cache = ours.eval()(ids[:, :12], use_cache=True).past_key_values
+        found = ours(ids[:, 12:], past_key_values=cache, labels=ids[:, 12:]).logits
+        torch.testing.assert_close(found, theirs(ids).logits[:, 12:], atol=1e-4, rtol=1e-4)
+
+
+def test_checkpointing_packed_sequences_and_a_trainers_count():
+    (ours, theirs), (ids, _) = pair("Llama"), batch()
+    ours.gradient_checkpointing_enable()
+    calls = []
+    ours.model.layers[0].self_attn.register_forward_hook(lambda *_: calls.append(1))
+    positions = (torch.arange(20, device=DEVICE) % 12).expand(2, -1)
+    check_training(ours, theirs, ids, position_ids=positions, use_cache=False, num_items_in_batch=torch.tensor(70))
+    assert len(calls) == 2
+
+
+def test_compiled_into_one_graph():
+    (ours, theirs), (ids, _) = pair("Llama", num_hidden_layers=1), batch()
+    check_training(torch.compile(ours, fullgraph=True, backend="aot_eager"), theirs, ids)
+
+
+@heavy
+@pytest.mark.parametrize("family", ["Qwen3", "Mixtral"])
+def test_autocast(family):
+    # With every expert chosen, rounding cannot change the choice.
+    (ours, theirs), (ids, _) = pair(family, num_experts_per_tok=4, output_router_logits=False), batch()
+    for model in (ours, theirs):
+        model.forward = torch.autocast(DEVICE, torch.bfloat16)(model.forward)
+    check_training(ours, theirs, ids, tolerance=0.1)
+
+
+def test_it_is_saved_and_copied_as_before(tmp_path):
+    (ours, theirs), (ids, _) = pair("Llama"), batch()
+    assert inspect.signature(ours.forward) == inspect.signature(theirs.forward)
+    assert type(theirs.model.norm) is not type(ours.model.norm), "other models are not affected"
+    for duplicate in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
+        assert type(duplicate.model.norm) is type(ours.model.norm)
+        check_training(duplicate, theirs, ids)
+    ours.save_pretrained(tmp_path)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)
+    assert torch.equal(loaded(ids).logits, theirs(ids).logits)
+
+
+def test_it_says_what_it_left_alone(capsys):
+    model = rutile.patch_model(small_model("Llama", hidden_act="gelu", attention_dropout=0.1), quiet=True)
+    rutile.patch_model(model, keep_logits=True)
+    patched, left_alone = capsys.readouterr().err.splitlines()
+    assert "5 x LlamaRMSNorm" in patched
+    for part in ("2 x LlamaMLP (its activation is not SiLU)", "(it has dropout)", "`keep_logits`", "15 x Linear"):
+        assert part in left_alone
+    ids, _ = batch()
+    assert model.train()(ids, labels=ids).logits.shape == (2, 20, 101)
+    rutile.patch_model(transformers.GPT2Model(transformers.GPT2Config(n_layer=1, n_embd=12, vocab_size=50257)))
+    assert "patched: nothing" in capsys.readouterr().err
+    with pytest.raises(TypeError, match="a model of transformers, not a Linear"):
+        rutile.patch_model(torch.nn.Linear(2, 2))
+
+
+def test_ddp_and_fsdp_on_two_ranks():
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    done = finish(
+        start_python(*launcher, "-m", "tests.frameworks.train_on_two_ranks", cwd=ROOT, CUDA_VISIBLE_DEVICES="")
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("agrees") == 4
