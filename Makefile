@@ -8,13 +8,16 @@ PREPARED := $(CURDIR)/.prepared
 # Runs a command with a recent Rust on its PATH, which is fetched into .venv if the machine has none.
 WITH_RUST := scripts/with-rust
 
-.PHONY: demo test lint bench prepare test-prepared setup
+.PHONY: demo test test-slow lint bench prepare test-prepared setup
 
 demo: setup
 	$(WITH_RUST) $(BIN)/rutile demo
 
 test: setup
-	$(WITH_RUST) $(BIN)/pytest -n auto
+	$(WITH_RUST) $(BIN)/pytest -n auto -m 'not slow' $(PYTEST_FLAGS)
+
+test-slow: setup
+	$(WITH_RUST) $(BIN)/pytest -n auto -m slow $(PYTEST_FLAGS)
 
 # cudarc is told a version, or it would ask any nvcc on the PATH, and fail on one that it does not know.
 lint: setup

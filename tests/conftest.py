@@ -52,7 +52,11 @@ def empty_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(
-    params=[None, *(pytest.param(arch, marks=pytest.mark.needs_rust) for arch in ("sm_75", "sm_80", "sm_90"))]
+    params=[
+        None,
+        *(pytest.param(arch, marks=[pytest.mark.needs_rust, pytest.mark.slow]) for arch in ("sm_75", "sm_80")),
+        pytest.param("sm_90", marks=pytest.mark.needs_rust),
+    ]
 )
 def tile_device(request, monkeypatch):
     """Runs a test on the device at hand, and then on the CPU device with each GPU's lowering."""
