@@ -19,6 +19,7 @@ from rutile_benchmarks.measure import Row, interleaved
 
 Work = Callable[[], Any]
 Candidates = Callable[[], Sequence[Work]]
+COPY = "Its bytes at a copy's bandwidth"
 _GRAPH_SECONDS, _MOST_IN_GRAPH = 2e-3, 40
 
 
@@ -93,14 +94,7 @@ def race(
 
     `expected` is the last part of the result, in a higher precision, or a tuple of those for several results.
     """
-
-    def error_of(results: Any) -> float:
-        # A step of autograd may give more results than are expected, for inputs that are absent.
-        pairs = zip(_as_tuple(results), _as_tuple(expected), strict=False)
-        ends = [(result.flatten()[-end.numel() :].to(end.dtype), end.flatten()) for result, end in pairs]
-        errors = [(found - end).norm() / end.norm() for found, end in ends]
-        return float(require_torch().stack(errors).max())
-
+    error_of = functools.partial(relative_error, expected)
     with require_gpu().current():
         timers = {"Rutile": _fastest(work, ours, error_of, tolerance)}
         for peer, candidates in peers.items():
@@ -109,6 +103,29 @@ def race(
         own, *others = interleaved(7, *timers.values())
     for peer, time in zip(list(timers)[1:], others, strict=True):
         yield Row(work, own, peer, time, charted=charted)
+
+
+def copy_bandwidth() -> float:
+    """Measures the bytes that a copy of 1 GiB reads and writes in a second."""
+    source, target = random_bf16(2, 1 << 29)
+    with require_gpu().current():
+        return float(2 * source.nbytes / interleaved(5, _timer(lambda: target.copy_(source)))[0])
+
+
+def at_copy_speed(work: str, expected: Any, ours: Work, traffic: int) -> Iterator[Row]:
+    """Checks and times some work, beside the time that its bytes of `traffic` take at the bandwidth of a copy."""
+    with require_gpu().current():
+        (time,) = interleaved(7, _fastest(work, [ours], functools.partial(relative_error, expected), 1e-2))
+    yield Row(work, time, COPY, traffic / copy_bandwidth())
+
+
+def relative_error(expected: Any, results: Any) -> float:
+    """Compares the last part of each result with what is expected of it, and gives the largest error."""
+    # A step of autograd may give more results than are expected, for inputs that are absent.
+    pairs = zip(_as_tuple(results), _as_tuple(expected), strict=False)
+    ends = [(result.flatten()[-end.numel() :].to(end.dtype), end.flatten()) for result, end in pairs]
+    errors = [(found - end).norm() / end.norm() for found, end in ends]
+    return float(require_torch().stack(errors).max())
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

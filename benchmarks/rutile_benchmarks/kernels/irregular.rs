@@ -2,7 +2,6 @@
 
 #[cutile::module]
 mod irregular {
-    use core::f32::consts::LOG2_E;
     use cutile::core::*;
 
     type Matrix = Tensor<bf16, { [-1, -1] }>;
@@ -11,47 +10,6 @@ mod irregular {
 
     fn number(numbers: &Numbers, at: i32) -> i32 {
         tile_to_scalar(numbers.load_tile(const_shape![1], [at]).reshape(const_shape![]))
-    }
-
-    /// Causal attention over packed sequences. The arrays are `[heads, tokens, 128]`.
-    ///
-    /// Sequence `s` has the tokens from `starts[s]` up to `starts[s + 1]`. `sequences` and `tiles` say which 128
-    /// queries each block takes.
-    #[cutile::entry]
-    fn packed_attention(
-        out: &ScatterTensor<bf16, { [-1, -1, -1] }>,
-        q: &Heads,
-        k: &Heads,
-        v: &Heads,
-        starts: &Numbers,
-        sequences: &Numbers,
-        tiles: &Numbers,
-    ) {
-        let (head, block, _) = get_tile_block_id();
-        let (sequence, own) = (number(sequences, block), number(tiles, block));
-        let start = number(starts, sequence);
-        let len = number(starts, sequence + 1) - start;
-        let (slab, square, line) = (const_shape![1, 128, 128], const_shape![128, 128], const_shape![128, 1]);
-        let rows = |of: &Heads, step| of.narrow(1, start, len).load_tile(slab, [head, step, 0]).reshape(square);
-        let (queries, rate) = (rows(q, own), LOG2_E / 128f32.sqrt());
-
-        let (mut top, mut sum) = (constant(f32::MIN, line), constant(0.0f32, line));
-        let mut total = constant(0.0f32, square);
-        for step in 0..own + 1 {
-            let mut scores = mma(queries, rows(k, step).transpose(), constant(0.0f32, square));
-            if step == own {
-                let (query, key) = (iota::<i32, _>(line), iota::<i32, _>(const_shape![1, 128]));
-                let is_seen = le_tile(key.broadcast(square), query.broadcast(square));
-                scores = select(is_seen, scores, constant(f32::NEG_INFINITY, square));
-            }
-            let new_top = max_tile(top, scores.row_max() * rate);
-            let weights = exp2(scores * rate - new_top.broadcast(square), ftz::Enabled);
-            let shrink = exp2(top - new_top, ftz::Enabled);
-            (top, sum) = (new_top, sum * shrink + weights.row_sum());
-            total = mma(weights.cast(), rows(v, step), total * shrink.broadcast(square));
-        }
-        let result = (total * (1.0 / sum).broadcast(square)).cast().reshape(slab);
-        out.narrow(1, start, len).store_at(result, [head, 128 * own, 0]);
     }
 
     /// Multiplies each token by its experts' weights. Row `slot` of `out` is for token `slot / choices`.
@@ -75,43 +33,6 @@ mod irregular {
             total = mma(x.gather_rows(tokens, const_shape![BM, 64], 64 * k), part, total);
         }
         out.scatter_rows(slots, total.cast(), BN * column);
-    }
-
-    /// Computes attention's gradients in five products. Each block takes 128 keys, and adds its share to `grad_q`.
-    ///
-    /// `levels` is `lse` to the base 2, and `means` is the sum of `grad * out` for each query.
-    #[cutile::entry]
-    fn attention_grad<const BM: i32, const D: i32>(
-        grad_k: &mut Tensor<bf16, { [1, 128, D] }>,
-        grad_v: &mut Tensor<bf16, { [1, 128, D] }>,
-        grad_q: &AtomicTensor<f32, { [-1, -1, -1] }>,
-        grad: &Heads,
-        q: &Heads,
-        k: &Heads,
-        v: &Heads,
-        levels: &Tensor<f32, { [-1, -1] }>,
-        means: &Tensor<f32, { [-1, -1] }>,
-    ) {
-        let ((head, _, _), shape, scale) = (get_tile_block_id(), const_shape![128, BM], (D as f32).sqrt().recip());
-        let own = |of: &Heads| of.load_tile_like(grad_k).reshape(const_shape![128, D]);
-        let (keys, values) = (own(k), own(v));
-        let mut for_keys = constant(0.0f32, const_shape![128, D]);
-        let mut for_values = for_keys;
-        for tile in 0..ceil_div(q.shape()[1], BM) {
-            let rows = |of: &Heads| of.load_tile(const_shape![1, BM, D], [head, tile, 0]).reshape(const_shape![BM, D]);
-            let row = |of: &Tensor<f32, { [-1, -1] }>| of.load_tile(const_shape![1, BM], [head, tile]).broadcast(shape);
-            let (queries, grads) = (rows(q), rows(grad));
-            let scores = mma(keys, queries.transpose(), constant(0.0f32, shape));
-            let grad_weights = mma(values, grads.transpose(), constant(0.0f32, shape));
-            let weights = exp2(scores * (scale * LOG2_E) - row(levels), ftz::Enabled);
-            let grad_scores = (weights * (grad_weights - row(means))).cast();
-            for_values = mma(weights.cast(), grads, for_values);
-            for_keys = mma(grad_scores, queries, for_keys);
-            let share = mma(grad_scores.transpose(), keys, constant(0.0f32, const_shape![BM, D])) * scale;
-            grad_q.add_at(share.reshape(const_shape![1, BM, D]), [head, BM * tile, 0]);
-        }
-        grad_k.store((for_keys * scale).cast().reshape(const_shape![1, 128, D]));
-        grad_v.store(for_values.cast().reshape(const_shape![1, 128, D]));
     }
 
     /// Adds each token's gradient to its row of the table.

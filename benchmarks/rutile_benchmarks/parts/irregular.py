@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import functools
 import importlib
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import rutile
-from rutile import ops
 from rutile_benchmarks.contest import Work, into, only, race, random_bf16
 from rutile_benchmarks.kernels import KERNELS
 from rutile_benchmarks.machine import require_torch
 from rutile_benchmarks.measure import Row
-from rutile_benchmarks.parts.gradients import backward_step, exact_gradients
 
 SOURCE = KERNELS / "irregular.rs"
 CANDIDATES: dict[str, list[dict[str, int]]] = {
@@ -42,24 +38,6 @@ def _numbers(values: Sequence[int]) -> Any:
     return torch.tensor(values, device="cuda", dtype=torch.int32)
 
 
-def packed_attention(lengths: Sequence[int], heads: int) -> Iterator[Row]:
-    """Compares with dense attention on sequences of the last length, whose time is scaled to as many FLOPs."""
-    attend = functools.partial(require_torch().nn.functional.scaled_dot_product_attention, is_causal=True)
-    q, k, v = packed = random_bf16(3, heads, sum(lengths), 128)
-    tiles = [(sequence, tile) for sequence, length in enumerate(lengths) for tile in range(-(-length // 128))]
-    sequences, places = zip(*sorted(tiles, key=lambda each: -each[1]), strict=True)  # The longest blocks go first.
-    tables = map(_numbers, ([0, *itertools.accumulate(lengths)], sequences, places))
-    ours = into(rutile.load(SOURCE).packed_attention[heads, len(tiles)], q.clone(), q, k, v, *tables)
-
-    # The dense batch ends with the same sequence, so that one expected result serves both.
-    last, squares = lengths[-1], sum(length**2 for length in lengths)
-    dense = random_bf16(3, max(round(squares / last**2), 1), heads, last, 128)
-    dense[:, -1] = packed[:, :, -last:]
-    peers = {"ops.attention, dense": only(ops.attention, *dense, causal=True)}
-    for row in race("Packed causal attention", attend(*dense[:, -1, -1:].double()), [ours], peers):
-        yield row._replace(theirs=row.theirs * squares / (dense.shape[1] * last**2))
-
-
 def _route(chosen: Any, count: int, height: int) -> tuple[Any, Any]:
     """Lists the slots of each expert, filled with -1 up to a multiple of `height`, and the expert of each tile."""
     slots, owners = [], []
@@ -84,28 +62,6 @@ def experts(count: int, tokens: int, depth: int, width: int) -> Iterator[Row]:
     ours = [run(*each) for each in _candidates("experts")]
     peers = {"Triton": lambda: _triton().experts(out, x, weights, routes, _CHOICES)}
     return race(f"Product of {count} experts, with gather and scatter", expected, ours, peers)
-
-
-def attention_gradients(heads: int, length: int, size: int) -> Iterator[Row]:
-    """Rutile's time includes PyTorch's passes before and after the kernel, which cuDNN has too."""
-    torch = require_torch()
-    grad, *qkv = arrays = random_bf16(4, 1, heads, length, size)
-    attend = torch.nn.functional.scaled_dot_product_attention
-    out, lse = ops.attention(*qkv, return_lse=True)
-    kernel = rutile.load(SOURCE).attention_grad.specialize(BM=64, D=size)
-    means_of = torch.compile(lambda grad, out: (grad.float() * out.float()).sum(-1))
-
-    def ours() -> tuple[Any, ...]:
-        grad_q, (grad_k, grad_v) = torch.zeros_like(grad[0], dtype=torch.float32), torch.empty_like(arrays[:2, 0])
-        kernel(grad_k, grad_v, grad_q, *arrays[:, 0], lse[0] / math.log(2), means_of(grad[0], out[0]))
-        return grad_q.bfloat16(), grad_k, grad_v
-
-    def cudnn() -> list[Work]:
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
-            return [backward_step(attend, grad, *qkv)]
-
-    work = f"Attention backward in five products, size {size}, length {length:,}"
-    return race(work, exact_gradients(attend, *arrays[:, :, -1:]), [ours], {"cuDNN": cudnn})
 
 
 def embedding_gradient(tokens: int, words: int, width: int) -> Iterator[Row]:
@@ -173,11 +129,8 @@ def quantiser(groups: int) -> Iterator[Row]:
 
 
 def irregular() -> Iterator[Row]:
-    yield from packed_attention([97, 3000, 512, 1333, 40, 2047, 700, 2560, 1999, 4096], heads=32)
     yield from experts(8, tokens=8192, depth=4096, width=4096)
     yield from experts(128, tokens=8192, depth=2048, width=1536)
-    for size in (64, 128):
-        yield from attention_gradients(8192 // size, 4096, size)
     yield from embedding_gradient(tokens=65536, words=32768, width=2048)
     yield from paged_append(tokens=32768, capacity=131072, width=1024)
 

@@ -1,14 +1,12 @@
-"""`rutile.ops` on shapes that its rules were not fitted to: random matmuls, and attention while decoding."""
+"""`rutile.ops` on shapes that its rules were not fitted to: random matmuls."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from typing import Any
 
 from rutile import ops
 from rutile_benchmarks.contest import only, race, random_bf16
-from rutile_benchmarks.machine import require_torch
 from rutile_benchmarks.measure import Row, mean_of
 
 REPORTED_SEED = 1
@@ -39,23 +37,3 @@ def matmuls(seed: int = REPORTED_SEED, count: int = 200) -> Iterator[Row]:
     rows = [row for shape in random_shapes(seed, count) for layout in (False, True) for row in matmul(*shape, layout)]
     yield from sorted(rows, key=lambda row: row.theirs / row.ours)[:5]
     yield mean_of(f"ops.matmul on {count} random shapes", "cuBLAS", rows)._replace(charted=False)
-
-
-def one_query(batch: int, keys: int) -> Iterator[Row]:
-    """Times attention with Llama 3's 32 heads of queries and 8 of keys."""
-    torch = require_torch()
-    attend = torch.nn.functional.scaled_dot_product_attention
-    q, (k, v) = random_bf16(batch, 32, 1, 128), random_bf16(2, batch, 8, keys, 128)
-
-    def cudnn() -> Any:
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
-            return attend(q, k, v, enable_gqa=True)
-
-    expected = attend(q[-1:, -4:].double(), k[-1:, -1:].double(), v[-1:, -1:].double(), enable_gqa=True)
-    work = f"ops.attention with one query, {batch} x {keys:,} keys"
-    return race(work, expected, only(ops.attention, q, k, v)(), {"cuDNN": only(cudnn)})
-
-
-def decoding() -> Iterator[Row]:
-    yield from one_query(1, 32768)
-    yield from one_query(32, 4096)
