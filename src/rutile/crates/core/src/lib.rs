@@ -15,10 +15,14 @@ use cuda_device::half::{bf16, f16};
 use cuda_device::vector::{F32x2, F32x4, F64x2, U16x4, U16x8, U32x2, U32x4};
 pub use cuda_macros::DeviceCopy;
 
-/// Plain data, which can be copied to a device and back.
+/// Plain data, of which a buffer can start as zeros, or be cast from another.
 ///
 /// # Safety
 /// Every bit pattern must be a value of the type, and it must hold no reference.
+#[diagnostic::on_unimplemented(
+    note = "derive `DeviceCopy` for a type of your own",
+    note = "`DeviceBuffer::from_host` takes any `Copy` type, and `zeroed_pod` and `cast_pod` take `bytemuck`'s plain data"
+)]
 pub unsafe trait DeviceCopy: Copy {}
 
 macro_rules! plain {

@@ -4,6 +4,7 @@
 mod lazy;
 
 pub use cuda_core::__private::{CudaKernel, GenericCudaKernel, type_key as type_id_u128};
+pub use cuda_core::AtomicSliceArg;
 pub use cuda_core::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned, SegmentOffsets};
 pub use cuda_macros::{cuda_launch, cuda_module};
 pub use embedded::{EmbeddedModuleError, load_embedded_module};

@@ -86,12 +86,26 @@ impl HostParameter {
         fill(template, &[self.name.clone(), self.element.clone(), home.clone()])
     }
 
+    /// Whether the element is spelt as an atomic number, or as an array of them.
+    fn is_atomic(&self) -> bool {
+        let is_number = |name: &str| {
+            ["Usize", "Isize"].contains(&name)
+                || name.strip_prefix(['U', 'I', 'F']).is_some_and(|bits| bits.parse::<u8>().is_ok())
+        };
+        let spelling = self.element.to_string();
+        let mut words = spelling.split(|letter: char| !letter.is_alphanumeric());
+        words.any(|word| word.rsplit_once("Atomic").is_some_and(|(_, name)| is_number(name)))
+    }
+
     /// As the launcher declares it. A lazy launcher borrows for `'__a`, and may run in another thread.
     pub fn declared(&self, is_lazy: bool) -> String {
         let (lifetime, read, written) = if is_lazy { ("'__a", "+ Sync", "+ Send") } else { ("'_", "", "") };
         let output = |element| format!("&{lifetime} mut (impl $2::KernelSliceArgMut<{element}> + ?Sized {written})");
         match self.kind {
             Kind::Value => "$0: $1,".to_owned(),
+            Kind::Slice if self.is_atomic() => {
+                format!("$0: impl $2::AtomicSliceArg<$1> {},", if is_lazy { "+ Send + '__a" } else { "" })
+            }
             Kind::Slice => format!("$0: &{lifetime} (impl $2::KernelSliceArg<$1> + ?Sized {read}),"),
             Kind::SliceMut => format!("$0: {},", output("$1")),
             Kind::Appender => format!("$0: ({}, {}),", output("$1"), output("u32")),
@@ -105,6 +119,7 @@ impl HostParameter {
     pub fn argument(&self) -> &'static str {
         match self.kind {
             Kind::Value => "$2::Argument::value::<$1>(&$0),",
+            Kind::Slice if self.is_atomic() => "$2::AtomicSliceArg::<$1>::argument(&mut { $0 }),",
             Kind::Slice => "$2::Argument::slice::<$1>($0),",
             Kind::SliceMut => "$2::Argument::slice_mut::<$1>($0),",
             Kind::Appender => "$2::Argument::slice_mut::<$1>(($0).0), $2::Argument::slice_mut::<u32>(($0).1),",

@@ -6,6 +6,8 @@ mod kernels;
 mod launch_cases;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod types;
 
 use cuda_core::{CudaContext, DeviceBuffer, DriverError, LaunchConfig};
 

@@ -15,6 +15,7 @@ pub use driver::graph::CudaGraph;
 pub use driver::stream::CudaStream;
 pub use driver::sys;
 pub use error::{DriverError, KernelPanic};
+pub use launch::atomics::AtomicSliceArg;
 pub use launch::config::{LaunchConfig, LaunchConfig1D, LaunchConfig2D, LaunchConfig3D};
 pub use launch::contract::{
     BlockRequirement, KernelLaunchContract, LaunchContractError, LaunchContractSpec, PreparedLaunch,
@@ -30,6 +31,7 @@ pub use tile_names::*;
 /// What the macros expand to, and what Rutile's other host crates build on. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use super::AtomicSliceArg;
     pub use super::error::refused;
     pub use super::launch::arguments::{Argument, Packed};
     pub use super::launch::contract::{launch_prepared, prepare};

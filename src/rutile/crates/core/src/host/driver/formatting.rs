@@ -1,8 +1,7 @@
 //! Formats the values of a kernel's panic or print. `bundle/messages.py` describes the pieces.
 
-use crate::host::program::{Fields, list};
+use crate::host::program::{json::Json, list};
 use cuda_device::half::{bf16, f16};
-use serde_json::Value as Json;
 use std::ffi::CString;
 
 const RUN_BYTES: usize = 128;

@@ -1,6 +1,7 @@
 //! Launches a kernel: packs its arguments, plans its grid, and enqueues its code.
 
 pub(crate) mod arguments;
+pub(crate) mod atomics;
 pub(crate) mod config;
 pub(crate) mod contract;
 pub(crate) mod descriptors;

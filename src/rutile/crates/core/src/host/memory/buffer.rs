@@ -5,7 +5,6 @@ use crate::DeviceCopy;
 use crate::host::error::{DriverError, check, refused};
 use crate::host::launch::slices::{KernelSliceArg, KernelSliceArgMut, Region};
 use crate::host::{CudaContext, CudaStream, memory, sys};
-use cuda_macros::each;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -35,30 +34,40 @@ pub struct DeviceViewMut<'a, T> {
     element: PhantomData<&'a mut [T]>,
 }
 
-/// A type that any bits are a value of: a [`DeviceCopy`] type, or an atomic number.
+/// A type that any bits are a value of: a [`DeviceCopy`] type, an atomic number, or an array of those.
 ///
 /// # Safety
 /// Every bit pattern must be a value of the type.
 pub unsafe trait PlainData {}
 
 unsafe impl<T: DeviceCopy> PlainData for T {}
-each!(scope in [Block, Device, System], number in [I32, U32, I64, U64, F32, F64] =>
-    unsafe impl PlainData for cuda_device::atomic::@[@scope Atomic @number] {}
-);
-each!(number in [I8, U8, I16, U16, I32, U32, I64, U64, Isize, Usize] =>
-    unsafe impl PlainData for std::sync::atomic::@[Atomic @number] {}
-);
 
-impl<T: DeviceCopy> DeviceBuffer<T> {
+impl<T: Copy> DeviceBuffer<T> {
+    /// Takes any `Copy` type, such as another crate's `Complex64` or `Vec3`. The compiler refuses a kernel whose
+    /// elements hold references, so what comes back from the device is always a value of the type.
     pub fn from_host(stream: &CudaStream, data: &[T]) -> Result<Self, DriverError> {
         let mut buffer = unsafe { Self::uninitialized(stream, data.len()) }?;
         buffer.copy_from_host(stream, data)?;
         Ok(buffer)
     }
 
-    pub fn zeroed(stream: &CudaStream, length: usize) -> Result<Self, DriverError> {
+    pub fn zeroed(stream: &CudaStream, length: usize) -> Result<Self, DriverError>
+    where
+        T: DeviceCopy,
+    {
         let mut buffer = unsafe { Self::uninitialized(stream, length) }?;
         buffer.fill_zeros(stream)?;
+        Ok(buffer)
+    }
+
+    /// As [`Self::zeroed`], for a type that `bytemuck` vouches for.
+    #[cfg(feature = "bytemuck")]
+    pub fn zeroed_pod(stream: &CudaStream, length: usize) -> Result<Self, DriverError>
+    where
+        T: bytemuck::Zeroable,
+    {
+        let mut buffer = unsafe { Self::uninitialized(stream, length) }?;
+        buffer.fill_zeros_pod(stream)?;
         Ok(buffer)
     }
 
@@ -98,13 +107,25 @@ impl<T> DeviceBuffer<T> {
     }
 
     /// Whether it holds a whole number of `A`, and is aligned for them.
-    pub fn can_cast_chunks<A: DeviceCopy>(&self) -> bool {
+    pub fn can_cast_chunks<A: Copy>(&self) -> bool {
         let size = size_of::<A>();
         size != 0 && self.num_bytes().is_multiple_of(size) && self.address.is_multiple_of(align_of::<A>() as u64)
     }
 
     /// The same memory as elements of another size, if [`Self::can_cast_chunks`].
     pub fn cast_chunks<A: DeviceCopy>(self) -> Result<DeviceBuffer<A>, Self> {
+        unsafe { self.reinterpret() }
+    }
+
+    /// As [`Self::cast_chunks`], to a type that `bytemuck` vouches for.
+    #[cfg(feature = "bytemuck")]
+    pub fn cast_pod<A: bytemuck::AnyBitPattern>(self) -> Result<DeviceBuffer<A>, Self> {
+        unsafe { self.reinterpret() }
+    }
+
+    /// # Safety
+    /// Every bit pattern must be a value of `A`.
+    unsafe fn reinterpret<A: Copy>(self) -> Result<DeviceBuffer<A>, Self> {
         if !self.can_cast_chunks::<A>() {
             return Err(self);
         }
@@ -173,7 +194,7 @@ macro_rules! readable {
             }
         }
 
-        impl<T: DeviceCopy> $kind {
+        impl<T: Copy> $kind {
             /// Waits for the stream.
             pub fn to_host_vec(&self, stream: &CudaStream) -> Result<Vec<T>, DriverError> {
                 let mut data = Vec::with_capacity(self.length);
@@ -226,7 +247,7 @@ macro_rules! writable {
             }
         }
 
-        impl<T: DeviceCopy> $kind {
+        impl<T: Copy> $kind {
             /// `data` has been read when this returns.
             pub fn copy_from_host(&mut self, stream: &CudaStream, data: &[T]) -> Result<(), DriverError> {
                 require_length(self.length, data.len())?;
@@ -240,7 +261,19 @@ macro_rules! writable {
                 stream.transfer(&uses, move |stream| unsafe { memory::memcpy_dtod_async(to, from, bytes, stream) })
             }
 
-            pub fn fill_zeros(&mut self, stream: &CudaStream) -> Result<(), DriverError> {
+            pub fn fill_zeros(&mut self, stream: &CudaStream) -> Result<(), DriverError> where T: DeviceCopy {
+                unsafe { self.clear(stream) }
+            }
+
+            /// As `fill_zeros`, for a type that `bytemuck` vouches for.
+            #[cfg(feature = "bytemuck")]
+            pub fn fill_zeros_pod(&mut self, stream: &CudaStream) -> Result<(), DriverError> where T: bytemuck::Zeroable {
+                unsafe { self.clear(stream) }
+            }
+
+            /// # Safety
+            /// Zeros must be a value of `T`.
+            unsafe fn clear(&mut self, stream: &CudaStream) -> Result<(), DriverError> {
                 let (to, bytes) = (self.address, self.num_bytes());
                 stream.transfer(&[(self.allocation(), true)], move |stream| unsafe { memory::memset_d8_async(to, 0, bytes, stream) })
             }

@@ -1,17 +1,18 @@
 //! The kernels that an executable holds, one program for each crate. `docs/bundles.md` describes the format.
 
 pub(crate) mod choice;
+pub(crate) mod json;
 pub(crate) mod loaded;
 pub(crate) mod marker;
 pub(crate) mod module;
 pub(crate) mod rules;
 
+use self::json::Json;
 use self::loaded::PerDevice;
 use self::rules::{Expression, Rules};
 use crate::host::driver::formatting::Site;
 use crate::host::error::{DriverError, refused};
 use crate::host::sys;
-use serde_json::{Value as Json, value::Index};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
@@ -112,22 +113,6 @@ pub struct Code {
     pub(crate) loaded: PerDevice<loaded::Loaded>,
 }
 
-/// A field at its default is left out of a manifest.
-pub(crate) trait Fields {
-    fn text(&self, key: impl Index) -> String;
-    fn number(&self, key: impl Index, default: u64) -> u64;
-}
-
-impl Fields for Json {
-    fn text(&self, key: impl Index) -> String {
-        self[key].as_str().unwrap_or_default().to_owned()
-    }
-
-    fn number(&self, key: impl Index, default: u64) -> u64 {
-        self[key].as_u64().unwrap_or(default)
-    }
-}
-
 pub(crate) fn list<T>(json: &Json, parse: impl Fn(&Json) -> T) -> Vec<T> {
     json.as_array().map(|items| items.iter().map(parse).collect()).unwrap_or_default()
 }
@@ -175,7 +160,7 @@ impl Program {
         let invalid = |message: &str| DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_INVALID_IMAGE, message);
         let damaged = || invalid("the compiled kernels are damaged; build them again");
         let (manifest, blobs) = take(bytes).ok_or_else(damaged)?;
-        let manifest: Json = serde_json::from_slice(manifest).map_err(|_| damaged())?;
+        let manifest = Json::parse(manifest).ok_or_else(damaged)?;
         if manifest.number("format", 0) > FORMAT {
             return Err(invalid(
                 "the kernels come from a newer Rutile than the host crates; run `cargo rutile update`",

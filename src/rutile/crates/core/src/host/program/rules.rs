@@ -1,9 +1,8 @@
 //! Launch rules as data. `bundle/rules.py` defines them.
 
-use super::{Fields, list};
+use super::{json::Json, list};
 use crate::host::launch::arguments::Packed;
 use crate::host::launch::shape::Shape;
-use serde_json::Value as Json;
 
 pub enum Expression {
     Number(i128),
