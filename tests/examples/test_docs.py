@@ -19,6 +19,7 @@ PAGES = [
     "README.md",
     "docs/checker.md",
     "docs/ops.md",
+    "docs/primitives.md",
     "docs/python.md",
     "docs/raw.md",
     "docs/safety.md",

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from rutile.bundle import cache
-from tests.support import ROOT, TESTS, line_of
+from rutile.runtime import cuda
+from tests.support import ROOT, TESTS, line_of, on_gpu
 
 pytestmark = [pytest.mark.needs_rust, pytest.mark.needs_registry]
 
@@ -38,10 +39,16 @@ def succeeds(outcome):
 
 
 def test_the_hosts_own_tests_pass():
-    said = succeeds(cargo_rutile("test", "--workspace"))
+    said = succeeds(cargo_rutile("test", "--workspace", "--exclude", "primitives"))
     assert "tests::a_panic_comes_back_once_with_its_line ... ok" in said
     assert "launch_cases::launches_are_planned_or_refused_as_in_the_table ... ok" in said
     assert "warning" not in said
+
+
+@pytest.mark.slow
+def test_the_primitives_give_what_the_standard_library_does():
+    arch = f"sm_{min(cuda.device(0).capability, 90)}" if on_gpu() else "cpu"  # Each further target costs as much again.
+    assert "4 passed" in succeeds(cargo_rutile("test", "-p", "primitives", "--lib", RUTILE_ARCH=arch))
 
 
 def test_an_executable_stands_alone(tmp_path):

@@ -141,7 +141,7 @@ def test_shared_memory_may_exceed_48_kib(kernels, checked, host_arrays):
     expected = x[:, ::-1].copy()
     expected[..., 0] += np.arange(3584) % 256 < 128  # The rest of the small array is zeros.
     kernels.reverse_large[2, 256](on_device := dev(x))
-    checked.reverse_large[2, 256](x)
+    checked.reverse_large[2, 256, 0](x)
     np.testing.assert_array_equal([on_device.numpy(), x], [expected, expected])
     with pytest.raises(rutile.LaunchError, match="needs 57344 bytes of dynamic shared memory"):
         kernels.reverse_large[2, 256, 1024](on_device)

@@ -66,6 +66,8 @@ class LaunchRules:
     """What the kernel uses that a proof does not cover."""
     is_unsafe: bool | None = None
     """Whether a Tile entry is an `unsafe fn`. None in a bundle that does not say."""
+    own_shared_bytes: int = 0
+    """The dynamic shared memory that holds its large `shared!` arrays. A launch that asks for none gets this."""
 
 
 class Shape(NamedTuple):

@@ -44,7 +44,7 @@ def main() -> None:
         unit = Unit.parse(command[start], command[start + 1 :])
     if (
         unit.gives_code
-        and unit.package not in PACKAGES
+        and (unit.package not in PACKAGES or PACKAGES[unit.package].role == "library")
         and any(each.name == "cuda_device" for each in unit.below.values())
     ):
         sys.exit(_build(unit, command))

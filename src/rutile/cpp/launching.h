@@ -55,6 +55,7 @@ static inline bool rutile_plan_threads(rutile_call *call) {
         return RUTILE_REFUSE(call, " takes a block of 1 to %u threads, at most 64 along z, not (%u, %u, %u)",
                              kernel->max_threads, block[0], block[1], block[2]);
     if (call->launch.shared_bytes < 0) call->launch.shared_bytes = (int)kernel->shared_bytes;
+    if (!call->launch.shared_bytes) call->launch.shared_bytes = (int)kernel->own_shared_bytes;
     call->is_aligned &= !kernel->is_flat || (grid[1] | grid[2] | block[1] | block[2]) == 1;
     return (!call->launch.is_inferred || rutile_require(call, kernel->if_inferred, "; give the shape with rutile_grid")) &&
            (!grid[0] || !grid[1] || !grid[2] || rutile_require(call, kernel->conditions, ""));

@@ -59,7 +59,7 @@ typedef struct {
 typedef struct {
     const char *name, *symbol, *why_not_inferred;
     bool is_tiled, is_flat, is_cooperative;
-    unsigned block[3], cluster[3], max_threads, shared_bytes;
+    unsigned block[3], cluster[3], max_threads, shared_bytes, own_shared_bytes;
     int limit_slot, descriptor_slot;
     const int *slots;
     void (*infer)(rutile_call *);

@@ -65,6 +65,7 @@ class Tables:
                 *map(string, (kernel.name, kernel.symbol, rules.why_not_inferred)),
                 *(rules.tiled, rules.flat, rules.cooperative),
                 *(rules.block or (), rules.cluster or (1, 1, 1), rules.max_threads, rules.shared_bytes),
+                rules.own_shared_bytes,
                 *(next(iter(kernel.limit_slots()), -1), kernel.descriptor_slot(), self._list(kernel.slots())),
                 self._extents(inference.extents) if inference and inference.extents else None,
                 self._test(if_inferred),

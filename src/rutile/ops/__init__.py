@@ -2,7 +2,7 @@
 
 They take NumPy, PyTorch, CuPy or Rutile arrays of `float32`, `float16` or `bfloat16`, and give an array of the same
 kind. On PyTorch tensors they are differentiable. Each kernel is compiled for a dtype and a tile size when it is first
-needed.
+needed. Those of `primitives` are SIMT kernels, which also take integers and have no gradients.
 """
 
 from rutile.ops.attention_functions import (
@@ -25,6 +25,7 @@ from rutile.ops.gradients import (
 from rutile.ops.layers import add_rms_norm, embedding, rotary, swiglu
 from rutile.ops.losses import linear_cross_entropy
 from rutile.ops.optimizers import adamw
+from rutile.ops.primitives import argsort, compress, cumsum, histogram, sort, sum, unique
 from rutile.ops.quantized import fp8_matmul, int4_matmul, quantize_fp8, quantize_int4
 from rutile.ops.sampling import sample
 
@@ -33,13 +34,17 @@ __all__ = [
     "add",
     "add_rms_norm",
     "append_to_cache",
+    "argsort",
     "attention",
     "attention_backward",
+    "compress",
     "cross_entropy",
     "cross_entropy_backward",
+    "cumsum",
     "embedding",
     "expert_matmul",
     "fp8_matmul",
+    "histogram",
     "int4_matmul",
     "layer_norm",
     "layer_norm_backward",
@@ -58,6 +63,9 @@ __all__ = [
     "sample",
     "softmax",
     "softmax_backward",
+    "sort",
+    "sum",
     "swiglu",
     "transpose",
+    "unique",
 ]

@@ -50,9 +50,14 @@ def move_to_dynamic(module: Module, symbols: list[str], rules: LaunchRules) -> L
     if not end:
         return rules
     intrinsics.declare_effects(module)
-    message = f"needs {end} bytes of dynamic shared memory for its `shared!` arrays; give no size, and it gets them"
+    message = f"needs {end} bytes of dynamic shared memory for its `shared!` arrays; ask for none, and it gets them"
     conditions = [each for each in rules.conditions if not _reads_shared(each.test)]
-    return replace(rules, shared_bytes=end, conditions=(*conditions, Condition(expr.at_most(end, ["shared"]), message)))
+    return replace(
+        rules,
+        shared_bytes=end,
+        own_shared_bytes=end,
+        conditions=(*conditions, Condition(expr.at_most(end, ["shared"]), message)),
+    )
 
 
 def _move(variable: Value, start: int) -> None:

@@ -297,6 +297,8 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
     name, path, size = node.text(NAME), path_of(node), size_of(node)
     align = llvm.DITypeGetAlignInBits(node) // 8 or size or 1
     shown = _shown(node)
+    if node.tag == Tag.POINTER and not size:  # A named function, which its type alone stands for.
+        return Layout("struct", shown, 0, 1)
     if name.startswith("&") or (node.tag == Tag.POINTER and not name.startswith("*")):
         raise _Unsupported(f"it is or holds `{shown}`, and a kernel takes references only as slice parameters")
     if path.startswith(("cuda_device::", "cutile::", "alloc::", "std::")) and not path.startswith(

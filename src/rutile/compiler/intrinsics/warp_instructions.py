@@ -41,7 +41,27 @@ def _matrix_access(direction: str, number: str, transposed: str) -> Intrinsic:
     )
 
 
+def _match_byte() -> Intrinsic:
+    """Finds the lanes with the same byte by a vote on each bit, since `match.any` takes a step for each value.
+
+    Spelt so, ptxas takes all the predicates from the byte at once, and inverts the votes in the multiplier's pipeline,
+    which is idle. It would not if it knew `ones` for a constant.
+    """
+    votes = [
+        f"and.b32 v{n}, $2, {1 << n}; setp.ne.u32 p, v{n}, 0; vote.sync.ballot.b32 v{n}, p, $1; "
+        f"@!p mad.lo.s32 v{n}, v{n}, ones, ones;"
+        for n in range(8)
+    ]
+    joins = [f"lop3.b32 v0, v0, v{n}, v{n + 1}, 0x80;" for n in (1, 3, 5)]
+    start = (
+        ".reg .pred p; .reg .b32 v<8>, ones; mov.u32 v0, %lanemask_le; mov.u32 v1, %lanemask_gt; or.b32 ones, v0, v1;"
+    )
+    text = f"{{ {start} {' '.join(votes + joins)} lop3.b32 $0, v0, v7, $1, 0x80; }}"
+    return _masked(text, "=r,r,r", Model("match", (False,)))
+
+
 TABLE = {
+    "match_byte": _match_byte(),
     "active_mask": Intrinsic(
         Effect.COLLECTIVE, Ptx("activemask.b32 $0;", "=r"), Model("active_mask", is_numbered=True), meeting="none"
     ),

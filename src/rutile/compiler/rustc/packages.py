@@ -13,8 +13,8 @@ class Package(NamedTuple):
     folder: str
     crate: str
     """The name that Rust code knows it by."""
-    role: Literal["kernel", "host", "internal"]
-    """Whether a user's kernels import it, or their host code, or neither."""
+    role: Literal["kernel", "host", "library", "internal"]
+    """Whether a user's kernels import it, or their host code, or neither. A library has kernels of its own."""
 
 
 PACKAGES = {
@@ -24,6 +24,7 @@ PACKAGES = {
     "rutile-core": Package("core", "cuda_core", "host"),
     "rutile-host": Package("host", "cuda_host", "host"),
     "rutile-async": Package("async", "cuda_async", "host"),
+    "rutile-primitives": Package("primitives", "cuda_primitives", "library"),
     "rutile-macros": Package("macros", "cuda_macros", "internal"),
     "rutile-prelude": Package("prelude", "rutile_prelude", "internal"),
     "rutile-routines": Package("routines", "rutile_routines", "internal"),

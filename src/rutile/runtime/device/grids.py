@@ -124,7 +124,7 @@ def plan(kernel: Kernel, arguments: bytes, request: Request | None, threads: int
         shape = Shape(
             request.grid,
             request.block,
-            rules.shared_bytes if request.shared_bytes is None else request.shared_bytes,
+            rules.shared_bytes if request.shared_bytes is None else request.shared_bytes or rules.own_shared_bytes,
             is_cooperative=rules.cooperative,
         )
         limits = _NO_LIMITS

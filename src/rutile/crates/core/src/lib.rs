@@ -25,6 +25,13 @@ pub use cuda_macros::DeviceCopy;
 )]
 pub unsafe trait DeviceCopy: Copy {}
 
+/// Builds plain data from its 32-bit words, in device code. Not part of the API.
+#[doc(hidden)]
+pub fn __from_words<T: DeviceCopy>(word: impl FnMut(usize) -> u32) -> T {
+    // SAFETY: any bits are a value of the type.
+    unsafe { cuda_device::__private::assemble(word) }
+}
+
 macro_rules! plain {
     ($($t:ty),*) => { $(unsafe impl DeviceCopy for $t {})* };
 }

@@ -28,6 +28,13 @@ impl<T> ScatterSlice<'_, T> {
         self.len == 0
     }
 
+    /// The part from `start` on, of at most `len` elements. It is clipped to this slice.
+    pub fn narrow(&self, start: usize, len: usize) -> ScatterSlice<'_, T> {
+        let start = start.min(self.len);
+        // SAFETY: it is in bounds, or at the end.
+        ScatterSlice { ptr: unsafe { self.ptr.add(start) }, len: len.min(self.len - start), marker: PhantomData }
+    }
+
     /// Writes an element. Panics if the index is out of bounds.
     #[track_caller]
     pub fn store(&self, index: impl Position, value: T) {

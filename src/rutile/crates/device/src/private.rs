@@ -55,3 +55,15 @@ impl Kernel {
 pub fn printf(arguments: core::fmt::Arguments<'_>) {
     intrinsics::printf(arguments);
 }
+
+/// Sleeps for about so many nanoseconds on a GPU.
+pub fn pause(nanoseconds: u32) {
+    // SAFETY: it touches no memory, and waits for no other thread.
+    unsafe { crate::barrier::nanosleep(nanoseconds) }
+}
+
+/// The lanes of the warp that have the same byte. It is faster than `match_any_sync` when most lanes differ.
+pub fn match_byte(byte: u8) -> u32 {
+    // SAFETY: it touches no memory.
+    unsafe { crate::__instruction!([text("match_byte")], u32::MAX, u32::from(byte)) }
+}

@@ -2,12 +2,13 @@
 
 use crate::host::error::{DriverError, refused};
 use crate::host::{CudaStream, DeviceBuffer};
+use std::ops::Range;
 
 /// Offsets that cut an array into runs, on a device. They have been checked, and cannot change.
 #[derive(Debug)]
 pub struct SegmentOffsets {
     offsets: DeviceBuffer<usize>,
-    end: usize,
+    span: Range<usize>,
 }
 
 impl SegmentOffsets {
@@ -18,7 +19,7 @@ impl SegmentOffsets {
             let (start, next) = (offsets[at], offsets[at + 1]);
             return Err(refused(format!("segment {at} would start at {start} and end at {next}")));
         }
-        Ok(Self { offsets: DeviceBuffer::from_host(stream, offsets)?, end })
+        Ok(Self { offsets: DeviceBuffer::from_host(stream, offsets)?, span: offsets[0]..end })
     }
 
     /// The number of runs.
@@ -30,9 +31,9 @@ impl SegmentOffsets {
         self.len() == 0
     }
 
-    /// The end of the last run.
-    pub fn end(&self) -> usize {
-        self.end
+    /// From the start of the first run to the end of the last.
+    pub fn span(&self) -> Range<usize> {
+        self.span.clone()
     }
 
     /// The offsets, for a kernel's `&[usize]`.

@@ -27,7 +27,8 @@ impl Shape {
     #[inline]
     pub(crate) fn given(config: &LaunchConfig, rules: &Rules) -> Self {
         let (grid, block, is_cooperative) = (config.grid_dim.into(), config.block_dim.into(), rules.is_cooperative);
-        Self { grid, block, shared_bytes: config.shared_mem_bytes, is_paired: false, is_cooperative }
+        let shared_bytes = if config.shared_mem_bytes == 0 { rules.own_shared_bytes } else { config.shared_mem_bytes };
+        Self { grid, block, shared_bytes, is_paired: false, is_cooperative }
     }
 
     /// Also gives the extents past which threads do nothing.

@@ -39,6 +39,11 @@ impl<'a> Region<'a> {
         self.address
     }
 
+    /// The number of elements.
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.address.max(other.address) < (self.address + self.bytes as u64).min(other.address + other.bytes as u64)
     }

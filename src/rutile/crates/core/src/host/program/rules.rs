@@ -117,6 +117,8 @@ pub struct Rules {
     pub block: Option<[u32; 3]>,
     pub max_threads: u32,
     pub shared_bytes: u32,
+    /// What a launch gets that asks for no dynamic shared memory.
+    pub own_shared_bytes: u32,
     pub conditions: Vec<Condition>,
     pub inference: Option<Inference>,
     pub why_not_inferred: String,
@@ -135,6 +137,7 @@ impl Rules {
             block: triple("block"),
             max_threads: json.number("max_threads", 1024) as u32,
             shared_bytes: json.number("shared_bytes", 0) as u32,
+            own_shared_bytes: json.number("own_shared_bytes", 0) as u32,
             conditions: conditions(&json["conditions"]),
             inference: json.get("inference").map(|inference| Inference {
                 extents: list(&inference["extents"], Expression::parse),

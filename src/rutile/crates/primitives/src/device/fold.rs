@@ -1,0 +1,166 @@
+//! Reductions and scans.
+
+use super::chain;
+use super::tiles::{self, LANES, Plain, SLOTS, THREADS, Tiling, block, blocks, lane, of_lane, scan_warp, shuffled};
+use cuda_device::prelude::*;
+
+/// What each thread holds of a tile.
+const REDUCE_BYTES: usize = 64;
+const SCAN_BYTES: usize = 128;
+
+/// How elements combine. They may do so in a wider type than their own or the result's.
+pub trait Fold<T>: Copy {
+    type Total: Plain;
+    type Output: Copy;
+
+    fn identity(&self) -> Self::Total;
+    fn lift(&self, element: T) -> Self::Total;
+    fn combine(&self, left: Self::Total, right: Self::Total) -> Self::Total;
+    fn finish(&self, total: Self::Total) -> Self::Output;
+}
+
+/// An associative function, and the value that it ignores.
+#[derive(Clone, Copy)]
+pub struct Monoid<T, F> {
+    pub identity: T,
+    pub combine: F,
+}
+
+impl<T: Plain, F: Fn(T, T) -> T + Copy> Fold<T> for Monoid<T, F> {
+    type Total = T;
+    type Output = T;
+
+    fn identity(&self) -> T {
+        self.identity
+    }
+
+    fn lift(&self, element: T) -> T {
+        element
+    }
+
+    fn combine(&self, left: T, right: T) -> T {
+        (self.combine)(left, right)
+    }
+
+    fn finish(&self, total: T) -> T {
+        total
+    }
+}
+
+pub const fn reduce_tiling<T>() -> Tiling {
+    Tiling::of(REDUCE_BYTES, size_of::<T>()).widened(size_of::<T>())
+}
+
+/// `A` is what the elements are combined as.
+pub const fn scan_tiling<T, A, Output>() -> Tiling {
+    let widest = if size_of::<T>() > size_of::<Output>() { size_of::<T>() } else { size_of::<Output>() };
+    Tiling::of(SCAN_BYTES, size_of::<A>()).widened(widest)
+}
+
+/// Writes one total for each block. The blocks take the tiles in turn, so there may be any number of them.
+pub fn reduce<T: Copy, F: Fold<T>>(fold: F, x: &[T], out: ScatterSlice<F::Output>) {
+    let tiling = const { reduce_tiling::<T>() };
+    let (mut total, mut tile) = (fold.identity(), block());
+    while tile * tiling.len() < x.len() {
+        let mut part = fold.identity();
+        tiling.read(x, tile, |_, element| part = fold.combine(part, fold.lift(element)));
+        (total, tile) = (fold.combine(total, part), tile + blocks());
+    }
+    let total = block::reduce(total, |a, b| fold.combine(a, b));
+    if tiles::thread() == 0 {
+        out.store(block(), fold.finish(total));
+    }
+}
+
+/// Writes `parts` totals for each segment. Each is the work of `lanes` neighbouring threads, a power of two up to 32.
+pub fn reduce_segments<T: Copy, F: Fold<T>>(
+    fold: F,
+    x: &[T],
+    bounds: impl Fn(usize) -> (usize, usize),
+    (parts, lanes): (usize, usize),
+    out: ScatterSlice<F::Output>,
+) {
+    let thread = block() * THREADS + tiles::thread();
+    let (index, mut total) = (thread >> lanes.trailing_zeros(), fold.identity());
+    if index < out.len() {
+        let (start, end) = bounds(index / parts);
+        let (segment, mut at) = (&x[start..end], index % parts * lanes + thread % lanes);
+        while at < segment.len() {
+            (total, at) = (fold.combine(total, fold.lift(segment[at])), at + parts * lanes);
+        }
+    }
+    for step in 0..LANES.ilog2() {
+        let above = shuffled(total, |word| warp::shuffle_down(word, 1 << step));
+        if 1 << step < lanes {
+            total = fold.combine(total, above);
+        }
+    }
+    if index < out.len() && thread.is_multiple_of(lanes) {
+        out.store(index, fold.finish(total));
+    }
+}
+
+/// Replaces each value of this block's tile by the total of all up to it, or with `EXCLUSIVE` of all before it.
+#[device]
+fn scan_tile<A: Plain, const EXCLUSIVE: bool>(
+    tiling: Tiling,
+    values: &mut [A; SLOTS],
+    cells: &[DeviceAtomicU64],
+    identity: A,
+    combine: impl Fn(A, A) -> A,
+) {
+    let (mut earlier_rows, mut in_warp) = (identity, [identity; SLOTS]);
+    #[unroll]
+    for row in 0..tiling.slots / tiling.width {
+        let (first, mut total) = (row * tiling.width, identity);
+        #[unroll]
+        for column in 0..tiling.width {
+            let next = combine(total, values[first + column]);
+            (values[first + column], total) = (if EXCLUSIVE { total } else { next }, next);
+        }
+        let scanned = scan_warp(total, &combine);
+        let below = shuffled(scanned, |word| warp::shuffle_up(word, 1));
+        in_warp[row] = combine(earlier_rows, if lane() == 0 { identity } else { below });
+        earlier_rows = combine(earlier_rows, of_lane(scanned, LANES - 1));
+    }
+    let before = chain::before_warp(cells, earlier_rows, identity, &combine);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        values[slot] = combine(combine(before, in_warp[slot / tiling.width]), values[slot]);
+    }
+}
+
+pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool>(
+    fold: F,
+    x: &[T],
+    cells: &[DeviceAtomicU64],
+    out: ScatterSlice<F::Output>,
+) {
+    let tiling = const { scan_tiling::<T, F::Total, F::Output>() };
+    tiling.require_grid(x.len());
+    let mut values = [fold.identity(); SLOTS];
+    tiling.read(x, block(), |slot, element| values[slot] = fold.lift(element));
+    scan_tile::<_, EXCLUSIVE>(tiling, &mut values, cells, fold.identity(), |a, b| fold.combine(a, b));
+    tiling.write(&out, |slot| fold.finish(values[slot]));
+}
+
+/// A total, and whether it has started again at the head of a segment.
+pub type Restarting<A> = (A, u32);
+
+pub fn scan_segments<T: Copy, F: Fold<T>>(
+    fold: F,
+    x: &[T],
+    heads: &[u8],
+    cells: &[DeviceAtomicU64],
+    out: ScatterSlice<F::Output>,
+) {
+    let tiling = const { scan_tiling::<T, Restarting<F::Total>, F::Output>() };
+    tiling.require_grid(x.len());
+    let identity = (fold.identity(), 0);
+    let mut values = [identity; SLOTS];
+    tiling.read(x, block(), |slot, element| values[slot].0 = fold.lift(element));
+    tiling.read(heads, block(), |slot, head| values[slot].1 = u32::from(head));
+    let combine = |a: Restarting<F::Total>, b: Restarting<_>| if b.1 == 0 { (fold.combine(a.0, b.0), a.1) } else { b };
+    scan_tile::<_, false>(tiling, &mut values, cells, identity, combine);
+    tiling.write(&out, |slot| fold.finish(values[slot].0));
+}

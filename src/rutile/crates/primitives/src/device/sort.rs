@@ -1,0 +1,297 @@
+//! A stable radix sort, which reads and writes the array once for each byte of the key.
+//!
+//! It is Adinets and Merrill's Onesweep. A first kernel counts the digits of all bytes. In each pass, a block then counts
+//! its own tile's digits, publishes the counts, and sorts the tile in shared memory. By then earlier blocks have published
+//! theirs, so it knows where each digit's run goes, and writes the runs.
+//!
+//! The cells are rows of 256, one cell for each digit: first the counts of each byte, and then a row for each block.
+
+use super::fold::reduce_tiling;
+use super::keys::{Key, Order};
+use super::tiles::{self, LANES, Plain, SLOTS, THREADS, Tiling, WARPS, block, blocks, lane, scan_warp, warp};
+use cuda_device::__private::{match_byte, scratch};
+use cuda_device::atomic::AtomicOrdering::Relaxed;
+use cuda_device::prelude::*;
+
+const ATOMIC_RANK: bool = false;
+const DIGITS: usize = 256;
+/// The rows that a block looks back at in one go.
+const WINDOW: usize = 8;
+/// The rows before the first block's. They hold the counts, and leave room for a window.
+const HEAD: usize = 16;
+const MOST_SLOTS: usize = 24;
+/// The words of shared memory that each thread has for its elements and their values.
+const WORDS: usize = 40;
+
+/// The longest array whose counts fit in cells of 32 bits.
+pub const MOST_NARROW: usize = 1 << 29;
+
+/// Holds a count, and above it a status in two bits: empty, one block's count, or that of all blocks up to it.
+///
+/// Odd passes flip the top bit, so that the last pass's prefixes read as empty, and the cells need no new zeros.
+pub trait Cell: Sized {
+    const BITS: u32;
+
+    fn get(&self) -> u64;
+    fn add(&self, count: u32);
+    fn publish(&self, byte: u32, count: u64, is_prefix: bool);
+
+    /// Adds up the earlier blocks' counts of this thread's digit, back to one that has a prefix. The first always does.
+    fn look_back(cells: &[Self], byte: u32) -> u64;
+}
+
+macro_rules! cells {
+    ($($Atomic:ty: $t:ty),*) => {$(
+        impl Cell for $Atomic {
+            const BITS: u32 = <$t>::BITS;
+
+            fn get(&self) -> u64 {
+                self.load(Relaxed) as u64
+            }
+
+            fn add(&self, count: u32) {
+                self.fetch_add(count as $t, Relaxed);
+            }
+
+            fn publish(&self, byte: u32, count: u64, is_prefix: bool) {
+                let status = (1 + u32::from(is_prefix)) ^ (byte % 2 * 2);
+                self.store((status as $t) << (Self::BITS - 2) | count as $t, Relaxed);
+            }
+
+            #[device]
+            fn look_back(cells: &[Self], byte: u32) -> u64 {
+                const STATUS: $t = 3 << (<$t>::BITS - 2);
+                let [total, prefix] = [1, 2].map(|status| ((status ^ (byte % 2 * 2)) as $t) << (Self::BITS - 2));
+                let (mut sum, mut row): ($t, _) = (0, HEAD + block());
+                loop {
+                    let (window, mut seen) = (&cells[(row - WINDOW) * DIGITS..][..WINDOW * DIGITS], [0; WINDOW]);
+                    #[unroll]
+                    for at in 0..WINDOW {
+                        seen[at] = window[at * DIGITS + tiles::thread()].load(Relaxed);
+                    }
+                    // Only the nearest cell that is not a total counts, with the totals after it.
+                    let (mut part, mut nearest): ($t, _) = (0, total);
+                    #[unroll]
+                    for at in 0..WINDOW {
+                        if seen[at] & STATUS != total {
+                            (part, nearest) = (0, seen[at]);
+                        }
+                        part = part.wrapping_add(seen[at]);
+                    }
+                    if nearest & STATUS == prefix {
+                        return (sum.wrapping_add(part) & !STATUS) as u64;
+                    } else if nearest == total {
+                        (sum, row) = (sum.wrapping_add(part), row - WINDOW);
+                    }
+                }
+            }
+        }
+    )*};
+}
+cells!(DeviceAtomicU32: u32, DeviceAtomicU64: u64);
+
+/// The zeroed cells that all the passes of a sort need.
+pub const fn cells(blocks: usize) -> usize {
+    (HEAD + blocks) * DIGITS
+}
+
+pub const fn tiling<T: Plain, V: Plain>() -> Tiling {
+    assert!(T::WORDS + V::WORDS <= WORDS, "an element and its value are too large to sort; sort their indices");
+    let slots = WORDS / (T::WORDS + V::WORDS);
+    Tiling { slots: if slots > MOST_SLOTS { MOST_SLOTS } else { slots }, width: 1 }
+}
+
+/// Counts the digits of every byte of the keys. A block may take fewer than 2^32 elements.
+#[device]
+pub fn count_digits<T: Copy, O: Order<T>, C: Cell>(order: O, x: &[T], cells: &[C]) {
+    let (tiling, counts, mut tile) = (const { reduce_tiling::<T>() }, shared!([[BlockAtomicU32; DIGITS]; 8]), block());
+    while tile * tiling.len() < x.len() {
+        tiling.read(x, tile, |_, element| {
+            #[unroll]
+            for byte in 0..O::Key::BYTES {
+                counts[byte][order.digit(element, byte as u32)].fetch_add(1, Relaxed);
+            }
+        });
+        tile += blocks();
+    }
+    thread::sync_threads();
+    for byte in 0..O::Key::BYTES {
+        if let count @ 1.. = counts[byte][tiles::thread()].load(Relaxed) {
+            cells[byte * DIGITS + tiles::thread()].add(count);
+        }
+    }
+}
+
+/// Adds up the counts of the threads before this one. Unlike `block::exclusive_scan`, it needs only one barrier.
+#[device]
+fn sum_before(count: u32) -> u32 {
+    let (totals, in_warp) = (shared!([u32; WARPS]), scan_warp(count, |a, b| a + b));
+    if lane() == LANES - 1 {
+        totals[warp()] = in_warp;
+    }
+    thread::sync_threads();
+    let mut sum = in_warp - count;
+    #[unroll]
+    for earlier in 0..WARPS {
+        sum += totals[earlier] * u32::from(earlier < warp());
+    }
+    sum
+}
+
+/// Gives each lane the next place for its digit, in the order of the lanes.
+fn rank(next: &[BlockAtomicU32], digit: usize) -> u32 {
+    let alike = match_byte(digit as u8);
+    let (count, is_last) = ((alike & warp::lanemask_le()).count_ones(), alike & warp::lanemask_gt() == 0);
+    if ATOMIC_RANK {
+        let start = if is_last { next[digit].fetch_add(count, Relaxed) } else { 0 };
+        return warp::shuffle(start, 31u32.wrapping_sub(alike.leading_zeros())) + count - 1;
+    }
+    let end = next[digit].load(Relaxed) + count;
+    warp::sync_mask(u32::MAX);
+    if is_last {
+        next[digit].store(end, Relaxed);
+    }
+    warp::sync_mask(u32::MAX);
+    end - 1
+}
+
+/// A tile in shared memory, with one plane for each word of an element.
+struct Planes<'a> {
+    words: &'a [BlockAtomicU32],
+    len: usize,
+}
+
+impl Planes<'_> {
+    #[device]
+    fn set<T: Plain>(&self, first: usize, place: u32, value: T) {
+        #[unroll]
+        for word in 0..T::WORDS {
+            self.words[(first + word) * self.len + place.min(self.len as u32 - 1) as usize]
+                .store(value.word(word), Relaxed);
+        }
+    }
+
+    fn get<T: Plain>(&self, first: usize, place: usize) -> T {
+        T::from_words(|word| self.words[(first + word) * self.len + place].load(Relaxed))
+    }
+}
+
+/// Sorts by one byte of the keys. The passes must go through the bytes in order, from byte 0.
+///
+/// The last tile is filled up with copies of the last element. They rank behind it, and are dropped.
+#[device]
+pub fn pass<T: Plain, V: Plain, C: Cell>(
+    order: impl Order<T>,
+    byte: u32,
+    cells: &[C],
+    (x, out): (&[T], ScatterSlice<T>),
+    values: Option<(&[V], ScatterSlice<V>)>,
+) {
+    let (tiling, thread) = (const { tiling::<T, V>() }, tiles::thread());
+    tiling.require_grid(x.len());
+    assert!(C::BITS == 64 || x.len() <= MOST_NARROW, "the cells are too narrow for the array");
+    assert!(byte < 8 && out.len() == x.len() && values.as_ref().is_none_or(|(_, out)| out.len() == x.len()));
+    let words: &[_] = match const { T::WORDS + V::WORDS } {
+        1 => scratch::<{ MOST_SLOTS * THREADS }>(),
+        _ => scratch::<{ WORDS * THREADS }>(),
+    };
+    let sorted = Planes { words, len: tiling.len() };
+    let (counts, offsets) = (scratch::<{ WARPS * DIGITS }>(), scratch::<{ 2 * DIGITS }>());
+    let (offsets, own) = (Planes { words: offsets, len: DIGITS }, &counts[warp() * DIGITS..][..DIGITS]);
+    let (whole, rest) = (tiling.len() as u32, x.len().wrapping_sub(block() * tiling.len()) as u32);
+    let length = if block() + 1 == blocks() { rest.clamp(1, whole) } else { whole };
+    let is_real = |slot| (tiling.place(slot) as u32) < length;
+
+    // Each warp counts its digits.
+    let mut elements = tiling.read_padded(x);
+    #[unroll]
+    for row in 0..DIGITS / LANES {
+        own[row * LANES + lane()].store(0, Relaxed);
+    }
+    warp::sync_mask(u32::MAX);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        own[order.digit(elements[slot], byte)].fetch_add(1, Relaxed);
+    }
+    thread::sync_threads();
+
+    // Each thread has a digit. It publishes the count, and finds where each warp's elements with that digit start.
+    let (mut before_warp, mut count) = ([0; WARPS], 0);
+    #[unroll]
+    for warp in 0..WARPS {
+        before_warp[warp] = count;
+        count += counts[warp * DIGITS + thread].load(Relaxed);
+    }
+    if length < whole && order.digit(x[x.len() - 1], byte) == thread {
+        count -= whole - length;
+    }
+    let (cell, mut before) = (&cells[(HEAD + block()) * DIGITS + thread], 0);
+    if block() == 0 {
+        before = block::exclusive_scan(cells[byte as usize * DIGITS + thread].get(), 0, |a, b| a + b);
+    }
+    cell.publish(byte, before + u64::from(count), block() == 0);
+    let start = sum_before(count);
+    #[unroll]
+    for warp in 0..WARPS {
+        counts[warp * DIGITS + thread].store(start + before_warp[warp], Relaxed);
+    }
+    thread::sync_threads();
+
+    // Sort the tile. The values load while the block looks back.
+    let mut places = [0; SLOTS];
+    #[unroll]
+    for slot in 0..tiling.slots {
+        places[slot] = rank(own, order.digit(elements[slot], byte));
+        if is_real(slot) {
+            sorted.set(0, places[slot], elements[slot]);
+        }
+    }
+    let loaded = values.as_ref().map(|(values, _)| tiling.read_padded(values));
+    if block() > 0 {
+        before = C::look_back(cells, byte);
+        cell.publish(byte, before + u64::from(count), true);
+    }
+    let offset = before.wrapping_sub(start.into());
+    if C::BITS == 32 {
+        offsets.set(0, thread as u32, offset as u32)
+    } else {
+        offsets.set(0, thread as u32, offset)
+    }
+    if let Some(loaded) = &loaded {
+        #[unroll]
+        for slot in 0..tiling.slots {
+            if is_real(slot) {
+                sorted.set(T::WORDS, places[slot], loaded[slot]);
+            }
+        }
+    }
+    thread::sync_threads();
+
+    // Neighbouring threads write neighbouring elements of a run. Past a short tile's end, they write its last again.
+    let (place_of, mut indices) =
+        (|slot: usize| ((slot * THREADS + thread) as u32).min(length - 1) as usize, [0; SLOTS]);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        elements[slot] = sorted.get(0, place_of(slot));
+    }
+    #[unroll]
+    for slot in 0..tiling.slots {
+        let digit = order.digit(elements[slot], byte);
+        indices[slot] = match C::BITS {
+            32 => offsets.get::<u32>(0, digit).wrapping_add(place_of(slot) as u32) as usize,
+            _ => offsets.get::<usize>(0, digit).wrapping_add(place_of(slot)),
+        };
+    }
+    let end = if C::BITS == 32 { x.len().min(MOST_NARROW) } else { x.len() };
+    let out = out.narrow(0, end);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        let value = sorted.get(T::WORDS, place_of(slot));
+        if indices[slot] < out.len() {
+            out.store(indices[slot], elements[slot]);
+            if let Some((_, out_values)) = &values {
+                out_values.narrow(0, end).store(indices[slot], value);
+            }
+        }
+    }
+}
