@@ -92,12 +92,14 @@ def test_bad_offsets_are_refused(offsets, reason):
 
 def test_bad_arguments_are_refused(kernels):
     x, words = rutile.zeros(8), rutile.zeros(8, np.uint32)
+    short = True, (x[:4], x[4:]), rutile.zeros(5), (0.0, (0.0, 0.0)), (words[1:], words[:1])
     for launch, reason in [
         (lambda: kernels.keep_positive(x, x), r"`kept` is `Appender<f32>`, so it takes `\(array, count\)`"),
         (lambda: kernels.keep_positive(x, (rutile.zeros(8), words)), "takes one `uint32` as `kept.count`"),
         (lambda: kernels.keep_positive(x, (x, words[:1])), "`x` and `kept` overlap"),
         (lambda: kernels.sort_runs((words, dev([0, 8], np.uint64))), r"takes `rutile.segments\(array, offsets\)`"),
         (lambda: kernels.advance(0.0, {"flip": True}), "has the fields flip, position, velocity, step, escaped"),
+        (lambda: kernels.advance(0.0, short), r"requires `p.position.1.len\(\) >= p.velocity.len\(\)`"),
         (lambda: kernels.advance(0.0), r"takes 2 arguments \(limit: f32, p: Particles\)"),
     ]:
         with pytest.raises(rutile.LaunchError, match=reason):

@@ -37,6 +37,8 @@ pub struct Particles<'a> {
 }
 
 #[kernel]
+#[launch_bounds(256)]
+#[launch_contract(domain = 1, requires = (p.position.1.len() >= p.velocity.len()))]
 pub fn advance(limit: f32, p: Particles) {
     let i = thread::index_1d().get();
     if i < p.velocity.len() {

@@ -130,10 +130,10 @@ def _parse(text: str) -> dict[str, ast.expr]:
     """Splits a contract into its keys and their values.
 
     It has the syntax of a Python call, once numbers lose their suffixes and names get a `_` that keeps them from being
-    keywords.
+    keywords. So do the numbers of a tuple's fields.
     """
     text = re.sub(r"(?<=[\d_])[ui](8|16|32|64|size)\b", "", text.replace("r#", ""))
-    text = re.sub(r"\b(?=[^\W\d])", "_", text)
+    text = re.sub(r"\b(?=[^\W\d])|(?<=\.)\s*(?=\d)", "_", text)
     try:
         call = ast.parse(f"f({text})", mode="eval").body
     except SyntaxError:
