@@ -40,6 +40,10 @@ class Inference:
     """Whether the kernel takes the three extents as hidden parameters, to stop the surplus threads."""
 
 
+ONE_BLOCK = "one block"
+"""How the name of a launch class starts if its grid has one block."""
+
+
 @dataclass(frozen=True)
 class LaunchRules:
     block: tuple[int, ...] | None = None

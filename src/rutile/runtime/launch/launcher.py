@@ -17,7 +17,7 @@ import numpy as np
 
 from rutile.bundle import targets, variants
 from rutile.bundle.model import Code, Kernel
-from rutile.bundle.rules import Shape
+from rutile.bundle.rules import ONE_BLOCK, Shape
 from rutile.bundle.schedule import NAMES, Schedule
 from rutile.bundle.targets import Variant
 from rutile.errors import CompileError, LaunchError, SetupError
@@ -136,6 +136,11 @@ class Launcher(Launchable):
         self._loaded: dict[tuple[Hashable, Variant], Loaded] = {}
         """The code that has been loaded, by its device and mode, and by its variant."""
         self._fast_paths: dict[Hashable, FastPath | None] = {}
+        if kernel.launch.proven_for.startswith(ONE_BLOCK):
+            state.warn_once(
+                f"kernel `{kernel.name}` is proven safe for one block only: it never reads its block's index, so two "
+                "blocks would race. If one block is what you meant, start it with `assert!(thread::gridDim_x() == 1)`"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._state, self.name, self._schedule)

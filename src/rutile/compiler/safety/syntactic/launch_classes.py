@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rutile.bundle import expressions as expr
-from rutile.bundle.rules import WHOLE_WARPS, Condition
+from rutile.bundle.rules import ONE_BLOCK, WHOLE_WARPS, Condition
 from rutile.compiler import intrinsics
 from rutile.compiler.intrinsics import AXES
 from rutile.compiler.llvm import debug
@@ -155,7 +155,7 @@ def describe(assumptions: LaunchAssumptions, conditions: list[Condition]) -> str
     if all(thin):
         return "one thread"
     rank = 1 + max(axis for axis in range(3) if not thin[axis])
-    parts = ["one block"] if all(single["grid"]) else []
+    parts = [ONE_BLOCK] if all(single["grid"]) else []
     if rank < 3:
         parts.append(f"{rank}-D")
     if assumptions.block:
