@@ -60,6 +60,13 @@ class Diagnostic(Exception):
         return self.kind("\n".join(lines))
 
 
+class MayOwnSlices(Diagnostic):
+    """A refusal by the race proof that may not stand once the proof sees the slices that the kernel hands on."""
+
+    is_vague = False
+    """Whether the proof gave up before it had looked at any access, so that a second refusal says more."""
+
+
 def _extent(text: str) -> int:
     """Measures the place or the call that the text starts with. Debug information has only its column."""
     depth = 0

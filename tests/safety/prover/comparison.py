@@ -115,7 +115,7 @@ def _argument(kernel, name, launch):
     return inputs[name].copy() if name in _WRITTEN else inputs[name]
 
 
-def _run(kernel, names, launch, is_on_gpu):
+def run(kernel, names, launch, is_on_gpu):
     """Gives how a launch ended, and the arrays that it may have written if it ended well."""
     given = {name: _argument(kernel, name, launch) for name in names}
     if is_on_gpu:
@@ -163,7 +163,7 @@ def _outcomes(kernel, launch, checked, on_device):
     for emulated in ("", "sm_80", "sm_90"):
         try:
             with mock.patch.dict(os.environ, RUTILE_EMULATE=emulated):
-                outcome = _run(checked[kernel.name], kernel.parameters, launch, False)
+                outcome = run(checked[kernel.name], kernel.parameters, launch, False)
         except rutile.SetupError as error:
             # The general variant ran as sm_80. A launch that the aligned one declines has nothing more to show.
             if emulated != "sm_90" or "has no code" not in str(error):
@@ -171,7 +171,7 @@ def _outcomes(kernel, launch, checked, on_device):
         else:
             yield emulated or "the CPU device", *outcome
     if on_device:
-        yield "the GPU", *_run(on_device[kernel.name], kernel.parameters, launch, True)
+        yield "the GPU", *run(on_device[kernel.name], kernel.parameters, launch, True)
 
 
 def _compare(seed, kernel, checked, on_device):

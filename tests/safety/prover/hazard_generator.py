@@ -4,10 +4,11 @@ Most hazards come in forms that are right and forms that race. Where a result co
 works it out a second time in plain code, and `expect`s the two to agree.
 """
 
-from tests.safety.prover import race_generator
+from tests.safety.prover import race_generator, rule_generator
 from tests.safety.prover.race_generator import PANICS, Kernel
 from tests.simt.opt import loop_generator
 
+RULES = 1_000_000
 _BLOCK = "(bx + gridDim_x() as usize * (by + gridDim_y() as usize * blockIdx_z() as usize))"
 _ENUMS = [  # The type, a value and the pattern of its field, another value, and the number that the field stands for.
     ("Source", "Source::Entry(&7)", "Source::Entry(field)", "Source::Number(64)", "**field"),
@@ -20,9 +21,12 @@ _ENUMS = [  # The type, a value and the pattern of its field, another value, and
 
 
 def generate(seed):
-    """Makes a seed's kernel. Of ten seeds, six have a hazard, three are the race generator's, and one has loops."""
+    """Makes a seed's kernel. Of ten seeds, six have a hazard, three are the race generator's, and one has loops.
+
+    From `RULES` on, each seed has a hazard of the rule generator.
+    """
     name, kind = f"k{seed}", seed % 10
-    if kind < 6:
+    if kind < 6 or seed >= RULES:
         return Generator(seed).kernel(name)
     if kind < 9:
         return race_generator.Generator(seed).kernel(name)
@@ -36,6 +40,8 @@ class Generator(race_generator.Generator):
     def __init__(self, seed):
         super().__init__(seed)
         self.hazard = HAZARDS[(seed // 10 * 6 + seed % 10) % len(HAZARDS)]
+        if seed >= RULES:
+            self.hazard = rule_generator.HAZARDS[seed % len(rule_generator.HAZARDS)]
 
     def statements(self):
         self.sloppiness = 0

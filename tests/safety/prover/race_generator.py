@@ -56,6 +56,20 @@ enum Mixed { Count(u8), Flag(bool) }
 fn put(array: &mut [u32], index: usize, value: u32) { array[index] = value; }
 fn wait() { sync_threads(); }
 fn expect(sink: &[DeviceAtomicU32], holds: bool) { if !holds { sink[1].fetch_add(1, Relaxed); } }
+fn churn(part: &mut [u32], seed: u32) {
+    if let Some((first, rest)) = part.split_first_mut() {
+        let middle = rest.len() / 2;
+        churn(&mut rest[..middle], seed + 1);
+        *first += seed;
+        churn(&mut rest[middle..], *first);
+    }
+}
+fn total(part: &[u32]) -> u32 {
+    if part.len() < 2 { part.iter().sum() } else { total(&part[..part.len() / 2]) * 3 + total(&part[part.len() / 2..]) }
+}
+fn keep<'a>(part: &'a mut [u32], place: &mut Option<&'a mut u32>) {
+    if part.len() > 1 { keep(&mut part[1..], place); core::hint::black_box(0); } else { *place = part.first_mut(); }
+}
 """
 )
 PANICS = ['panic!("stop");', "unreachable!();", 'panic!("stop at {g}");', "None::<u32>.unwrap();"]
@@ -75,6 +89,7 @@ class Kernel(NamedTuple):
     helpers: str = ""
     most_threads: int | None = None
     """Its `launch_bounds`, if it may otherwise take too many registers for a large block."""
+    is_cooperative: bool = False
 
     @property
     def parameters(self):
@@ -84,6 +99,8 @@ class Kernel(NamedTuple):
         contract = f"#[launch_contract(domain = {self.axes}, block = {self.block})]\n" if self.block else ""
         if self.most_threads:
             contract += f"#[launch_bounds({self.most_threads})]\n"
+        if self.is_cooperative:
+            contract += "#[cuda_device::cooperative_launch]\n"
         parameters = ", ".join(f"mut {name}: {PARAMETERS[name]}" for name in self.parameters)
         head = f"{'unsafe fn' if unsafe else 'fn'} {self.name}({parameters})"
         return f"{self.helpers}#[kernel]\n{contract}{head} {{\n{self.body}\n}}\n"
@@ -116,7 +133,7 @@ class Generator:
         self.sloppiness = self.pick([0, 0.1, 0.25])
         shared = self.pick([[], ["s"], ["s"], ["s", "u"]])
         self.arrays = [*self.pick([["a"], ["a", "b"]]), *shared, *shared]
-        self.patterns, self.counters = {}, []
+        self.patterns, self.counters, self.is_cooperative = {}, [], False
         own = ["index_1d().get()", "col", "(blockIdx_x() * blockDim_x() + threadIdx_x()) as usize"]
         lines = [
             *(f"let {array}: &mut [u32; {SHARED_LENGTH}] = shared!([u32; {SHARED_LENGTH}]);" for array in shared),
@@ -126,7 +143,7 @@ class Generator:
             *self.statements(),
             "sink[0].fetch_add(acc, Relaxed);",
         ]
-        return Kernel(name, self.axes, self.block, "\n".join(lines))
+        return Kernel(name, self.axes, self.block, "\n".join(lines), is_cooperative=self.is_cooperative)
 
     def statements(self):
         return [self.statement(2, is_uniform=True) for _ in range(self.random.randint(2, 4))]

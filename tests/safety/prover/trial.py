@@ -15,15 +15,16 @@ import sys
 import time
 
 from tests.safety.prover import race_generator
+from tests.safety.prover.claims import check_claims
 from tests.safety.prover.comparison import Result, compare
 from tests.safety.prover.hazard_generator import generate
 
 
-def run_batch(seeds, deadline):
+def run_batch(seeds, deadline, flags):
     """Gives the results of as many seeds as there is time for. They run in a process of their own, which may crash."""
     if (seconds := deadline - time.monotonic()) <= 0:
         return []
-    command = [sys.executable, "-m", __spec__.name, str(seeds.start), str(len(seeds)), "--worker"]
+    command = [sys.executable, "-m", __spec__.name, str(seeds.start), str(len(seeds)), "--worker", *flags]
     environment = {**os.environ, "RUTILE_CPU_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
@@ -39,10 +40,10 @@ def run_batch(seeds, deadline):
         return results
     if not results and len(seeds) > 1:  # Any of the kernels may have stopped the compiler.
         middle = len(seeds) // 2
-        return run_batch(seeds[:middle], deadline) + run_batch(seeds[middle:], deadline)
+        return run_batch(seeds[:middle], deadline, flags) + run_batch(seeds[middle:], deadline, flags)
     cause = signal.strsignal(-worker.returncode) if worker.returncode < 0 else errors.strip()[-600:]
     results.append(Result(seeds[len(results)], difference=f"a crash: {cause}"))
-    return results + (run_batch(seeds[len(results) :], deadline) if len(results) < len(seeds) else [])
+    return results + (run_batch(seeds[len(results) :], deadline, flags) if len(results) < len(seeds) else [])
 
 
 def _parse(output):
@@ -58,13 +59,13 @@ def summary(results, started):
     )
 
 
-def run_trial(seeds, workers, seconds, batch):
+def run_trial(seeds, workers, seconds, batch, flags):
     """Runs the seeds in batches, prints the counts after each, and returns the exit status."""
     started, results = time.monotonic(), []
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         batches = (seeds[start : start + batch] for start in range(0, len(seeds), batch))
         for finished in concurrent.futures.as_completed(
-            [pool.submit(run_batch, each, started + seconds) for each in batches]
+            [pool.submit(run_batch, each, started + seconds, flags) for each in batches]
         ):
             for result in finished.result():
                 results.append(result)
@@ -86,6 +87,7 @@ def main():
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)), help="processes to run at once")
     parser.add_argument("--seconds", type=float, default=3600, help="when to stop")
     parser.add_argument("--batch", type=int, default=40, help="the kernels in one source")
+    parser.add_argument("--claims", action="store_true", help="check the races that the prover reports instead")
     parser.add_argument("--show", action="store_true", help="print the kernels' source instead")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -93,10 +95,10 @@ def main():
     if options.show:
         print(race_generator.source(map(generate, seeds)))
     elif options.worker:
-        for result in compare({seed: generate(seed) for seed in seeds}):
+        for result in (check_claims if options.claims else compare)({seed: generate(seed) for seed in seeds}):
             print(json.dumps(result), flush=True)
     else:
-        sys.exit(run_trial(seeds, options.workers, options.seconds, options.batch))
+        sys.exit(run_trial(seeds, options.workers, options.seconds, options.batch, ["--claims"] * options.claims))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, KeysView
 from typing import NamedTuple
 
 from rutile.compiler import intrinsics
@@ -96,18 +96,27 @@ def is_traced(root: Value) -> bool:
     return root.kind in (Kind.ARGUMENT, Kind.GLOBAL) or root.op == Op.ALLOCA or is_shared(root)
 
 
-def escapes(pointer: Value) -> list[Value]:
-    """Lists the instructions that let an address derived from `pointer` escape: into memory, a call or an integer."""
-    found, seen, pending = [], {pointer}, [pointer]
+def derived(pointer: Value, stops: Collection[Value] = ()) -> KeysView[Value]:
+    """Gives an address and all that may be derived from it. What is derived only by way of `stops` is left out."""
+    found, pending = {pointer: None}, [pointer]
     while pending:
-        value = pending.pop()
-        for user in value.users:
+        for user in pending.pop().users:
+            if user.op in (*_PASSING, Op.PHI, Op.SELECT) and user not in found:
+                found[user] = None
+                if user not in stops:
+                    pending.append(user)
+    return found.keys()
+
+
+def escapes(pointer: Value, stops: Collection[Value] = ()) -> list[Value]:
+    """Lists the instructions that let an address derived from `pointer` escape: into memory, a call or an integer."""
+    found = []
+    for value in derived(pointer, stops):
+        for user in () if value in stops else value.users:
             op = user.op
             if op in (*_PASSING, Op.PHI, Op.SELECT):
-                if user not in seen:
-                    seen.add(user)
-                    pending.append(user)
-            elif op == Op.CALL:
+                continue
+            if op == Op.CALL:
                 name = user.callee_name
                 if not name.startswith(("llvm.mem", "llvm.assume", "llvm.lifetime")) and not _only_reads(name):
                     found.append(user)

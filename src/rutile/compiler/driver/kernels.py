@@ -10,16 +10,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rutile.bundle.model import Bundle, Kernel, Options, ir_name
-from rutile.compiler.diagnostics import Diagnostic
+from rutile.compiler.diagnostics import Diagnostic, MayOwnSlices
 from rutile.compiler.driver.request import Request, Verdict, dump_name
-from rutile.compiler.frontend import declarations, foreign, hints, instructions, variables
+from rutile.compiler.frontend import declarations, foreign, hints, instructions, slices, variables
 from rutile.compiler.frontend.declarations import Declaration
 from rutile.compiler.frontend.type_layouts import read_constants
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.rustc.frontend import Emitted
 from rutile.compiler.rustc.support import Support
-from rutile.errors import CompileError
+from rutile.errors import CompileError, RaceError
 
 
 class Separated(NamedTuple):
@@ -76,11 +76,31 @@ def separate(emitted: Emitted, wanted: list[Declaration], options: Options) -> I
 def compile_separated(part: Separated, emitted: Emitted, options: Options, support: Support) -> tuple[Kernel, Module]:
     """Takes a kernel to the shared IR, and gives the module that holds it. A debug build disposes of the other."""
     declaration, module, debug_module = part
-    kernel = compile_one(module, declaration, emitted, options, support)
+    try:
+        kernel = compile_one(module, declaration, emitted, options, support)
+    except MayOwnSlices as failure:
+        kernel, module = _compile_with_slices(part, emitted, options, support, failure)
     if not debug_module:
         return kernel, module
     module.dispose()
     return _compile_for_debugger(debug_module, kernel, declaration, emitted, options, support), debug_module
+
+
+def _compile_with_slices(
+    part: Separated, emitted: Emitted, options: Options, support: Support, failure: MayOwnSlices
+) -> tuple[Kernel, Module]:
+    """Compiles a refused kernel again, in a form that shows the proof which slices it hands to functions."""
+    if (again := emitted.with_all_calls()) is None:
+        raise failure
+    module = again.code.clone()
+    module.keep_only({module.get(part.declaration.entry)})
+    slices.mark(module, again.layouts)
+    try:
+        kernel = compile_one(module, part.declaration, again, options, support)
+    except Diagnostic as second:
+        raise second if failure.is_vague and second.kind is RaceError else failure from None
+    part.module.dispose()
+    return kernel, module
 
 
 @contextlib.contextmanager

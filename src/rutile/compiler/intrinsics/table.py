@@ -125,6 +125,7 @@ _ENTRIES: dict[str, Intrinsic] = {
     "is_2d": _routine(Effect.PURE, "is_2d"),
     "lane": Intrinsic(Effect.PURE, Register("laneid"), Routine("cpu_lane"), below=32),
     "shared_storage": Intrinsic(Effect.INTERNAL),
+    **{name: Intrinsic(Effect.INTERNAL) for name in ("slice", "slice_end")},
     **{name: Intrinsic(Effect.PURE) for name in ("architecture", "is_cpu", "cluster_x", "cluster_y", "cluster_z")},
     **{name: Intrinsic(Effect.INTERNAL) for name in ("instruction", "unroll", "keep")},
     "total_shared_size": Intrinsic(Effect.PURE, Ptx("mov.u32 $0, %total_smem_size;", "=r"), Model("total_shared_size")),

@@ -118,6 +118,12 @@ def subprogram(function: Value) -> Node | None:
     return Node(found) if found else None
 
 
+def signature(function: Node) -> list[Node | None]:
+    """Gives the types of a subprogram's result, which is None if it has no size, and of its parameters."""
+    listed = kind.child(Operand.TYPES) if (kind := function.child(Operand.SIGNATURE)) else None
+    return [Node(llvm.ValueAsMetadata(item)) if item else None for item in listed._operands()] if listed else []
+
+
 def variable_type(variable: Value) -> Node | None:
     """Gives the type of a static, whose only metadata describes it."""
     count = ctypes.c_size_t()

@@ -245,6 +245,8 @@ class Operand(enum.IntEnum):
     LINKAGE_NAME = auto()
     TEMPLATE_PARAMETERS = auto()
     """A field of a subprogram."""
+    SIGNATURE = auto()
+    TYPES = auto()
     TEMPLATE_TYPE = auto()
     BASE = auto()
     ELEMENTS = auto()

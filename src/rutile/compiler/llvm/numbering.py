@@ -147,6 +147,8 @@ _DEBUG_NODES = (
     (Operand.NAME, _SUBPROGRAM.format('name: "it"')),
     (Operand.LINKAGE_NAME, _SUBPROGRAM.format('linkageName: "it"')),
     (Operand.TEMPLATE_PARAMETERS, _SUBPROGRAM.format("templateParams: !1")),
+    (Operand.SIGNATURE, "!DISubprogram(type: !1, spFlags: 0)"),
+    (Operand.TYPES, "!DISubroutineType(types: !1)"),
     (Operand.TEMPLATE_TYPE, "!DITemplateTypeParameter(type: !1)"),
     (Operand.BASE, _TYPE.format("baseType: !1")),
     (Operand.BASE, "!DIDerivedType(tag: DW_TAG_member, baseType: !1)"),

@@ -7,12 +7,13 @@ read for the layouts of parameters, and is the code of a debug build.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rutile import settings
@@ -36,6 +37,9 @@ class Emitted:
     folder: Path
     """What the source paths in the IR are relative to."""
     inputs: Inputs
+    with_all_calls: Callable[[], Emitted | None] = lambda: None
+    """Gives the same crate with no function inlined by rustc, and with its dependencies linked in. That takes another
+    run, so it is None if the sources have changed since."""
     foreign: list[str] = field(init=False, default_factory=list)
     """The PTX of CUDA C++ functions that the crates name."""
 
@@ -57,6 +61,7 @@ class Running:
     started: int
     runs: list[subprocess.Popen[str]]
     debug: bool
+    instances: Sequence[tuple[str, str]]
 
     def finish(self) -> Emitted:
         """Waits for rustc, and reads its IR."""
@@ -74,7 +79,17 @@ class Running:
             standard_library.retarget(module)
         if self.debug:  # A debug build takes its code from this module.
             standard_library.retarget(layouts)
-        return Emitted(code, layouts, dependencies, self.crate.folder, self._inputs())
+        inputs = self._inputs()
+        again = functools.cache(functools.partial(self._with_all_calls, inputs))
+        return Emitted(code, layouts, dependencies, self.crate.folder, inputs, again)
+
+    def _with_all_calls(self, inputs: Inputs) -> Emitted | None:
+        crate = replace(self.crate, overrides=[*self.crate.overrides, "-Zinline-mir=no"])
+        with start_crate(crate, self.home, self.is_cargo, self.instances, self.support, self.debug) as running:
+            emitted = running.finish()
+        while emitted.dependencies:
+            emitted.code.link(emitted.dependencies.pop(0))
+        return emitted if emitted.inputs == inputs else None
 
     def _inputs(self) -> Inputs:
         files, variables = invoke.read_dependencies(next((self.outputs / "code").glob("*.d")), self.crate.folder)
@@ -130,4 +145,4 @@ def start_crate(
             )
             for name, own in flags.items()
         ]
-        yield Running(crate, home, is_cargo, support, outputs, started, runs, debug)
+        yield Running(crate, home, is_cargo, support, outputs, started, runs, debug, instances)

@@ -7,6 +7,7 @@ is refused. A kernel that is an `unsafe fn` is not examined.
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.intrinsics import AXES, Effect
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind
-from rutile.compiler.safety.syntactic import arrays, launch_classes, supported_ir
+from rutile.compiler.safety.syntactic import arrays, launch_classes, slices, supported_ir
 from rutile.compiler.safety.syntactic.arrays import VOUCH, Array, ConfirmedFault
 from rutile.compiler.safety.syntactic.launch_classes import LaunchAssumptions, is_one_thread_wide
 from rutile.compiler.safety.syntactic.own_element import own_element
@@ -58,6 +59,8 @@ def prove(module: Module, subject: Subject) -> tuple[KernelFacts, Proof]:
     supported_ir.refuse_unknown(module)
     facts = KernelFacts(module, subject.parameters, subject.assumptions.block)
     has_block_atomics = any(arrays.has_block_atomics(facts, parameter) for parameter in subject.parameters)
+    if intrinsics.calls(module, "slice"):
+        return facts, _prove_with_slices(module, subject)
     if subject.mutable or subject.shared or has_block_atomics or arrays.block_atomic_statics(facts):
         facts, proof = _prove_arrays(facts, subject)
     else:
@@ -66,9 +69,24 @@ def prove(module: Module, subject: Subject) -> tuple[KernelFacts, Proof]:
         except Diagnostic as failure:
             where = f" at {failure.location}" if failure.location else ""
             return facts, Proof(warnings=[Condition(0, f"may hang or go wrong{where}: {failure.message}")])
+    return facts, _described(facts, subject, proof)
+
+
+def _described(facts: KernelFacts, subject: Subject, proof: Proof) -> Proof:
     proof.launch_class = launch_classes.describe(subject.assumptions, proof.conditions + proof.warnings)
     proof.trusts = tuple(_trusted(facts, subject))
-    return facts, proof
+    return proof
+
+
+def _prove_with_slices(module: Module, subject: Subject) -> Proof:
+    """Proves a kernel whose slices are marked, on a copy that shows them as accesses."""
+    copy = module.clone()
+    try:
+        slices.expose(copy)
+        facts = KernelFacts(copy, subject.parameters, subject.assumptions.block)
+        return _described(facts, subject, _prove_symbolically(facts, subject, *_prove_without_solver(facts, subject)))
+    finally:
+        copy.dispose()
 
 
 def _trusted(facts: KernelFacts, subject: Subject) -> Iterator[str]:
@@ -95,7 +113,9 @@ def _prove_arrays(facts: KernelFacts, subject: Subject) -> tuple[KernelFacts, Pr
             raise
         first_failure = failure
     # An iterator over the thread's own element moves a pointer, and one over an array loads, until they are unrolled.
+    facts.function.add_attribute("noimplicitfloat")  # This keeps LLVM from making vectors, which a proof cannot follow.
     facts.module.run("default<O2>")
+    facts.function.remove_attributes("noimplicitfloat")
     supported_ir.refuse_unknown(facts.module)
     facts = KernelFacts(facts.module, subject.parameters, subject.assumptions.block)
     try:
@@ -116,7 +136,9 @@ def _prove_without_solver(facts: KernelFacts, subject: Subject) -> tuple[list[Co
     conditions, unproven = list[Condition](), list[Array]()
     for array in arrays.find(facts, subject.mutable, subject.shared, subject.contents):
         writes = [access for access in array.accesses if access.writes]
-        if array.element and any(arrays.may_conflict(array, a, b) for a in writes for b in array.accesses):
+        if array.slices:
+            unproven.append(array)
+        elif array.element and any(arrays.may_conflict(array, a, b) for a in writes for b in array.accesses):
             found = _own_elements(facts, subject.assumptions, array)
             if found is None:
                 unproven.append(array)
@@ -129,7 +151,8 @@ def _own_elements(facts: KernelFacts, assumptions: LaunchAssumptions, array: Arr
     """Gives the conditions under which every access stays in the thread's own element, if they all do."""
     if (parameter := array.parameter) is None:
         return None
-    found = [each for access in array.accesses if (each := own_element(facts, parameter, access))]
+    readings = (own_element(facts, parameter, access) for access in array.accesses)
+    found = list(filter(None, itertools.takewhile(bool, readings)))
     if len(found) < len(array.accesses) or any(own != found[0][0] for own, _ in found):
         return None
     if found[0][0].axes != {0} and intrinsics.calls(facts.module, "index_1d"):

@@ -22,6 +22,7 @@ from rutile.compiler.frontend import (
     instructions,
     large_shared,
     shared,
+    slices,
     storage,
     threads,
     typed_loads,
@@ -83,6 +84,9 @@ def compile_kernel(
 
     # Inline everything, and refuse what is left that a GPU cannot run.
     placed = link_and_inline(module, messages, support, shared_types)
+    if intrinsics.calls(module, "slice"):
+        facts = KernelFacts(module, parameters, None)
+        slices.keep_only(module, {facts.word(p) for p in parameters if p.name in mutable})
     shared.refuse_unplaced(module)
     host_code.refuse(module)
     storage.check_statics(module, movable=[each.symbol for each in placed])
@@ -102,6 +106,8 @@ def compile_kernel(
         facts, proof = KernelFacts(module, parameters, contract.block), Proof()
     else:
         facts, proof = prove(module, Subject(parameters, mutable, placed, assumptions.without_unused(module), contents))
+        if slices.erase(module):
+            facts = KernelFacts(module, parameters, contract.block)
         if not declaration.checks_indices:
             proof.trusts += ("unchecked indices",)
     if analysed:

@@ -7,19 +7,29 @@ value itself, as a comparison or a division does, first reads it into the type's
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from rutile.bundle import expressions as expr
-from rutile.bundle.rules import Condition
+from rutile.bundle.rules import Condition, Expression
 from rutile.compiler.analysis.symbols import Polynomial, wrap_message
 from rutile.compiler.llvm.values import Compare, Op
 from rutile.compiler.safety.algebra.launch import Assumption, Cost, Launch
 from rutile.compiler.safety.algebra.launch_bounds import LaunchBounds, is_usually_true
-from rutile.compiler.safety.algebra.terms import TRUE, NodeKind, Terms, Test, atom_of, number
+from rutile.compiler.safety.algebra.terms import TRUE, NodeKind, Terms, Test, Varies, atom_of, number
 
 _NARROW = 31
 """Fewer bits than this are meant to wrap, so no launch is asked to prevent it."""
 _MAX_RUNS = 4
 """The most runs of ones in a mask that is followed exactly."""
+_COUNTING, _MOVING = ("ctpop", "ctlz", "cttz"), ("bitreverse", "bswap", "fshl", "fshr")
+
+
+class BitOperation(NamedTuple):
+    """The detail of a `NodeKind.BITS`: one of LLVM's intrinsics, and the width of its operands."""
+
+    name: str
+    bits: int
 
 
 def limits(bits: int, signed: bool) -> tuple[int, int]:
@@ -33,6 +43,8 @@ class Integers:
         self.terms, self.launch, self.bounds = terms, launch, LaunchBounds(terms)
         self.offers: dict[int, list[Assumption]] = {}
         """For a node, the assumptions that would keep it from wrapping."""
+        self._unbounded: set[int] = set()
+        """The nodes for which everyday launches would fail the check."""
 
     def read(self, value: Polynomial, bits: int, signed: bool = False) -> Polynomial:
         """Gives the number that a machine integer stands for, by wrapping a polynomial into the type's range."""
@@ -58,15 +70,45 @@ class Integers:
         """Lets a proof that uses the atom assume that the value is in a range."""
         terms, bounds, (least, most) = self.terms, self.bounds, self.terms.range(value)
         bits = max(abs(low or 0) - 1, high or 0).bit_length()
-        ends = []
         if high is not None and most > high:
-            ends.append((terms.at_most(value, number(high)), expr.at_most(bounds.most(value), high)))
+            if not self._offer(atom, terms.at_most(value, number(high)), expr.at_most(bounds.most(value), high), bits):
+                self._unbounded.add(atom)
         if low is not None and least < low:
-            ends.append((terms.at_most(number(low), value), expr.at_most(low, bounds.least(value))))
-        for test, check in ends:
-            if abs(test) != TRUE and is_usually_true(check):
-                condition = Condition(check, wrap_message(bits))
-                self.offers.setdefault(atom, []).append(Assumption(Cost.NO_WRAP, test, condition))
+            self._offer(atom, terms.at_most(number(low), value), expr.at_most(low, bounds.least(value)), bits)
+
+    def _offer(self, atom: int, test: Test, check: Expression, bits: int) -> bool:
+        """Offers an assumption, unless everyday launches would fail its check. Tells whether it did."""
+        if abs(test) == TRUE or not is_usually_true(check):
+            return False
+        assumption = Assumption(Cost.NO_WRAP, test, Condition(check, wrap_message(bits)))
+        if assumption not in self.offers.setdefault(atom, []):
+            self.offers[atom].append(assumption)
+        return True
+
+    def offer_under(self, value: Polynomial, guards: Iterable[Test]) -> None:
+        """Lets a proof rule out wrapping in a value that only its guards bound, as `k < n` does `i * n + k`."""
+        terms = self.terms
+        for atom in sorted(self._unbounded.intersection(terms.below(value.atoms))):
+            if (node := terms.nodes[atom]).kind == NodeKind.WRAPPED:
+                inside = set(terms.below(node.parts[0].atoms))
+                limits = {free: (guard, most) for free, guard, most in self._upper_limits(guards) if free in inside}
+                bounds = self.bounds.under({free: most for free, (_, most) in limits.items()})
+                test = terms.implies(
+                    terms.all(guard for guard, _ in limits.values()), terms.at_most(node.parts[0], number(node.high))
+                )
+                self._offer(atom, test, expr.at_most(bounds.most(node.parts[0]), node.high), node.high.bit_length())
+
+    def _upper_limits(self, guards: Iterable[Test]) -> Iterator[tuple[int, Test, Expression]]:
+        """Yields each unsigned atom that a guard keeps below a value that the launcher knows, with both of those."""
+        nodes = self.terms.nodes
+        for test in sorted(self.terms.conjuncts(guards), key=abs, reverse=True):
+            if nodes[abs(test)].kind == NodeKind.AT_MOST_ZERO:
+                excess = nodes[abs(test)].parts[0] if test > 0 else number(1) - nodes[abs(test)].parts[0]
+                for atom in sorted(excess.atoms):
+                    factor, rest = excess.split(atom)
+                    if factor.constant == 1 and nodes[atom].varies > Varies.LAUNCH and nodes[atom].low >= 0:
+                        if (most := self.bounds.value(number(0) - rest)) is not None:
+                            yield atom, test, most
 
     def compare(self, predicate: Compare, left: Polynomial, right: Polynomial, bits: int) -> Test:
         """Compares two machine integers, as `icmp` does."""
@@ -111,7 +153,7 @@ class Integers:
         """Gives a quotient that is rounded towards zero, or its remainder."""
         terms, zero = self.terms, number(0)
         negative = [terms.less(side, zero) for side in (left, right)]
-        sizes = [terms.extreme(side, zero - side, is_least=False) for side in (left, right)]
+        sizes = [terms.absolute(side) for side in (left, right)]
         if op == Op.SREM:
             result, flips = terms.remainder(*sizes), negative[0]
         else:
@@ -155,12 +197,20 @@ class Integers:
         atom = terms.add(NodeKind.AND, 0, min(highs), (left, right))
         own = Polynomial.of(atom)
         terms.nodes[atom].holds = (terms.at_most(own, left), terms.at_most(own, right))
-        return own if op == Op.AND else left + right - own
+        if op == Op.AND:
+            return own
+        if not all(any(terms.nodes[each].varies > Varies.LAUNCH for each in side.atoms) for side in (left, right)):
+            return left + right - own
+        # As a sum, the steps of a Morton code would each be an adder to the solver.
+        union = terms.add(NodeKind.OR, 0, (1 << max(highs).bit_length()) - 1, (left, right))
+        terms.nodes[union].holds = (terms.equal(Polynomial.of(union), left + right - own),)
+        return Polynomial.of(union)
 
     def _masked(self, value: Polynomial, mask: int, bits: int) -> Polynomial | None:
         """Gives `value & mask` as a sum of bit fields, unless the mask has too many."""
         runs = [run.span() for run in re.finditer("1+", f"{mask:b}"[::-1])]
-        if len(runs) > _MAX_RUNS and value.constant is None:
+        is_merged = any(self.terms.nodes[atom].kind == NodeKind.OR for atom in value.atoms)
+        if len(runs) > (1 if is_merged else _MAX_RUNS) and value.constant is None:
             return None
         fields = (self.terms.quotient(self.read(value, end), number(1 << at)) * number(1 << at) for at, end in runs)
         return sum(fields, Polynomial())
@@ -186,6 +236,9 @@ class Integers:
             result, low, high = self.exactly(name, operands[0], operands[1], bits)
             return terms.extreme(terms.extreme(result, number(low), is_least=False), number(high), is_least=True)
         if name == "abs":
-            value = self.read(operands[0], bits, signed=True)
-            return terms.extreme(value, number(0) - value, is_least=False)
+            return terms.absolute(self.read(operands[0], bits, signed=True))
+        if name in (*_COUNTING, *_MOVING) and bits > 1:
+            parts = tuple(self.read(operand, bits) for operand in operands[: 1 if name in _COUNTING else 3])
+            high = bits if name in _COUNTING else (1 << bits) - 1
+            return Polynomial.of(terms.add(NodeKind.BITS, 0, high, parts, detail=BitOperation(name, bits)))
         return None

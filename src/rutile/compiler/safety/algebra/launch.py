@@ -23,6 +23,10 @@ class Cost(enum.IntEnum):
     NO_WRAP = 1
     SMALL_BLOCK = 2
     ALONE = 3
+    NOT_NEGATIVE = 4
+
+
+ANY_COST = max(Cost)
 
 
 class Assumption(NamedTuple):

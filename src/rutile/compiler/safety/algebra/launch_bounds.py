@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rutile.bundle import expressions as expr
 from rutile.bundle.rules import Expression, Shape, evaluate
 from rutile.compiler.analysis.symbols import Polynomial
-from rutile.compiler.safety.algebra.terms import Node, NodeKind, Terms, Test, Varies, number
+from rutile.compiler.safety.algebra.terms import Node, NodeKind, Terms, Test, Varies, atom_of, number
 
 _MAX_SIZE = 300
 """The most nodes in an expression for one atom."""
 _USUAL_SHAPE = Shape((64, 8, 2), (256, 2, 1), 0)
-_USUAL_ARGUMENT = 128
+_USUAL_ARGUMENT, _USUAL_SHIFT = 128, 7
 _OPERATORS = {NodeKind.QUOTIENT: "/", NodeKind.REMAINDER: "%", NodeKind.XOR: "^", NodeKind.AND: "&"}
 
 
 def is_usually_true(test: Expression) -> bool:
     """Tells whether a test holds for an everyday launch. One that fails asks that a hash, say, should never wrap."""
 
-    def filled(part: Any) -> Any:
+    def filled(part: Any, usual: int = _USUAL_ARGUMENT) -> Any:
         if isinstance(part, list):
-            return _USUAL_ARGUMENT if part[0] == "read" else list(map(filled, part))
+            return (
+                usual
+                if part[0] == "read"
+                else [filled(each, _USUAL_SHIFT if part[0] == "<<" else usual) for each in part]
+            )
         return part
 
     return bool(evaluate(filled(test), b"", _USUAL_SHAPE))
@@ -36,10 +41,16 @@ class LaunchBounds:
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self.iterations: dict[int, Expression] = {}
-        """The most that each loop's counter can be."""
+        self.greatest: dict[int, Expression] = {}
+        """The most that a loop's counter, or one of its variables, can be."""
         self._values: dict[int, Expression | None] = {}
         self._magnitudes: dict[int, Expression] = {}
+
+    def under(self, limits: dict[int, Expression]) -> LaunchBounds:
+        """Gives the bounds that hold in the threads where some atoms, none of them negative, are within limits."""
+        other = LaunchBounds(self.terms)
+        other.greatest, other._values, other._magnitudes = self.greatest, self._values, dict(limits)
+        return other
 
     def value(self, polynomial: Polynomial) -> Expression | None:
         """Gives a polynomial's exact value, if all threads agree on it and the arguments determine it."""
@@ -117,10 +128,17 @@ class LaunchBounds:
 
     def _spread(self, polynomial: Polynomial) -> Expression:
         """Gives an upper bound on a polynomial's absolute value."""
+        if (atom := atom_of(polynomial) or atom_of(number(0) - polynomial)) and self._value(atom) is None:
+            return self._magnitude(atom)
         most = self.most(polynomial)
         if self.terms.range(polynomial)[0] >= 0:
             return most
-        return expr.maximum(most, self.most(number(0) - polynomial))
+        both = expr.maximum(most, self.most(number(0) - polynomial))
+        if _size(both) <= _MAX_SIZE // 4 or self.value(polynomial) is not None:
+            return both
+        # Taking both sides would double the size at each level, as the signed digits of a flat index have several.
+        terms = (expr.multiply(abs(c), *map(self._magnitude, monomial)) for monomial, c in polynomial.items())
+        return functools.reduce(expr.add, terms)
 
     def _bound(self, atom: int, node: Node) -> Expression | None:
         """Derives an upper bound on an atom's absolute value from its parts, if there is a rule for its kind."""
@@ -131,9 +149,11 @@ class LaunchBounds:
         match node.kind:
             case NodeKind.INPUT:
                 return node.detail.most  # type: ignore[no-any-return]
-            case NodeKind.COUNTER:
-                return self.iterations.get(atom)
+            case NodeKind.COUNTER | NodeKind.CARRIED | NodeKind.TOTAL:
+                return self.greatest.get(atom)
             case NodeKind.NAMED:
+                return self._spread(parts[0])
+            case NodeKind.CHOICE if not parts[0] + parts[1]:
                 return self._spread(parts[0])
             case NodeKind.CHOICE:
                 return expr.apply("min" if node.detail == "min" and is_positive else "max", *map(self._spread, parts))
@@ -143,6 +163,10 @@ class LaunchBounds:
                 return expr.divide(self.most(parts[0]), expr.maximum(1, self.least(parts[1])))
             case NodeKind.REMAINDER | NodeKind.AND if is_positive:
                 return expr.minimum(*map(self.most, parts))
-            case NodeKind.XOR:
+            case NodeKind.POWER:
+                return expr.apply(
+                    "<<", 1, expr.minimum(node.high.bit_length() - 1, expr.maximum(0, self.most(parts[0])))
+                )
+            case NodeKind.XOR | NodeKind.OR:
                 return expr.add(*map(self.most, parts))
         return None

@@ -7,6 +7,7 @@ and every node has a value in every thread, whether or not the thread computes i
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -46,8 +47,13 @@ class NodeKind(enum.Enum):
     """Its part, moved into its own range by a multiple of that range's length."""
     XOR = enum.auto()
     AND = enum.auto()
+    OR = enum.auto()
     POWER = enum.auto()
     """Two to the power of its part."""
+    BITS = enum.auto()
+    """An intrinsic that counts or moves the bits of its parts."""
+    TABLE = enum.auto()
+    """The entry of a constant table that its part is the index of. It says nothing if there is no such entry."""
 
     COUNTER = enum.auto()
     """The iterations that a loop has finished: so far, or before the one in which the thread left it."""
@@ -55,6 +61,8 @@ class NodeKind(enum.Enum):
     """The barriers passed before a loop's iteration, where iterations differ in how many they have."""
     CARRIED = enum.auto()
     """A variable of a loop that follows no known pattern."""
+    TOTAL = enum.auto()
+    """The steps that such a variable has taken."""
     FUNCTION = enum.auto()
     """Known only to follow from its parts, as a float or an element of an input does."""
     LOAD = enum.auto()
@@ -64,6 +72,9 @@ class NodeKind(enum.Enum):
     UNKNOWN = enum.auto()
     MEMBER = enum.auto()
     """Which of several accesses a thread makes."""
+
+
+BITWISE = (NodeKind.XOR, NodeKind.AND, NodeKind.OR, NodeKind.POWER, NodeKind.BITS)
 
 
 @dataclass(eq=False)
@@ -244,6 +255,13 @@ class Terms:
             self.add(NodeKind.CHOICE, low, high, (first, second), (test,), "min" if is_least else "max")
         )
 
+    def absolute(self, value: Polynomial) -> Polynomial:
+        (low, high), negated = self.range(value), number(0) - value
+        if low >= 0 or high <= 0:
+            return value if low >= 0 else negated
+        test = self.at_most(number(0), value)
+        return Polynomial.of(self.add(NodeKind.CHOICE, 0, max(high, -low), (value, negated), (test,), "max"))
+
     def as_number(self, test: Test) -> Polynomial:
         """Gives 1 where a test is true, and 0 elsewhere."""
         return self.choose(test, number(1), number(0))
@@ -265,7 +283,11 @@ class Terms:
         """Multiplies two values. Sums are not multiplied out, so that `row * n` stays one term whatever `row` is."""
         if left.constant is not None or right.constant is not None:
             return left * right
-        return self.named(left) * self.named(right)
+        sizes = [math.gcd(*side.values()) for side in (left, right)]
+        left, right = (
+            Polynomial((m, c // size) for m, c in side.items()) for side, size in zip((left, right), sizes, strict=True)
+        )
+        return self.named(left) * self.named(right) * number(math.prod(sizes))
 
     def quotient(self, value: Polynomial, divisor: Polynomial) -> Polynomial:
         """Divides and rounds down. The multiples of a constant divisor are taken out first."""

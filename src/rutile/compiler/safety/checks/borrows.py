@@ -38,7 +38,7 @@ def refuse_stale_borrows(execution: Execution, solver: Solver, array: Array, ado
     decided = {enum: contents.is_decided_by_tag(enum) for enum in {enum for _, enum in fragile}}
     if not (enums := [(start, enum) for start, enum in fragile if not decided[enum]]):
         return
-    found, order = symbolic_accesses(execution, array), _Order(execution.flow, execution.barrier_phases[-1].barriers)
+    found, order = symbolic_accesses(execution, array), _Order(execution.flow, execution.barriers)
     rewrites = [
         write
         for write in found

@@ -1,4 +1,4 @@
-"""Proves that a barrier is reached by all of a block or by none, and an operation on a full warp by all of that warp.
+"""Proves that each barrier, and each operation on a full warp, is reached by all of its group or by none.
 
 Threads must agree on entering each loop around it, on starting another iteration, and on getting to it within an
 iteration. The solver is asked only where uniformity analysis does not show that they do.
@@ -54,10 +54,10 @@ def convergent_calls(facts: KernelFacts) -> dict[Value, Varies]:
 def first_divergence(execution: Execution, solver: Solver, adopted: list[Assumption]) -> Divergence | None:
     """Finds a convergent call that only some of its group may reach, or gives None if there is provably none."""
     groups, done = convergent_calls(execution.facts), set[tuple[frozenset[Test], Varies]]()
-    for site in execution.sites(groups):
-        group = groups[site.instruction]
+    calls = [(site, groups[site.instruction]) for site in execution.sites(groups)]
+    for site, group in calls + [(site, Varies.LAUNCH) for site in execution.sites(execution.grid_barriers)]:
         for step in _steps(execution, site):
-            if done & {(step.point.route, group), (step.point.route, Varies.BLOCK)}:
+            if done & {(step.point.route, larger) for larger in Varies if larger <= group}:
                 continue
             done.add((step.point.route, group))
             if uniformity(execution, sorted(tests_of(step)), step.iteration.counters) > group:
@@ -82,7 +82,8 @@ def tests_of(step: Step) -> frozenset[Test]:
 
 def divergence_query(execution: Execution, step: Step, group: Varies) -> TwoThreadQuery:
     """Builds the query whether two threads can start an iteration together, and only the first take the step."""
-    query, start = TwoThreadQuery(execution, (step.iteration, step.iteration), in_one_block=True), step.iteration.start
+    query = TwoThreadQuery(execution, (step.iteration, step.iteration), in_one_block=group >= Varies.BLOCK)
+    start = step.iteration.start
     require, terms = query.formula.require, execution.terms
     require(query.together(group))
     require(query.differ())

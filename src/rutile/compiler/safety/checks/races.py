@@ -1,26 +1,29 @@
-"""Proves that no two threads touch one byte, one of them writing, without a barrier of their block in between."""
+"""Proves that no two threads touch one byte, one of them writing, without a barrier of both in between."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rutile.compiler.analysis.symbols import Polynomial
-from rutile.compiler.safety.algebra.launch import Assumption, Cost
+from rutile.compiler.safety.algebra.launch import ANY_COST, Assumption, Cost
 from rutile.compiler.safety.algebra.terms import NodeKind, Test, Varies, number
 from rutile.compiler.safety.smt.formulas import all_of, implies
+from rutile.compiler.safety.smt.precise import useful_queries
 from rutile.compiler.safety.smt.queries import THREADS, TwoThreadQuery
 from rutile.compiler.safety.smt.solver import Answer, Solver
-from rutile.compiler.safety.symbolic.accesses import SymbolicAccess, groups
+from rutile.compiler.safety.symbolic.accesses import SymbolicAccess
 from rutile.compiler.safety.symbolic.barrier_phases import BarrierPhase
 from rutile.compiler.safety.symbolic.evaluation import ROOM
 from rutile.compiler.safety.symbolic.execution import Execution
+from rutile.compiler.safety.symbolic.summaries import Group, groups
 from rutile.compiler.safety.syntactic.arrays import Array, may_conflict
 
 _FEW = 3
 """So few pairs of accesses are not worth a query about their groups' summaries."""
+_MANY_TESTS = 16
 _DATA = (NodeKind.FUNCTION, NodeKind.LOAD, NodeKind.UNKNOWN)
 
 
@@ -34,29 +37,63 @@ class Conflict(NamedTuple):
 
 def first_conflict(execution: Execution, solver: Solver, array: Array, adopted: list[Assumption]) -> Conflict | None:
     """Finds two accesses to an array that may race, or gives None if there are provably none."""
+    return _Search(execution, solver, array, adopted).among(groups(execution, array))
 
-    def ask(candidate: tuple[SymbolicAccess, SymbolicAccess], most: Cost) -> Answer:
-        if not _may_meet(execution, array, *candidate):
+
+class _Search:
+    """Asks about the summaries of groups, and then about ever smaller parts of those that it cannot tell apart."""
+
+    def __init__(self, execution: Execution, solver: Solver, array: Array, adopted: list[Assumption]) -> None:
+        self.execution, self.solver, self.array, self.adopted = execution, solver, array, adopted
+        self._favourite = TwoThreadQuery
+        """The kind of query that last succeeded, which is tried first."""
+
+    def among(self, found: list[Group]) -> Conflict | None:
+        return self._first(itertools.combinations_with_replacement(found, 2))
+
+    def _first(self, pairs: Iterable[tuple[Group, Group]]) -> Conflict | None:
+        return next(filter(None, itertools.starmap(self._between, pairs)), None)
+
+    def _between(self, first: Group, second: Group) -> Conflict | None:
+        sizes = len(first.members), len(second.members)
+        if sizes == (1, 1):
+            accesses = first.summary, second.summary
+            answer = self._ask(accesses, ANY_COST)
+            return None if answer == Answer.IMPOSSIBLE else Conflict(self.array, accesses, answer)
+        pairs = math.comb(sizes[0] + 1, 2) if first is second else math.prod(sizes)
+        if pairs > _FEW and self._ask((first.summary, second.summary), Cost.NO_WRAP) == Answer.IMPOSSIBLE:
+            return None
+        return self.among(first.parts) if first is second else self._first(itertools.product(first.parts, second.parts))
+
+    def _ask(self, accesses: tuple[SymbolicAccess, SymbolicAccess], most: Cost) -> Answer:
+        """Tries to refute that two accesses race: in few steps from the essential guards, and then from all of them."""
+        execution = self.execution
+        if not _may_meet(execution, self.array, *accesses):
             return Answer.IMPOSSIBLE
-        full = [each.site.point.route | each.site.point.known for each in candidate]
-        if (lean := _essential(execution, candidate, full)) != full:
-            if (
-                solver.refute(overlap_query(execution, array, candidate, lean), adopted, Cost.NO_WRAP)
-                == Answer.IMPOSSIBLE
-            ):
+        full = [each.site.point.route | each.site.point.known for each in accesses]
+        lean = _essential(execution, accesses, full)
+        kinds = sorted(query_kinds(execution, accesses), key=lambda kind: kind is not self._favourite)
+        attempts = [(kind, full, most) for kind in kinds]
+        if lean != full or (len(kinds) > 1 and most != Cost.NO_WRAP):
+            attempts[:0] = [(kind, lean, Cost.NO_WRAP) for kind in kinds]
+        answers = {}
+        for kind, tests, cost in attempts:
+            query = overlap_query(execution, self.array, accesses, tests, kind)
+            answers[kind] = self.solver.refute(query, self.adopted, cost)
+            if answers[kind] == Answer.IMPOSSIBLE:
+                self._favourite = kind if len(kinds) > 1 else self._favourite
                 return Answer.IMPOSSIBLE
-        return solver.refute(overlap_query(execution, array, candidate, full), adopted, most)
+        return Answer.POSSIBLE if Answer.POSSIBLE in answers.values() else Answer.UNKNOWN
 
-    for first, second in itertools.combinations_with_replacement(groups(execution, array), 2):
-        if first is second:
-            candidates = list(itertools.combinations_with_replacement(first.members, 2))
-        else:
-            candidates = list(itertools.product(first.members, second.members))
-        if len(candidates) <= _FEW or ask((first.summary, second.summary), Cost.NO_WRAP) != Answer.IMPOSSIBLE:
-            for candidate in candidates:
-                if (answer := ask(candidate, Cost.ALONE)) != Answer.IMPOSSIBLE:
-                    return Conflict(array, candidate, answer)
-    return None
+
+def query_kinds(execution: Execution, accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[type[TwoThreadQuery]]:
+    """Lists the kinds of query that are worth asking about two accesses, the cheapest first."""
+    starts = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+    routes = (test for each in accesses for test in sorted(each.site.point.route))
+    nodes = (execution.terms.nodes[each] for each in execution.terms.below(starts))
+    if any(node.kind == NodeKind.CARRIED and execution.may_unroll(node.detail[0]) for node in nodes):
+        return [TwoThreadQuery]  # The next attempt will know that variable, or at least that it cannot.
+    return useful_queries(execution.terms, [*starts, *routes])
 
 
 def _may_meet(execution: Execution, array: Array, first: SymbolicAccess, second: SymbolicAccess) -> bool:
@@ -64,8 +101,10 @@ def _may_meet(execution: Execution, array: Array, first: SymbolicAccess, second:
     span = execution.terms.range
     if any(span(a.offset)[0] >= span(b.offset + b.size)[1] for a, b in ((first, second), (second, first))):
         return False
-    if array.storage and _never_in_one_phase(execution, first.phases[0], second.phases[0]):
-        return False
+    sharers = Varies.BLOCK if array.storage else Varies.LAUNCH
+    for barrier_phase, *phases in zip(execution.barrier_phases, first.phases, second.phases, strict=True):
+        if barrier_phase.group <= sharers and _never_in_one_phase(execution, *phases):
+            return False
     return may_conflict(array, first.access, second.access)
 
 
@@ -79,27 +118,37 @@ def _never_in_one_phase(execution: Execution, first: Polynomial, second: Polynom
 def _essential(
     execution: Execution, accesses: tuple[SymbolicAccess, SymbolicAccess], tests: list[frozenset[Test]]
 ) -> list[frozenset[Test]]:
-    """Leaves out the tests that bring in more products or data, as the bounds checks of other arrays do."""
+    """Leaves out the tests that bring in more products or data, as the bounds checks of other arrays do.
+
+    Where there are many tests, the same goes for other indices, since each access has the checks of all earlier ones.
+    """
     terms = execution.terms
+    kinds = (*_DATA, NodeKind.WRAPPED) if max(map(len, tests)) > _MANY_TESTS else _DATA
 
     def burdens(starts: list[int]) -> set[object]:
         below = terms.below(starts)
         products = (m for each in below for part in terms.nodes[each].parts for m in part if len(m) > 1)
-        return {*products, *(each for each in below if terms.nodes[each].kind in _DATA)}
+        return {*products, *(each for each in below if terms.nodes[each].kind in kinds)}
 
     values = [value for each in accesses for value in (each.offset, each.size, *each.phases)]
     values += map(execution.launch.global_index, range(3))
+    first_tests = sorted(tests[0] & tests[1], key=abs)[: _MANY_TESTS // 2] if kinds != _DATA else []
     needed = burdens([atom for value in values for atom in value.atoms]).union(*values)
+    needed |= {each for each in terms.below(first_tests) if terms.nodes[each].kind == NodeKind.WRAPPED}
     return [frozenset(test for test in group if burdens([test]) <= needed) for group in tests]
 
 
 def overlap_query(
-    execution: Execution, array: Array, accesses: tuple[SymbolicAccess, SymbolicAccess], tests: list[frozenset[Test]]
+    execution: Execution,
+    array: Array,
+    accesses: tuple[SymbolicAccess, SymbolicAccess],
+    tests: list[frozenset[Test]],
+    kind: type[TwoThreadQuery] = TwoThreadQuery,
 ) -> TwoThreadQuery:
     """Builds the query whether two threads can make these accesses to one byte, with no barrier between them."""
     first, second = accesses
     places = [place for each in accesses for place in (each.site.instruction, *each.others)]
-    query = TwoThreadQuery(execution, (first.site.iteration, second.site.iteration), bool(array.storage), places)
+    query = kind(execution, (first.site.iteration, second.site.iteration), bool(array.storage), places)
     require = query.formula.require
     # In whole elements, the solver need not reason about divisibility.
     unit = math.gcd(*(c for each in accesses for value in (each.offset, each.size) for c in value.values())) or 1

@@ -7,14 +7,14 @@ places follow from the thread's index alone.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.llvm.values import Op
 from rutile.compiler.safety.algebra.launch import Assumption
-from rutile.compiler.safety.algebra.terms import TRUE, NodeKind, Terms, Test, atom_of, number
+from rutile.compiler.safety.algebra.terms import Test, atom_of, number
+from rutile.compiler.safety.algebra.valuation import NotKnown, Valuation
 from rutile.compiler.safety.smt.formulas import all_of
 from rutile.compiler.safety.smt.queries import TwoThreadQuery
 from rutile.compiler.safety.smt.solver import Answer, Solver
@@ -25,47 +25,6 @@ from rutile.compiler.safety.syntactic.arrays import Array
 
 _MAX_WRITES, _MAX_ITERATIONS = 50_000, 400
 _MAX_SPANS = 300
-
-
-class _NotKnown(Exception):
-    """A term depends on more than the thread's place and the loop counters."""
-
-
-class _Thread:
-    """Computes terms from the values of their inputs."""
-
-    def __init__(self, terms: Terms, inputs: dict[int, int]) -> None:
-        self.terms, self.inputs, self._known = terms, inputs, dict(inputs)
-
-    def value(self, polynomial: Polynomial) -> int:
-        return sum(coefficient * math.prod(map(self._node, monomial)) for monomial, coefficient in polynomial.items())
-
-    def passes(self, test: Test) -> bool:
-        return (abs(test) == TRUE or bool(self._node(abs(test)))) == (test > 0)
-
-    def _node(self, atom: int) -> int:
-        if atom not in self._known:
-            self._known[atom] = self._compute(atom)
-        return self._known[atom]
-
-    def _compute(self, atom: int) -> int:
-        node = self.terms.nodes[atom]
-        if node.kind == NodeKind.ALL:
-            return all(map(self.passes, node.tests))
-        if node.kind == NodeKind.CHOICE:
-            return self.value(node.parts[not self.passes(node.tests[0])])
-        match node.kind, [self.value(part) for part in node.parts]:
-            case NodeKind.NAMED, [value]:
-                return value
-            case NodeKind.AT_MOST_ZERO | NodeKind.ZERO, [value]:
-                return value == 0 or (value < 0 and node.kind == NodeKind.AT_MOST_ZERO)
-            case NodeKind.WRAPPED, [value]:
-                return (value - node.low) % (node.high - node.low + 1) + node.low
-            case NodeKind.QUOTIENT | NodeKind.REMAINDER, [value, divisor] if divisor > 0:
-                return divmod(value, divisor)[node.kind == NodeKind.REMAINDER]
-            case NodeKind.XOR | NodeKind.AND, [left, right]:
-                return left ^ right if node.kind == NodeKind.XOR else left & right
-        raise _NotKnown
 
 
 def is_written_first(execution: Execution, solver: Solver, array: Array, adopted: list[Assumption]) -> bool:
@@ -125,7 +84,7 @@ def _written(
                 start, length = thread.value(write.offset), thread.value(write.size)
                 if 0 <= start <= start + length <= size:
                     written[start : start + length] = b"\1" * length
-        except _NotKnown:
+        except NotKnown:
             continue
     end = 0
     while (start := written.find(1, end)) >= 0 and len(spans) < _MAX_SPANS:
@@ -136,30 +95,30 @@ def _written(
 
 def _writers(
     execution: Execution, write: SymbolicAccess, barrier: Site, iterations: list[Iteration]
-) -> Iterator[_Thread]:
+) -> Iterator[Valuation]:
     """Yields each thread that makes a write before a barrier, once for each iteration in which it does."""
     terms, launch = execution.terms, execution.launch
     counters = {iteration.counter for iteration in iterations}
 
-    def passes(thread: _Thread, route: frozenset[Test]) -> bool:
+    def passes(thread: Valuation, route: frozenset[Test]) -> bool:
         open_tests = (t for t in sorted(route) if t not in barrier.point.route or terms.nodes[abs(t)].loops & counters)
         return all(map(thread.passes, open_tests))
 
-    def visit(thread: _Thread, remaining: list[Iteration]) -> Iterator[_Thread]:
+    def visit(thread: Valuation, remaining: list[Iteration]) -> Iterator[Valuation]:
         if not remaining:
             if passes(thread, write.site.point.route):
                 yield thread
             return
         back = execution.back(remaining[0])
         for count in range(_MAX_ITERATIONS):
-            inner = _Thread(terms, {**thread.inputs, remaining[0].counter: count})
+            inner = Valuation(terms, {**thread.inputs, remaining[0].counter: count})
             yield from visit(inner, remaining[1:])
             if back is None or not passes(inner, back.route):
                 return
 
     atoms = [atom_of(place) for place in launch.thread]
     for place in itertools.product(*map(range, launch.assumptions.block or ())):
-        yield from visit(_Thread(terms, dict(zip(atoms, place, strict=True))), iterations)
+        yield from visit(Valuation(terms, dict(zip(atoms, place, strict=True))), iterations)
 
 
 def _stays_within(

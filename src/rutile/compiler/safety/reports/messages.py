@@ -2,43 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import itertools
 from typing import NamedTuple
 
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
+from rutile.compiler.analysis.memory import Access
 from rutile.compiler.analysis.symbols import Polynomial
-from rutile.compiler.diagnostics import Diagnostic, Label
+from rutile.compiler.diagnostics import FOREIGN, Diagnostic, Label, MayOwnSlices
 from rutile.compiler.intrinsics import AXES
-from rutile.compiler.llvm.values import Op, Value
-from rutile.compiler.safety.algebra.terms import Node, NodeKind, Varies, number
+from rutile.compiler.llvm import debug
+from rutile.compiler.llvm.values import Kind, Value
+from rutile.compiler.safety.algebra.terms import NodeKind, Varies, number
 from rutile.compiler.safety.checks.divergence import Divergence, divergence_query, tests_of
-from rutile.compiler.safety.checks.races import Conflict, overlap_query
-from rutile.compiler.safety.reports import remedies, witness
+from rutile.compiler.safety.checks.races import Conflict, overlap_query, query_kinds
+from rutile.compiler.safety.reports import reasons, remedies, replay, witness
 from rutile.compiler.safety.reports.witness import Witness
 from rutile.compiler.safety.smt.formulas import all_of
 from rutile.compiler.safety.smt.queries import THREADS, TwoThreadQuery
 from rutile.compiler.safety.smt.solver import Answer, Solver
 from rutile.compiler.safety.symbolic.accesses import SymbolicAccess
 from rutile.compiler.safety.symbolic.execution import Execution
+from rutile.compiler.safety.syntactic import slices
 from rutile.compiler.safety.syntactic.arrays import VOUCH, ConfirmedFault, has_other_ordering
 from rutile.errors import RaceError
 
-_DATA = (NodeKind.FUNCTION, NodeKind.LOAD, NodeKind.VOTE, NodeKind.UNKNOWN)
-_UNFOLLOWED = (NodeKind.CARRIED, NodeKind.AND, NodeKind.XOR, NodeKind.PHASE)
 _GAVE_UP = "note: the solver reached its limit of steps"
+_WAITS = ("barrier_wait", "barrier_test", "barrier_try", "barrier_cluster_wait", "sync_group")
+_MEETINGS = {
+    Varies.LAUNCH: ("barrier", "grid"),
+    Varies.BLOCK: ("barrier", "block"),
+    Varies.WARP: ("warp operation", "warp"),
+}
 _ATOMICS = (
     "help: if threads must share elements, use atomics, such as `&[DeviceAtomicU32]` or `shared!([BlockAtomicU32; N])`"
 )
-
-
-def _nodes(execution: Execution, starts: Iterable[int]) -> list[Node]:
-    return [execution.terms.nodes[each] for each in execution.terms.below(starts)]
-
-
-def _is_unfollowed(execution: Execution, nodes: list[Node]) -> bool:
-    """Tells whether a counterexample may be spurious, because the proof approximates one of these nodes."""
-    iterations = (execution.counted[max(node.loops)] for node in nodes if node.kind == NodeKind.COUNTER)
-    return any(node.kind in _UNFOLLOWED for node in nodes) or not all(map(execution.recurrences.is_exact, iterations))
 
 
 def _label(instruction: Value, text: str, address: Value | None = None) -> list[Label]:
@@ -58,17 +56,16 @@ def _opening_notes(found: Witness | None, answer: Answer) -> list[str]:
 
 
 def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic:
-    """Builds the diagnostic for two accesses that may race."""
+    """Builds the diagnostic for two accesses that may race. It says that they do only if a replay confirms it."""
     array, accesses = conflict.array, conflict.accesses
-    indices = _nodes(execution, (atom for each in accesses for atom in (each.offset + each.size).atoms))
-    tests = [each.site.point.route | each.site.point.known for each in accesses]
-    phases = (atom for each in accesses for phase in each.phases for atom in phase.atoms)
-    guards = _nodes(execution, [*sorted(tests[0] | tests[1]), *phases])
+    indices = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+    guards = [test for each in accesses for test in sorted(each.site.point.route)]
+    guards += [atom for each in accesses for phase in each.phases for atom in sorted(phase.atoms)]
     found = _example(execution, solver, conflict) if conflict.answer == Answer.POSSIBLE else None
-    is_data = any(node.kind in _DATA for node in indices)
-    is_unfollowed = _is_unfollowed(execution, [*indices, *guards])
-    may_be_ordered = has_other_ordering(execution.facts)
-    is_certain = found is not None and not is_data and not is_unfollowed and not may_be_ordered
+    data = reasons.data(execution, indices)
+    may_be_ordered = _may_be_ordered(execution, conflict)
+    is_slice = any(slices.is_mark(each.access) for each in accesses)
+    is_certain = found is not None and found.is_real and not (data or may_be_ordered or is_slice)
 
     labels = []
     for thread, each in enumerate(accesses):
@@ -79,22 +76,41 @@ def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic
             text = f"{found.threads.thread(thread)} {action} {found.element}"
         labels += _label(each.access.instruction, text, each.access.address)
     notes = _opening_notes(found.threads if found else None, conflict.answer)
-    if is_data:
+    if data:
         notes.append("note: the index depends on data, which a proof must take to be anything")
-        notes += _borrowed(indices)
-        notes += remedies.for_data_dependent_writes(execution.facts, array)
-    elif is_unfollowed:
-        notes.append("note: the proof cannot follow a loop's variable, or a bitwise operation, that this depends on")
+        notes += [*reasons.borrowed(data), *remedies.for_data_dependent_writes(execution.facts, array)]
+    elif not (is_slice or (found and found.is_real)):
+        notes += reasons.not_followed(execution, indices, guards)
+    if is_slice:
+        notes.append("note: a call that cannot be inlined is taken to use all of each slice or reference that it gets")
     if may_be_ordered:
         notes.append(
-            "note: in a proof, only barriers of a block or a full warp order accesses; atomics and fences do not"
+            "note: in a proof, only barriers of a block or a full warp, and `grid::sync`, order accesses; "
+            "atomics, fences and other barriers do not"
         )
-    if found and not is_data:
+    if found and not data:
         notes.append(f"help: {_cure(execution, conflict, found)}")
     notes += [_ATOMICS, VOUCH]
     if is_certain:
         return ConfirmedFault(f"threads race on {array.label}", None, notes, RaceError, labels)
-    return Diagnostic(f"cannot prove that threads do not race on {array.label}", None, notes, RaceError, labels)
+    is_walk = not (found and found.is_real) and any(_is_walk(each.access) for each in accesses)
+    kind = MayOwnSlices if is_walk else Diagnostic
+    return kind(f"cannot prove that threads do not race on {array.label}", None, notes, RaceError, labels)
+
+
+def _may_be_ordered(execution: Execution, conflict: Conflict) -> bool:
+    """Tells whether something that a proof does not follow may come between two accesses."""
+    used, (first, second) = intrinsics.used(execution.facts.module), conflict.accesses
+    is_one_phase = first.phases[0] == second.phases[0] and first.phases[0].constant is not None
+    if "sync_cluster" in used and not (conflict.array.storage or is_one_phase):
+        return True
+    return any(name.startswith(_WAITS) for name in used) or has_other_ordering(execution.facts)
+
+
+def _is_walk(access: Access) -> bool:
+    """Tells whether an access may be safe for a reason other than its bounds check, as those of an iterator are."""
+    steps = (step for step in memory.derivation(access.address) if step.kind == Kind.INSTRUCTION)
+    return any(frame.file.startswith(FOREIGN) for step in (access.instruction, *steps) for frame in debug.frames(step))
 
 
 class _Example(NamedTuple):
@@ -104,6 +120,8 @@ class _Example(NamedTuple):
     element: str
     is_same_iteration: bool
     wraps: bool
+    is_real: bool
+    """Whether the two threads have been seen to race in a replay."""
 
 
 def _example(execution: Execution, solver: Solver, conflict: Conflict) -> _Example | None:
@@ -113,8 +131,9 @@ def _example(execution: Execution, solver: Solver, conflict: Conflict) -> _Examp
     if array.parameter in execution.values.real_views:  # Its strides may be any, so an offset names no element.
         return None
     attempts = (False,) if array.storage else (True, False)  # Blocks do not share a `shared!`.
-    for apart in attempts:
-        query = overlap_query(execution, array, accesses, [t.site.point.route | t.site.point.known for t in accesses])
+    guards, best = [each.site.point.route | each.site.point.known for each in accesses], None
+    for kind, apart in itertools.product(query_kinds(execution, accesses), attempts):
+        query = overlap_query(execution, array, accesses, guards, kind)
         if apart:
             query.formula.require(f"(not {query.together(Varies.BLOCK)})")
         width = execution.values.argument(array.parameter.offset + 16, 8) if array.parameter and is_view else number(1)
@@ -133,8 +152,12 @@ def _example(execution: Execution, solver: Solver, conflict: Conflict) -> _Examp
                 f"element {index}" if array.element in (t.access.size for t in accesses) else f"byte {max(offsets)}"
             )
             element = f"`{array.parameter.name}[{place}]`" if array.parameter else element
-            return _Example(found, element, bool(is_same_iteration), bool(wraps))
-    return None
+            is_real = replay.races(execution, conflict, found)
+            if is_real or not best:
+                best = _Example(found, element, bool(is_same_iteration), bool(wraps), is_real)
+            if is_real or reasons.data(execution, sorted(accesses[0].offset.atoms | accesses[1].offset.atoms)):
+                break
+    return best
 
 
 def _wraps(query: TwoThreadQuery, accesses: tuple[SymbolicAccess, SymbolicAccess]) -> str:
@@ -156,6 +179,8 @@ def _cure(execution: Execution, conflict: Conflict, found: _Example) -> str:
     if first.access.atomic and second.access.atomic:
         return "a `BlockAtomic` is atomic only within a block; use a `DeviceAtomic`"
     if first.access.writes != second.access.writes:
+        if places[0][0] != places[1][0] and execution.grid_barriers:
+            return "they are in different blocks; put `grid::sync()` between the two, in every round of any loop"
         if places[0][0] != places[1][0]:
             return "no barrier orders different blocks; write the results to another array than the one that is read"
         if found.is_same_iteration:
@@ -176,26 +201,15 @@ def _depends(execution: Execution, access: SymbolicAccess, axis: int) -> bool:
     return bool(place.atoms.intersection(execution.terms.below(access.offset.atoms)))
 
 
-def _borrowed(nodes: list[Node]) -> Iterator[str]:
-    """Yields advice for an index that is unknown only because a call has borrowed it."""
-    loads = [node.detail[1] for node in nodes if node.kind == NodeKind.UNKNOWN and node.detail]
-    places = [root for load in loads if load.op == Op.LOAD for root in memory.roots(load.operand(0))]
-    if any(place.op == Op.ALLOCA and memory.escapes(place) for place in places):
-        yield (
-            "help: the index is borrowed by a call that cannot be inlined, which might change it; "
-            "lend a copy instead, with a `move` closure or `{ i }`"
-        )
-
-
 def divergence(execution: Execution, solver: Solver, fault: Divergence) -> Diagnostic:
     """Builds the diagnostic for a barrier or a warp operation that only some threads may reach."""
     query = divergence_query(execution, fault.step, fault.group)
     solver.pose(query)
     found = witness.find(solver, query, []) if fault.answer == Answer.POSSIBLE else None
-    nodes = _nodes(execution, sorted(tests_of(fault.step)))
-    is_certain = found is not None and not any(node.kind in _DATA for node in nodes)
-    is_certain &= not _is_unfollowed(execution, nodes)
-    what, group = ("barrier", "block") if fault.group == Varies.BLOCK else ("warp operation", "warp")
+    tests = sorted(tests_of(fault.step))
+    data = reasons.data(execution, tests)
+    is_certain = found is not None and not data and replay.diverges(execution, fault, found)
+    what, group = _MEETINGS[fault.group]
     text = f"this {what}"
     if found:
         first, second = map(found.thread, THREADS)
@@ -204,8 +218,10 @@ def divergence(execution: Execution, solver: Solver, fault: Divergence) -> Diagn
         else:
             text = f"{first} {'gets' if is_certain else 'might get'} here without {second}"
     notes = _opening_notes(found, fault.answer)
-    if any(node.kind in _DATA for node in nodes):
+    if data:
         notes.append("note: the way here depends on data that may differ between threads")
+    elif not is_certain:
+        notes += reasons.not_followed(execution, tests, [])
     if fault.step.is_repeat:
         notes.append(f"help: give the loop the same rounds in the whole {group}, and guard the work inside it")
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from rutile.bundle.rules import WARP
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.safety.algebra.terms import Node, NodeKind, Varies
 from rutile.compiler.safety.smt.formulas import numeral
@@ -13,6 +14,8 @@ from rutile.compiler.safety.smt.solver import Answer, Solver
 
 _SMALL = (0, 1, 2, 3, 4, 8, 16, 32, 64, 256)
 _MAX_TRIES = 400
+_UNDECIDED = 200
+"""How many tries a value counts as if the solver cannot decide it."""
 
 
 class Witness(NamedTuple):
@@ -25,6 +28,15 @@ class Witness(NamedTuple):
     arguments: dict[str, int]
     values: list[int]
     """The values of the terms that were asked for."""
+    models: list[dict[int, int]]
+    """For each thread, the values of its inputs, its loops' counters and its data."""
+
+    def is_together(self, group: Varies) -> bool:
+        """Tells whether both threads are in one launch, block or warp."""
+        (first, one), (second, other) = self.places
+        width, height, _ = self.block
+        warps = {(x + width * (y + height * z)) // WARP for x, y, z in (one, other)}
+        return group == Varies.LAUNCH or (first == second and (group == Varies.BLOCK or len(warps) == 1))
 
     def thread(self, which: int) -> str:
         """Names one of the two threads in a message."""
@@ -55,13 +67,15 @@ class _Search:
         solver, node = self.solver, self.query.terms.nodes[unknowns[0] // 2]
         small = [value for value in _SMALL if node.low <= value <= node.high and (value > 1 or not _is_argument(node))]
         for value in dict.fromkeys([*small, *solver.values(f"v{unknowns[0]}")]):
-            if self.tries == _MAX_TRIES:
+            if self.tries >= _MAX_TRIES:
                 return False
             name, self.tries = f"f{self.tries}", self.tries + 1
             equation = f"(and (= v{unknowns[0]} {numeral(value)}) {self.query.formula.fixing(unknowns[0], value)})"
             solver.send(f"(declare-const {name} Bool)(assert (=> {name} {equation}))")
             chosen = [*switches, name]
-            if solver.check(chosen, is_optional=True) == Answer.POSSIBLE and self.fix(unknowns[1:], chosen):
+            answer = solver.check(chosen, is_optional=True)
+            self.tries += _UNDECIDED * (answer == Answer.UNKNOWN)
+            if answer == Answer.POSSIBLE and self.fix(unknowns[1:], chosen):
                 return True
         return False
 
@@ -79,7 +93,10 @@ def find(solver: Solver, query: TwoThreadQuery, wanted: list[str]) -> Witness | 
     factors = sorted({unknown for product in query.formula.products for unknown in product})
     order = list(dict.fromkeys([*sorted(inputs), *counters, *factors]))
     order.sort(key=lambda u: (nodes[u // 2].varies > Varies.LAUNCH, not _is_argument(nodes[u // 2])))
-    if solver.check(query.switches) != Answer.POSSIBLE or not _Search(solver, query).fix(order, [*query.switches]):
+    solver.send("".join(f"(assert {tie})" for tie in query.ties()))
+    if solver.check(query.switches, is_optional=query.EFFORT > 1) != Answer.POSSIBLE or not _Search(solver, query).fix(
+        order, [*query.switches]
+    ):
         return None
 
     def read(values: list[Polynomial], thread: int) -> tuple[int, ...]:
@@ -89,6 +106,10 @@ def find(solver: Solver, query: TwoThreadQuery, wanted: list[str]) -> Witness | 
 
         return tuple(sum(c * math.prod(map(fixed, monomial)) for monomial, c in value.items()) for value in values)
 
+    def model(thread: int) -> dict[int, int]:
+        free = (u for u in query.used if nodes[u // 2].kind in (NodeKind.INPUT, NodeKind.COUNTER, NodeKind.FUNCTION))
+        return {u // 2: solver.values(f"v{u}")[0] for u in free if u == query.unknown(u // 2, thread)}
+
     named = [unknown for unknown in sorted(inputs) if nodes[unknown // 2].detail.name]
     return Witness(
         read(launch.grid_dim, 0),
@@ -96,4 +117,5 @@ def find(solver: Solver, query: TwoThreadQuery, wanted: list[str]) -> Witness | 
         [(read(launch.block, thread), read(launch.thread, thread)) for thread in THREADS],
         {nodes[unknown // 2].detail.name: solver.values(f"v{unknown}")[0] for unknown in named},
         solver.values(*wanted),
+        [model(thread) for thread in THREADS],
     )

@@ -6,9 +6,11 @@ statements. If there is no solution even so, there is none with real products.
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rutile.compiler.analysis.symbols import Monomial, Polynomial
 from rutile.compiler.safety.algebra.terms import number
@@ -37,6 +39,8 @@ class Formula:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.products: list[Monomial] = []
+        self.differences: list[Polynomial] = []
+        """The differences of indices that have been factored, and their parts."""
         self._known: set[Monomial] = set()
         self._ranges: dict[int, tuple[int, int]] = {}
         self._factored: set[frozenset[tuple[Monomial, int]]] = set()
@@ -86,20 +90,29 @@ class Formula:
             f" (=> (and (>= {unit} 0) (< {count} 0)) (<= (+ {product} {unit}) 0))))"
         )
 
-    def factor(self, difference: Polynomial, expand: Callable[[Polynomial], Polynomial]) -> None:
+    def factor(self, difference: Polynomial, rewrite: Callable[[Polynomial], Iterable[Polynomial]]) -> None:
         """Reads a difference of indices as `n * rows + columns` in each possible way, and adds lemmas for those."""
         key = frozenset(difference.items())
         if key in self._factored or len(self._factored) > _MAX_PAIRS:
             return
         self._factored.add(key)
+        self.differences.append(difference)
         for unit in sorted({atom for monomial in difference if len(monomial) > 1 for atom in monomial}):
             count, rest = difference.split(unit)
             if len(count) > 1:
                 count = Polynomial((m, c // math.gcd(*count.values())) for m, c in count.items())
                 self._scale(f"v{unit}", self.text(count), self.text(count * Polynomial.of(unit)))
-                self.factor(count, expand)
-                self.factor(rest, expand)
-        self.factor(expand(difference), expand)
+                self.factor(count, rewrite)
+                self.factor(rest, rewrite)
+        planes = collections.Counter(
+            rest for monomial in difference if len(monomial) > 2 for _, rest in splits(monomial)
+        )
+        for plane in (plane for plane, uses in planes.items() if uses > 1):  # As `nx * ny` is in `z * nx * ny`.
+            count = functools.reduce(lambda rest, unit: rest.split(unit)[0], plane, difference)
+            count = Polynomial((m, c // math.gcd(*count.values())) for m, c in count.items())
+            self._scale(self.name(plane), self.text(count), self.text(count * Polynomial.of(*plane)))
+        for other in rewrite(difference):
+            self.factor(other, rewrite)
 
     def relate_products(self) -> None:
         """Adds lemmas that order the products which share a factor."""

@@ -23,6 +23,9 @@ _RELATIONS = {NodeKind.AT_MOST_ZERO: "<=", NodeKind.ZERO: "="}
 class TwoThreadQuery:
     """A formula about threads 0 and 1, whose methods write its parts and declare the unknowns that they use."""
 
+    EFFORT = 1
+    """How many times the usual steps the solver may take."""
+
     def __init__(
         self,
         execution: Execution,
@@ -32,7 +35,7 @@ class TwoThreadQuery:
     ) -> None:
         """Starts a query about two threads in these `iterations`, which may be at the instructions in `places`."""
         self.execution, self.terms, self.launch = execution, execution.terms, execution.launch
-        self.formula = Formula()
+        self.formula, self.logic = Formula(), "QF_LIA"
         self.switches: dict[str, Assumption] = {}
         """The optional assumptions, by the name of the Boolean that switches each on."""
         self.used: dict[int, None] = {}
@@ -88,25 +91,52 @@ class TwoThreadQuery:
     def compare(self, first: Polynomial, second: Polynomial) -> str:
         """Writes the first thread's value less the second's, and adds the lemmas that can show it to be large."""
         difference = self.lift(first, 0) - self.lift(second, 1)
-        self.formula.factor(difference, self._expand)
+        self.formula.factor(difference, lambda each: (self._expand(each), self._fold(each)))
         return self.formula.text(difference)
 
     def _expand(self, polynomial: Polynomial) -> Polynomial:
-        """Replaces each named or wrapped term with its part."""
+        """Replaces each named or wrapped term with its part, and each choice with a part that has a product."""
         result = Polynomial()
         for monomial, coefficient in polynomial.items():
             term, node = Polynomial({monomial: 1}), self.terms.nodes[monomial[0] // 2 if len(monomial) == 1 else 0]
             if node.kind in (NodeKind.NAMED, NodeKind.WRAPPED):
                 term = self.lift(node.parts[0], monomial[0] % 2)
+            elif node.kind == NodeKind.CHOICE and (
+                part := next((p for p in node.parts if any(len(m) > 1 for m in p)), None)
+            ):
+                term = self.lift(part, monomial[0] % 2)
             result += term * number(coefficient)
         return result
 
+    def _fold(self, polynomial: Polynomial) -> Polynomial:
+        """Writes `n` as `width - 2` where a product has the factor `width = n + 2`, so that it counts as a row."""
+        for unit in sorted({unknown for monomial in polynomial if len(monomial) > 1 for unknown in monomial}):
+            if (node := self.terms.nodes[unit // 2]).kind == NodeKind.NAMED and node.varies == Varies.LAUNCH:
+                part = self.lift(node.parts[0], 0)
+                if times := next((polynomial[m] for m, c in part.items() if m and c == 1 and m in polynomial), 0):
+                    return polynomial + (Polynomial.of(unit) - part) * number(times)
+        return polynomial
+
     def finish(self) -> str:
         """Adds what is known of the unknowns, and gives the whole formula."""
-        require = self.formula.require
-        require(self.passes(self.launch.given, 0))
+        self.formula.require(self.passes(self.launch.given, 0))
         for assumption in list(self.launch.offered.values()):
             self._assume(assumption, 0)
+        self._describe()
+        return "\n".join(self.formula.lines)
+
+    def ties(self) -> list[str]:
+        """Gives true statements that a proof does better without, but that a counterexample needs."""
+        return []
+
+    def _describe(self) -> None:
+        self._settle()
+        self._describe_products()
+        self._describe_bits()
+
+    def _settle(self) -> None:
+        """Adds what is always true of each new unknown, which may bring in more of them."""
+        require = self.formula.require
         while self._pending:
             atom, thread = divmod(self._pending.pop(), 2)
             node = self.terms.nodes[atom]
@@ -116,9 +146,6 @@ class TwoThreadQuery:
                 self._assume(assumption, thread)
             if 2 * atom + 1 - thread in self.used and (test := self._agreement(atom, node)):
                 require(test)
-        self._describe_products()
-        self._describe_bits()
-        return "\n".join(self.formula.lines)
 
     def _assume(self, assumption: Assumption, thread: int) -> None:
         """Asserts an assumption behind a switch, so that an unsatisfiable core shows whether it was needed."""
@@ -134,7 +161,7 @@ class TwoThreadQuery:
             return
         atom, thread = divmod(unknown, 2)
         node, formula = self.terms.nodes[atom], self.formula
-        is_opaque = node.kind in (NodeKind.FUNCTION, NodeKind.LOAD)
+        is_opaque = node.kind in (NodeKind.FUNCTION, NodeKind.LOAD, NodeKind.BITS, NodeKind.TABLE)
         parts = [] if is_opaque else [self.value(part, thread) for part in node.parts]
         tests = [self.test(test, thread) for test in node.tests]
         self.used[unknown] = None
@@ -173,14 +200,18 @@ class TwoThreadQuery:
         """States when the two threads must have the same value for an atom, though that value is not known."""
         execution, own = self.execution, Polynomial.of(atom)
         is_division = node.kind in (NodeKind.QUOTIENT, NodeKind.REMAINDER) and node.parts[1].constant is None
-        if is_division or node.kind in (NodeKind.FUNCTION, NodeKind.AND):
+        if is_division or node.kind in (NodeKind.FUNCTION, NodeKind.AND, NodeKind.BITS, NodeKind.TABLE):
             return implies(self.agree(*node.parts), self.agree(own))
         if node.kind in (NodeKind.LOAD, NodeKind.VOTE):
             iteration, instruction = node.detail
             point = execution.point(iteration, instruction.block)
             route = point.route if point else frozenset([FALSE])
             if node.kind == NodeKind.LOAD:  # If they differed, a write in that phase would be a race of its own.
-                premises = [self.together(Varies.BLOCK), self.agree(*node.parts)]
+                address, *phases = node.parts
+                premises = [self.together(execution.readers(instruction)), self.agree(address)]
+                for barrier_phase, phase in zip(execution.barrier_phases, phases, strict=True):
+                    group = min(barrier_phase.group, Varies.BLOCK)
+                    premises.append(implies(self.together(group), self.agree(phase)))
             else:
                 premises = [self.together(Varies.WARP), self.same_iterations(node.loops)]
         elif node.kind == NodeKind.CARRIED or (node.kind == NodeKind.COUNTER and atom not in self._inside):

@@ -6,7 +6,7 @@ import enum
 import re
 from collections.abc import Iterable
 
-from rutile.compiler.safety.algebra.launch import Assumption, Cost
+from rutile.compiler.safety.algebra.launch import ANY_COST, Assumption, Cost
 from rutile.compiler.safety.smt.queries import TwoThreadQuery
 
 _STEPS = 2_000_000
@@ -27,31 +27,36 @@ class Answer(enum.Enum):
 
 class Solver:
     def __init__(self) -> None:
-        self._context: object = None
-        self._steps = self._queries = 0
+        self._contexts: dict[str, object] = {}
+        """Z3 takes its settings from the logic, so each logic has a context."""
+        self._totals: dict[str, int] = {}
+        """The steps that each context has taken."""
+        self._logic, self._effort, self._steps = "", 1, 0
 
     def send(self, commands: str) -> str:
         """Runs SMT-LIB commands, and gives what they print."""
         import z3
 
-        if self._context is None:
-            self._context = z3.Context()
-            self.send("(set-option :produce-unsat-cores true)(set-logic QF_LIA)")
-        return str(z3.Z3_eval_smtlib2_string(self._context.ref(), commands))  # type: ignore[attr-defined]
+        if self._logic not in self._contexts:
+            self._contexts[self._logic] = z3.Context()
+            self.send(f"(set-option :produce-unsat-cores true)(set-logic {self._logic})(push)")
+        return str(z3.Z3_eval_smtlib2_string(self._contexts[self._logic].ref(), commands))  # type: ignore[attr-defined]
 
     def pose(self, query: TwoThreadQuery) -> None:
         """Makes a query the current one, in place of the last."""
-        scope = "(pop)(push)" if self._queries else "(push)"
-        self.send(scope + query.finish())
-        self._queries += 1
+        formula, self._logic, self._effort = query.finish(), query.logic, query.EFFORT
+        self.send("(pop)(push)" + formula)
+        self._steps += _LEAST_STEPS
 
     def check(self, switches: Iterable[str], is_optional: bool = False) -> Answer:
         """Decides the current query with some assumptions switched on. An optional answer gets fewer steps."""
-        if self._steps + self._queries * _LEAST_STEPS > _ALL_STEPS:
+        if self._steps > _ALL_STEPS:
             return Answer.UNKNOWN
-        limit = f"(set-option :rlimit {_FEW_STEPS if is_optional else _STEPS})"
+        limit = f"(set-option :rlimit {(_FEW_STEPS if is_optional else _STEPS) * self._effort})"
         reply = self.send(f"{limit}(check-sat-assuming ({' '.join(switches)}))(get-info :rlimit)").split()
-        self._steps = int(reply[-1].rstrip(")"))
+        total = int(reply[-1].rstrip(")"))
+        self._steps += (total - self._totals.get(self._logic, 0)) // min(self._effort, 2)
+        self._totals[self._logic] = total
         return Answer(reply[0])
 
     def values(self, *terms: str) -> list[int]:
@@ -59,7 +64,7 @@ class Solver:
         replies = (self.send(f"(eval {term} :completion true)") for term in terms)
         return [int(re.sub(r"[()\s]", "", reply)) for reply in replies]
 
-    def refute(self, query: TwoThreadQuery, adopted: list[Assumption], most: Cost | None = Cost.ALONE) -> Answer:
+    def refute(self, query: TwoThreadQuery, adopted: list[Assumption], most: Cost | None = ANY_COST) -> Answer:
         """Tries to show that a query is unsatisfiable, and adds to `adopted` the least that it must assume for that.
 
         It minimises the unsatisfiable core by deletion, costliest assumption first. With a lower `most`, it adds
@@ -70,7 +75,7 @@ class Solver:
         fixed = [name for name, each in query.switches.items() if each.test in known]
         allowed = (name for name, each in query.switches.items() if most is not None and each.cost <= most)
         optional = [name for name in allowed if name not in fixed]
-        if (answer := self.check([*fixed, *optional], most != Cost.ALONE)) != Answer.IMPOSSIBLE:
+        if (answer := self.check([*fixed, *optional], most != ANY_COST)) != Answer.IMPOSSIBLE:
             return answer
 
         def strictness(name: str) -> tuple[int, int]:

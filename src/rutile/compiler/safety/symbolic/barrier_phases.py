@@ -44,6 +44,20 @@ class BarrierPhase:
         """Gives the phase in which an iteration starts."""
         return self._entering(iteration, iteration.loop.header) if iteration.loop else number(0)
 
+    def entered(self, iteration: Iteration) -> Polynomial:
+        """Gives the phase before an iteration, or before the first of those that it stands for."""
+        assert iteration.outer and iteration.loop
+        if iteration.previous:
+            return self.following(iteration.previous)
+        loop = iteration.loop
+        return self._after(loop.header, self.execution.edge(iteration.outer, loop.entry, loop.header))
+
+    def following(self, iteration: Iteration) -> Polynomial:
+        """Gives the phase that an iteration leaves for the next."""
+        assert iteration.loop
+        loop = iteration.loop
+        return self._after(loop.header, self.execution.edge(iteration, loop.latch, loop.header))
+
     def is_fixed(self, loop: Loop) -> bool:
         """Tells whether all iterations of a loop have the same number of barriers."""
         return self._count(loop).is_fixed
@@ -70,17 +84,15 @@ class BarrierPhase:
 
     def _first(self, iteration: Iteration, loop: Loop) -> Polynomial:
         """Gives the phase at a loop's header. If iterations differ in their barriers, only a lower bound is known."""
-        assert iteration.outer
-        execution, terms = self.execution, self.execution.terms
-        origin, source = (iteration.previous, loop.latch) if iteration.previous else (iteration.outer, loop.entry)
-        entered = self._after(loop.header, execution.edge(origin, source, loop.header))
+        terms, entered = self.execution.terms, self.entered(iteration)
         if not iteration.counter:
             return entered
         count = Polynomial.of(iteration.counter)
         least = entered + count * number(self._count(loop).fewest[loop.header])
         if self.is_fixed(loop):
             return least
-        phase = Polynomial.of(atom := terms.fresh(NodeKind.PHASE, 0, 1 << 256, Varies.THREAD, iteration.counters))
+        atom = terms.fresh(NodeKind.PHASE, 0, 1 << 256, Varies.THREAD, iteration.counters, (iteration, self))
+        phase = Polynomial.of(atom)
         at_first = terms.implies(terms.equal(count, number(0)), terms.equal(phase, entered))
         terms.nodes[atom].holds = (at_first, terms.at_most(least, phase))
         return phase

@@ -6,9 +6,10 @@ Each array gets a made-up address, far from the others. A view is taken to be ro
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from rutile.bundle import expressions as expr
-from rutile.bundle.rules import WARP
+from rutile.bundle.rules import WARP, Condition
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.memory import Access
@@ -16,10 +17,12 @@ from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.constants import gep_terms, split_address
 from rutile.compiler.llvm.enums import Wrap
+from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Compare, Kind, Op, Value
 from rutile.compiler.safety.algebra.integers import limits
-from rutile.compiler.safety.algebra.launch import Input
+from rutile.compiler.safety.algebra.launch import Assumption, Cost, Input
 from rutile.compiler.safety.algebra.terms import NodeKind, Test, Varies, number
+from rutile.compiler.safety.symbolic import tables
 from rutile.compiler.safety.symbolic.iterations import Iteration
 from rutile.compiler.safety.symbolic.protocol import SymbolicThread
 from rutile.compiler.safety.syntactic import supported_ir, views
@@ -32,8 +35,17 @@ _IMPURE = (Op.LOAD, Op.CALL, Op.ATOMICRMW, Op.CMPXCHG)
 """The operations whose results need not follow from their operands."""
 
 
+class Read(NamedTuple):
+    """The detail of a `NodeKind.FUNCTION` that is a load from memory that never changes."""
+
+    kind: Type
+    is_input: bool
+    """Whether the launch's arguments decide what it gives."""
+
+
 class Evaluation:
-    def __init__(self, execution: SymbolicThread, proven: set[Value]) -> None:
+    def __init__(self, execution: SymbolicThread, proven: set[Value], settled: frozenset[Value]) -> None:
+        self._settled = settled
         self.execution, self.facts, self._proven = execution, execution.facts, proven
         self.terms, self.integers, self.launch = execution.terms, execution.integers, execution.launch
         self._bases: dict[Value, int] = {}
@@ -105,9 +117,12 @@ class Evaluation:
             if is_signed:
                 value = expr.signed(8 * size, value)
             detail = Input(name if parameter.layout.kind == "scalar" or "." in name else "", value)
-            self._arguments[offset, size] = Polynomial.of(
-                self.terms.fresh(NodeKind.INPUT, low, high, Varies.LAUNCH, detail=detail)
-            )
+            atom = self.terms.fresh(NodeKind.INPUT, low, high, Varies.LAUNCH, detail=detail)
+            self._arguments[offset, size] = Polynomial.of(atom)
+            if is_signed and parameter.kind == "value":
+                condition = Condition(expr.at_most(0, value), f"is proven safe only if `{name}` is not negative")
+                test = self.terms.at_most(number(0), Polynomial.of(atom))
+                self.integers.offers[atom] = [Assumption(Cost.NOT_NEGATIVE, test, condition)]
         return self._arguments[offset, size]
 
     def unknown(self, iteration: Iteration, value: Value, kind: NodeKind = NodeKind.UNKNOWN) -> int:
@@ -116,8 +131,6 @@ class Evaluation:
 
     def _most(self, value: Value) -> int:
         """Gives the greatest unsigned number that a value's bits can be."""
-        if value.callee_name.startswith(("llvm.ctpop", "llvm.ctlz", "llvm.cttz")) and value.type.bits:
-            return value.type.bits
         return (1 << (value.type.bits or 8 * self.facts.module.size_of(value.type))) - 1
 
     def _compute(self, iteration: Iteration, value: Value) -> Polynomial | None:
@@ -160,8 +173,7 @@ class Evaluation:
                 test = self._compare_addresses(iteration, value.predicate, *operands)
                 return None if test is None else terms.as_number(test)
             case Op.ICMP:
-                left, right = (self.operand(iteration, value, operand) for operand in operands)
-                return terms.as_number(self.integers.compare(value.predicate, left, right, operands[0].type.bits))
+                return terms.as_number(self._compare(iteration, value, *operands))
             case Op.AND | Op.OR | Op.XOR if bits == 1:
                 a, b = (self.test(iteration, operand) for operand in operands)
                 if op == Op.XOR:
@@ -173,6 +185,16 @@ class Evaluation:
             op = Op.ADD
         left, right = (self.operand(iteration, value, operand) for operand in operands)
         return self.integers.binary(op, left, right, bits)
+
+    def _compare(self, iteration: Iteration, test: Value, left: Value, right: Value) -> Test:
+        """Compares two integers. LLVM merges `a >= 0 && b >= 0` into `a | b >= 0`, and this takes it apart again."""
+        bits = left.type.bits
+        if left.op == Op.OR and not llvm.GetIsDisjoint(left) and (end := right.constant) is not None:
+            if (is_clear := _asks_if_clear(test.predicate, end, bits)) is not None:
+                parts = [self._compare(iteration, test, part, right) for part in left.operands]
+                return self.terms.all(parts) if is_clear else self.terms.any(parts)
+        sides = (self.operand(iteration, test, side) for side in (left, right))
+        return self.integers.compare(test.predicate, next(sides), next(sides), bits)
 
     def _opaque(self, iteration: Iteration, value: Value) -> Polynomial:
         """Stands in for a value that is not modelled: a function of its operands if it is pure, and else an unknown."""
@@ -287,22 +309,49 @@ class Evaluation:
         """Models a load from memory that never changes, or that changes only between barriers."""
         address = load.operand(0)
         roots = memory.roots(address)
-        if memory.synchronises(load) or load.type.is_pointer or not roots:
+        if (memory.synchronises(load) and load not in self._settled) or load.type.is_pointer or not roots:
             return None
+        if len(roots) == 1 and (entry := self._entry(iteration, load, *roots)) is not None:
+            return entry
         if all(map(self._never_changes, roots)):
             base, offset = split_address(self.facts.module, address)
             if self._is_copy(base) and load.type.bits in (8, 16, 32, 64):
                 return self.argument(self.facts.symbols.slots[base] + offset, load.type.bits // 8)
             parts = (self.of(iteration, address),)
-            return Polynomial.of(
-                self.terms.add(NodeKind.FUNCTION, 0, self._most(load), parts, detail=(Op.LOAD, load.type))
-            )
+            detail = Read(load.type, all(root.kind == Kind.ARGUMENT for root in roots))
+            return Polynomial.of(self.terms.add(NodeKind.FUNCTION, 0, self._most(load), parts, detail=detail))
         if not all(root in self._proven or (memory.is_shared(root) and self._trusts_statics) for root in roots):
             return None
         place = self.of(iteration, address), *self.execution.phases(iteration, load)
         atom = self.unknown(iteration, load, NodeKind.LOAD)
         self.terms.nodes[atom].parts = place
         return Polynomial.of(atom)
+
+    def _entry(self, iteration: Iteration, load: Value, root: Value) -> Polynomial | None:
+        """Models the load of an integer from a table, if that is what its root is."""
+        address, (size, spare) = load.operand(0), divmod(load.type.bits, 8)
+        content = tables.constant_bytes(self.facts, root)
+        if not size or spare or (content is None and root.op != Op.ALLOCA):
+            return None
+        offset = self.of(iteration, address) - number(self.base(root))
+        offset = offset if _is_in_bounds(address) else self.integers.read(offset, 64, signed=True)
+        at = tables.places(self.terms, offset, (ROOM if content is None else len(content)) - size)
+        found: list[Value | int] | None = None
+        if content is not None:
+            found = [int.from_bytes(content[place : place + size], "little") for place in at]
+        elif root.operand(0).constant == 1:
+            whole = self.facts.module.size_of(Type(llvm.GetAllocatedType(root)))
+            found = tables.local_entries(
+                self.facts, load, root, at := at[: len(range(at.start, whole - size + 1, at.step))]
+            )
+        stores, loops = (
+            [each for each in found or () if isinstance(each, Value)],
+            [each.loop for each in iteration.outwards()],
+        )
+        if not found or any(self.execution.loop_of.get(store.block) not in loops for store in stores):
+            return None
+        entries = [self.of(iteration, each.operand(0)) if isinstance(each, Value) else number(each) for each in found]
+        return tables.look_up(self.terms, entries, at, offset, load.type.bits)
 
     @functools.cached_property
     def _trusts_statics(self) -> bool:
@@ -333,6 +382,16 @@ class Evaluation:
 def _is_undefined(value: Value) -> bool:
     """Tells whether a value is `undef` or poison. What safe Rust does cannot depend on one."""
     return value.kind in (Kind.UNDEF, Kind.POISON)
+
+
+def _asks_if_clear(predicate: Compare, end: int, bits: int) -> bool | None:
+    """Tells whether a comparison with a constant asks if some high bits are all clear, or if any of them is set."""
+    if (predicate, end) in ((Compare.EQ, 0), (Compare.SGT, (1 << bits) - 1)):
+        return True
+    if (predicate, end) in ((Compare.NE, 0), (Compare.SLT, 0)):
+        return False
+    is_below = predicate == Compare.ULT
+    return is_below if predicate in (Compare.ULT, Compare.UGT) and (end + (not is_below)).bit_count() == 1 else None
 
 
 def _is_pure(call: Value) -> bool:

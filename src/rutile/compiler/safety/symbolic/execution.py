@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.analysis.loops import Loop, innermost_loops
 from rutile.compiler.analysis.symbols import Polynomial
@@ -37,19 +38,29 @@ class Site(NamedTuple):
     order: tuple[int, ...]
 
 
+class Approach(NamedTuple):
+    """The choices that one attempt at a proof makes."""
+
+    assumptions: LaunchAssumptions
+    unrolled: frozenset[Block] = frozenset()
+    """The headers of the loops to unroll."""
+    settled: frozenset[Value] = frozenset()
+    """Atomic loads that are proven like plain ones, so that threads agree on what they give."""
+    orders_grid: bool = True
+    """Whether `grid::sync` orders different blocks, which takes a proof that all blocks reach it."""
+
+
 class Execution:
     """The symbolic execution of a kernel by one arbitrary thread."""
 
-    def __init__(
-        self, facts: KernelFacts, assumptions: LaunchAssumptions, proven: set[Value], unrolled: set[Block]
-    ) -> None:
-        """Prepares to prove the arrays in `proven`, and to unroll the loops whose headers are in `unrolled`."""
-        self.facts, self.flow, self._unrolled = facts, facts.flow, set(unrolled)
-        self.terms = Terms()
-        self.launch = Launch(self.terms, assumptions)
+    def __init__(self, facts: KernelFacts, approach: Approach, proven: set[Value]) -> None:
+        """Prepares to prove the arrays in `proven`."""
+        self.facts, self.flow, self._unrolled = facts, facts.flow, set(approach.unrolled)
+        self.approach, self.terms = approach, Terms()
+        self.launch = Launch(self.terms, approach.assumptions)
         self.integers = Integers(self.terms, self.launch)
         self.loop_of = innermost_loops(self.flow)
-        self.values = Evaluation(self, proven)
+        self.values = Evaluation(self, proven, approach.settled)
         self.recurrences = Recurrences(self, self.values)
         self.body = Iteration(None, None, Point(frozenset(), frozenset()))
         self.counted: dict[int, Iteration] = {}
@@ -57,9 +68,13 @@ class Execution:
         self._spare_iterations = _MAX_ALL_ITERATIONS
         barriers = intrinsics.calls(facts.module, "sync_threads", "sync_cluster", "sync_grid")
         self.barrier_phases = [BarrierPhase(self, Varies.BLOCK, barriers)]
-        """The phase of the block, and that of the warp if it has barriers of its own."""
+        """The phase of the block, and those of the grid and of the warp if they have barriers of their own."""
+        self.grid_barriers = intrinsics.calls(facts.module, "sync_grid") if approach.orders_grid else []
+        if self.grid_barriers:
+            self.barrier_phases.append(BarrierPhase(self, Varies.LAUNCH, self.grid_barriers))
         if of_warps := [c for c in intrinsics.calls(facts.module, "sync_warp") if c.arguments[0].constant == FULL_MASK]:
             self.barrier_phases.append(BarrierPhase(self, Varies.WARP, barriers + of_warps))
+        self.barriers = barriers + of_warps
         ends = [b for b in self.flow.order if self.flow.latches(b) or b in self.flow.returning]
         ends += [call.block for call in collectives(facts) if call.block in self.flow.dominator]
         self._alive = self.flow.reaching(ends)
@@ -93,6 +108,10 @@ class Execution:
             iteration.points[block] = self._join(self.arrivals(iteration, block))
         return iteration.points[block]
 
+    def may_unroll(self, iteration: Iteration) -> bool:
+        """Tells whether no attempt so far has tried to unroll an iteration's loop."""
+        return iteration.loop is not None and iteration.loop.header not in self.approach.unrolled
+
     def is_doomed(self, block: Block) -> bool:
         """Tells whether every thread that gets to a block panics."""
         return block not in self._alive
@@ -115,6 +134,11 @@ class Execution:
     def phases(self, iteration: Iteration, instruction: Value) -> tuple[Polynomial, ...]:
         """Gives the number of barriers before an instruction, for each of `barrier_phases`."""
         return tuple(barrier_phase.at(iteration, instruction) for barrier_phase in self.barrier_phases)
+
+    def readers(self, load: Value) -> Varies:
+        """Gives the group whose threads get the same value from a load of proven memory, in the same phase."""
+        is_global = self.grid_barriers and not any(map(memory.is_shared, memory.roots(load.operand(0))))
+        return Varies.LAUNCH if is_global else Varies.BLOCK
 
     def loop_variable(self, iteration: Iteration, phi: Value) -> Polynomial:
         """Gives the value of a phi in a loop's header."""

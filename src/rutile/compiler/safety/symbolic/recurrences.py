@@ -19,6 +19,7 @@ from rutile.compiler.llvm.values import Compare, Kind, Op, Value
 from rutile.compiler.safety.algebra.integers import limits
 from rutile.compiler.safety.algebra.terms import TRUE, NodeKind, Test, atom_of, number
 from rutile.compiler.safety.symbolic.evaluation import Evaluation
+from rutile.compiler.safety.symbolic.growth import Growth
 from rutile.compiler.safety.symbolic.iterations import Iteration
 from rutile.compiler.safety.symbolic.protocol import SymbolicThread
 
@@ -43,6 +44,7 @@ class Recurrences:
         self.values = values
         self.execution, self.terms, self.integers = execution, execution.terms, execution.integers
         self._trials: dict[Iteration, Iteration] = {}
+        self._growth = Growth(self.integers)
 
     def needs_peeling(self, loop: Loop) -> bool:
         """Tells whether the first iteration sets an integer for good, as in `step_by`, and so must run apart."""
@@ -82,7 +84,11 @@ class Recurrences:
                 goes_on = terms.all(values.test(iteration, flag) * sign for flag, sign in self._flags(iteration))
                 last = Polynomial.of(values.unknown(iteration, phi, NodeKind.CARRIED))
                 return terms.choose(goes_on, affine.start + terms.product(count, affine.step), last)
-        return Polynomial.of(values.unknown(iteration, phi, NodeKind.CARRIED))
+        atom = values.unknown(iteration, phi, NodeKind.CARRIED)
+        if (trial := self._trials.get(iteration)) and (phi.type.bits > 1 or phi.type.is_pointer):
+            step = terms.given(self.following(trial, phi) - values.of(trial, phi), self._passed(iteration))
+            self._growth.bound(iteration, trial, atom, self.first(iteration, phi), step)
+        return Polynomial.of(atom)
 
     def _passed(self, iteration: Iteration) -> set[Test]:
         """Gives what is true of a trial iteration that is not the last."""
@@ -144,9 +150,7 @@ class Recurrences:
         ]
         node = self.terms.nodes[iteration.counter]
         node.holds = tuple(limit.test for limit in found)
-        self.integers.bounds.iterations[iteration.counter] = expr.minimum(
-            node.high, *(limit.on_host for limit in found)
-        )
+        self.integers.bounds.greatest[iteration.counter] = expr.minimum(node.high, *(limit.on_host for limit in found))
         node.high = min([node.high, *(limit.most for limit in found)])
 
     def _guards(self, trial: Iteration, loop: Loop) -> Iterator[Guard]:
@@ -160,13 +164,6 @@ class Recurrences:
                 block = arrivals[0].source
             else:
                 block = flow.dominator[block]
-
-    def is_exact(self, iteration: Iteration) -> bool:
-        """Tells whether the counter's limits are all that ends its loop."""
-        back = self.execution.back(iteration)
-        tests = self.terms.conjuncts(back.route - iteration.start.route if back else ())
-        plain = [test for test in tests if test < 0 or self.terms.nodes[test].kind != NodeKind.ALL]
-        return len(plain) <= len(self.terms.nodes[iteration.counter].holds)
 
     def _is_visible(self, iteration: Iteration, value: Value) -> bool:
         """Tells whether a value is defined in this iteration or in one around it."""

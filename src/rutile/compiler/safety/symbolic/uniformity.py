@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from rutile.compiler.analysis.loops import Loop
-from rutile.compiler.safety.algebra.terms import NodeKind, Varies
+from rutile.compiler.safety.algebra.terms import Node, NodeKind, Varies
 from rutile.compiler.safety.symbolic.execution import Execution
 
 
@@ -41,7 +41,7 @@ def uniformity(
                     pending += sorted(source(*node.detail).atoms)
                 pending += node.loops
             case NodeKind.LOAD:
-                result = max(result, Varies.BLOCK)
+                result = max(result, execution.readers(node.detail[1]))
                 pending += [*node.parts[0].atoms, *node.loops]
             case NodeKind.VOTE:
                 result = max(result, Varies.WARP)
@@ -49,3 +49,18 @@ def uniformity(
             case _:
                 pending += node.children()
     return result
+
+
+def sources(execution: Execution, starts: Iterable[int]) -> list[Node]:
+    """Lists all that some nodes follow from, also by way of a loop's variables and of the tests that end it."""
+    terms, found, pending = execution.terms, dict[int, Node](), list(starts)
+    while fresh := [each for each in terms.below(pending) if each not in found]:
+        found |= {each: terms.nodes[each] for each in fresh}
+        pending = []
+        for each in fresh:
+            if found[each].kind == NodeKind.COUNTER and (back := execution.back(execution.counted[each])):
+                pending += sorted(back.route - execution.counted[each].start.route)
+            elif found[each].kind == NodeKind.CARRIED:
+                for source in (execution.recurrences.first, execution.recurrences.following):
+                    pending += sorted(source(*found[each].detail).atoms)
+    return list(found.values())

@@ -8,13 +8,15 @@ from typing import NamedTuple
 from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
-from rutile.compiler.analysis.contents import Contents
+from rutile.compiler.analysis.contents import Contents, fragile_enums
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.analysis.memory import Access, SharedStorage
-from rutile.compiler.diagnostics import Diagnostic
+from rutile.compiler.diagnostics import Diagnostic, MayOwnSlices
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import scope_id
 from rutile.compiler.llvm.values import Kind, Op, Ordering, Value
+from rutile.compiler.safety.syntactic import slices
+from rutile.compiler.safety.syntactic.slices import Slice
 from rutile.errors import RaceError
 
 FULL_MASK = (1 << 32) - 1
@@ -35,6 +37,8 @@ class Array(NamedTuple):
     storage: SharedStorage | None = None
     contents: Contents | None = None
     """What a parameter's element, or the whole of a `shared!`, may hold."""
+    slices: tuple[Slice, ...] = ()
+    """The parts of it that threads hand to functions. Some accesses may be known only to lie in these."""
 
     @property
     def key(self) -> Hashable:
@@ -66,24 +70,59 @@ def find(
     for root in block_atomic_statics(facts):
         accesses = [access for access, roots in facts.accesses if root in roots]
         found.append(Array(root, f"the static `{root.path.rpartition('::')[2]}`", accesses))
+    found = [_with_slices(facts, array, can_lend) for array in found]
     for array in found:
         _refuse_escapes(facts, array)
     return found
+
+
+def _with_slices(facts: KernelFacts, array: Array, can_lend: bool) -> Array:
+    """Parts an array's marks from its accesses.
+
+    A slice stands for nothing if another thread could get hold of it, or if the proof must see each access to an enum.
+    """
+    marks = list(filter(slices.is_mark, array.accesses))
+    array = array._replace(accesses=[access for access in array.accesses if not slices.is_mark(access)])
+    has_enums = bool(marks and array.contents and fragile_enums(array.contents))
+    if can_lend or (has_enums and intrinsics.uses(facts.module, intrinsics.Effect.COLLECTIVE)):
+        return array
+    return array._replace(slices=tuple(slices.find(facts, marks, array.accesses)))
+
+
+def with_plain_loads(facts: KernelFacts, found: list[Array], loads: frozenset[Value]) -> list[Array]:
+    """Gives the arrays that some atomic loads read, as they would be if those loads were plain."""
+    roots = {root for load in loads for root in memory.roots(load.operand(0))}
+    result = [array for array in found if array.root in roots]
+    for root in sorted(roots - {array.root for array in result}, key=str):
+        result.append(Array(root, "an atomic", [access for access, each in facts.accesses if root in each]))
+    return [
+        array._replace(accesses=[a._replace(atomic=a.atomic and a.instruction not in loads) for a in array.accesses])
+        for array in result
+    ]
+
+
+def can_settle(facts: KernelFacts, found: list[Array], load: Value) -> bool:
+    """Tells whether an instruction is an atomic load from memory to which all accesses can be seen."""
+    if load.op != Op.LOAD or not load.is_atomic:
+        return False
+    known = {array.root for array in found} | {facts.word(p) for p in facts.parameters if p.kind == "slice"}
+    return all(root in known and not memory.escapes(root) for root in memory.roots(load.operand(0)))
 
 
 def _refuse_escapes(facts: KernelFacts, array: Array) -> None:
     """Raises if an address in the array goes where its uses cannot be followed."""
     in_helpers = (a for a in facts.untraced if a.instruction.function != facts.function)
     handed_down = [access.instruction for access in in_helpers if array.root in memory.roots(access.address)]
-    for escape in (*handed_down, *memory.escapes(array.root)):
+    for escape in (*handed_down, *slices.losses(facts, array.root, {each.access.address for each in array.slices})):
         if escape.op == Op.CALL or escape.function != facts.function:
             reason = "a part of it is passed to a call that cannot be inlined: a recursive, dynamic or very large one"
-        elif facts.untraced:
-            reason = "an address in it is stored or cast here, so its later uses cannot be followed"
         else:
-            continue
+            reason = "an address in it is stored or cast here, so its later uses cannot be followed"
         message = f"cannot prove that threads do not race on {array.label}"
-        raise Diagnostic(message, source.location(escape), [f"note: {reason}", VOUCH], RaceError)
+        advice = "help: hand the thread's own part to a function as a slice, such as `work(&mut y[i * n..][..n])`"
+        failure = MayOwnSlices(message, source.location(escape), [f"note: {reason}", advice, VOUCH], RaceError)
+        failure.is_vague = True
+        raise failure
 
 
 def _may_be_lent(facts: KernelFacts, parameter: Parameter) -> bool:
