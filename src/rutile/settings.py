@@ -81,6 +81,11 @@ def verbose() -> bool:
     return _switch("RUTILE_VERBOSE")
 
 
+def stage() -> str:
+    """RUTILE_STAGE: `cargo rutile prebuild` sets it to the folder for their kernels or to `verifying`."""
+    return os.environ.get("RUTILE_STAGE", "")
+
+
 def check_megabytes() -> int:
     """RUTILE_CHECK_MEGABYTES: the most memory that the checker may take for one launch."""
     return _count("RUTILE_CHECK_MEGABYTES", 4096)

@@ -115,6 +115,8 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
     assert "Compiling" not in succeeds(cargo("build"))
     assert "scales_and_adds ... ok" in succeeds(cargo("test"))
 
+    assert "users will need Rutile" in succeeds(cargo("package"))
+
     text = main.read_text()
     if shutil.which("gdb"):
         stop = f"src/main.rs:{line_of(text, 'y[i] +=')}"

@@ -162,7 +162,8 @@ pub fn run(z: &[Complex<f32>], h: &[f16], out: &mut [Complex<f32>], narrow: &mut
 
 @pytest.mark.needs_registry
 def test_a_crate_with_registry_dependencies(tmp_path):
-    dependencies = 'half = "2"\nlibm = "0.2"\nnum-complex = "0.4"\nrutile-device = "0.1"'
+    dependencies = 'half = "2"\nlibm = "0.2"\nnum-complex = "0.4"\n'
+    dependencies += 'rutile-device = { version = "0.1", registry = "rutile" }'
     write(tmp_path, {"Cargo.toml": manifest("registry", dependencies), "src/lib.rs": IMPORTS + REGISTRY})
 
     z, h = floats(200).view("c8") / 2, floats(100, seed=1).astype("f2")

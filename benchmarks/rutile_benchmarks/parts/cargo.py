@@ -28,8 +28,8 @@ name = "{}"
 edition = "2024"
 
 [dependencies]
-rutile-core = "0.1"
-rutile-device = "0.1"
+rutile-core = {{ version = "0.1", registry = "rutile" }}
+rutile-device = {{ version = "0.1", registry = "rutile" }}
 
 [workspace]
 """

@@ -72,6 +72,10 @@ def writable(name: str) -> Path:
     return folder
 
 
+def empty_folder() -> Path:
+    return writable(f"cargo/{digest('empty')}")
+
+
 @contextlib.contextmanager
 def locked(key: str) -> Iterator[None]:
     """Lets one thread of one process at a time work on `key`, so that many that start together compile once."""

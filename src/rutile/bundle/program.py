@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import struct
 from collections.abc import Mapping
@@ -64,19 +65,46 @@ def _describe_parameter(parameter: Parameter) -> dict[str, Any]:
 
 
 def as_object(programs: list[bytes], machine: str) -> bytes:
-    """Makes an ELF object whose section `rutile_programs` has each program, behind its length."""
-    padded = (program.ljust(align_up(len(program), 8), b"\0") for program in programs)
-    content = b"".join(struct.pack("<Q", len(program)) + program for program in padded)
-    names = b"\0rutile_programs\0.note.GNU-stack\0.shstrtab\0".ljust(48, b"\0")
-    allocated_and_retained, header_bytes, program_bits, strings = 0x20_0002, 64, 1, 3
-    end = header_bytes + len(content)
-    sections = [
-        (0, 0, 0, 0, 0, 0),
-        (names.index(b"rutile"), program_bits, allocated_and_retained, header_bytes, len(content), 8),
-        (names.index(b".note"), program_bits, 0, end, 0, 1),
-        (names.index(b".shstrtab"), strings, 0, end, len(names), 1),
-    ]
-    number = {"x86_64": 62, "aarch64": 183}[machine]
+    """Makes an ELF object whose sections `rutile_programs` have each program, behind its length.
+
+    Each is in a COMDAT group that is named by its digest, so the linker keeps one copy of what several objects hold.
+    """
+    program_bits, symbol_table, string_table, group, comdat = 1, 2, 3, 17, 1
+    allocated_grouped_retained, header_bytes, symbol_bytes = 0x20_0202, 64, 24
+    signatures = [b"rutile_" + hashlib.sha256(program).hexdigest().encode() for program in programs]
+    names = b"\0".join(
+        [b"", b"rutile_programs", b".note.GNU-stack", b".group", b".symtab", b".strtab", *signatures, b""]
+    )
+    content, headers = bytearray(), [bytes(header_bytes)]
+
+    def add(name: bytes, kind: int, data: bytes, flags: int = 0, link: int = 0, info: int = 0, entry: int = 0) -> None:
+        place = header_bytes + len(content)
+        headers.append(
+            struct.pack("<2I4Q2I2Q", names.index(name), kind, flags, 0, place, len(data), link, info, 8, entry)
+        )
+        content.extend(_padded(data))
+
+    strings, symbols, first_group = 1, 2, 4
+    each = (struct.pack("<I2xH16x", names.index(name), first_group + 2 * k) for k, name in enumerate(signatures))
+    add(b".strtab", string_table, names)
+    add(b".symtab", symbol_table, bytes(symbol_bytes) + b"".join(each), 0, strings, len(programs) + 1, symbol_bytes)
+    add(b".note", program_bits, b"")
+    for number, program in enumerate(map(_padded, programs), 1):
+        add(b".group", group, struct.pack("<2I", comdat, len(headers) + 1), 0, symbols, number, 4)
+        add(b"rutile_programs", program_bits, struct.pack("<Q", len(program)) + program, allocated_grouped_retained)
     identity = b"\x7fELF\x02\x01\x01\x03"  # 64 bits, little-endian, and GNU's flags.
-    header = struct.pack("<16s2HI3QI6H", identity, 1, number, 1, 0, 0, end + len(names), 0, 64, 0, 0, 64, 4, 3)
-    return header + content + names + b"".join(struct.pack("<2IQ8x2Q8xQ8x", *section) for section in sections)
+    start = struct.pack("<16s2HI16xQ", identity, 1, {"x86_64": 62, "aarch64": 183}[machine], 1, 64 + len(content))
+    return start + struct.pack("<4xH4x3H", 64, header_bytes, len(headers), strings) + content + b"".join(headers)
+
+
+def _padded(data: bytes) -> bytes:
+    return data.ljust(align_up(len(data), 8), b"\0")
+
+
+def as_library(programs: list[bytes], machine: str) -> bytes:
+    """Makes a static library of that object. Its index is empty, so it must be linked whole."""
+    members = {"/": bytes(4), "kernels.o/": as_object(programs, machine)}
+    headed = (
+        f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(data):<10}`\n".encode() + data for name, data in members.items()
+    )
+    return b"!<arch>\n" + b"".join(headed)

@@ -142,6 +142,11 @@ def cpu_targets() -> list[str]:
     return [f"cpu-{level}" for level, needed in _X86_LEVELS.items() if needed <= flags]
 
 
+def portable_cpu_targets(processor: str) -> list[str]:
+    """Lists targets of which one runs on any machine with a kind of processor, such as `x86_64`."""
+    return ["cpu-x86-64-v3", "cpu-x86-64"] if processor == "x86_64" else [f"cpu-{processor}"]
+
+
 def emulating(cpu: str, gpu: str) -> str:
     """Names the target that runs a Tile kernel's lowering for a GPU on a CPU."""
     return f"{cpu}+{gpu}"

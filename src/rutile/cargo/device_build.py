@@ -66,7 +66,7 @@ class DeviceBuild:
         shown = {os.environ.get("CARGO_HOME") or str(Path.home() / ".cargo"): "/cargo"}
         if unit.name in (*KERNEL_CRATES, *HOST_CRATES):
             shown[os.path.normpath(Path(unit.value("")).parent / "../..")] = "/rutile"
-            shown[str(Path(unit.variables["CARGO_MANIFEST_DIR"]).parent)] = "/rutile"
+            shown[str(unit.package_folder.parent)] = "/rutile"
         elif not os.path.isabs(unit.value("")):
             shown[unit.folder] = "."
         return command + [f"--remap-path-prefix={real}={prefix}" for real, prefix in shown.items()]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,7 +13,6 @@ from rutile.bundle import archive, cache, program
 from rutile.bundle.model import Bundle, scheduler_name
 from rutile.cargo import project
 from rutile.cargo.units import Unit
-from rutile.compiler.rustc.packages import HOST_CRATES, KERNEL_CRATES
 from rutile.compiler.rustc.support import Support
 from rutile.errors import SetupError
 from rutile.loading import trust
@@ -23,52 +24,76 @@ _LISTING = "// Rutile's kernels for the package {} follow, each a module of its 
 def prepare(unit: Unit) -> list[str]:
     """Compiles a unit's kernels, and gives the flags that the host's run of rustc needs to link them."""
     os.environ["RUTILE_RUSTC"] = unit.rustc
-    support = Support.of(trust.trusted())
-    _require_native(unit, support)
-    for each in unit.below.values():
-        if each.name == "cuda_device":
-            project.require_current(Path(each.variables["CARGO_MANIFEST_DIR"]).parent)
-    for suffix in ("program", "ptx"):
-        unit.file(suffix).unlink(missing_ok=True)
+    support = _support(unit)
+    linker = _cross_linker(unit, support)
     unit.file("json").parent.mkdir(parents=True, exist_ok=True)
 
-    names = {each.name for each in unit.dependencies.values()}
-    if names & {*KERNEL_CRATES, *HOST_CRATES, "cuda_macros"} or any(each.has_generics for each in unit.below.values()):
+    if unit.our_crates or any(each.has_generics for each in unit.below.values()):
         from rutile.cargo.kernels import compile_crate
 
         compiled = compile_crate(unit, support)
         # `#[cutile::module]` keeps this, so that the program can have further instances compiled.
         os.environ["RUTILE_BUILD"] = "\n".join([sys.executable, compiled.sources, str(unit.file("json"))])
+        if settings.stage() and unit.is_primary:
+            from rutile.cargo import prebuilt
+
+            scheduler = _scheduler(support, linker).blobs[scheduler_name()]
+            prebuilt.leave_record(Path(settings.stage()), unit, compiled, scheduler, support.processor)
         if compiled.bundle.kernels or unit.has_generics:
             unit.file("program").write_bytes(program.to_bytes(unit.package, compiled.bundle, compiled.keys))
             unit.file("ptx").write_bytes(_listing(compiled.bundle))
 
     sources = [each for each in (*unit.below.values(), unit) if each.file("program").exists()]
-    if settings.listing() and sources and not unit.is_test and "CARGO_PRIMARY_PACKAGE" in unit.variables:
+    if settings.listing() and sources and not unit.is_test and unit.is_primary:
         _leave_listing(unit, sources)
-    if not unit.is_linked or all(each.name != "cuda_core" for each in unit.below.values()):
-        return []
-    programs = [each.file("program").read_bytes() for each in sources]
-    if unit not in sources:  # So that `load_named` knows the package.
-        programs.append(program.to_bytes(unit.package, Bundle()))
-    programs.append(program.to_bytes("", _scheduler(support)))
-    unit.file("o").write_bytes(program.as_object(programs, os.uname().machine))
-    return [f"-Clink-arg={unit.file('o')}"]
+    flags = [f"-Clinker={linker}"] if linker else []
+    if all(each.name != "cuda_core" for each in unit.below.values()) or not (unit.is_linked or unit in sources):
+        return flags
+    scheduler = program.to_bytes("", _scheduler(support, linker))
+    if unit in sources and unit.kinds & {"lib", "rlib"}:  # For the links that the wrapper does not see: rustdoc's.
+        library = unit.file("a").with_name(f"lib{unit.stem}.a")
+        library.write_bytes(program.as_library([unit.file("program").read_bytes(), scheduler], support.processor))
+        flags += [f"-Lnative={library.parent}", f"-lstatic:+bundle,+whole-archive={unit.stem}"]
+    if unit.is_linked:
+        programs = [each.file("program").read_bytes() for each in sources]
+        if unit not in sources:  # So that `load_named` knows the package.
+            programs.append(program.to_bytes(unit.package, Bundle()))
+        unit.file("o").write_bytes(program.as_object([*dict.fromkeys(programs), scheduler], support.processor))
+        flags.append(f"-Clink-arg={unit.file('o')}")
+    return flags
 
 
-def _require_native(unit: Unit, support: Support) -> None:
-    if (target := unit.value("--target")) not in ("", support.toolchain.host):
+def _support(unit: Unit) -> Support:
+    """Prepares the toolchain for a unit's target, and makes sure that its copy of our crates is of this version."""
+    for each in unit.our_crates:
+        project.require_current(each.package_folder.parent)
+    rust, target = trust.trusted(), unit.value("--target")
+    if target not in ("", rust.host) and not re.fullmatch(r"(x86_64|aarch64)-\w+-linux-gnu", target):
         raise SetupError(
-            f"Rutile compiles kernels only for this machine's target, {support.toolchain.host}, not for {target}; "
-            "build on a machine or in an emulator of that kind"
+            f"Rutile cannot compile kernels for {target}: its hosts are x86_64-unknown-linux-gnu and "
+            "aarch64-unknown-linux-gnu"
         )
+    return Support.of(rust, target)
 
 
-def _scheduler(support: Support) -> Bundle:
-    key = cache.scheduler_key()
+def _cross_linker(unit: Unit, support: Support) -> str:
+    """Finds the C compiler that links for another machine: the one that Cargo names, or else the distribution's."""
+    if support.is_native:
+        return ""
+    usual = f"{support.processor}-linux-gnu-gcc"
+    if found := unit.codegen("linker") or shutil.which(usual):
+        return found
+    raise SetupError(
+        f"a build for {support.target} needs a linker: install {usual}, or name one as "
+        f"`target.{support.target}.linker` in Cargo's configuration"
+    )
+
+
+def _scheduler(support: Support, linker: str) -> Bundle:
+    key = cache.scheduler_key() if support.is_native else cache.digest(cache.scheduler_key(), support.target, linker)
     with cache.locked(key):
         if (bundle := cache.read(key)) is None:
-            cache.write(key, bundle := Bundle(blobs={scheduler_name(): support.build_scheduler()}))
+            cache.write(key, bundle := Bundle(blobs={scheduler_name(): support.build_scheduler(linker=linker)}))
     return bundle
 
 
@@ -80,7 +105,7 @@ def _listing(bundle: Bundle) -> bytes:
 
 
 def _leave_listing(unit: Unit, sources: list[Unit]) -> None:
-    path = Path(unit.variables["CARGO_MANIFEST_DIR"], f"{unit.name}.ptx")
+    path = unit.package_folder / f"{unit.name}.ptx"
     start = _LISTING.format(unit.package).encode()
     text = start + b"".join(each.file("ptx").read_bytes() for each in sources)
     if path.exists() and not is_listing(path):

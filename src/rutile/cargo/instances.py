@@ -1,10 +1,9 @@
-"""The instances of generic Tile entries that a build embeds: those that the package's manifest lists."""
+"""The instances of generic kernels that a build embeds: those that the package's manifest lists."""
 
 from __future__ import annotations
 
 import tomllib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from rutile.bundle.instances import alternatives, split_schedule
@@ -33,11 +32,19 @@ class Listed(NamedTuple):
 
         A path may leave out its start, or begin with the crate's name.
         """
-        return entry.is_tile and f"::{crate}::{entry.path}".endswith(f"::{self.path}")
+        return f"::{crate}::{entry.path}".endswith(f"::{self.path}")
+
+    def is_instance(self, crate: str, instance: Declaration) -> bool:
+        return self.names(crate, instance) and instance_name(instance.path, self.arguments) == instance.name
+
+
+def parse(text: str) -> list[Listed]:
+    """Reads one item of the list, which may offer alternatives."""
+    return [Listed.parse(each) for each in alternatives(text)]
 
 
 def listed(unit: Unit) -> list[Listed]:
-    manifest = Path(unit.variables.get("CARGO_MANIFEST_DIR", unit.folder), "Cargo.toml")
+    manifest = unit.package_folder / "Cargo.toml"
     text = manifest.read_text(encoding="utf-8-sig") if manifest.exists() else ""
     if "instances" not in text:  # Cargo reads a newer TOML than Python does, so no manifest is parsed needlessly.
         return []
@@ -49,7 +56,7 @@ def listed(unit: Unit) -> list[Listed]:
         raise SetupError(f"`package.metadata.rutile` in {manifest} must be a table") from None
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise SetupError(f'`instances` in {manifest} must be a list of strings, such as ["kernels::add<f32, 128>"]')
-    return [Listed.parse(each) for name in names for each in alternatives(name)]
+    return [each for name in names for each in parse(name)]
 
 
 def requests(crate: str, wanted: Iterable[Listed], declared: list[Declaration]) -> tuple[tuple[str, str], ...]:
@@ -59,5 +66,4 @@ def requests(crate: str, wanted: Iterable[Listed], declared: list[Declaration]) 
 
 
 def schedules(crate: str, wanted: Iterable[Listed], entry: Declaration) -> list[Schedule]:
-    fitting = (each for each in wanted if each.names(crate, entry))
-    return [each.schedule for each in fitting if instance_name(entry.path, each.arguments) == entry.name]
+    return [each.schedule for each in wanted if entry.is_tile and each.is_instance(crate, entry)]

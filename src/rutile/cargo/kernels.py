@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rutile import settings
-from rutile.bundle import cache, targets
+from rutile.bundle import cache
 from rutile.bundle.model import Bundle, Options
 from rutile.bundle.schedule import Schedule
 from rutile.bundle.targets import Variant
@@ -16,6 +16,7 @@ from rutile.cargo import instances
 from rutile.cargo.device_build import DeviceBuild
 from rutile.cargo.units import DoesNotCompile, Unit
 from rutile.compiler.driver import embedded, kernels
+from rutile.compiler.driver.embedded import Declaration
 from rutile.compiler.driver.kernels import Separated
 from rutile.compiler.rustc import frontend
 from rutile.compiler.rustc.frontend import Emitted
@@ -31,6 +32,10 @@ class Compiled:
     """The number by which the host asks for each kernel, by the kernel's name."""
     sources: str = ""
     """A digest of the crate's files."""
+    declared: list[Declaration] = field(default_factory=list)
+    """The kernels that the crate defines, generic ones included."""
+    wanted: list[Declaration] = field(default_factory=list)
+    """The kernels and instances in the bundle, some of which other crates may define."""
 
 
 def compile_crate(unit: Unit, support: Support) -> Compiled:
@@ -38,9 +43,8 @@ def compile_crate(unit: Unit, support: Support) -> Compiled:
     options = Options(not settings.no_fmad(), settings.fast_math(), settings.debug())
     unit.reached = sorted({name for each in (unit.earlier(), *unit.below.values()) if each for name in each.reached})
     listed = instances.listed(unit)
-    emitted, parts, keys = _separate(unit, listed, options, support)
+    emitted, parts, compiled = _separate(unit, listed, options, support)
     unit.device_files, unit.device_variables = [*emitted.inputs.files], [*emitted.inputs.environment]
-    compiled = Compiled(keys=keys, sources=_sources(emitted))
     for part in parts:
         schedules = instances.schedules(unit.name, listed, part.declaration)
         compiled.bundle.merge(_compile_cached(part, emitted, options, support, schedules))
@@ -53,10 +57,10 @@ def compile_again(unit: Unit, sources: str, name: str, wanted: tuple[str, Varian
     support = Support.of(trust.trusted())
     changed = SetupError(f"the sources of `{unit.package}` have changed since it was built")
     try:
-        emitted, parts, _ = _separate(unit, [instances.Listed.parse(f"{unit.name}::{name}")], options, support)
+        emitted, parts, compiled = _separate(unit, [instances.Listed.parse(f"{unit.name}::{name}")], options, support)
     except DoesNotCompile:
         raise changed from None
-    if _sources(emitted) != sources:
+    if compiled.sources != sources:
         raise changed
     part = next(part for part in parts if part.declaration.name == name)
     return embedded.compile_variant(part, emitted, options, support, wanted)
@@ -68,7 +72,7 @@ def _sources(emitted: Emitted) -> str:
 
 def _separate(
     unit: Unit, listed: list[instances.Listed], options: Options, support: Support
-) -> tuple[Emitted, list[Separated], dict[str, int]]:
+) -> tuple[Emitted, list[Separated], Compiled]:
     """Runs rustc until it has made every listed instance, and each crate that kernels reach has a device build."""
     requests: tuple[tuple[str, str], ...] = ()
     while True:
@@ -87,7 +91,7 @@ def _separate(
         unbuilt = {each.name for stem, each in unit.below.items() if stem not in build.units} - set(unit.reached)
         reached = {name for part in parts for name in embedded.crates_reached(part)} & unbuilt
         if not reached:
-            return emitted, parts, keys
+            return emitted, parts, Compiled(Bundle(), keys, _sources(emitted), declared, wanted)
         unit.reached += sorted(reached)
 
 
@@ -97,7 +101,7 @@ def _compile_cached(
     """Takes a kernel from the cache, or compiles it. An edit changes few kernels, so each has its own entry."""
     key = cache.digest(
         embedded.digest(part, emitted),
-        repr((options, schedules, settings.architectures(), settings.check(), targets.cpu_targets())),
+        repr((options, schedules, settings.architectures(), settings.check(), embedded.default_cpus(support))),
         support.folder.name,
         cache.fingerprint("bundle", "cargo", "compiler"),
     )

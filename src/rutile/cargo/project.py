@@ -6,12 +6,16 @@ import shutil
 from pathlib import Path
 
 from rutile.bundle import cache
-from rutile.compiler.rustc.packages import CRATES
+from rutile.compiler.rustc.packages import CRATES, PACKAGES
 from rutile.errors import SetupError
 
 COPY = Path(".rutile", "crates")
 CONFIG = Path(".cargo", "rutile-rustc")
 """The script that Cargo's configuration names as its wrapper."""
+PREBUILT = "rutile-prebuilt"
+"""The folder in which a package carries its kernels."""
+VERIFYING = "verifying"
+"""The value of RUTILE_STAGE with which the wrapper leaves each crate to its prebuilt kernels, as plain Cargo would."""
 _STAMP = "fingerprint"
 
 
@@ -26,6 +30,8 @@ def copy_crates(project: Path) -> None:
     shutil.rmtree(copy, ignore_errors=True)
     ignored = shutil.ignore_patterns("target", "Cargo.lock", "__pycache__")
     shutil.copytree(CRATES, copy, ignore=ignored, copy_function=shutil.copyfile)
+    for package in PACKAGES.values():  # With these, the copy can stand in for a registry.
+        (copy / package.folder / ".cargo-checksum.json").write_text('{"files":{}}\n')
     (copy / _STAMP).write_text(cache.fingerprint("crates") + "\n")
 
 

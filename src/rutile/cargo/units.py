@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rutile.compiler.rustc import arguments
+from rutile.compiler.rustc.packages import PACKAGES
 from rutile.errors import CompileError
 
 _CARGO_VARIABLES = re.compile(r"CARGO_(PKG_\w+|MANIFEST_\w+|CRATE_NAME|BIN_NAME|PRIMARY_PACKAGE)|OUT_DIR")
@@ -59,6 +60,15 @@ class Unit:
     @property
     def package(self) -> str:
         return self.variables.get("CARGO_PKG_NAME", self.name)
+
+    @property
+    def package_folder(self) -> Path:
+        return Path(self.variables.get("CARGO_MANIFEST_DIR", self.folder))
+
+    @property
+    def is_primary(self) -> bool:
+        """Whether the user asked for its package, which is not merely a dependency."""
+        return "CARGO_PRIMARY_PACKAGE" in self.variables
 
     @property
     def stem(self) -> str:
@@ -114,6 +124,11 @@ class Unit:
         for unit in self.dependencies.values():
             found |= {**unit.below, unit.stem: unit}
         return found
+
+    @property
+    def our_crates(self) -> list[Unit]:
+        """Those of its direct dependencies that are Rutile's."""
+        return [each for each in self.dependencies.values() if each.package in PACKAGES]
 
     def earlier(self) -> Unit | None:
         """Reads the record of its last run."""

@@ -5,11 +5,11 @@ Most crates have no kernels, so this module imports little.
 
 from __future__ import annotations
 
-import json
 import os
 import subprocess
 import sys
 
+from rutile.cargo import diagnostics
 from rutile.cargo.units import DoesNotCompile, Unit
 from rutile.compiler.rustc import cudarc
 from rutile.compiler.rustc.packages import PACKAGES
@@ -18,7 +18,7 @@ from rutile.version import __version__
 
 OPTIONS = (
     *("RUTILE_ARCH", "RUTILE_CHECK", "RUTILE_DEBUG", "RUTILE_FAST_MATH", "RUTILE_LISTING", "RUTILE_NO_FMAD"),
-    *("RUTILE_UNCHECKED_INDEXING", "RUTILE_INSPECTION"),
+    *("RUTILE_UNCHECKED_INDEXING", "RUTILE_INSPECTION", "RUTILE_STAGE"),
 )
 """The variables that a crate with kernels is built again for."""
 
@@ -57,19 +57,43 @@ def _build(unit: Unit, command: list[str]) -> int:
     from rutile.cargo import embedding
 
     sys.setrecursionlimit(100_000)
+    for suffix in ("program", "ptx"):
+        unit.file(suffix).unlink(missing_ok=True)
+    is_prebuilt = _keeps_to_prebuilt(unit)
+    os.environ["RUTILE_EMBEDS"] = "0" if is_prebuilt else "1"  # The macros read it.
     try:
-        flags = embedding.prepare(unit)
+        flags = [] if is_prebuilt else embedding.prepare(unit)
     except Error as error:
         # rustc's own errors come first, since they are the likelier cause and Cargo can show them best.
         if isinstance(error, DoesNotCompile) and (status := subprocess.call(command, close_fds=False)):
             return status
-        _report(unit, str(error) if isinstance(error, CompileError) else f"error: {error}")
+        diagnostics.report(unit, str(error) if isinstance(error, CompileError) else f"error: {error}")
         return 1
     unit.save()
     if status := subprocess.call([*command, *flags], close_fds=False):
         return status
     _add_inputs(unit)
     return 0
+
+
+def _keeps_to_prebuilt(unit: Unit) -> bool:
+    """Tells whether a crate is built as under plain Cargo, with no kernels but those that its package carries."""
+    from rutile import settings
+    from rutile.cargo import project
+
+    if settings.stage() == project.VERIFYING:
+        return True
+    is_prebuilt = (unit.package_folder / project.PREBUILT).is_dir()
+    if not all(project.is_current(each.package_folder.parent) for each in unit.our_crates):
+        return is_prebuilt and not unit.is_primary  # Or else the user is told to update the copy.
+    if any(each.variables.get("CARGO_PKG_VERSION") != __version__ for each in unit.our_crates):
+        return True
+    # `cargo package` tries the package in a copy, and should meet what the package's users will.
+    is_packaging = unit.is_primary and unit.package_folder.parent.name == "package"
+    is_packaging &= (unit.package_folder / "Cargo.toml.orig").exists()
+    if is_packaging and not is_prebuilt and unit.our_crates:
+        diagnostics.report(unit, "warning: its users will need Rutile, unless you first run `cargo rutile prebuild`")
+    return is_packaging and is_prebuilt
 
 
 def _add_inputs(unit: Unit) -> None:
@@ -83,14 +107,6 @@ def _add_inputs(unit: Unit) -> None:
         value = f"={os.environ[name]}" if name in os.environ else ""
         rest += f"# env-dep:{name}" + value.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r") + "\n"
     path.write_bytes(os.fsencode(f"{rule}\n{rest}"))
-
-
-def _report(unit: Unit, text: str) -> None:
-    if unit.value("--error-format") == "json":
-        summary = text.partition("\n")[0].removeprefix("error: ")
-        fields: dict[str, object] = {"message": summary, "code": None, "level": "error", "spans": [], "children": []}
-        text = json.dumps({"$message_type": "diagnostic", **fields, "rendered": text + "\n"})
-    print(text, file=sys.stderr)
 
 
 if __name__ == "__main__":

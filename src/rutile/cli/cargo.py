@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from rutile.cargo import project
-from rutile.cli import cargo_setup, cargo_tools
+from rutile.cli import cargo_publishing, cargo_setup, cargo_tools
 from rutile.cli.console import reporting_failures, warn
 from rutile.errors import SetupError
 
@@ -18,10 +18,12 @@ _BUILDS = {
     "build": "Build",
     "test": "Build the tests and run them",
     "bench": "Build the benchmarks and run them",
-    "check": "Check the Rust, without compiling kernels",
+    "check": "Check the Rust and the kernels, without making code",
     "clippy": "Run clippy",
     "inspect": "Build, and print the PTX",
+    "doc": "Build the documentation",
     **cargo_tools.COMMANDS,
+    **cargo_publishing.COMMANDS,
 }
 _OTHERS = {"clean": "Remove what builds have left", "update": "Renew a project's copy of Rutile's crates"}
 _AS_RUTILE = {"new": "Make a project", "doctor": "Check the installation"}
@@ -53,6 +55,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser.add_argument("--manifest-path", type=_path, help="The package's Cargo.toml.")
     parser.add_argument("-p", "--package", action="append", default=[], help="A package of the workspace.")
     cargo_tools.add_options(parser, command)
+    if command == "publish":
+        parser.add_argument("--to", type=_path, required=True, metavar="FOLDER", help="The registry. It may be new.")
     return parser
 
 
@@ -70,7 +74,7 @@ def _run(words: list[str]) -> int:
         flag = word.partition("=")[0]
         if flag in _NOT_OURS:
             raise SetupError(f"{flag} does not apply: {_NOT_OURS[flag]}")
-    if options.command in cargo_tools.COMMANDS and options.command != words[0]:
+    if options.command in (*cargo_tools.COMMANDS, "publish") and options.command != words[0]:
         raise SetupError(f"`{options.command}` goes before the options")
     if options.command == "update":  # Before Cargo reads the manifests, which may be what is missing.
         if unused := [*rest, *words[end + 1 :], *options.package]:
@@ -79,6 +83,13 @@ def _run(words: list[str]) -> int:
     cargo = cargo_setup.prepare(options)
     if options.command in cargo_tools.COMMANDS:
         return cargo_tools.run(cargo, options, rest, words[end + 1 :])
+    if options.command == "publish":
+        cargo_publishing.publish(cargo, options.to, rest)
+        return 0
+    if options.command == "prebuild":
+        if not cargo_publishing.prebuild(cargo, rest):
+            raise SetupError(f"the package in {cargo.folder} has no kernel to prebuild, and lists no instance of one")
+        return 0
     if options.command == "clean" and not {"--dry-run", "-n"} & set(rest):
         for listing in cargo.listings():
             listing.unlink()

@@ -10,7 +10,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from rutile.bundle import cache, targets
 from rutile.cargo import embedding
 from rutile.cli.console import warn
 from rutile.compiler.rustc import cargo_config, toolchain
-from rutile.compiler.rustc.packages import PACKAGES, patch_flag
+from rutile.compiler.rustc.packages import PACKAGES, patch_flags, registry_flags
 from rutile.errors import SetupError
 from rutile.loading import trust
 
@@ -32,7 +32,7 @@ SWITCHES = {
 }
 """For each flag: the variable that it sets, cuda-oxide's name for that variable, and its help."""
 
-_METADATA = ("metadata", "--format-version=1", "--no-deps")
+METADATA = ("metadata", "--format-version=1", "--no-deps")
 
 # Cargo builds everything again when the answer to `-vV` changes. It parses the answer to its query about a crate named
 # `___`, so Python, which may print as it starts, stays out of that.
@@ -70,16 +70,16 @@ def prepare(options: argparse.Namespace) -> Cargo:
     rust = toolchain.require() if options.command in ("check", "clippy", "clean") else trust.trusted()
     arguments = [f"--manifest-path={options.manifest_path.resolve()}"] if options.manifest_path else []
 
-    workspace = _ask(*_METADATA, *arguments)
+    workspace = ask(*METADATA, *arguments)
     root, packages = Path(workspace["workspace_root"]), workspace["packages"]
     named = [package["manifest_path"] for package in packages if package["name"] in options.package]
-    manifest = Path(named[0] if named else _ask("locate-project", *arguments)["root"])
+    manifest = Path(named[0] if named else ask("locate-project", *arguments)["root"])
     arguments = [f"--manifest-path={manifest}", *(f"--package={name}" for name in options.package)]
     if options.target_dir:
         arguments.append(f"--target-dir={options.target_dir.resolve()}")
     if options.RUTILE_VERBOSE:
         arguments.append("--verbose")
-    arguments += [patch_flag(name) for name in sorted(_named_by_version(packages))]
+    arguments += [*registry_flags(cache.empty_folder()), *patch_flags(_our_packages(packages))]
     # Or rustup would choose a compiler for each dependency, by any `rust-toolchain.toml` in its folder.
     environment = {"RUSTC": rust.rustc, **cargo_config.linker_setting(Path.cwd(), rust)}
     file = _defaults(manifest.parent, root)
@@ -88,34 +88,31 @@ def prepare(options: argparse.Namespace) -> Cargo:
     return Cargo(arguments, environment, root, packages, manifest.parent)
 
 
-def _ask(*words: str) -> Any:
+def ask(*words: str) -> Any:
     """Runs a Cargo command that answers in JSON, and returns the answer."""
-    done = subprocess.run(
-        [toolchain.require().cargo(), *words], capture_output=True, text=True, errors="replace", check=False
-    )
+    command = [toolchain.require().cargo(), *words, *registry_flags(cache.empty_folder())]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise SetupError(done.stderr.strip())
     return json.loads(done.stdout)
 
 
-def _named_by_version(members: list[dict[str, Any]]) -> set[str]:
-    """Finds Rutile's packages that the workspace, or a package that it reaches by a path, names by version."""
-    ours, named, waiting = PACKAGES.keys(), set[str](), list(members)
+def _our_packages(members: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yields the dependencies on Rutile's packages of the workspace, and of the packages that it reaches by a path."""
+    waiting = list(members)
     seen = {Path(package["manifest_path"]) for package in members}
     while waiting:
         package = waiting.pop()
         for each in package["dependencies"]:
             if each["kind"] == "dev" and package not in members:
                 continue
-            if each["name"] in ours:
-                if each["source"]:
-                    named.add(each["name"])
+            if each["name"] in PACKAGES:
+                yield each
             elif "path" in each and (manifest := Path(each["path"], "Cargo.toml")) not in seen:
                 seen.add(manifest)
                 with contextlib.suppress(SetupError):  # The build will say what is wrong with it, if anything is.
-                    found = _ask(*_METADATA, f"--manifest-path={manifest}")["packages"]
+                    found = ask(*METADATA, f"--manifest-path={manifest}")["packages"]
                     waiting += (other for other in found if other["name"] == each["name"])
-    return named
 
 
 def _variables(options: argparse.Namespace, file: Mapping[str, Any]) -> dict[str, str]:

@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from rutile.cargo import project
-from rutile.compiler.rustc.packages import PACKAGES
+from rutile.compiler.rustc.packages import NO_REGISTRY, PACKAGES
 from rutile.errors import SetupError
+from rutile.version import __version__
 
 _TEMPLATES = Path(project.__file__).with_name("templates")
 _DEPENDENCIES = {"simt": ("core", "device", "host"), "tile": ("async", "core", "tile")}
@@ -17,14 +18,28 @@ _MANIFEST = """[package]
 name = "{name}"
 version = "0.1.0"
 edition = "2024"
+exclude = ["/.cargo", "/.rutile"]
 
-[dependencies]
-{dependencies}
-[workspace]
+# Rutile's crates are in no public registry. With `registry-index`, a packaged copy of this file does not look there.
+{dependencies}[workspace]
 exclude = ["{copy}"]
 """
 _CONFIG = f"""[build]
 rustc-wrapper = "{project.CONFIG}"
+
+# `cargo package` takes Rutile's crates from the project's copy.
+[source.rutile]
+registry = "{NO_REGISTRY}"
+replace-with = "rutile-crates"
+
+[source.rutile-crates]
+directory = "{project.COPY}"
+"""
+_DEPENDENCY = f"""[dependencies.rutile-{{name}}]
+path = "{project.COPY}/{{name}}"
+version = "{__version__.rpartition(".")[0]}"
+registry-index = "{NO_REGISTRY}"
+
 """
 
 
@@ -37,7 +52,7 @@ def new(folder: Path, track: str) -> None:
         raise SetupError(f"{name!r} is a name that Rust, Cargo or Rutile already uses; choose another")
     if folder.exists() and (not folder.is_dir() or any(path.name != ".git" for path in folder.iterdir())):
         raise SetupError(f"{folder} already exists, and is not an empty folder")
-    dependencies = "".join(f'rutile-{each} = {{ path = "{project.COPY / each}" }}\n' for each in _DEPENDENCIES[track])
+    dependencies = "".join(_DEPENDENCY.format(name=each) for each in _DEPENDENCIES[track])
     files = {
         "Cargo.toml": _MANIFEST.format(name=name, dependencies=dependencies, copy=project.COPY.parent),
         ".cargo/config.toml": _CONFIG,

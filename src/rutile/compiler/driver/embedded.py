@@ -102,7 +102,8 @@ def compile_for_build(
     """Compiles a kernel for all of a build's targets, with its default schedule and with each listed one."""
     with kernels.explained(part.declaration, emitted):
         kernel, module = kernels.compile_separated(part, emitted, options, support)
-        usual = [(target, variant) for target in _targets(kernel, module) for variant in targets.variants(target)]
+        names = _targets(kernel, module, support)
+        usual = [(target, variant) for target in names for variant in targets.variants(target)]
         aligned = [(target, variant) for target, variant in usual if variant == "aligned"]
         tuned = [(target, scheduled(variant, each)) for target, variant in aligned for each in schedules]
         return _lower(kernel, module, options, support, [*dict.fromkeys(usual + tuned)])
@@ -137,11 +138,19 @@ def _lower(
     return bundle
 
 
-def _targets(kernel: Kernel, module: Module) -> list[str]:
+def default_cpus(support: Support) -> list[str]:
+    """Lists the CPU targets of a build: this machine's best, unless the code is for other machines."""
+    if support.is_native and not settings.stage():
+        return targets.cpu_targets()[:1]
+    return targets.portable_cpu_targets(support.processor)
+
+
+def _targets(kernel: Kernel, module: Module, support: Support) -> list[str]:
     """Lists what a build compiles a kernel for: what the settings name, or else the defaults."""
     chosen = [targets.parse_target(name) for name in settings.architectures()]
     gpus = [name for name in chosen if targets.gpu_number(name)]
-    cpus = [name for name in chosen if name not in gpus] or [targets.cpu_targets()[0]]
+    # The settings can name only this machine's CPU.
+    cpus = [name for name in chosen if name not in gpus and support.is_native] or default_cpus(support)
     if not chosen:
         gpus = _default_gpus(kernel, module)
     if settings.check():

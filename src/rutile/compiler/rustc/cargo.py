@@ -17,7 +17,7 @@ from rutile.bundle import cache
 from rutile.compiler.rustc import arguments, cargo_config, invoke
 from rutile.compiler.rustc.crate import Crate
 from rutile.compiler.rustc.dependency_wrapper import ROOT_FLAG
-from rutile.compiler.rustc.packages import CRATES, PACKAGES, patch_flag
+from rutile.compiler.rustc.packages import CRATES, PACKAGES, patch_flags, registry_flags
 from rutile.compiler.rustc.support import Support
 from rutile.errors import CompileError, SetupError
 
@@ -45,7 +45,6 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
 
     # A crate may name our packages by version or by path.
     ours = [each for each in package["dependencies"] if each["name"] in PACKAGES and each["kind"] is None]
-    patches = [patch_flag(each["name"]) for each in ours if each["source"]]
     is_implicit = not any(PACKAGES[each["name"]].crate in _IMPLICIT_CRATES for each in ours)
     folders = {root: ".", cargo_config.home(): "/cargo", CRATES: "/rutile", target: "/cargo/target"}
     flags = [f"--remap-path-prefix={real}={shown}" for real, shown in folders.items()]
@@ -56,7 +55,7 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
     record = target / "root"
     variables = {"CARGO_PROFILE_RELEASE_PANIC": "abort", "CARGO_PROFILE_RELEASE_LTO": "false"}
     variables |= {"CARGO_TARGET_DIR": str(target), "CARGO_BUILD_BUILD_DIR": str(target)}
-    common = ["--release", *patches]
+    common = ["--release", *patch_flags(ours)]
     device = f"--target={support.toolchain.host}"
     known = _prepare_target(target, lambda ids: _clean(support, folder, variables, common, ids))
     try:
@@ -180,12 +179,12 @@ def _without_outputs(command: list[str]) -> list[str]:
 
 
 def _start_cargo(
-    support: Support, folder: Path, variables: dict[str, str], *words: str
+    support: Support, folder: Path, variables: dict[str, str], command: str, *words: str
 ) -> subprocess.CompletedProcess[str]:
     rust = support.toolchain
     neutral = {"RUSTC": rust.rustc, "RUSTC_WRAPPER": "", "RUSTC_WORKSPACE_WRAPPER": ""}
     return subprocess.run(
-        [rust.cargo(), "--quiet", "--color=never", *words],
+        [rust.cargo(), "--quiet", "--color=never", command, *registry_flags(cache.empty_folder()), *words],
         cwd=folder,
         env={**os.environ, **neutral, **cargo_config.linker_setting(folder, rust), **variables},
         stdin=subprocess.DEVNULL,

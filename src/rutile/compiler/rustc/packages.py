@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 CRATES = Path(__file__).parents[2] / "crates"
 
@@ -15,6 +16,11 @@ class Package(NamedTuple):
     """The name that Rust code knows it by."""
     role: Literal["kernel", "host", "library", "internal"]
     """Whether a user's kernels import it, or their host code, or neither. A library has kernels of its own."""
+
+    @property
+    def is_published(self) -> bool:
+        """Whether a Cargo build can need it. The others are for Rutile's own compiler."""
+        return self.role != "internal" or self.folder == "macros"
 
 
 PACKAGES = {
@@ -33,8 +39,31 @@ PACKAGES = {
 KERNEL_CRATES = tuple(package.crate for package in PACKAGES.values() if package.role == "kernel")
 HOST_CRATES = tuple(package.crate for package in PACKAGES.values() if package.role == "host")
 
+NO_REGISTRY = "file:///rutile/is-in-no-public-registry"
+"""The index of the registry that manifests name for our packages. Nothing is there, so Cargo can never fetch a
+stranger's package of the same name. `cargo rutile` and the projects of `rutile new` put our own in its place."""
 
-def patch_flag(name: str) -> str:
-    """Gives the flag that has Cargo take one of our packages, which are in no registry, from this installation."""
-    path = json.dumps(str(CRATES / PACKAGES[name].folder), ensure_ascii=False)
-    return f"--config=patch.crates-io.{name}.path={path}"
+
+def registry_flags(empty: Path) -> list[str]:
+    """Gives the flags that define the registry `rutile`, as one whose packages are those in an empty folder."""
+    settings = {
+        "registries.rutile.index": NO_REGISTRY,
+        "source.rutile.registry": NO_REGISTRY,
+        "source.rutile.replace-with": "rutile-crates",
+        "source.rutile-crates.directory": str(empty),
+    }
+    return [f"--config={key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+
+
+def patch_flags(dependencies: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Gives the flags that have Cargo take our packages from this installation, for dependencies from `cargo metadata`.
+
+    One that names a path, Git or a registry of the user's stays as it is.
+    """
+    flags = set()
+    for each in dependencies:
+        registry = {None: "crates-io", NO_REGISTRY: "rutile"}.get(each["registry"])
+        if each["name"] in PACKAGES and registry and (each["source"] or "").startswith("registry+"):
+            path = json.dumps(str(CRATES / PACKAGES[each["name"]].folder), ensure_ascii=False)
+            flags.add(f"--config=patch.{registry}.{each['name']}.path={path}")
+    return sorted(flags)

@@ -26,15 +26,15 @@ HOST_ATTRIBUTES = (
 )
 
 
-def extract(toolchain: Toolchain) -> dict[str, Module]:
+def extract(toolchain: Toolchain, target: str = "") -> dict[str, Module]:
     """Gives the libraries `core` and `panics`.
 
     The second has the functions that never return, so that linking them drags no formatting along.
     """
-    core = _read(toolchain.library("core"))
+    core = _read(toolchain.library("core", target))
     for name in ("alloc", "std"):
         # rustc reuses the instances of core's generics that these happen to hold, such as `assert_failed::<u32, u32>`.
-        other = _read(toolchain.library(name))
+        other = _read(toolchain.library(name, target))
         _keep(other, lambda function: function.path.startswith(("core::", "<core::")))
         make_linkable(other, Linkage.WEAK)
         core.link(other)

@@ -24,20 +24,30 @@ from rutile.errors import SetupError
 class Support:
     toolchain: Toolchain
     folder: Path
+    target: str
+    """The Rust target that kernels take their layouts from. Another machine's has no crates here: Cargo builds them."""
 
     @classmethod
-    def of(cls, toolchain: Toolchain) -> Support:
-        key = cache.digest(
-            toolchain.identity, toolchain.host, cache.fingerprint("crates", "compiler/rustc", "compiler/llvm")
-        )
-        support = cls(toolchain, settings.cache_folder() / "support" / key)
+    def of(cls, toolchain: Toolchain, target: str = "") -> Support:
+        target = target or toolchain.host
+        key = cache.digest(toolchain.identity, target, cache.fingerprint("crates", "compiler/rustc", "compiler/llvm"))
+        support = cls(toolchain, settings.cache_folder() / "support" / key, target)
         if not cache.is_intact(support.folder):
             with cache.locked(key):
                 if not cache.is_intact(support.folder):
                     shutil.rmtree(support.folder, ignore_errors=True)
                     cache.writable(f"support/{key}")
-                    support._build()
+                    build = support._build if support.is_native else support._build_for_target
+                    build()
         return support
+
+    @property
+    def is_native(self) -> bool:
+        return self.target == self.toolchain.host
+
+    @property
+    def processor(self) -> str:
+        return self.target.partition("-")[0]
 
     def load_llvm(self) -> None:
         library.load(self.toolchain.llvm())
@@ -57,14 +67,15 @@ class Support:
         """Lists the bitcode of the crates that kernels import."""
         return [self.folder / "cuda_device.bc", self.folder / "cutile.bc"]
 
-    def build_scheduler(self, optimises: bool = True) -> bytes:
+    def build_scheduler(self, optimises: bool = True, linker: str = "") -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             flags = ["--crate-type=cdylib", f"-Copt-level={3 if optimises else 0}", "-Cdebug-assertions=off"]
-            _wait(self._start("cpu", "rutile_cpu", *flags, "-Cpanic=abort", *self._linking(), f"--out-dir={folder}"))
+            flags += ["-Cpanic=abort", *self._linking(linker)]
+            _wait(self._start("cpu", "rutile_cpu", *flags, f"--out-dir={folder}"))
             return Path(folder, "librutile_cpu.so").read_bytes()
 
-    def _linking(self) -> list[str]:
-        return [f"-Clinker={self.toolchain.c_linker()}", "-Cstrip=symbols"]
+    def _linking(self, linker: str = "") -> list[str]:
+        return [f"-Clinker={linker or self.toolchain.c_linker()}", "-Cstrip=symbols"]
 
     def _start(self, crate: str, name: str, *flags: str) -> subprocess.Popen[str]:
         common = (
@@ -72,6 +83,7 @@ class Support:
             f"--crate-name={name}",
             f"--remap-path-prefix={CRATES}=/rutile",
             "-Cmetadata=rutile",
+            f"--target={self.target}",
         )
         return invoke.start([self.toolchain.rustc, str(CRATES / crate / "src" / "lib.rs"), *common, *flags], CRATES)
 
@@ -85,13 +97,11 @@ class Support:
         macros = self._start(
             "macros", "cuda_macros", "--crate-type=proc-macro", "--extern=proc_macro", *self._linking(), out
         )
-        flags = ("--crate-type=rlib", "--emit=llvm-bc", "-Copt-level=2", "-Cpanic=abort", "-Zmerge-functions=disabled")
-        _wait(self._start("routines", "routines", *flags, "-Cno-vectorize-loops", "-Cno-vectorize-slp", out))
+        _wait(self._start_routines())
         self._check_barriers_survive()
         _wait(macros)
         device = self._start_library("device", "cuda_device", *self.externs("cuda_macros"))
-        libraries = standard_library.extract(self.toolchain)
-        libraries["routines"] = Module.read((self.folder / "routines.bc").read_bytes())
+        self._write_libraries()
         _wait(device)
         externs = self.externs("cuda_macros", "cuda_device")
         rest = [
@@ -101,12 +111,29 @@ class Support:
             self._start_library("prelude", "std", *externs, subfolder="std"),
             self._start_library("prelude", "core", *externs, "--cfg=rutile_no_std", subfolder="core"),
         ]
-        for name, module in libraries.items():
-            standard_library.make_linkable(module)
-            (self.folder / f"{name}.bc").write_bytes(module.bitcode())
         for process in rest:
             _wait(process)
         cache.seal(self.folder)
+
+    def _build_for_target(self) -> None:
+        self.toolchain.library("core", self.target)  # Its error names the cure.
+        self.load_llvm()
+        _wait(self._start_routines())
+        self._write_libraries()
+        cache.seal(self.folder)
+
+    def _start_routines(self) -> subprocess.Popen[str]:
+        flags = ("--crate-type=rlib", "--emit=llvm-bc", "-Copt-level=2", "-Cpanic=abort", "-Zmerge-functions=disabled")
+        scalar = ("-Cno-vectorize-loops", "-Cno-vectorize-slp")
+        return self._start("routines", "routines", *flags, *scalar, f"--out-dir={self.folder}")
+
+    def _write_libraries(self) -> None:
+        """Writes the bitcode that kernels are linked with, once the routines are compiled."""
+        libraries = standard_library.extract(self.toolchain, self.target)
+        libraries["routines"] = Module.read((self.folder / "routines.bc").read_bytes())
+        for name, module in libraries.items():
+            standard_library.make_linkable(module)
+            (self.folder / f"{name}.bc").write_bytes(module.bitcode())
 
     def _check_barriers_survive(self) -> None:
         """Raises if this rustc copies a barrier, or merges loads across one, in spite of our flags."""

@@ -44,11 +44,12 @@ class Toolchain(NamedTuple):
         """Tells apart toolchains whose output may differ. A distribution can change LLVM under one rustc."""
         return f"{self.version} with {os.path.basename(self.llvm_path)}"
 
-    def library(self, name: str) -> Path:
-        """Finds a precompiled crate of the standard library."""
-        found = sorted(Path(self.sysroot, "lib", "rustlib", self.host, "lib").glob(f"lib{name}-*.rlib"))
+    def library(self, name: str, target: str = "") -> Path:
+        """Finds a precompiled crate of the standard library, for a target or for this machine."""
+        found = sorted(Path(self.sysroot, "lib", "rustlib", target or self.host, "lib").glob(f"lib{name}-*.rlib"))
         if not found:
-            raise SetupError(f"the Rust in {self.sysroot} has no `{name}` library; {INSTALL}")
+            cure = INSTALL if target in ("", self.host) else f"run `rustup target add {target}`"
+            raise SetupError(f"the Rust in {self.sysroot} has no `{name}` library for {target or self.host}; {cure}")
         return found[0]
 
     def cargo(self) -> str:

@@ -39,7 +39,7 @@ _MAX_CHECKS_IN_LOOP = 128
 def lower(job: Job, module: Module) -> tuple[Code, bytes]:
     """Turns per-thread IR into a library. If the CPU device cannot run the kernel, the `Code` says why."""
     level, debug = job.target.removeprefix("cpu-").partition("+")[0], job.options.debug
-    target = machine(job.support.toolchain.host, level if level.startswith("x86") else "generic", "", not debug)
+    target = machine(job.support.target, level if level.startswith("x86") else "generic", "", not debug)
     architecture.fold_queries(module, None)
     if error := architecture.unmodelled(job.kernel, module):
         return Code(refusal=error), b""
@@ -174,6 +174,6 @@ def _link(job: Job, code: bytes, entry: str) -> bytes:
         if not job.options.debug:
             flags.append("--strip-debug")
         flags.append("--defsym=rust_eh_personality=0")  # The builtins name it, though nothing unwinds.
-        inputs = ["kernel.o", str(toolchain.library("compiler_builtins"))]
+        inputs = ["kernel.o", str(toolchain.library("compiler_builtins", job.support.target))]
         subprocess.run([*toolchain.linker(), *flags, *inputs, "-o", "kernel.so"], cwd=folder, check=True)
         return Path(folder, "kernel.so").read_bytes()

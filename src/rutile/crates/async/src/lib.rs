@@ -3,6 +3,14 @@
 //! An operation does nothing until it is given a stream: by `sync`, `sync_on`, `.await`, or a graph's capture. All the
 //! parts of a composed operation go to that one stream, with no wait between them. The crate has no runtime of its own,
 //! so any executor can await an operation.
+//!
+//! ```
+//! use cuda_async::prelude::*;
+//!
+//! let sum = zip!(value(2), value(3)).then(|(a, b)| value(a + b));
+//! assert_eq!(sum.sync()?, 5);
+//! # Ok::<(), DeviceError>(())
+//! ```
 
 /// Lets a `DeviceOp` be awaited, on the next stream of its device.
 #[doc(hidden)]

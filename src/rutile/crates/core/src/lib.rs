@@ -2,6 +2,16 @@
 //!
 //! Everything works on a GPU and on the CPU device, where work is done by the time it has been enqueued. A buffer
 //! remembers the streams that use it, so safe code can neither race on it nor free it too early.
+//!
+//! ```
+//! use cuda_core::{CudaContext, DeviceBuffer};
+//!
+//! let stream = CudaContext::new(0)?.default_stream();
+//! let mut numbers = DeviceBuffer::from_host(&stream, &[1, 2, 3, 4])?;
+//! numbers.slice_mut(2..).fill_zeros(&stream)?;
+//! assert_eq!(numbers.to_host_vec(&stream)?, [1, 2, 0, 0]);
+//! # Ok::<(), cuda_core::DriverError>(())
+//! ```
 #![cfg_attr(not(feature = "host"), no_std)]
 #![cfg_attr(feature = "f16", feature(f16))]
 

@@ -2,6 +2,18 @@
 //!
 //! A kernel is a function marked [`macro@kernel`]. Every thread of a launch runs it, and learns its place from
 //! [`thread`].
+//!
+//! ```
+//! use cuda_device::{kernel, thread};
+//!
+//! #[kernel]
+//! pub fn axpy(a: f32, x: &[f32], y: &mut [f32]) {
+//!     let i = thread::index_1d();
+//!     if i < x.len() {
+//!         y[i] += a * x[i];
+//!     }
+//! }
+//! ```
 #![no_std]
 #![cfg_attr(feature = "f16", feature(f16))]
 

@@ -1,4 +1,17 @@
 //! Macros and loaders for Rust hosts of SIMT kernels.
+//!
+//! A launcher takes a buffer, or a view of one that gives it a shape:
+//!
+//! ```
+//! use cuda_core::{CudaContext, DeviceBuffer};
+//! use cuda_host::Matrix;
+//!
+//! let stream = CudaContext::new(0)?.default_stream();
+//! let buffer = DeviceBuffer::<f32>::zeroed(&stream, 12)?;
+//! // What a kernel's `View2D<f32>` of 4 rows and 3 columns takes.
+//! let columns = Matrix::new(&buffer, 3, 4).transposed();
+//! # Ok::<(), cuda_core::DriverError>(())
+//! ```
 
 #[cfg(feature = "async")]
 mod lazy;

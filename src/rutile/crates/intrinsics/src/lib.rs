@@ -1,4 +1,14 @@
 //! The instructions of `cuda_device`, under the paths that cuda-oxide's crate of raw intrinsics gives them.
+//!
+//! ```
+//! use cuda_device::kernel;
+//! use cuda_intrinsics::sreg;
+//!
+//! #[kernel]
+//! pub fn lanes(out: &mut [u32]) {
+//!     out[cuda_device::thread::index_1d()] = sreg::lane_id();
+//! }
+//! ```
 #![no_std]
 
 pub use cuda_device::{async_copy, atomic, barrier, cluster, debug, tma, warp, wgmma};

@@ -1,7 +1,9 @@
 //! What `#[kernel]` adds for a Rust host: a marker type by which the kernel is found, and its launchers.
 
+use crate::command_line;
 use crate::function::{Attribute, Function};
 use crate::host_parameters::{HostParameter, Kind};
+use crate::prebuilt;
 use crate::tokens::{Context, Error, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
 use proc_macro::{Delimiter, Ident, Span, TokenStream, TokenTree};
 
@@ -20,10 +22,8 @@ pub fn take_mark(options: TokenStream) -> (Option<String>, TokenStream) {
 /// Whether the crate that is being compiled can name a dependency. Cargo's features cannot say, since they are shared
 /// by the whole build. An editor expands macros with no command line, and gets every launcher.
 pub fn has_dependency(name: &str) -> bool {
-    let arguments: Vec<_> = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
-    let is_rustc = arguments.iter().any(|argument| argument.starts_with("--crate-name"));
-    !is_rustc
-        || arguments.iter().any(|argument| argument.trim_start_matches("--extern=").split('=').next() == Some(name))
+    let dependencies = command_line::values("--extern");
+    dependencies.is_empty() || dependencies.iter().any(|each| each.split('=').next() == Some(name))
 }
 
 /// The path of what launchers are made of, if the crate has a host.
@@ -140,10 +140,11 @@ impl<'a> Host<'a> {
     }
 
     pub fn declaration(&self, value: TokenStream) -> TokenStream {
-        self.fill(
-            "unsafe impl<$2> $0::KernelMarker for $1 where $3 { const DECLARATION: &'static $0::Declaration = &$6; }",
-            &[value],
-        )
+        let members = prebuilt::marker_members(self.function, &marker_name(&self.function.name).to_string());
+        let item = "unsafe impl<$2> $0::KernelMarker for $1 where $3 {
+            const DECLARATION: &'static $0::Declaration = &$6; $7
+        } $8";
+        self.fill(item, &[value, self.fill(&members, &[]), prebuilt::carried(self.function, &self.home.to_string())])
     }
 
     pub fn items(&self, contract: Option<&Attribute>, bounds: Option<&Attribute>, taken: Option<&str>) -> TokenStream {
@@ -215,7 +216,7 @@ impl<'a> Host<'a> {
         // For `cuda_launch!`.
         let checks = self.parameters.iter().map(|parameter| parameter.check.clone()).collect();
         let mut manual = self.fill(
-            "pub unsafe fn launch(__stream: &$0::CudaStream, __config: $0::LaunchConfig, $6) -> ::core::result::Result<(), $0::DriverError> where $7 {
+            "#[inline] pub unsafe fn launch(__stream: &$0::CudaStream, __config: $0::LaunchConfig, $6) -> ::core::result::Result<(), $0::DriverError> where $7 {
                 $9
                 unsafe { $0::launch(__stream, <Self as $0::KernelMarker>::kernel()?, $0::Geometry::Promised(__config), &[$8]) }
             }",
@@ -223,7 +224,7 @@ impl<'a> Host<'a> {
         );
         if has_async() {
             manual.extend(self.fill(
-                "pub unsafe fn lazy<'__a>(__module: &$0::CudaModule, __config: $0::LaunchConfig, $6) -> ::cuda_host::__private::Lazy<'__a, ()> where $7 { $8 }",
+                "#[inline] pub unsafe fn lazy<'__a>(__module: &$0::CudaModule, __config: $0::LaunchConfig, $6) -> ::cuda_host::__private::Lazy<'__a, ()> where $7 { $8 }",
                 &[self.each(|_, each| each.declared(true)), self.lazy_bounds(), self.lazy_body(&PROMISED, "__module", false)],
             ));
         }
@@ -245,7 +246,7 @@ impl<'a> Host<'a> {
             }}"
         );
         let mut methods = format!(
-            "/// Checks a grid and a block against the kernel's contract.\n$5 fn prepare_{name}<$2>(&self, {rest}"
+            "/// Checks a grid and a block against the kernel's contract.\n#[inline] $5 fn prepare_{name}<$2>(&self, {rest}"
         );
         if !samples.is_empty() {
             methods += &format!(
@@ -258,7 +259,8 @@ impl<'a> Host<'a> {
     fn methods(&self, launcher: &Launcher, has_lazy_forms: bool) -> TokenStream {
         let Launcher { suffix, doc, geometry, error, call, .. } = launcher;
         let safety = if launcher.is_safe && !self.function.is_unsafe { "" } else { "unsafe" };
-        let start = |form: &str| format!("#[doc = {doc:?}] $5 {safety} fn r#{}{form}{suffix}", self.name);
+        // An inline launcher is compiled only if it is used, so only then does the build need its kernel.
+        let start = |form: &str| format!("#[doc = {doc:?}] #[inline] $5 {safety} fn r#{}{form}{suffix}", self.name);
         let method = format!(
             "{}<$2>(&self, __stream: &$0::CudaStream, {geometry} $6) -> ::core::result::Result<(), $0::{error}> where $3 $7 {{
                 unsafe {{ {call} &[$8]) }}

@@ -11,6 +11,7 @@
 use crate::entries::{self, is_tensor, within};
 use crate::extents::unwrapped;
 use crate::function::{Function, Generics, Parameter};
+use crate::prebuilt;
 use crate::tokens::{Context, Tokens, code, fill, flatten, is_punct, is_word, split_commas, stream};
 use proc_macro::{Ident, Literal, Spacing, TokenStream, TokenTree};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -40,7 +41,10 @@ pub fn add(written: &TokenTree, body: &[TokenTree]) -> Tokens {
         let mut kernel = entry.to_vec();
         let name = entry.iter().position(|t| is_word(t, "fn")).expect("the function has been parsed") + 1;
         kernel[name] = device_name(&function.name);
-        fill("#[doc(hidden)] $0 $1", &[stream(&kernel), launcher(&function, depth)])
+        fill(
+            "#[doc(hidden)] $0 $1 $2",
+            &[stream(&kernel), launcher(&function, depth), prebuilt::carried(&function, HOME)],
+        )
     });
     out.extend(source(written));
     out
@@ -93,10 +97,11 @@ fn source(written: &TokenTree) -> TokenStream {
     let item = format!(
         "#[doc(hidden)] #[allow(dead_code)] static __RUTILE_MODULE: {HOME}::Module = {HOME}::Module {{
             path: ::core::module_path!(), file: {:?}, line: {}, text: $0, stands_alone: {stands_alone},
-            switches: {switches:?}, build: {build:?},
+            switches: {switches:?}, build: {build:?}, prebuilt: {},
         }}; {manifest}",
         span.file(),
         span.line(),
+        prebuilt::program_number().unwrap_or(0),
     );
     fill(&item, &[text.into()])
 }
@@ -188,6 +193,7 @@ fn launcher(function: &Function, depth: usize) -> TokenStream {
     let names: Vec<String> = function.generics.parameters.iter().map(|g| g.name.to_string()).collect();
     let [mut generics, mut known, mut parameters, mut types, mut ops, mut binds] = [(); 6].map(|()| TokenStream::new());
 
+    let mut typed = Vec::new();
     // The generics in the arguments' types are the launcher's own, and rustc infers them.
     for (position, generic) in function.generics.parameters.iter().enumerate() {
         if roles.iter().any(|role| mentions(&role.kind, &names[position..=position])) {
@@ -196,6 +202,7 @@ fn launcher(function: &Function, depth: usize) -> TokenStream {
                 Some(_) => ("const $0: $1,", "constant($0)"),
                 None => ("$0: ::cutile::DType,", "element::<$0>()"),
             };
+            typed.extend(generic.constant.is_none().then_some(position));
             generics.extend(fill(declared, &parts));
             known.extend(fill(&format!("({position}, {HOME}::Generic::{value}),"), &parts));
         }
@@ -220,6 +227,7 @@ fn launcher(function: &Function, depth: usize) -> TokenStream {
             static __ENTRY: {HOME}::Entry = {HOME}::Entry::new(
                 &{}__RUTILE_MODULE, ::core::module_path!(), {:?}, {}, &{names:?}, &[{described}],
             );
+            $8
             unsafe {{ {HOME}::launch(&__ENTRY, || {HOME}::vec![$5], {HOME}::Zippable::zip(($6)), |__all, __run| __run(&[$7])) }}
         }}",
         if function.is_unsafe { "unsafe" } else { "" },
@@ -228,5 +236,6 @@ fn launcher(function: &Function, depth: usize) -> TokenStream {
         key(function),
     );
     let attributes = kept.map(|attribute| fill("#[$0]", &[stream(&attribute.inside)])).collect();
-    fill(&template, &[attributes, function.name.clone().into(), generics, parameters, types, known, ops, binds])
+    let check = code(&prebuilt::tile_check(function, &typed, HOME));
+    fill(&template, &[attributes, function.name.clone().into(), generics, parameters, types, known, ops, binds, check])
 }

@@ -3,6 +3,7 @@
 //! The crate has no dependencies, so that a lone kernel file compiles offline.
 
 mod assembly;
+mod command_line;
 mod computed;
 mod device_copy;
 mod each;
@@ -16,6 +17,7 @@ mod host_parameters;
 mod kernel;
 mod launchers;
 mod manual_launch;
+mod prebuilt;
 mod printf;
 mod shapes;
 mod tokens;

@@ -30,7 +30,6 @@ pub mod floats;
 pub mod grid;
 pub mod hopper;
 pub mod instructions;
-#[path = "../../cpu/src/interface.rs"]
 #[allow(dead_code)]
 mod interface;
 pub mod lanes;

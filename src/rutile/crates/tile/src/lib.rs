@@ -6,10 +6,22 @@
 //!
 //! A tile is an opaque handle, and the compiler knows only the few operations in `intrinsics`. All arithmetic is
 //! ordinary Rust that it maps over a tile's elements, and views are ordinary structs.
+//!
+//! ```
+//! #[cutile::module]
+//! mod kernels {
+//!     use cutile::core::*;
+//!
+//!     #[cutile::entry]
+//!     fn axpy(y: &mut Tensor<f32, { [1024] }>, a: f32, x: &Tensor<f32, { [-1] }>) {
+//!         let sum = y.load() + load_tile_like(x, y) * a;
+//!         y.store(sum);
+//!     }
+//! }
+//! ```
 #![allow(non_camel_case_types)]
 
 #[macro_use]
-#[path = "../../device/src/declare.rs"]
 mod declare;
 #[macro_use]
 mod element;
@@ -92,8 +104,10 @@ pub mod __private {
     pub use {
         crate::host::arguments::{Argument, Bind, Input, Mapped, Optional, Plain, Pointer, Slab, Written},
         crate::host::entry::{Entry, Module},
-        crate::host::{generics::Generic, tile_kernel::launch},
+        crate::host::generics::{Generic, is_named},
+        crate::host::tile_kernel::launch,
         cuda_async::device_operation::{Zip, Zippable},
+        cuda_core::__private::Prebuilt,
         std::vec,
     };
 }

@@ -44,6 +44,7 @@ pub mod __private {
     pub use super::memory::transfers::{copy_unborrowed, fill};
     pub use super::program::loaded::{Loaded, set_constant, set_constant_on};
     pub use super::program::marker::{CudaKernel, GenericCudaKernel, KernelMarker, instance_symbol, type_key};
+    pub use super::program::prebuilt::{Prebuilt, PrebuiltKernel};
     pub use super::program::rules::{Condition, Expression, Inference, Rules};
     pub use super::program::{Code, Descriptor, Kernel, Parameter, ParameterKind, Program};
     pub use super::{BlockRequirement, CudaContext, CudaModule, CudaStream, DriverError, KernelLaunchContract};

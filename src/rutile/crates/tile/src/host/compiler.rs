@@ -40,6 +40,14 @@ pub fn compile(
 ) -> Result<&'static Kernel, Failure> {
     let failed = |error: cuda_core::DriverError| Failure::Failed(error.into());
     let (module, instance) = (entry.module, entry.name() + &spelled(generics));
+    if module.prebuilt != 0 {
+        return Err(Failure::Unavailable(format!(
+            "the prebuilt kernels of `{}` lack `{instance}` for {context:?}. Add it to the `instances` or the `targets` \
+             under that package's `[package.metadata.rutile]` and run `cargo rutile prebuild` there, or build with \
+             `cargo rutile`",
+            module.path.split("::").next().unwrap_or_default()
+        )));
+    }
     let emulated = std::env::var("RUTILE_EMULATE").ok().filter(|gpu| context.is_cpu() && !gpu.is_empty());
     let target = context.target().map_err(failed)? + &emulated.map_or_else(String::new, |gpu| format!("+{gpu}"));
     // The compiler here may be another build of Rutile than the one that made the executable's scheduler.

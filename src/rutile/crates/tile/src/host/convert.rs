@@ -30,6 +30,7 @@ static MODULE: Module = Module {
     stands_alone: true,
     switches: "",
     build: "",
+    prebuilt: 0,
 };
 
 static ENTRY: Entry = Entry::new(

@@ -5,7 +5,7 @@ use super::generics::Generic;
 use super::plan::Plans;
 use super::variants;
 use cuda_async::error::DeviceError;
-use cuda_core::__private::{Code, Kernel, Loaded, Program, Shape};
+use cuda_core::__private::{Code, Kernel, Loaded, Prebuilt, Program, Shape};
 use cuda_core::{CudaContext, DriverError};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
@@ -23,6 +23,8 @@ pub struct Module {
     pub switches: &'static str,
     /// What the build said of itself: its Python on the first line, and how to compile the crate again.
     pub build: &'static str,
+    /// The number of the crate's prebuilt program, or 0. A prebuilt crate never asks for a compiler.
+    pub prebuilt: u64,
 }
 
 /// A parameter's name, and for each axis of each shape in its type, the generic that stands there.
@@ -130,9 +132,10 @@ impl Instance {
             return Ok(known);
         }
         // The CPU device has only general code in an executable, and that is no reason to compile.
+        let is_final = context.is_cpu() || self.entry.module.prebuilt != 0;
         let stand_in = self.stand_in(context, variant);
         let (kernel, code) = match stand_in {
-            Some(code) if variants::are_same(&code.variant, variant) || context.is_cpu() => (self.kernel, code),
+            Some(code) if variants::are_same(&code.variant, variant) || is_final => (self.kernel, code),
             _ => match (compiler::compile(self.entry, &self.generics, context, variant), stand_in) {
                 (Err(Failure::Unavailable(_)), Some(code)) => (self.kernel, code),
                 (compiled, _) => compiled.map(|kernel| (kernel, &kernel.code[0]))?,
@@ -175,6 +178,9 @@ pub fn spelled(generics: &[Generic]) -> String {
 fn embedded(entry: &Entry, generics: &[Generic]) -> Result<Option<&'static Kernel>, DriverError> {
     let tight = |name: &str| name.replace(char::is_whitespace, "");
     let name = tight(&(entry.name() + &spelled(generics)));
+    if entry.module.prebuilt != 0 {
+        return Ok(Prebuilt::program(entry.module.prebuilt)?.kernels.iter().find(|kernel| tight(&kernel.name) == name));
+    }
     let mut kernels = Program::embedded()?.iter().flat_map(|program| &program.kernels);
     Ok(kernels.find(|kernel| kernel.key == entry.key && tight(&kernel.name) == name))
 }

@@ -30,6 +30,11 @@ impl Generic {
     }
 }
 
+/// Whether an instance that spells its argument as `name` is one for `T`.
+pub const fn is_named<T: DType>(name: &str) -> bool {
+    T::DTYPE.as_str().eq_ignore_ascii_case(name)
+}
+
 impl fmt::Display for Generic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

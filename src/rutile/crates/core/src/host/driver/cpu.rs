@@ -1,7 +1,7 @@
 //! The CPU device. Its scheduler and each of its kernels is a shared library inside the executable.
 
 #[allow(dead_code)]
-#[path = "../../../../cpu/src/interface.rs"]
+#[path = "cpu_interface.rs"] // A link into the crate `cpu`, which `cargo package` follows.
 mod interface;
 
 use super::mailbox::{COUNTER_BYTES, MAILBOX_BYTES, Mailbox};

@@ -1,4 +1,4 @@
-//! Reads a program's manifest, which is JSON with no spaces and no fractions.
+//! Reads a program's manifest, which is JSON with no spaces.
 //!
 //! A library would not do. `serde_json` implements `PartialEq<Value>` for every number, so merely linking it makes
 //! `assert_eq!(x.iter().sum::<u32>(), y.into())` ambiguous in the user's crate.
@@ -10,6 +10,8 @@ pub enum Json {
     Null,
     Bool(bool),
     Number(i128),
+    /// A number that is not whole, which no host needs.
+    Fraction,
     Text(String),
     List(Vec<Json>),
     Table(Vec<(String, Json)>),
@@ -117,7 +119,10 @@ impl Reader<'_> {
             b'"' => self.text().map(Json::Text),
             b'[' => self.items("]", Self::value).map(Json::List),
             b'{' => self.items("}", field).map(Json::Table),
-            _ => self.take(self.0.find([',', ']', '}'])?)?.parse().ok().map(Json::Number),
+            _ => {
+                let text = self.take(self.0.find([',', ']', '}'])?)?;
+                text.parse().map(Json::Number).ok().or_else(|| text.parse::<f64>().ok().and(Some(Json::Fraction)))
+            }
         }
     }
 

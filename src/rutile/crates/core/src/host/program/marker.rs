@@ -17,9 +17,12 @@ use std::sync::Mutex;
 pub unsafe trait KernelMarker: Sized {
     /// The device build compiles each instance for which this is mentioned.
     const DECLARATION: &'static Declaration;
+    /// Why this build has no code for the kernel, if it has none. Any launch of it then fails the build.
+    const ABSENCE: &'static str = "";
 
     #[inline]
     fn kernel() -> Result<&'static Kernel, DriverError> {
+        const { assert!(Self::ABSENCE.is_empty(), "{}", Self::ABSENCE) };
         Kernel::find(Self::key(), std::any::type_name::<Self>)
     }
 

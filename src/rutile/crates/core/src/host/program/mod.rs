@@ -5,10 +5,12 @@ pub(crate) mod json;
 pub(crate) mod loaded;
 pub(crate) mod marker;
 pub(crate) mod module;
+pub(crate) mod prebuilt;
 pub(crate) mod rules;
 
 use self::json::Json;
 use self::loaded::PerDevice;
+use self::prebuilt::Prebuilt;
 use self::rules::{Expression, Rules};
 use crate::host::driver::formatting::Site;
 use crate::host::error::{DriverError, refused};
@@ -149,6 +151,7 @@ impl Program {
                 programs.extend((!program.is_empty()).then(|| unsafe { Self::parse(program) }).transpose()?);
                 rest = after;
             }
+            programs.extend(Prebuilt::programs());
             Ok(programs)
         };
         PROGRAMS.get_or_init(read).as_deref().map_err(Clone::clone)
@@ -157,6 +160,11 @@ impl Program {
     /// # Safety
     /// A program holds native code, so `bytes` must be as Rutile's compiler wrote them.
     pub unsafe fn parse(bytes: &'static [u8]) -> Result<&'static Self, DriverError> {
+        unsafe { Self::parse_with(bytes, None) }
+    }
+
+    /// `private` is a scheduler for this program's kernels alone.
+    unsafe fn parse_with(bytes: &'static [u8], private: Option<&'static [u8]>) -> Result<&'static Self, DriverError> {
         let invalid = |message: &str| DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_INVALID_IMAGE, message);
         let damaged = || invalid("the compiled kernels are damaged; build them again");
         let (manifest, blobs) = take(bytes).ok_or_else(damaged)?;
@@ -168,7 +176,7 @@ impl Program {
         }
         let blob = |place: &Json| blobs.get(place[0].as_u64()? as usize..place[1].as_u64()? as usize);
         let scheduler = blob(&manifest["scheduler"]);
-        let kernels = list(&manifest["kernels"], |kernel| Kernel::parse(kernel, &blob, scheduler));
+        let kernels = list(&manifest["kernels"], |kernel| Kernel::parse(kernel, &blob, private.or(scheduler)));
         let kernels = kernels.into_iter().collect::<Option<_>>().ok_or_else(damaged)?;
         Ok(Box::leak(Box::new(Self { name: manifest.text("name"), kernels, scheduler })))
     }
@@ -237,7 +245,7 @@ impl Kernel {
 pub(crate) fn missing(what: &str) -> DriverError {
     let message = format!(
         "this executable lacks {what}. Rutile's rustc wrapper embeds kernels: build with `cargo rutile`, or in a \
-         project from `rutile new`. Documentation tests are built without it"
+         project from `rutile new`. A documentation test has only the kernels and instances of its library"
     );
     DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_NOT_FOUND, message)
 }

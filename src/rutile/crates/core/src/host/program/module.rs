@@ -1,6 +1,6 @@
 //! Modules: the executable's own kernels, or PTX and cubins from elsewhere.
 
-use super::{Program, missing};
+use super::{Program, missing, prebuilt::Prebuilt};
 use crate::host::driver::gpu;
 use crate::host::error::{DriverError, check, fetch, refused};
 use crate::host::launch::shape::Shape;
@@ -57,7 +57,9 @@ impl CudaModule {
     #[doc(hidden)]
     pub fn embedded(context: &Arc<CudaContext>, package: Option<&str>) -> Result<Arc<Self>, DriverError> {
         let is_wanted = |name: &str| package.is_none_or(|wanted| wanted.replace('-', "_") == name.replace('-', "_"));
-        if !Program::embedded()?.iter().any(|program| is_wanted(&program.name)) {
+        // The wrapper's programs may be of a later release than this crate, which a prebuilt one need not mind.
+        let is_prebuilt = Prebuilt::programs().any(|program| is_wanted(&program.name));
+        if !is_prebuilt && !Program::embedded()?.iter().any(|program| is_wanted(&program.name)) {
             return Err(missing(&package.map_or("kernels".to_owned(), |name| format!("the kernels of `{name}`"))));
         }
         Ok(Arc::new(Self { context: context.clone(), foreign: None }))

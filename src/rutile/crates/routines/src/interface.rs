@@ -1,0 +1,1 @@
+../../cpu/src/interface.rs

@@ -1,0 +1,133 @@
+"""A crate of kernels goes into a registry, and its users need only Cargo."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rutile.compiler.rustc import cargo_config, toolchain
+from tests.hosts.test_cargo import cargo_rutile, run, succeeds
+from tests.support import TESTS
+
+pytestmark = [pytest.mark.needs_rust, pytest.mark.needs_registry, pytest.mark.slow]
+
+LIBRARY = (TESTS / "hosts/kernels/published.rs").read_text()
+DEPENDENT = (TESTS / "hosts/kernels/dependent.rs").read_text()
+SETTINGS = """
+[features]
+odd = []
+extra = []
+
+[package.metadata.rutile]
+instances = ["scale<f32>", "double<f32, 4>"]
+targets = ["sm_80"]
+host-features = ["extra"]
+"""
+MANIFEST = """[package]
+name = "dependent"
+edition = "2024"
+[workspace]
+[dependencies]
+published = { version = "0.1", registry = "team", features = ["odd", "extra"] }
+"""
+
+
+def replace(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def new_library(parent):
+    succeeds(cargo_rutile("new", "published", cwd=parent))
+    project = parent / "published"
+    manifest = (project / "Cargo.toml").read_text()
+    device = re.search(r"\[dependencies.rutile-device\].*?\n\n", manifest, re.DOTALL)[0]
+    (project / "Cargo.toml").write_text(manifest + "\n" + device.replace("device", "tile") + SETTINGS)
+    (project / "src/main.rs").unlink()
+    (project / "src/lib.rs").write_text(LIBRARY)
+    return project
+
+
+def plain_cargo(folder):
+    """Gives a way to run Cargo with a home of its own, and with no Python on the PATH."""
+    rust = toolchain.require()
+    for name in ("bin", "home"):
+        (folder / name).mkdir()
+    programs = [rust.cargo(), rust.rustc, Path(rust.rustc).with_name("rustdoc"), *map(shutil.which, ("cc", "ld", "as"))]
+    for program in programs:
+        (folder / "bin" / Path(program).name).symlink_to(program)
+    if (settings := cargo_config.home() / "config.toml").exists():
+        shutil.copy(settings, folder / "home")
+    variables = {"PATH": str(folder / "bin"), "CARGO_HOME": str(folder / "home"), "PYTHONPATH": ""}
+    variables["CARGO_REGISTRIES_TEAM_INDEX"] = (folder / "registry").as_uri()
+    return lambda *words, cwd: run("cargo", *words, cwd=cwd, RUSTC_WRAPPER="", **variables)
+
+
+def test_a_published_crate_needs_only_cargo(tmp_path):
+    project, dependent, cargo = new_library(tmp_path), tmp_path / "dependent", plain_cargo(tmp_path)
+    library, main = project / "src/lib.rs", dependent / "src/main.rs"
+
+    def rutile(*words):
+        return cargo_rutile(*words, "--profile=dev", cwd=project)
+
+    assert "src/lib.rs - counted (line" in succeeds(rutile("test", "--doc"))
+    succeeds(rutile("publish", "--to", "../registry"))
+    assert "raise the version" in rutile("publish", "--to", "../registry")[2]
+
+    main.parent.mkdir(parents=True)
+    (dependent / "Cargo.toml").write_text(MANIFEST)
+    main.write_text(DEPENDENT)
+    status, output, errors = cargo("run", cwd=dependent)
+    assert status == 0 and "warning" not in errors, errors
+    *results, refusal = output.splitlines()
+    assert results == ["Ok([2, 22, 42])", "Ok([0.5, 1.5])", "Ok([2.0, 5.0])"]
+    assert "lack `tiles::double<f32, 8>`" in refusal and "cargo rutile prebuild" in refusal
+
+    # `i32` has the layout of the two that were prebuilt.
+    main.write_text(DEPENDENT.replace("0.5f32, &[1.0, 3.0]", "2i32, &[1, 3]"))
+    errors = cargo("build", cwd=dependent)[2]
+    assert "`scale` of `published 0.1.0` is launched with generic arguments that were not prebuilt" in errors
+    assert "`scale<f32>`" in errors and "`scale<u32>`" in errors
+    main.write_text(DEPENDENT.replace("1.0f32", "1.0f64"))
+    assert "were not prebuilt. The package has `double<f32, 4>`" in cargo("build", cwd=dependent)[2]
+
+    # The project goes on to a later release of Rutile's crates, and one program has both.
+    replace(library, "STEP: u32 = 10", "STEP: u32 = 7")
+    later = tmp_path / "later"
+    shutil.copytree(project, later)
+    for manifest in (later / "Cargo.toml", *later.glob(".rutile/crates/**/Cargo.toml")):
+        manifest.write_text(re.sub(r'(version = "=?)0\.1\b', r"\g<1>0.2", manifest.read_text()))
+    (dependent / "Cargo.toml").write_text(MANIFEST + 'later = { package = "published", path = "../later" }\n')
+    main.write_text('fn main() { println!("{:?} {:?}", published::counted(2), later::counted(2)) }')
+    assert "are stale, since src/lib.rs has changed" in cargo("build", cwd=dependent)[2]
+    succeeds(rutile("prebuild"))
+    (later / "rutile-prebuilt").rename(tmp_path / "stale")
+    errors = cargo("build", cwd=dependent)[2]
+    assert "the kernel `count` of `published 0.2.0` has not been compiled" in errors
+    shutil.copytree(project / "rutile-prebuilt", later / "rutile-prebuilt")
+    assert "Ok([2, 22]) Ok([0, 14])" in succeeds(cargo("run", cwd=dependent))
+
+    closure = "#[kernel] pub fn apply<F: Fn()>(f: F) { f() }"
+    launch = "pub fn go(s: &cuda_core::CudaStream) { _ = kernels::load(s.context()).unwrap().apply_auto(s, || ()) }"
+    library.write_text(LIBRARY.replace("use super::*;", f"use super::*; {closure}") + launch)
+    assert "takes a closure, whose type has no name" in rutile("prebuild")[2]
+    library.write_text(LIBRARY + "#[kernel] pub fn mixed(_: (u8, u32, u8)) {}")
+    assert "which another rustc may lay out differently" in rutile("prebuild")[2]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words", "message"),
+    [
+        ("targets =", "target =", (), "has no key `target`"),
+        ('["sm_80"]', '["sm_8"]', (), "unknown architecture 'sm_8'"),
+        ('["extra"]', '["other"]', (), "`other`, which is not one of its features"),
+        ("odd = []", "\n".join(f"f{k} = []" for k in range(5)), (), "more than 16 combinations"),
+        ("odd", "odd", ("--features", "odd"), "--features does not apply"),
+    ],
+)
+def test_mistakes_in_the_manifest_are_named(old, new, words, message, tmp_path):
+    manifest = MANIFEST.partition("[dependencies]")[0] + "[lib]\npath = 'lib.rs'\n" + SETTINGS
+    (tmp_path / "Cargo.toml").write_text(manifest.replace(old, new))
+    status, _, errors = cargo_rutile("prebuild", *words, cwd=tmp_path)
+    assert status == 1 and message in errors
