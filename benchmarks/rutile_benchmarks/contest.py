@@ -43,7 +43,7 @@ def into(kernel: Callable[..., object], out: Any, *arguments: Any) -> Work:
     return run
 
 
-def _timer(work: Work) -> Callable[[], float]:
+def timer(work: Work) -> Callable[[], float]:
     """Captures some runs of the work in a CUDA graph, and returns a function that measures the seconds of one run."""
     torch = require_torch()
     count = max(min(int(_GRAPH_SECONDS / device_time(work, 2)), _MOST_IN_GRAPH), 1)
@@ -75,7 +75,7 @@ def _fastest(
             continue
         if not (error := error_of(result)) <= tolerance:
             raise rutile.Error(f"{what} is wrong: its relative error is {error:.2g}")
-        timers.append(_timer(work))
+        timers.append(timer(work))
     if not timers:
         raise rutile.Error(f"{what} cannot run: {problems[0]}")
     times = interleaved(2, *timers) if len(timers) > 1 else [0.0]

@@ -100,13 +100,6 @@ ON_HOPPER = pytest.mark.parametrize(
 
 
 @ON_HOPPER
-def test_a_matmul_with_few_tiles_splits_a_long_k():
-    assert tilings.split_matmul("bf16", 1, 70, 72, 8200, 132)["PARTS"] == 4
-    assert "PARTS" not in tilings.split_matmul("bf16", 1, 4096, 4096, 65536, 132)
-    check("matmul", inputs(BF16, (70, 8200), (8200, 72)))
-
-
-@ON_HOPPER
 @pytest.mark.parametrize("size", [1, 1e5], ids=["usual scores", "huge scores"])
 def test_one_query_of_grouped_heads_splits_its_keys(size):
     q, k, v = inputs(BF16, (1, 6, 1, 64), *[(1, 2, 4100, 64)] * 2)

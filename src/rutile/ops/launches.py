@@ -6,6 +6,7 @@ from typing import Any
 
 from rutile.ops import tilings
 from rutile.ops.arrays import FLOATS, element, empty
+from rutile.ops.matmuls.choice import Problem, choose
 from rutile.ops.operation import Operation
 
 
@@ -36,22 +37,15 @@ transpose: Operation = Operation(
 )
 
 
-def _for_matmul(a: Any, c: Any) -> dict[str, Any]:
-    kind, (batch, rows, columns) = element(a), c.shape
-    return {
-        "E": kind,
-        **tilings.split_matmul(kind, batch, rows, columns, a.shape[2], tilings.hopper_multiprocessors(c)),
-    }
-
-
 matmul: Operation = Operation(
     "matmul",
     {"c": lambda a, b: empty(a, (*a.shape[:2], b.shape[2]))},
-    _for_matmul,
+    lambda a, b, c: {"plan": choose(Problem.of(a, b, c))},
     lambda grad_c, a, b: (
         _if_needed(a, "a", lambda: matmul(grad_c, b.swapaxes(1, 2)))
         | _if_needed(b, "b", lambda: matmul(a.swapaxes(1, 2), grad_c))
     ),
+    instantiate=lambda plan: plan,
 )
 
 

@@ -13,9 +13,8 @@ _RATES = {(128, 256): 1.0, (256, 128): 0.99, (128, 128): 0.97, (64, 256): 0.9, (
 """The relative throughput of a 16-bit matmul in each tile size on a busy Hopper, from the benchmark's `tilings`."""
 SHARES = {"R": 16, "N": 256}
 _LONGEST_ROW = 32768
-_MOST_PARTS = 8
-_SHORTEST_PART = 2048
-"""The least length of K, or count of keys, for which a block of its own is worth the exchange of its result."""
+SINGLE_WAVE = {"resident": 1, "cluster": 1, "stages": 5}
+"""The schedule of a matmul in one wave. No second block could hide anything, and a cluster's start is not won back."""
 
 
 def power_of_two(size: int, least: int = 1) -> int:
@@ -80,25 +79,8 @@ def matmul(kind: str, batch: int, rows: int, columns: int, multiprocessors: int)
         return -(-tiles(shape) // multiprocessors) * shape[0] * shape[1] / _RATES[shape]
 
     height, width = best = min(_RATES, key=time)
-    # In a single wave, nothing follows that a second block could hide, and a cluster's start is not won back.
-    alone = {"resident": 1, "cluster": 1, "stages": 5} if tiles(best) <= multiprocessors else {}
+    alone = SINGLE_WAVE if tiles(best) <= multiprocessors else {}
     return {"BM": height, "BN": width, "BK": 64, **alone}
-
-
-def _parts(blocks: int, length: int, multiprocessors: int) -> dict[str, int]:
-    """Splits a long reduction among the SMs that would stand idle, if any. Powers of two keep the instances few."""
-    most = min(multiprocessors // max(blocks, 1), length // _SHORTEST_PART, _MOST_PARTS)
-    return {"PARTS": power_of_two(most + 1) // 2} if most > 1 else {}
-
-
-@functools.lru_cache(1024)
-def split_matmul(kind: str, batch: int, rows: int, columns: int, depth: int, multiprocessors: int) -> dict[str, int]:
-    """Tiles a matmul, and adds `PARTS` if its K is long and its output has too few tiles to fill a Hopper GPU."""
-    height = min(power_of_two(rows, 16), 64)
-    parts = _parts(batch * -(-rows // height) * -(-columns // 64), depth, multiprocessors)
-    if parts and kind != "f32":
-        return {"BM": height, "BN": 64, "BK": 128, **parts}
-    return matmul(kind, batch, rows, columns, multiprocessors)
 
 
 @functools.lru_cache(1024)

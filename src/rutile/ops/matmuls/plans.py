@@ -1,4 +1,4 @@
-"""The launches that make up one `ops.matmul`. `matmul_model.py` chooses among them."""
+"""The launches that make up one `ops.matmul`. `choice.py` chooses among them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from rutile.ops.arrays import empty
 from rutile.ops.operation import instance
 
-_SECTOR_ELEMENTS, _LINE_ELEMENTS = 16, 64
-"""How many 16-bit elements fill a sector of memory, and a line of the L2 cache."""
+SECTOR_BYTES, LINE_BYTES = 32, 128
+"""The sizes of a sector of memory, and of a line of the L2 cache."""
 _SUMMED_ELEMENTS = 2048
 
 
@@ -38,7 +38,8 @@ class Plan(NamedTuple):
 
     def _padded(self, x: Any) -> Any:
         batch, rows, columns = x.shape
-        multiple = _LINE_ELEMENTS if columns > _LINE_ELEMENTS else _SECTOR_ELEMENTS
+        size = x.dtype.itemsize
+        multiple = (LINE_BYTES if columns * size > LINE_BYTES else SECTOR_BYTES) // size
         out = empty(x, (batch, rows, -(-columns // multiple) * multiple))
         instance("pad_rows", E=self.kind, R=32, N=64)(out, x)
         return out

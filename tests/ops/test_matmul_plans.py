@@ -1,0 +1,65 @@
+"""Every kind of plan for `ops.matmul` gives NumPy's product, and the choice among them is sensible."""
+
+import math
+
+import numpy as np
+import pytest
+
+from rutile import ops
+from rutile.ops.matmuls import choice
+from rutile.ops.matmuls.choice import Problem
+from rutile.ops.matmuls.plans import Plan
+from rutile_benchmarks.parts.shapes import random_shapes
+from tests.support import dev
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SMALL, LARGE = {"BM": 4, "BN": 32, "BK": 64, "tma": 0, "warps": 4}, {"BM": 64, "BN": 64, "BK": 64}
+
+
+def integers(*shape, seed=0):
+    """Their sums are exact in any order, and in `float16`."""
+    return np.random.default_rng(seed).integers(-2, 3, shape).astype("f2")
+
+
+def problem(rows, columns, depth, alignment=128, kind="bf16"):
+    return Problem(kind, 1, rows, columns, depth, (alignment,) * 3, 132)
+
+
+@pytest.mark.parametrize(
+    ("tiling", "share", "pads"),
+    [(SMALL, 2, False), (SMALL | {"PARTS": 4}, 0, False), (LARGE, 0, True), (LARGE, 3, True)],
+    ids=["workspace", "cluster", "padded", "padded with a workspace"],
+)
+def test_a_plan_multiplies_unaligned_and_transposed_factors(hopper_device, tiling, share, pads):
+    a, b, c = integers(2, 5, 301), integers(2, 67, 301, seed=1), dev(np.full((2, 5, 67), np.nan, "f2"))
+    Plan("f16", tuple(tiling.items()), share, (pads, pads))(c, dev(a), dev(b).swapaxes(1, 2))
+    np.testing.assert_array_equal(c.numpy(), a.astype("f8") @ b.astype("f8").swapaxes(1, 2))
+
+
+def test_a_long_k_in_single_precision(hopper_device):
+    a, b = integers(3, 2050).astype("f4"), integers(2050, 5, seed=1).astype("f4")
+    assert choice.choose(problem(3, 5, 2050, kind="f32")).share
+    np.testing.assert_array_equal(ops.matmul(dev(a), dev(b)).numpy(), a @ b)
+
+
+def test_the_alignment_is_that_of_the_rows():
+    x = dev(np.zeros((1, 4, 136), "f2"))
+    views = [x.reshape((1, 1, 544)), x, x[:, :, 8:], x[:, :, 1:9], x[:, :, :7], x[:, :, ::2], x.swapaxes(1, 2)]
+    assert [min(choice.alignment(view), 16) for view in views] == [16, 16, 16, 1, 1, 1, 16]
+
+
+def test_the_choice_follows_the_shape():
+    assert choice.choose(problem(4096, 4096, 4096))[2:] == (0, (False, False))
+    assert choice.choose(problem(4097, 4097, 4097, alignment=1))[2:] == (0, (True, True))
+    assert choice.choose(problem(3, 50001, 4097, alignment=1)).pads == (False, False)
+    assert choice.choose(problem(5, 5, 60000, alignment=1)).share
+    assert not choice.choose(problem(5, 5, 60000, alignment=1)._replace(is_contiguous=False)).share
+
+
+@pytest.mark.parametrize("alignment", [1, 16, 128])
+def test_every_shape_has_a_plan_with_a_small_workspace(alignment):
+    for rows, columns, depth in [*random_shapes(0, 100), (1, 1, 1), (0, 4, 4), (4, 4, 0), (1 << 30, 1, 2)]:
+        plan = choice.choose(problem(rows, columns, depth, alignment))
+        parts = math.ceil(depth / dict(plan.tiling)["BK"] / plan.share) if plan.share else 0
+        assert 4 * parts * rows * columns <= 1 << 27
