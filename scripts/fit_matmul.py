@@ -26,7 +26,7 @@ MULTIPLES = (1, 8, 64)
 """N and K are rounded up to each of these in turn, so that every alignment is well covered."""
 SLOWEST = 2.5
 """A plan is timed if the present constants put it within this factor of the best."""
-PULL = 0.02
+PULL = 0.05
 """How strongly a constant is held to its present value, which settles those that the timings say little about."""
 
 
@@ -84,7 +84,11 @@ def fit(path: Path) -> None:
         return costs.estimate(work, costs.Costs(*by_path[paths].T), overheads)
 
     present = np.log(np.concatenate([*costs.COSTS.values(), costs.OVERHEADS]))
-    best = least_squares(lambda x: np.append(weights * np.log(predict(x) / measured), PULL * (x - present)), present).x
+
+    def errors(logarithms: Any) -> Any:
+        return np.append(weights * np.log(predict(logarithms) / measured), PULL * (logarithms - present))
+
+    best = least_squares(errors, present, loss="soft_l1", f_scale=0.1).x
 
     by_path, overheads = constants(best)
     for each, values in zip(costs.Path, by_path, strict=True):

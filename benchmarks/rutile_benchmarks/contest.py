@@ -109,7 +109,7 @@ def copy_bandwidth() -> float:
     """Measures the bytes that a copy of 1 GiB reads and writes in a second."""
     source, target = random_bf16(2, 1 << 29)
     with require_gpu().current():
-        return float(2 * source.nbytes / interleaved(5, _timer(lambda: target.copy_(source)))[0])
+        return float(2 * source.nbytes / interleaved(5, timer(lambda: target.copy_(source)))[0])
 
 
 def at_copy_speed(work: str, expected: Any, ours: Work, traffic: int) -> Iterator[Row]:

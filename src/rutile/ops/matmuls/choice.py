@@ -18,18 +18,27 @@ Tile = tuple[int, int, int]
 """`BM`, `BN` and `BK`."""
 
 # fmt: off
-_PORTABLE_TILES: list[Tile] = [
-    (4, 8, 16), (4, 64, 16), (16, 64, 16), (64, 8, 16), (256, 8, 16), (64, 32, 16), (64, 64, 16), (64, 128, 16),
-    (4, 8, 64), (4, 32, 64), (4, 64, 64), (16, 32, 64), (16, 64, 64), (64, 8, 64), (64, 32, 64), (64, 64, 64),
-    (4, 8, 256),
-]
-_TMA_TILES: list[Tile] = [
-    (128, 256, 64), (128, 128, 64), (64, 128, 64), (64, 64, 128), (64, 32, 128), (64, 8, 128), (32, 64, 128),
-    (16, 64, 128),
-]
+_TILES: dict[Path, list[Tile]] = {
+    Path.UNALIGNED: [
+        (4, 8, 16), (4, 64, 16), (16, 64, 16), (64, 8, 16), (64, 64, 16), (64, 128, 16), (64, 64, 32),
+        (4, 8, 64), (4, 64, 64), (16, 8, 64), (16, 32, 64), (16, 64, 64), (32, 64, 64), (64, 8, 64), (64, 32, 64),
+        (4, 8, 256),
+    ],
+    Path.CP_ASYNC: [
+        (4, 8, 16), (4, 256, 16), (16, 128, 16), (64, 32, 16), (64, 128, 16), (128, 32, 16), (256, 8, 16),
+        (32, 128, 32), (128, 32, 32), (4, 8, 64), (4, 64, 64), (16, 32, 64), (64, 8, 64), (64, 32, 64), (4, 32, 128),
+    ],
+    Path.TMA: [
+        (128, 256, 64), (256, 128, 64), (128, 128, 64), (64, 256, 64), (256, 64, 64), (64, 128, 64),
+        (64, 64, 128), (128, 32, 128), (64, 32, 128), (64, 16, 128), (64, 8, 128), (32, 64, 128), (16, 64, 128),
+        (16, 32, 128),
+    ],
+}
+"""The tiles that were worth keeping out of a larger sweep. Each one is another kernel that a user may wait for."""
 # fmt: on
-_CLUSTERS: list[tuple[Path, Tile, int]] = []
-"""The tiles for which a cluster may split K, each with a count of parts."""
+_SMALLEST: Tile = (4, 8, 16)
+_CLUSTERS: dict[Tile, int] = {(4, 32, 128): 8}
+"""The tiles for which a cluster may split K, each with its count of parts. Elsewhere a workspace does as well."""
 _FILLS = {Path.UNALIGNED: (0.25, 1, 3, 8), Path.CP_ASYNC: (0.25, 1, 3, 8), Path.TMA: (0.5, 1, 2, 4)}
 """The blocks for each multiprocessor that a split through a workspace may aim at."""
 _SHALLOW = 32
@@ -94,20 +103,20 @@ def _by_rule(problem: Problem) -> Plan:
 
 
 def candidates(problem: Problem) -> Iterator[Plan]:
-    for tile in filter(functools.partial(_suits, problem), _PORTABLE_TILES):
-        yield from _splits(problem, tile, Path.CP_ASYNC, (False, False))
     a, b, _ = problem.alignments
-    for pads in dict.fromkeys((a < needed, b < needed) for needed in (ALIGNMENT, LINE_BYTES)):
-        for tile in filter(functools.partial(_suits, problem), _TMA_TILES):
-            yield from _splits(problem, tile, Path.TMA, pads)
+    paddings = dict.fromkeys((a < needed, b < needed) for needed in (ALIGNMENT, LINE_BYTES))
+    for path, pads in [(_portable_path(problem), (False, False)), *((Path.TMA, each) for each in paddings)]:
+        for tile in _TILES[path]:
+            if _suits(problem, tile):
+                yield from _splits(problem, tile, path, pads)
 
 
 def _suits(problem: Problem, tile: Tile) -> bool:
     """Rules out a tile that is far larger than the product along some axis."""
-    extents, smallest = (problem.rows, problem.columns, problem.depth), _PORTABLE_TILES[0]
+    extents = problem.rows, problem.columns, problem.depth
     return all(
         size <= max(2 * tilings.power_of_two(extent), least)
-        for size, extent, least in zip(tile, extents, smallest, strict=True)
+        for size, extent, least in zip(tile, extents, _SMALLEST, strict=True)
     )
 
 
@@ -128,13 +137,15 @@ def _splits(problem: Problem, tile: Tile, path: Path, pads: tuple[bool, bool]) -
         for share in dict.fromkeys(math.ceil(steps / count) for count in counts if count > 1):
             if share < steps:
                 yield plan(share, cluster=1) if path == Path.TMA else plan(share)
-    for parts in (parts for *which, parts in _CLUSTERS if which == [path, tile] and parts <= steps):
-        yield plan(PARTS=parts)
+    if tile in _CLUSTERS and _CLUSTERS[tile] <= steps:
+        yield plan(PARTS=_CLUSTERS[tile])
 
 
 def path_of(problem: Problem, plan: Plan) -> Path:
-    if ("tma", 0) not in plan.tiling:
-        return Path.TMA
+    return _portable_path(problem) if ("tma", 0) in plan.tiling else Path.TMA
+
+
+def _portable_path(problem: Problem) -> Path:
     return Path.CP_ASYNC if min(problem.alignments[:2]) >= ALIGNMENT else Path.UNALIGNED
 
 

@@ -81,11 +81,11 @@ class Overheads(NamedTuple):
 
 
 COSTS = {
-    Path.UNALIGNED: Costs(1.9, 110, 0.19, 120, 0.01, 0.2, 53, 58, 2.0, 0.7, 0.01, 1.0, 0.01),
-    Path.CP_ASYNC: Costs(2.2, 58, 0.09, 44, 0.07, 0.37, 33, 27, 0.76, 0.48, 0.1, 1.0, 0.8),
-    Path.TMA: Costs(2.6, 67, 0.01, 15, 0.06, 0.09, 70, 20, 0.3, 0.5, 0.4, 0.7, 0.8),
+    Path.UNALIGNED: Costs(1.79, 139, 0.241, 111, 0.0106, 0.222, 50.5, 51.4, 2.18, 0.658, 0.01, 1, 0.01),
+    Path.CP_ASYNC: Costs(2.12, 37.1, 0.123, 21.6, 0.252, 0.385, 13.4, 17.3, 0.903, 0.482, 0.419, 1, 0.8),
+    Path.TMA: Costs(2.54, 42.9, 0.121, 5.64, 0.113, 0.185, 32.3, 17, 0.291, 0.5, 1.07, 0.92, 2.83),
 }
-OVERHEADS = Overheads(1.5, 0.001, 2.4, 0.9, 40, 0.24, 1.5, 1.2)
+OVERHEADS = Overheads(1.5, 0.00135, 1.84, 0.983, 40.1, 0.128, 1.44, 1.33)
 
 
 def estimate(work: Work, costs: Costs, overheads: Overheads = OVERHEADS) -> float:
