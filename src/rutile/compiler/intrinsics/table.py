@@ -147,6 +147,11 @@ _ENTRIES: dict[str, Intrinsic] = {
     "f32_to_f16": Intrinsic(Effect.PURE, Half("f16", False), Half("f16", False)),
     "f32_to_bf16": Intrinsic(Effect.PURE, Half("bf16", False), Routine("cpu_f32_to_bf16")),
     "sync_threads": _collective("sync_threads", "bar.sync 0;"),
+    "sync_threads_any": Intrinsic(
+        Effect.COLLECTIVE,
+        Ptx("{ .reg .pred any; bar.red.or.pred any, 0, $1; selp.u32 $0, 1, 0, any; }", "=r,b", True),
+        meeting="block",
+    ),
     "sync_warp": _collective("sync_warp", "bar.warp.sync $0;", "r"),
     **{
         f"shuffle_{mode}": _collective(f"shuffle_{mode}", f"shfl.sync.{mode}.b32 $0, $2, $3, {last}, $1;", "=r,r,r,r")

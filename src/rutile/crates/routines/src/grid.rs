@@ -6,6 +6,8 @@ use core::sync::atomic::{AtomicU32, Ordering::*};
 
 supplied! {
     fn sync_threads();
+    fn sync_threads_any(vote: bool) -> u32;
+    fn exit() -> !;
     fn envreg1() -> u32;
     fn envreg2() -> u32;
     fn grid_dim_x() -> u32;
@@ -28,6 +30,9 @@ routines! {
                 poll(&mut rounds);
             }
         }
-        sync_threads();
+        // If that thread has ended in a panic, nobody has waited for the other blocks, so the rest must not go on.
+        if sync_threads_any(packed_thread() == 0) == 0 {
+            exit();
+        }
     }
 }
