@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.llvm.values import Value
@@ -91,7 +91,7 @@ class TwoThreadQuery:
     def compare(self, first: Polynomial, second: Polynomial) -> str:
         """Writes the first thread's value less the second's, and adds the lemmas that can show it to be large."""
         difference = self.lift(first, 0) - self.lift(second, 1)
-        self.formula.factor(difference, lambda each: (self._expand(each), self._fold(each)))
+        self.formula.factor(difference, lambda each: (self._expand(each), *self._with_other_pitch(each)))
         return self.formula.text(difference)
 
     def _expand(self, polynomial: Polynomial) -> Polynomial:
@@ -108,14 +108,22 @@ class TwoThreadQuery:
             result += term * number(coefficient)
         return result
 
-    def _fold(self, polynomial: Polynomial) -> Polynomial:
-        """Writes `n` as `width - 2` where a product has the factor `width = n + 2`, so that it counts as a row."""
-        for unit in sorted({unknown for monomial in polynomial if len(monomial) > 1 for unknown in monomial}):
-            if (node := self.terms.nodes[unit // 2]).kind == NodeKind.NAMED and node.varies == Varies.LAUNCH:
+    def _with_other_pitch(self, polynomial: Polynomial) -> Iterator[Polynomial]:
+        """Yields other forms of a polynomial in which a product has a factor such as `pitch = n + 2`.
+
+        A lone `n` becomes `pitch - 2`, so that it counts as a row. If other products have `n`, as where LLVM has made
+        `k * (n + 1)` of `k * n + k`, the pitch is multiplied out.
+        """
+        factors = {unknown for monomial in polynomial if len(monomial) > 1 for unknown in monomial}
+        for pitch in sorted(factors):
+            if (node := self.terms.nodes[pitch // 2]).kind == NodeKind.NAMED and node.varies == Varies.LAUNCH:
                 part = self.lift(node.parts[0], 0)
                 if times := next((polynomial[m] for m, c in part.items() if m and c == 1 and m in polynomial), 0):
-                    return polynomial + (Polynomial.of(unit) - part) * number(times)
-        return polynomial
+                    yield polynomial + (Polynomial.of(pitch) - part) * number(times)
+                if part.atoms & factors:
+                    rows, rest = polynomial.split(pitch)
+                    self.formula.require(f"(= {self.formula.text(polynomial)} {self.formula.text(rows * part + rest)})")
+                    yield rows * part + rest
 
     def finish(self) -> str:
         """Adds what is known of the unknowns, and gives the whole formula."""
