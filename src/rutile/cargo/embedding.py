@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
 from rutile import settings
 from rutile.bundle import archive, cache, program
 from rutile.bundle.model import Bundle, scheduler_name
-from rutile.cargo import project
+from rutile.cargo import cross, project
 from rutile.cargo.units import Unit
 from rutile.compiler.rustc.support import Support
 from rutile.errors import SetupError
@@ -25,7 +24,7 @@ def prepare(unit: Unit) -> list[str]:
     """Compiles a unit's kernels, and gives the flags that the host's run of rustc needs to link them."""
     os.environ["RUTILE_RUSTC"] = unit.rustc
     support = _support(unit)
-    linker = _cross_linker(unit, support)
+    linker = cross.linker(unit)
     unit.file("json").parent.mkdir(parents=True, exist_ok=True)
 
     if unit.our_crates or any(each.has_generics for each in unit.below.values()):
@@ -46,10 +45,9 @@ def prepare(unit: Unit) -> list[str]:
     sources = [each for each in (*unit.below.values(), unit) if each.file("program").exists()]
     if settings.listing() and sources and not unit.is_test and unit.is_primary:
         _leave_listing(unit, sources)
-    flags = [f"-Clinker={linker}"] if linker else []
     if all(each.name != "cuda_core" for each in unit.below.values()) or not (unit.is_linked or unit in sources):
-        return flags
-    scheduler = program.to_bytes("", _scheduler(support, linker))
+        return []
+    flags, scheduler = [], program.to_bytes("", _scheduler(support, linker))
     if unit in sources and unit.kinds & {"lib", "rlib"}:  # For the links that the wrapper does not see: rustdoc's.
         library = unit.file("a").with_name(f"lib{unit.stem}.a")
         library.write_bytes(program.as_library([unit.file("program").read_bytes(), scheduler], support.processor))
@@ -74,19 +72,6 @@ def _support(unit: Unit) -> Support:
             "aarch64-unknown-linux-gnu"
         )
     return Support.of(rust, target)
-
-
-def _cross_linker(unit: Unit, support: Support) -> str:
-    """Finds the C compiler that links for another machine: the one that Cargo names, or else the distribution's."""
-    if support.is_native:
-        return ""
-    usual = f"{support.processor}-linux-gnu-gcc"
-    if found := unit.codegen("linker") or shutil.which(usual):
-        return found
-    raise SetupError(
-        f"a build for {support.target} needs a linker: install {usual}, or name one as "
-        f"`target.{support.target}.linker` in Cargo's configuration"
-    )
 
 
 def _scheduler(support: Support, linker: str) -> Bundle:

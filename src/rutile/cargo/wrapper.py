@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 
-from rutile.cargo import diagnostics
+from rutile.cargo import cross, diagnostics
 from rutile.cargo.units import DoesNotCompile, Unit
 from rutile.compiler.rustc import cudarc
 from rutile.compiler.rustc.packages import PACKAGES
@@ -39,7 +39,7 @@ def main() -> None:
     # A second wrapper, such as clippy's, stands before rustc.
     start = 1 if len(command) > 1 and os.path.basename(command[1]) == "rustc" else 0
     unit = Unit.parse(command[start], command[start + 1 :])
-    if flags := cudarc.extra_flags(unit.options):
+    if flags := cudarc.extra_flags(unit.options) + cross.extra_flags(unit):
         command += flags
         unit = Unit.parse(command[start], command[start + 1 :])
     if (

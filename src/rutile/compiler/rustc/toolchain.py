@@ -58,9 +58,17 @@ class Toolchain(NamedTuple):
             raise SetupError(f"loading a crate needs cargo, which is not beside {self.rustc}; {INSTALL}")
         return found
 
-    def linker(self) -> list[str]:
+    def linker(self, target: str = "") -> list[str]:
+        """Gives the command that links for a target or for this machine. rustc's own serves for all."""
         lld = Path(self.sysroot, "lib", "rustlib", self.host, "bin", "rust-lld")
-        return [str(lld), "-flavor", "gnu"] if lld.exists() else ["ld"]
+        if lld.exists():
+            return [str(lld), "-flavor", "gnu"]
+        if target in ("", self.host):
+            return ["ld"]
+        usual = f"{target.partition('-')[0]}-linux-gnu-ld"
+        if found := shutil.which(usual) or shutil.which("ld.lld"):
+            return [found]
+        raise SetupError(f"kernels for {target} need a linker: install {usual} or ld.lld")
 
     @property
     def linker_variable(self) -> str:

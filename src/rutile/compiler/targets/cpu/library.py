@@ -175,5 +175,6 @@ def _link(job: Job, code: bytes, entry: str) -> bytes:
             flags.append("--strip-debug")
         flags.append("--defsym=rust_eh_personality=0")  # The builtins name it, though nothing unwinds.
         inputs = ["kernel.o", str(toolchain.library("compiler_builtins", job.support.target))]
-        subprocess.run([*toolchain.linker(), *flags, *inputs, "-o", "kernel.so"], cwd=folder, check=True)
+        linker = toolchain.linker(job.support.target)
+        subprocess.run([*linker, *flags, *inputs, "-o", "kernel.so"], cwd=folder, check=True)
         return Path(folder, "kernel.so").read_bytes()
