@@ -7,6 +7,8 @@ can run first, and the check only chooses whether its result is used.
 
 from __future__ import annotations
 
+from rutile.compiler import intrinsics
+from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.values import Compare, Kind, Op, Value, constant
 from rutile.compiler.tile.ir import scalars
@@ -37,4 +39,8 @@ def _hoist(division: Value) -> None:
         overflows = builder.binary(Op.AND, is_least, builder.compare(Compare.EQ, divisor, constant(bits, -1)))
         dividend = builder.select(overflows, constant(bits, 0), dividend)
     divisor = builder.select(builder.compare(Compare.EQ, divisor, constant(bits, 0)), constant(bits, 1), divisor)
-    division.erase(builder.binary(division.op, dividend, divisor))
+    result = builder.binary(division.op, dividend, divisor)
+    # Without a use here, LLVM would sink the division under its check again.
+    pinned = builder.cast(Op.BITCAST, builder.resize(result, 32), types.floating("f32"))
+    builder.call_named(intrinsics.PREFIX + "computed_f32", types.void(), [pinned])
+    division.erase(result)
