@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rutile.frameworks.xla import jax_op
     from rutile.loading import compile, load
     from rutile.patching import patch_model
-    from rutile.runtime.arguments.device_array import to_device, zeros
+    from rutile.runtime.arguments.device_array import pinned, to_device, zeros
     from rutile.runtime.arguments.devices import synchronize
     from rutile.runtime.arguments.segments import segments
     from rutile.runtime.arguments.tensors import partition
@@ -42,6 +42,7 @@ __all__ = [
     "load",
     "partition",
     "patch_model",
+    "pinned",
     "record",
     "segments",
     "synchronize",
@@ -59,6 +60,7 @@ _HOMES = {
     "load": "loading",
     "partition": "runtime.arguments.tensors",
     "patch_model": "patching",
+    "pinned": "runtime.arguments.device_array",
     "record": "runtime.launch.recording",
     "segments": "runtime.arguments.segments",
     "synchronize": "runtime.arguments.devices",

@@ -3,6 +3,7 @@
 It cannot be taken out again, so a test installs it in a process of its own.
 """
 
+import collections
 import ctypes
 import itertools
 import os
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from rutile.runtime.cuda import driver
 
+NOT_READY = 600
 ATTRIBUTES = {
     "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": 9,
     "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": 0,
@@ -25,6 +27,11 @@ class Launch(NamedTuple):
     stream: int
     arguments: bytes
     """The start of the argument buffer."""
+
+
+def _pairs(before, after):
+    """Reads the ends of some edges as the positions of their launches."""
+    return zip(*([node - 1 for (node,) in struct.iter_unpack("<Q", ends)] for ends in (before, after)), strict=True)
 
 
 class Names:
@@ -42,6 +49,11 @@ class MockDriver:
     def __init__(self):
         self.launches, self.calls, self.memory, self.local_bytes = [], [], {}, 0
         self._handles = itertools.count(1)
+        self.edges, self._captured = {}, []
+        """The edges of the last graph, by the positions of their launches, each with whether it is programmatic."""
+        self.waits, self._events = [], {}
+        """Each wait of a stream for an event: the stream, the event's stream, and the work on that at the event."""
+        self.work, self.is_busy = collections.Counter(), False
 
     def install(self):
         driver.api = lambda: self
@@ -75,6 +87,42 @@ class MockDriver:
     def cuStreamIsCapturing(self, stream):
         return 0, 0
 
+    def cuDriverGetVersion(self):
+        return 0, 13000
+
+    def cuEventRecord(self, event, stream):
+        self._events[event] = (stream, self.work[stream])
+        return (0,)
+
+    def cuEventQuery(self, event):
+        return (NOT_READY if self.is_busy else 0,)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.waits.append((stream, *self._events[event]))
+        return (0,)
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self.edges, self._captured = {}, []
+        return (0,)
+
+    def direct_cuStreamGetCaptureInfo(self, stream, status, number, graph, last, count):
+        if node := len(self._captured):
+            self.edges[node - 1, node] = False
+        self._captured.append(ctypes.c_void_p(node + 1))
+        last._obj.contents, count._obj.value = self._captured[-1], 1
+        return 0
+
+    def direct_cuGraphRemoveDependencies(self, graph, before, after, count):
+        for pair in _pairs(before, after):
+            del self.edges[pair]
+        return 0
+
+    def direct_cuGraphAddDependencies(self, graph, before, after, *rest):
+        for pair in _pairs(before, after):
+            assert pair not in self.edges
+            self.edges[pair] = len(rest) == 2
+        return 0
+
     def cuModuleGetGlobal(self, module, name):
         return *self.cuMemAlloc(64), 64
 
@@ -94,15 +142,18 @@ class MockDriver:
 
     def cuMemcpyHtoD(self, destination, source, size, stream=0):
         ctypes.memmove(destination, source, size)
+        self.work[stream] += 1
         return (0,)
 
     cuMemHostAlloc = cuMemAlloc
-    cuMemcpyDtoH = cuMemcpyHtoDAsync = cuMemcpyDtoDAsync = cuMemcpyHtoD
+    cuMemFreeHost = cuMemFree
+    cuMemcpyDtoH = cuMemcpyDtoHAsync = cuMemcpyHtoDAsync = cuMemcpyDtoDAsync = cuMemcpyHtoD
 
     def direct_cuLaunchKernelEx(self, configuration, function, pointers, extra):
         *sizes, _, stream = struct.unpack_from("<7I4xQ", configuration)
         first = ctypes.cast(pointers, ctypes.POINTER(ctypes.c_void_p))[0]
         self.launches.append(Launch(tuple(sizes[:3]), tuple(sizes[3:]), stream, ctypes.string_at(first, 40)))
+        self.work[stream] += 1
         return 0
 
     def direct_cuEventElapsedTime(self, milliseconds, start, end):

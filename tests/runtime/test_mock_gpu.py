@@ -153,6 +153,83 @@ def tuning_writes_to_a_copy_and_a_recording_is_a_graph(mock, kernels):
 
 
 @check
+def a_recording_has_only_the_edges_that_its_arrays_need(mock, kernels):
+    x, a, b, c = rutile.zeros((4, 32, 32))
+
+    def step():
+        kernels.double(a, x)
+        kernels.double(b, x)
+        kernels.axpy(1.0, a, b)
+        kernels.double(c[:16], b[:16])
+        kernels.double(c[16:], b[16:])
+        kernels.bump[1, 1]()  # It changes a static, which is none of its arguments.
+        kernels.double(a, x)
+        kernels.relay[2, 1](None)  # It is cooperative.
+
+    rutile.record(step)
+    early = [(0, 2), (1, 2), (2, 3), (2, 4), (3, 5), (4, 5), (5, 6)]
+    assert mock.edges == dict.fromkeys(early, True) | {(6, 7): False}
+
+
+@check
+def a_small_recorded_launch_lets_the_next_start_and_prefetch_its_weights(mock, kernels):
+    gpu, slot, requests = cuda.device(0), kernels.double._kernel.parameters[1].request_slot, []
+
+    def launch(configuration, function, pointers, extra):
+        count, flags = struct.unpack("<2I", ctypes.string_at(pointers[0] + slot, 8))
+        requests.append((count, flags >> 31))
+        return 0
+
+    out, other, weights = rutile.zeros((3, 600, 2048))
+    small, given = other.reshape((-1, 3))[:7], weights.reshape((-1, 3))
+    cases = [
+        (small, given[:7], (0, True)),  # Nothing comes before it.
+        (small, given[:7], (80, True)),
+        (small, given[1:8], (0, True)),  # It is not aligned.
+        (small, weights[:7, :3], (0, True)),  # It is not dense.
+        (out, weights, (4 << 20, False)),
+        (small, given[:7], (0, True)),  # The launch before it is large.
+        (other, out, (0, False)),  # An earlier launch has written it.
+    ]
+    with unittest.mock.patch.object(gpu, "launch_kernel", launch):
+        rutile.record(lambda: [kernels.double(*case[:2]) for case in cases])
+        kernels.double(small, given[:7])
+    assert requests == [*(case[2] for case in cases), (0, False)]
+
+
+@check
+def a_copy_and_a_launch_wait_only_for_work_on_their_own_memory(mock, kernels):
+    def waits_of(work):
+        mock.waits.clear()
+        work()
+        return mock.waits.copy()
+
+    (first, second), other, host = rutile.zeros((2, 32, 32)), rutile.zeros((32, 32)), rutile.pinned((2, 32, 32))
+    with unittest.mock.patch.object(mock, "is_busy", True):
+        kernels.axpy(1.0, other[0], other[1])
+        assert waits_of(lambda: first.copy_from(host[0])) == waits_of(lambda: second.copy_from(host[1])) == []
+        downloads, uploads = cuda.device(0).copies._streams
+        assert waits_of(lambda: kernels.double(other, first)) == [(0, uploads, mock.work[uploads] - 1)]
+        assert waits_of(lambda: second.copy_from(host[1])) == []
+        after_first = mock.work[0]
+        assert waits_of(lambda: kernels.double(other, second))[-1] == (0, uploads, mock.work[uploads])  # The fast path.
+        assert waits_of(lambda: first.copy_from(host[0])) == [(uploads, 0, after_first)]
+        # It follows the launches that wrote its array, and the upload that reads its destination.
+        waits = waits_of(lambda: other.copy_to(host[0]))
+        assert (waits[0], waits[-1]) == ((downloads, 0, mock.work[0]), (downloads, uploads, mock.work[uploads]))
+        step = rutile.record(kernels.double, second, first)
+        first.copy_from(host[1])
+        assert waits_of(step) == [(0, uploads, mock.work[uploads])]
+        assert first.__cuda_array_interface__  # From now on, another library may use it at any time.
+        assert waits_of(lambda: first.copy_from(host[1]))[-1] == (0, uploads, mock.work[uploads])
+    address = host.ctypes.data
+    host = None
+    assert address in mock.memory
+    rutile.synchronize()
+    assert address not in mock.memory
+
+
+@check
 def a_tma_descriptor_is_encoded_by_the_driver(mock, kernels):
     array = rutile.zeros((64, 64))
     assert rutile.tma_descriptor(array, (8, 8))._encoded.numpy().view("u8")[0] == array._address

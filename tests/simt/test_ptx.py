@@ -72,9 +72,9 @@ def test_a_small_array_stays_in_registers(kernels):
 
 def test_a_loop_over_slices_of_one_length_has_no_checks(kernels):
     loops = re.findall(r"^(\$L__BB\w+):[^\n]*\n(?:(?!^\$L__BB).*\n)*?.*bra \s*\1;", kernels.dot.ptx(), re.MULTILINE)
-    assert loops
-    for label in loops:
-        body = kernels.dot.ptx().partition(f"\n{label}:")[2].partition(f"{label};")[0]
+    wait, *bodies = (kernels.dot.ptx().partition(f"\n{label}:")[2].partition(f"{label};")[0] for label in loops)
+    assert bodies and "griddepcontrol.wait" in wait
+    for body in bodies:
         assert (body.count("setp"), "fma" in body) == (1, True)
 
 

@@ -153,6 +153,12 @@ class Code:
     """What the user should know of this code, such as why it is slow. Each completes "kernel `k` ..."."""
     split: int = 1
     """How many blocks to launch for each place in a Tile kernel's grid. The code itself makes them a cluster."""
+    is_confined: bool = False
+    """Whether it shares nothing with other launches but its arrays, so that it may run beside them."""
+    waits_at_start: bool = False
+    """Whether it waits by itself for the launch before it, so that it may be started early."""
+    takes_requests: bool = False
+    """Whether it reads each input's `request_slot`, which may ask for a prefetch and to let the next launch start."""
 
     @property
     def needed_shared_bytes(self) -> int:

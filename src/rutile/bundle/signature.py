@@ -108,6 +108,12 @@ class Parameter:
             return 8 * (2 + 3 * len(self.shape))
         return self.layout.size if self.kind == "value" else 8 * WORDS[self.kind]
 
+    @property
+    def request_slot(self) -> int | None:
+        """The buffer offset of the word in which an input tensor takes requests, which is the first of its slab."""
+        is_input = self.kind == "tensor" and self.role == "input" and self.shape and not self.writes
+        return self.offset + 8 * (1 + 2 * len(self.shape)) if is_input else None
+
     def slots(self) -> list[int]:
         """Gives the buffer offset of each PTX parameter that this one becomes."""
         if self.kind == "value":

@@ -47,6 +47,11 @@ class Target:
         return self.number >= 90
 
     @property
+    def has_dependent_launch(self) -> bool:
+        """Whether a kernel can start before the one that it follows has ended."""
+        return self.number >= 90
+
+    @property
     def warpgroup_size(self) -> int:
         return 4 * self.warp_size
 

@@ -28,6 +28,10 @@ class OwnArray:
     _address: int
     _device: int
 
+    def _use(self) -> int:
+        """Gives the address, for work that is about to be enqueued."""
+        raise NotImplementedError
+
 
 def read(value: Any) -> Array:
     """Describes an array of any library that Rutile knows, or raises `BadValue`."""
@@ -36,7 +40,7 @@ def read(value: Any) -> Array:
             raise BadValue("got a masked array, whose mask a kernel would ignore: pass its `.data` or `.filled()`")
         return _strided(value, "numpy", value.ctypes.data, CPU, read_only=not value.flags.writeable)
     if isinstance(value, OwnArray):
-        return _strided(value, "rutile", value._address, value._device)
+        return _strided(value, "rutile", value._use(), value._device)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return _read_torch(torch, value)
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,38 +13,35 @@ import numpy as np
 from rutile.errors import ArgumentTypeError, ArgumentValueError
 from rutile.runtime import cuda
 from rutile.runtime.arguments import arrays, devices, dlpack, dtypes, host_copies
-from rutile.runtime.arguments.values import shown
+from rutile.runtime.arguments.values import is_masked, shown
 from rutile.runtime.device.bound import LEGACY_STREAM, outline
+from rutile.runtime.device.interface import Span
 from rutile.runtime.device.naming import CPU
 
 _MAX_AXES, _MAX_BYTES = 64, 1 << 62
 """The largest array that NumPy can describe."""
 
 
+class Transfer:
+    """A copy between the host and a device that has been started."""
+
+    def __init__(self, wait: Callable[[], None]) -> None:
+        self._wait = wait
+
+    def wait(self) -> None:
+        """Waits for the copy, after which the host's array may be used again. It raises a pending `KernelPanic`."""
+        self._wait()
+
+
 class DeviceArray(arrays.OwnArray):
     """A C-contiguous array, or a view of one. It can be shared through DLPack or the CUDA array interface."""
 
     def __init__(self, shape: Any, dtype: Any, device: str | None, zeroed: bool = False) -> None:
-        try:
-            element = np.empty((), dtypes.as_numpy(dtype))  # The axes of a subarray dtype become axes of the array.
-        except (TypeError, ValueError, SyntaxError):
-            raise ArgumentTypeError(
-                f'{dtype!r} is not a dtype; give one such as "float32", np.uint8 or torch.int64'
-            ) from None
-        if element.dtype.hasobject:
-            raise ArgumentTypeError("a device array cannot hold Python objects")
-        self.shape: tuple[int, ...] = (*_sizes(shape), *element.shape)
-        self.dtype = element.dtype
+        self.shape, self.dtype = _checked(shape, dtype)
         self.size = math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
         self.strides = _strides(self.shape, self.dtype.itemsize)
         self._is_contiguous = True
-        if len(self.shape) > _MAX_AXES:
-            raise ArgumentValueError(f"an array can have {_MAX_AXES} axes, not {len(self.shape)}")
-        if math.prod(filter(None, (*self.shape, self.dtype.itemsize))) > _MAX_BYTES:
-            raise ArgumentValueError(
-                f"an array of {self.dtype} with the shape {shown(self.shape)} is larger than any memory"
-            )
         self._device = devices.default(devices.parse(device))
         self._allocation = devices.get(self._device).allocate(self.nbytes, zeroed)
         """Keeps the memory alive. Views share it."""
@@ -56,6 +55,54 @@ class DeviceArray(arrays.OwnArray):
         """Copies the array to the host. It waits for the device, and raises a pending `KernelPanic`."""
         host = host_copies.download(arrays.read(self), self.dtype)
         return host if self._is_contiguous else host.copy()
+
+    def copy_from(self, host: Any) -> Transfer:
+        """Starts to fill the array from a NumPy array, which must not change until the copy has been waited for.
+
+        The copy comes after earlier launches on this memory and before later ones. If the NumPy array is `pinned`, the
+        copy runs beside all other launches.
+        """
+        return self._start_copy(host, "copy_from", is_upload=True)
+
+    def copy_to(self, host: Any) -> Transfer:
+        """Starts to copy the array to a NumPy array, which must not be used until the copy has been waited for.
+
+        It is ordered as `copy_from` is.
+        """
+        return self._start_copy(host, "copy_to", is_upload=False)
+
+    def _start_copy(self, host: Any, name: str, is_upload: bool) -> Transfer:
+        if not isinstance(host, np.ndarray) or is_masked(host):
+            raise ArgumentTypeError(f"{name} takes a plain NumPy array, not a {type(host).__name__}")
+        if (host.shape, host.dtype) != (self.shape, self.dtype):
+            raise ArgumentValueError(
+                f"{name} needs an array of {self.dtype} with the shape {self.shape}, not {host.dtype} with {host.shape}"
+            )
+        if not (self._is_contiguous and host.flags.c_contiguous):
+            side = "NumPy" if self._is_contiguous else "device"
+            raise ArgumentValueError(f"{name} copies between contiguous arrays, and the {side} array is not one")
+        if not (is_upload or host.flags.writeable):
+            raise ArgumentValueError(f"{name} got a read-only array")
+        if not self.nbytes:
+            return Transfer(lambda: None)
+        return Transfer(devices.get(self._device).start_copy(self._allocation, self._span(), host, is_upload))
+
+    def _use(self) -> int:
+        allocation = self._allocation
+        allocation.is_used = True
+        if allocation.on_use:
+            allocation.on_use(allocation, self._span())
+        return self._address
+
+    def _span(self) -> Span:
+        if self._is_contiguous:
+            return self._address, self._address + self.nbytes
+        return np.lib.array_utils.byte_bounds(self._outline())
+
+    def _lend(self) -> int:
+        """Gives the address to another library, whose use of it cannot be followed."""
+        self._allocation.is_lent = True
+        return self._use()
 
     def reshape(self, shape: int | tuple[int, ...]) -> DeviceArray:
         """Views the same memory in another shape."""
@@ -94,7 +141,9 @@ class DeviceArray(arrays.OwnArray):
 
     def _copy_from(self, host: Any) -> None:
         """Fills a contiguous array from a C-contiguous NumPy array of the same shape and dtype."""
-        devices.get(self._device).copy_from_host(self._address, host.ctypes.data, host.nbytes)
+        # The copy has ended when this returns, so only earlier copies need to know of it.
+        address = self._use() if self._allocation.on_use else self._address
+        devices.get(self._device).copy_from_host(address, host.ctypes.data, host.nbytes)
 
     def _outline(self) -> Any:
         """Makes a NumPy array at the same addresses, whose elements must never be read."""
@@ -137,7 +186,7 @@ class DeviceArray(arrays.OwnArray):
             "shape": self.shape,
             "strides": None if self._is_contiguous else self.strides,
             "typestr": self.dtype.str,
-            "data": (self._address if self.size else 0, False),
+            "data": (self._lend() if self.size else 0, False),
             "stream": 1,
             **described,
         }
@@ -155,6 +204,7 @@ class DeviceArray(arrays.OwnArray):
         is_copy = bool(copy) or wanted != own
         array = to_device(self.numpy(), self.device if wanted == own else "cpu") if is_copy else self
         if array._device != CPU:
+            array._lend()
             if min(array.strides, default=0) < 0:
                 raise BufferError("a view with a negative step cannot be shared through DLPack")
             if stream not in (None, -1, 0, 1):
@@ -162,6 +212,24 @@ class DeviceArray(arrays.OwnArray):
                 with gpu.current():
                     gpu.order(LEGACY_STREAM, stream or 0)
         return dlpack.lend(array._outline(), array.dtype, array.__dlpack_device__(), max_version, is_copy)
+
+
+def _checked(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Checks the shape and the dtype that a user gave for a new array."""
+    try:
+        element = np.empty((), dtypes.as_numpy(dtype))  # The axes of a subarray dtype become axes of the array.
+    except (TypeError, ValueError, SyntaxError):
+        raise ArgumentTypeError(
+            f'{dtype!r} is not a dtype; give one such as "float32", np.uint8 or torch.int64'
+        ) from None
+    if element.dtype.hasobject:
+        raise ArgumentTypeError("a device array cannot hold Python objects")
+    sizes = (*_sizes(shape), *element.shape)
+    if len(sizes) > _MAX_AXES:
+        raise ArgumentValueError(f"an array can have {_MAX_AXES} axes, not {len(sizes)}")
+    if math.prod(filter(None, (*sizes, element.dtype.itemsize))) > _MAX_BYTES:
+        raise ArgumentValueError(f"an array of {element.dtype} with the shape {shown(sizes)} is larger than any memory")
+    return sizes, element.dtype
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
@@ -193,3 +261,12 @@ def to_device(array: Any, device: str | None = None) -> DeviceArray:
 def zeros(shape: int | tuple[int, ...], dtype: Any = np.float32, device: str | None = None) -> DeviceArray:
     """Makes an array of zeros on a device: by default the GPU if there is one, and else the CPU device."""
     return DeviceArray(shape, dtype, device, zeroed=True)
+
+
+def pinned(shape: int | tuple[int, ...], dtype: Any = np.float32, device: str | None = None) -> Any:
+    """Makes a NumPy array of zeros in page-locked memory, which a GPU can copy while it runs kernels."""
+    sizes, element = _checked(shape, dtype)
+    size = math.prod(sizes) * element.itemsize
+    allocation = devices.get(devices.default(devices.parse(device))).allocate_pinned(size)
+    ctypes.memset(allocation.address, 0, size)
+    return np.ndarray(sizes, element, outline(allocation.address, (size,), (1,), 1, allocation).view(np.uint8))

@@ -26,7 +26,7 @@ from rutile.runtime.cpu.libraries import open_library
 from rutile.runtime.cuda import descriptors
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.device.grids import Plan
-from rutile.runtime.device.interface import Allocation, Copy, DescribedTensor, Mode, Stopwatch
+from rutile.runtime.device.interface import Allocation, Copy, DescribedTensor, Mode, Span, Stopwatch
 from rutile.runtime.device.loaded import Loaded, Loader, Statics, too_many_cooperative_blocks
 from rutile.runtime.device.naming import CPU
 from rutile.runtime.device.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
@@ -173,6 +173,14 @@ class Cpu(Loader[ctypes.CDLL]):
 
     def copy_from_host(self, address: int, host_address: int, size: int) -> None:
         ctypes.memmove(address, host_address, size)
+
+    def allocate_pinned(self, size: int) -> Allocation:
+        return self.allocate(size)
+
+    def start_copy(self, allocation: Allocation, part: Span, host: Any, is_upload: bool) -> Callable[[], None]:
+        destination, source = (part[0], host.ctypes.data) if is_upload else (host.ctypes.data, part[0])
+        ctypes.memmove(destination, source, host.nbytes)
+        return lambda: None
 
     def encode_descriptor(self, tensor: DescribedTensor) -> bytes:
         return descriptors.for_model(tensor)

@@ -1,5 +1,5 @@
 """The device of an NVIDIA GPU. Importing it does not start CUDA."""
 
-from rutile.runtime.cuda.gpu import Gpu, device, started
+from rutile.runtime.cuda.gpu import Gpu, GpuLaunch, device, started
 
-__all__ = ["Gpu", "device", "started"]
+__all__ = ["Gpu", "GpuLaunch", "device", "started"]

@@ -20,7 +20,7 @@ from rutile.runtime.device.bound import LEGACY_STREAM
 from rutile.runtime.device.interface import Allocation
 
 _NOT_READY = 600
-_NO_TIMING = 2
+_NO_TIMING, _PORTABLE = 2, 1
 _SPIN_SECONDS, _LONGEST_SLEEP = 0.002, 0.005
 
 
@@ -59,7 +59,7 @@ class Context:
 
     def order(self, first: int, then: int) -> None:
         """Makes one stream wait for what is on another, without the host waiting."""
-        event = self._record_event(first)
+        event = self.record_event(first)
         call("cuStreamWaitEvent", then, event, 0)
         call("cuEventDestroy", event)
 
@@ -73,6 +73,16 @@ class Context:
         if zeroed:
             with self._on_legacy_stream():
                 call("cuMemsetD8", allocation.address, 0, size)
+        return allocation
+
+    def allocate_pinned(self, size: int) -> Allocation:
+        """Allocates host memory that every GPU can copy to and from by itself."""
+        with self.setting_up():
+            try:
+                allocation = Allocation(int(call("cuMemHostAlloc", max(size, 1), _PORTABLE)))
+            except DriverError as error:
+                raise SetupError(f"cannot allocate {size} bytes of pinned memory: {error}") from None
+        self.release_with(allocation, "cuMemFreeHost", allocation.address)
         return allocation
 
     def copy_from_host(self, address: int, host_address: int, size: int) -> None:
@@ -92,7 +102,7 @@ class Context:
     def _on_legacy_stream(self) -> Iterator[None]:
         """Surrounds a copy or a fill on the legacy stream with waits, so that it has ended when the block does."""
         with self.current():
-            _poll(lambda: driver.api().cuStreamQuery(LEGACY_STREAM))
+            poll(lambda: driver.api().cuStreamQuery(LEGACY_STREAM))
             yield
             call("cuStreamSynchronize", LEGACY_STREAM)
 
@@ -104,18 +114,19 @@ class Context:
                 api.cuCtxRecordEvent(self.context, event)
             else:
                 api.cuEventRecord(event, LEGACY_STREAM)
-            _poll(lambda: api.cuEventQuery(event))
+            poll(lambda: api.cuEventQuery(event))
         finally:
             api.cuEventDestroy(event)
         call("cuCtxSynchronize")
 
-    def _record_event(self, stream: int) -> Any:
+    def record_event(self, stream: int) -> Any:
+        """Gives a new event after what is on a stream. The caller must destroy it."""
         event = call("cuEventCreate", _NO_TIMING)
         call("cuEventRecord", event, stream)
         return event
 
 
-def _poll(query: Callable[[], tuple[int]]) -> None:
+def poll(query: Callable[[], tuple[int]]) -> None:
     """Waits in a way that Ctrl-C can end, which the driver's own waits are not. The one that follows reports errors."""
     started = time.monotonic()
     while query()[0] == _NOT_READY:

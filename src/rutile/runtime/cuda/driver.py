@@ -40,6 +40,12 @@ def call(name: str, *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def call_direct(name: str, version: int, *arguments: Any) -> None:
+    """Calls a driver function as it was in some version of CUDA, and raises if it fails."""
+    if status := direct(name, version)(*arguments):
+        raise error(name, status)
+
+
 def error(doing: str, status: int) -> DriverError:
     """Makes the error for a status, saying what was being done."""
     code = api().CUresult(status)
@@ -101,8 +107,7 @@ def version() -> int:
 def seconds_between(start: Any, end: Any) -> float:
     """Gives the time between two events. cuda-bindings 13 would call a newer function, which needs a driver of 12.8."""
     milliseconds, events = ctypes.c_float(), (ctypes.c_void_p(int(event)) for event in (start, end))
-    if status := direct("cuEventElapsedTime", 12000)(ctypes.byref(milliseconds), *events):
-        raise error("cuEventElapsedTime", status)
+    call_direct("cuEventElapsedTime", 12000, ctypes.byref(milliseconds), *events)
     return milliseconds.value / 1e3
 
 

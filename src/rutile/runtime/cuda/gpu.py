@@ -5,12 +5,11 @@ from __future__ import annotations
 import collections
 import contextlib
 import ctypes
-import functools
 import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rutile import settings
 from rutile.bundle import targets
@@ -19,12 +18,13 @@ from rutile.bundle.rules import Shape
 from rutile.errors import Error, LaunchError, SetupError
 from rutile.runtime.cuda import descriptors, driver, watcher
 from rutile.runtime.cuda.context import Context
+from rutile.runtime.cuda.copies import Copies
 from rutile.runtime.cuda.driver import DriverError, call
 from rutile.runtime.cuda.launch_format import ArgumentBuffer, configuration
 from rutile.runtime.cuda.timing import EventStopwatch
 from rutile.runtime.device import grids
 from rutile.runtime.device.bound import Bound
-from rutile.runtime.device.interface import DescribedTensor, Mode, Stopwatch
+from rutile.runtime.device.interface import Allocation, DescribedTensor, Mode, Span, Stopwatch
 from rutile.runtime.device.loaded import Loaded, Loader, Statics, too_many_cooperative_blocks
 from rutile.runtime.device.reports import COUNTER_BYTES, MAILBOX_BYTES, Mailbox
 
@@ -52,6 +52,7 @@ class Gpu(Context, Loader[Any]):
         self.launch_kernel = driver.direct("cuLaunchKernelEx", 11060)
         self.needs_attention = False
         """Whether the next launch must take the general path, and empty the mailbox first."""
+        self.copies = Copies(self)
         self._mode = Mode(tuple(self.targets), runs_aligned_simt=True)
         self._lock = threading.RLock()
         self._borrowed: collections.deque[tuple[Any, Sequence[Any]]] = collections.deque()
@@ -178,9 +179,7 @@ class Gpu(Context, Loader[Any]):
     # Launching.
 
     def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> Callable[[], None]:
-        streams = bound.streams(self.number)
-        borrowed = [array.owner for _, array in bound.arrays if array.library == "foreign"]
-        return functools.partial(self.launch, loaded, shape, bound.buffer, streams=streams, borrowed=borrowed)
+        return GpuLaunch(self, loaded, shape, bound, bound.streams(self.number))
 
     def launch(
         self, loaded: Loaded, shape: Shape, arguments: bytearray, streams: Sequence[int], borrowed: Sequence[Any]
@@ -213,7 +212,7 @@ class Gpu(Context, Loader[Any]):
             for other in others:
                 self.order(stream, other)
             if borrowed:
-                self._borrowed.append((self._record_event(stream), borrowed))
+                self._borrowed.append((self.record_event(stream), borrowed))
 
     def stopwatch(self, kernel: str, bound: Bound) -> Stopwatch:
         stream, *others = bound.streams(self.number)
@@ -258,6 +257,7 @@ class Gpu(Context, Loader[Any]):
                 self.mailbox.empty(counters.raw)
                 self._write(self._counters, bytes(COUNTER_BYTES))
             self._release_borrowed()
+            self.copies.release_finished()
         if panic:
             raise panic
 
@@ -265,6 +265,20 @@ class Gpu(Context, Loader[Any]):
         self.synchronize()
         with self.current():
             call("cuMemcpyDtoH", host_address, address, size)
+
+    def start_copy(self, allocation: Allocation, part: Span, host: Any, is_upload: bool) -> Callable[[], None]:
+        wait_for_copy = self.copies.start(allocation, part, host, is_upload)
+
+        def wait() -> None:
+            try:
+                wait_for_copy()
+            except DriverError:
+                self.synchronize()  # It explains a fault.
+                raise
+            if self.mailbox.ready.value:
+                self.synchronize()
+
+        return wait
 
     def encode_descriptor(self, tensor: DescribedTensor) -> bytes:
         if not self.architecture.has_tma:
@@ -289,6 +303,20 @@ class Gpu(Context, Loader[Any]):
         with self._lock:
             while self._borrowed and not driver.api().cuEventQuery(self._borrowed[0][0])[0]:
                 call("cuEventDestroy", self._borrowed.popleft()[0])
+
+
+class GpuLaunch(NamedTuple):
+    """A launch that is ready. Calling it enqueues it."""
+
+    gpu: Gpu
+    loaded: Loaded
+    shape: Shape
+    bound: Bound
+    streams: Sequence[int]
+
+    def __call__(self) -> None:
+        borrowed = [array.owner for _, array in self.bound.arrays if array.library == "foreign"]
+        self.gpu.launch(self.loaded, self.shape, self.bound.buffer, self.streams, borrowed)
 
 
 def _explained(error: DriverError) -> Error:

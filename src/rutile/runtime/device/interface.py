@@ -23,12 +23,25 @@ class Mode(NamedTuple):
     """Whether the code runs under the checker."""
 
 
+Span = tuple[int, int]
+"""An address, and the address after the last byte."""
+
+
 class Allocation:
     """Memory on a device, which is freed when this object is dropped."""
+
+    is_used = False
+    """Whether any work that may still run has been given its address."""
+    is_lent = False
+    """Whether another library has been given its address."""
+    on_use: Callable[[Allocation, Span], None] | None = None
+    """What must be told before a part is used, once the memory has been in a copy that runs beside kernels."""
 
     def __init__(self, address: int, storage: Any = None) -> None:
         self.address = address
         self._storage = storage
+        self.history: dict[tuple[Span, int | None], Any] = {}
+        """When each thread last used each part, as `on_use` notes it."""
 
 
 class DescribedTensor(NamedTuple):
@@ -95,6 +108,15 @@ class Device(Protocol):
 
     def copy_from_host(self, address: int, host_address: int, size: int) -> None:
         """Copies bytes from the host after the launches on Rutile's own arrays, and waits for the copy."""
+
+    def allocate_pinned(self, size: int) -> Allocation:
+        """Allocates host memory for copies that run beside kernels."""
+
+    def start_copy(self, allocation: Allocation, part: Span, host: Any, is_upload: bool) -> Callable[[], None]:
+        """Starts a copy from or to a contiguous NumPy array, after the work on either side.
+
+        Gives a function that waits for the copy, and raises a pending `KernelPanic`.
+        """
 
     def encode_descriptor(self, tensor: DescribedTensor) -> bytes:
         """Encodes a TMA descriptor in the form that this device reads."""

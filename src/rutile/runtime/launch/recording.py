@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import sys
 import threading
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,12 +13,11 @@ from rutile.bundle.signature import Parameter
 from rutile.errors import ArgumentTypeError, LaunchError
 from rutile.runtime import cuda
 from rutile.runtime.arguments import arrays, devices, torch_modes
-from rutile.runtime.cuda import driver
 from rutile.runtime.cuda.driver import call
 from rutile.runtime.device.bound import LEGACY_STREAM, Array, Bound
+from rutile.runtime.launch import overlap
 
 Result = TypeVar("Result")
-_NON_BLOCKING = 1
 
 
 class Launch(NamedTuple):
@@ -26,8 +25,8 @@ class Launch(NamedTuple):
 
     device: int
     bound: Bound
-    run: Callable[..., None]
-    """Runs it. On a GPU it also takes other `streams` and `borrowed`, as `Gpu.launch` does."""
+    run: Callable[[], None]
+    """Runs it. On a GPU it is a `GpuLaunch`."""
     statics: object
     """The statics of its source, which keep its code loaded."""
     storages: dict[int, Any]
@@ -137,17 +136,8 @@ class _Graph:
         self._followed = list({a.library: a.owner for a in used if a.library in ("torch", "cupy")}.values())
         """An array of each library that has a current stream."""
         self._uses_legacy = not used or any(array.library not in ("torch", "cupy") for array in used)
-        with gpu.setting_up(), contextlib.ExitStack() as stack:
-            stream = call("cuStreamCreate", _NON_BLOCKING)
-            stack.callback(call, "cuStreamDestroy", stream)
-            call("cuStreamBeginCapture", stream, driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-            try:
-                for launch in launches:
-                    launch.run(streams=[int(stream)], borrowed=())
-            finally:
-                graph = call("cuStreamEndCapture", stream)
-                stack.callback(call, "cuGraphDestroy", graph)
-            self._handle = call("cuGraphInstantiate", graph, 0)
+        self._own = list({id(array.owner): array.owner for array in used if array.library == "rutile"}.values())
+        self._handle = overlap.make_graph(gpu, [typing.cast(cuda.GpuLaunch, launch.run) for launch in launches])
         gpu.release_with(self, "cuGraphExecDestroy", self._handle)
 
     def run(self) -> None:
@@ -155,6 +145,9 @@ class _Graph:
         if self._uses_legacy:
             streams.append(LEGACY_STREAM)
         streams += [arrays.producer_stream(owner.producer) for owner in self._borrowed]
+        if self._gpu.copies.has_begun:
+            for array in self._own:
+                array._use()
         with self._gpu.in_order(list(dict.fromkeys(streams)), self._borrowed) as stream:
             if self._gpu.is_capturing(stream):
                 raise LaunchError("a recording cannot run while a graph is captured; call the function itself there")

@@ -24,6 +24,8 @@ from rutile.compiler.targets import architecture, common, lines, reports
 from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.nvidia import (
     checks,
+    confinement,
+    dependent_launch,
     descriptor_fences,
     gpu_atomics,
     libdevice,
@@ -57,10 +59,14 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         [gpu.ptx_version, _LARGE_PARAMETERS if job.has_table else 0, *(entry.ptx_version for entry in entries)]
     )
     optimises = not job.options.debug
+    has_entry = bool(module.find(intrinsics.KERNEL))  # Exported functions come without one.
+    is_confined = has_entry and confinement.is_confined(job.kernel, module)
+    waits = has_entry and optimises and gpu.has_dependent_launch and not job.kernel.launch.cooperative
+    takes_requests = waits and not job.has_table and any(each.request_slot for each in job.kernel.parameters)
+    version = max(version, dependent_launch.PREFETCH_PTX_VERSION if takes_requests else 0)
     target = machine(NVPTX, f"{gpu.name}a" if is_specific else gpu.name, f"+ptx{version}", optimises)
     traps = not job.kernel.launch.tiled and any(name.startswith(_UNENDING) for name in intrinsics.used(module))
     recursive = bool(intrinsics.calls(module, "check_stack"))
-    has_entry = bool(module.find(intrinsics.KERNEL))  # Exported functions come without one.
     is_small_loop = has_entry and not job.kernel.launch.tiled and _is_small_loop(module)
     if has_entry:
         _describe_entry(job, module, is_small_loop)
@@ -101,6 +107,8 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         _unroll_no_further(module)
     if is_specific:
         wgmma_waits.guard(module)
+    if waits:
+        dependent_launch.add_prologue(module.get(intrinsics.KERNEL), job.kernel, takes_requests)
     if has_entry:
         _name_entry(module, job.kernel.symbol)
     lines.charge_to_callers(module)
@@ -108,6 +116,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         lines.charge_to_users(module)
     job.finished("optimized", module)
     code = Code(shared_bytes, statics, common.frame_bytes(module) if recursive else 0, recursive)
+    code = replace(code, is_confined=is_confined, waits_at_start=waits, takes_requests=takes_requests)
     return replace(code, constants=constants, is_specific=is_specific), lines.without_quotes(target.emit(module))
 
 

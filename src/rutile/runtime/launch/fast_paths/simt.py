@@ -5,7 +5,7 @@ For `axpy(a: f32, x: &[f32], y: &mut [f32])` on Rutile's own arrays, it is in es
     def launch(request, arguments):
         a0, a1, a2 = arguments
         if not (type(a1) is t1 and a1.dtype is d1 and ...): return False
-        n1, n2, p1, p2 = a1.size, a2.size, a1._address, a2._address
+        n1, n2, p1, p2 = a1.size, a2.size, a1._use(), a2._use()
         key = (0, request, n1, n2)
         configuration, buffers, template, last, low0, high0 = plans.get(key) or make_plan(key, ...)
         if low0 < p2 - p1 < high0: return False
@@ -84,7 +84,7 @@ _LIBRARIES = {
         "cupy_stream().ptr",
     ),
     "rutile": _Library(
-        "{a}.dtype is {d} and {a}._device == device and {a}._is_contiguous", "{a}._address", "{a}.size", "0"
+        "{a}.dtype is {d} and {a}._device == device and {a}._is_contiguous", "{a}._use()", "{a}.size", "0"
     ),
 }
 

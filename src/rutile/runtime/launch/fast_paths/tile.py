@@ -132,7 +132,7 @@ def key_and_addresses(request: Request | None, values: Sequence[Any]) -> tuple[A
             alignment = address % ALIGNMENT if address else None  # A tensor without memory has a null address.
             key.append((value.dtype, value.shape, value.stride(), value.get_device(), alignment))
         elif kind is DeviceArray:
-            addresses.append(value._address)
+            addresses.append(value._use())
             key.append((value.dtype, value.shape, value.strides, value._device, value._address % ALIGNMENT))
         elif kind in (int, float, bool, str) or value is None:
             key.append(repr(value))

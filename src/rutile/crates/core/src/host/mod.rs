@@ -25,6 +25,7 @@ pub use launch::slices::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, R
 pub use memory::buffer::{DeviceBuffer, DeviceView, DeviceViewMut, PlainData};
 pub use memory::dtype::{DType, DTypeId};
 pub use memory::interop::Lent;
+pub use memory::pinned::PinnedHostBuffer;
 pub use program::module::{CudaFunction, CudaModule, launch_kernel_on_stream};
 pub use tile_names::*;
 
@@ -32,6 +33,7 @@ pub use tile_names::*;
 #[doc(hidden)]
 pub mod __private {
     pub use super::AtomicSliceArg;
+    pub use super::driver::dependencies::{Access, predecessors};
     pub use super::error::refused;
     pub use super::launch::arguments::{Argument, Packed};
     pub use super::launch::contract::{launch_prepared, prepare};

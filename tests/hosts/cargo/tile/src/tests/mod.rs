@@ -3,6 +3,7 @@
 mod compiled;
 mod launches;
 mod operations;
+mod overlap;
 mod tensors;
 
 use cutile::prelude::*;

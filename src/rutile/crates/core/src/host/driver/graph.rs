@@ -1,7 +1,7 @@
 //! Work that is recorded once, and launched as a whole.
 
 use super::stream::PER_THREAD;
-use super::{cpu, sys};
+use super::{cpu, overlap, sys};
 use crate::host::error::{DriverError, check, fetch, refused};
 use crate::host::memory::allocation::{Allocation, free_postponed};
 use crate::host::{CudaContext, CudaStream, lock};
@@ -29,6 +29,8 @@ pub(crate) struct Recording {
     held: Vec<(Arc<Allocation>, bool)>,
     /// The work itself, on the CPU device.
     pub steps: Vec<Step>,
+    /// The launches, on a GPU.
+    pub launches: Vec<overlap::Captured>,
 }
 
 impl Recording {
@@ -41,6 +43,8 @@ impl Recording {
 }
 
 /// Launches, fills and copies within the device. It keeps their buffers alive.
+///
+/// They have the effect of running in order, though on a GPU launches overlap where their arrays allow it.
 pub struct CudaGraph {
     context: Arc<CudaContext>,
     recording: Recording,
@@ -101,7 +105,10 @@ impl CudaStream {
             drop(alone);
             free_postponed();
             let graph = graph?;
-            let executable = unsafe { fetch(|executable| driver::cuGraphInstantiateWithFlags(executable, graph, 0)) };
+            let executable = unsafe {
+                overlap::replace_edges(graph, &std::mem::take(&mut made.recording.launches))
+                    .and_then(|()| fetch(|executable| driver::cuGraphInstantiateWithFlags(executable, graph, 0)))
+            };
             unsafe { driver::cuGraphDestroy(graph) };
             made.executable = executable? as usize;
         }

@@ -2,10 +2,12 @@
 
 pub(crate) mod context;
 pub(crate) mod cpu;
+pub(crate) mod dependencies;
 pub(crate) mod event;
 pub(crate) mod formatting;
 pub(crate) mod gpu;
 pub(crate) mod graph;
 pub(crate) mod mailbox;
+pub(crate) mod overlap;
 pub(crate) mod stream;
 pub mod sys;

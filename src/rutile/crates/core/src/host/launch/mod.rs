@@ -14,14 +14,14 @@ use self::arguments::{Argument, Packed, require_apart};
 use self::plan::{Geometry, Plan};
 use self::shape::Shape;
 use self::slices::Source;
-use crate::host::driver::cpu;
 use crate::host::driver::gpu::{self, Gpu};
 use crate::host::driver::stream::order;
+use crate::host::driver::{cpu, overlap};
 use crate::host::error::{DriverError, check, refused};
 use crate::host::memory::allocation::claiming;
 use crate::host::program::Kernel;
 use crate::host::program::loaded::Loaded;
-use crate::host::{CudaStream, sys};
+use crate::host::{CudaStream, lock, sys};
 use cudarc::driver::sys::{self as driver, CUfunction_attribute as Attribute};
 use std::mem::MaybeUninit;
 
@@ -107,7 +107,7 @@ fn claim(stream: &CudaStream, kernel: &Kernel, arguments: &[Argument<'_>]) -> Re
 unsafe fn on_gpu(
     gpu: &Gpu,
     stream: &CudaStream,
-    loaded: &Loaded,
+    loaded: &'static Loaded,
     shape: Shape,
     packed: &Packed,
     arguments: &[Argument<'_>],
@@ -116,6 +116,31 @@ unsafe fn on_gpu(
     if gpu.has_panic() && !stream.is_recording() {
         gpu.collect()?;
     }
+    let _entered = gpu.enter()?;
+    let enqueue = |packed: &Packed| unsafe { enqueue(handle, loaded, &shape, packed) };
+    let enqueue_or_capture = || {
+        if stream.is_recording()
+            && let Some(recording) = &mut *lock(&stream.recording)
+        {
+            let launches = &mut recording.launches;
+            return overlap::capture(launches, (gpu, handle), (loaded, &shape), (packed, arguments), enqueue);
+        }
+        enqueue(packed)
+    };
+    claiming(|| claim(stream, kernel, arguments), enqueue_or_capture)?;
+    for region in arguments.iter().flat_map(|argument| &argument.region) {
+        if let Source::Cudarc(queue, _) = &region.source
+            && queue.cu_stream() != handle
+        {
+            order(handle, queue.cu_stream())?;
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+unsafe fn enqueue(stream: sys::CUstream, loaded: &Loaded, shape: &Shape, packed: &Packed) -> Result<(), DriverError> {
+    let kernel = loaded.kernel;
     let (mut few, mut many) = ([const { MaybeUninit::<*const u8>::uninit() }; 64], Vec::new());
     let pointers = if kernel.slots.len() < few.len() {
         &mut few[..]
@@ -128,26 +153,17 @@ unsafe fn on_gpu(
     }
     pointers[kernel.slots.len()].write(packed.at(kernel.descriptors_offset()));
 
-    let _entered = gpu.enter()?;
     let (function, pointers) = (loaded.function as sys::CUfunction, pointers.as_mut_ptr().cast());
-    let enqueue = || unsafe {
-        let ([x, y, z], [width, height, depth], no_extra) = (shape.grid, shape.block, std::ptr::null_mut());
+    let ([x, y, z], [width, height, depth], no_extra) = (shape.grid, shape.block, std::ptr::null_mut());
+    let status = unsafe {
         if shape.is_paired || shape.is_cooperative || kernel.rules.cluster.is_some() {
-            return gpu::configured(&shape, handle, |config| {
-                driver::cuLaunchKernelEx(config, function, pointers, no_extra)
-            });
+            gpu::configured(shape, stream, |config| driver::cuLaunchKernelEx(config, function, pointers, no_extra))
+        } else {
+            let shared_bytes = shape.shared_bytes;
+            driver::cuLaunchKernel(function, x, y, z, width, height, depth, shared_bytes, stream, pointers, no_extra)
         }
-        driver::cuLaunchKernel(function, x, y, z, width, height, depth, shape.shared_bytes, handle, pointers, no_extra)
     };
-    claiming(|| claim(stream, kernel, arguments), || check(enqueue()).or_else(|error| explain(error, loaded, &shape)))?;
-    for region in arguments.iter().flat_map(|argument| &argument.region) {
-        if let Source::Cudarc(queue, _) = &region.source
-            && queue.cu_stream() != handle
-        {
-            order(handle, queue.cu_stream())?;
-        }
-    }
-    Ok(())
+    check(status).or_else(|error| explain(error, loaded, shape))
 }
 
 #[cold]

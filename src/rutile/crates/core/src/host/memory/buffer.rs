@@ -152,7 +152,7 @@ fn part<T>(address: u64, length: usize, range: impl RangeBounds<usize>) -> (u64,
     (address + (start * size_of::<T>()) as u64, end - start)
 }
 
-fn require_length(device: usize, other: usize) -> Result<(), DriverError> {
+pub(super) fn require_length(device: usize, other: usize) -> Result<(), DriverError> {
     if device == other { Ok(()) } else { Err(refused(format!("cannot copy between {device} elements and {other}"))) }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod allocation;
 pub(crate) mod buffer;
 pub(crate) mod dtype;
 pub(crate) mod interop;
+pub(crate) mod pinned;
 pub(crate) mod transfers;
 
 use crate::host::driver::stream::CPU_STREAM;

@@ -109,6 +109,9 @@ pub struct Code {
     /// The width of a group, and the offset and size of each bound.
     pub(crate) groups: Option<(u64, Vec<(usize, usize)>)>,
     pub(crate) is_specific: bool,
+    pub(crate) is_confined: bool,
+    pub(crate) waits_at_start: bool,
+    pub(crate) takes_requests: bool,
     pub(crate) refusal: String,
     /// What the user should know of this code, such as why it is slow. Each completes "kernel `k` ...".
     pub(crate) warnings: Vec<String>,
@@ -308,6 +311,9 @@ impl Code {
             has_fibers: json["fibers"] == true,
             groups: json.get("groups").map(|groups| (groups.number("width", 1), list(&groups["bounds"], bound))),
             is_specific: json["is_specific"] == true,
+            is_confined: json["is_confined"] == true,
+            waits_at_start: json["waits_at_start"] == true,
+            takes_requests: json["takes_requests"] == true,
             refusal: json.text("refusal"),
             warnings: names("warnings"),
             loaded: PerDevice::default(),
