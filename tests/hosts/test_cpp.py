@@ -158,6 +158,7 @@ def as_python_launches(kernel, shape, values):
         ("tiles::fill", None, (rutile.partition(N.reshape(7, 10, 8, 12), (1, 1, 2, 4)), M[:, :4])),
         ("tiles::fill", None, (N.reshape(7, 10, 8, 12), None)),
         ("tiles::fold", (70, 1), (N, M)),
+        ("tiles::split_sums", None, (N.view("i4")[:, :4], M.view("i4"))),
     ],
 )
 def test_it_launches_the_code_and_the_shape_that_python_does(mocked, kernels, name, shape, values):
@@ -287,6 +288,10 @@ def test_on_a_gpu(folder):
     assert (out.numpy() == 2 * matrix).all()
     run("tiles::fold", (33, 1), sums := dev(np.ones((1, 4), "f4")), dev(matrix))
     np.testing.assert_allclose(sums.numpy()[0], 1 + matrix[:, :4].sum(0), atol=1e-4)
+    digits = np.random.default_rng(0).integers(10, size=(301, 12), dtype="i4")
+    for rows in (301, 1):
+        run("tiles::split_sums", None, sums := rutile.zeros((rows, 4), "i4"), dev(digits))
+        assert (sums.numpy() == 100 * digits[:rows, :4] + 10 * digits[:rows, 4:8] + digits[:rows, 8:]).all()
     run("reverse", None, words := dev(np.arange(64), np.uint32))
     assert words.numpy().tolist() == list(range(64))[::-1]
     run("relay", (2, 1, 200_000), ctypes.c_void_p(words._address))

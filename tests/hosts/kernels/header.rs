@@ -113,6 +113,13 @@ mod tiles {
         out.partition_mut(const_shape![1, 1, 1, 4]).store(row.reshape(const_shape![1, 1, 1, 4]), [0; 4]);
     }
 
+    /// On a GPU with clusters, each of the three parts is a block. A sum's digits show the order of the parts.
+    #[cutile::entry]
+    fn split_sums(sums: &mut Tensor<i32, { [1, 4] }>, x: &Tensor<i32, { [-1, -1] }>) {
+        let part = |part| x.load_tile(const_shape![1, 4], [get_tile_block_id().0, part]);
+        sums.store(split_reduce(3, part, |before, own| before * 10 + own));
+    }
+
     #[cutile::entry]
     fn fold(sums: &AtomicTensor<f32, { [-1, -1] }>, x: &Tensor<f32, { [-1, -1] }>) {
         sums.add_at(x.load_tile(const_shape![1, 4], [get_tile_block_id().0, 0]), [0, 0]);

@@ -53,6 +53,13 @@ pub mod kernels {
         }
     }
 
+    /// On a GPU with clusters, each of the three parts is a block. A sum's digits show the order of the parts.
+    #[cutile::entry]
+    fn split_sums(sums: &mut Tensor<i32, { [1, 4] }>, x: &Tensor<i32, { [-1, -1] }>) {
+        let part = |part| x.load_tile(const_shape![1, 4], [get_tile_block_id().0, part]);
+        sums.store(split_reduce(3, part, |before, own| before * 10 + own));
+    }
+
     /// Its launcher goes by the names of types, and so takes the tensor for an input.
     pub mod renamed {
         use cutile::core::{ScatterTensor as Tensor, *};

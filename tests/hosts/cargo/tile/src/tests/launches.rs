@@ -1,5 +1,5 @@
 use super::*;
-use crate::kernels::kernels::{Label, axpy, count, matmul, number_blocks, number_heads, owners, renamed};
+use crate::kernels::kernels::{Label, axpy, count, matmul, number_blocks, number_heads, owners, renamed, split_sums};
 use crate::kernels::{dependent, simt};
 use cuda_async::device_box::DeviceBox;
 use cuda_core::DeviceBuffer;
@@ -46,6 +46,20 @@ fn a_launch_like_an_earlier_one_has_its_own_addresses_and_checks() -> Outcome {
     axpy((&mut y).partition([4, 8]), 1.0, &x).sync_on(&stream)?;
     fails_with(axpy((&mut y).partition([4, 8]), 1.0, alias).sync_on(&stream), "shares memory with `x`");
     fails_with(axpy(y.partition([4, 8]), 1.0, api::meta(&[1, 100])).sync_on(&stream), "has no memory");
+    Ok(())
+}
+
+#[test]
+fn a_split_reduction_combines_its_parts_in_order() -> Outcome {
+    let (_turn, stream) = start();
+    let x = api::arange::<i32>(301 * 12).reshape(&[301, 12]).sync_on(&stream)?;
+    let expected = Vec::from_iter((0..301 * 4).map(|i| i / 4 * 12 + i % 4).map(|x| 100 * x + 10 * (x + 4) + x + 8));
+    let sums = || split_sums(api::zeros(&[301, 4]).partition([1, 4]), &x).first().unpartition();
+    assert_eq!(sums().to_host_vec().sync_on(&stream)?, expected);
+
+    let mut graph = zip!(sums(), sums()).graph_on(stream.clone())?;
+    graph.launch().sync_on(&stream)?;
+    assert_eq!(graph.take_output().unwrap().1.to_host_vec().sync_on(&stream)?, expected);
     Ok(())
 }
 
