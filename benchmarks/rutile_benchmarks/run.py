@@ -23,6 +23,7 @@ from rutile_benchmarks.parts import (
     matmuls,
     primitives,
     raw,
+    runtime,
     safety,
     sequences,
     shapes,
@@ -63,6 +64,10 @@ PARTS = {
     "narrow-numbers": irregular.narrow_numbers,
     "tile-launch": matmuls.launch,
     "raw-product": raw.gemm,
+    "recordings": runtime.recordings,
+    "ops-calls": runtime.calls,
+    "pinned-copies": runtime.copies,
+    "first-step": runtime.first_step,
     "cpu-product": tiles.cpu_matmul,
     "tile-compile": tiles.compile_time,
 }

@@ -198,6 +198,13 @@ class Bundle:
             return 3
         return 2 if any(code.split > 1 for code in self.code.values()) else 1
 
+    def part_of(self, kernel: Kernel) -> Bundle:
+        """Gives a bundle with only one kernel and its code. It is empty if the kernel is not one of this bundle's."""
+        if self.kernels.get(kernel.name) != kernel:
+            return Bundle()
+        code = {name: each for name, each in self.code.items() if name.endswith(f"/{kernel.symbol}")}
+        return Bundle(kernels={kernel.name: kernel}, code=code, blobs={name: self.blobs[name] for name in code})
+
     def merge(self, other: Bundle) -> None:
         """Adds the kernels and the code of another bundle of the same source."""
         self.kernels.update(other.kernels)

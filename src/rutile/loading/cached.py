@@ -227,6 +227,10 @@ class Cached:
             bundle.blobs[scheduler_name()] = scheduler()
         return bundle
 
+    def compiled_so_far(self, kernel: Kernel) -> Bundle:
+        """Gives a bundle with all the code of one kernel that is at hand."""
+        return self._entries[kernel.name][1].part_of(kernel) if kernel.name in self._entries else Bundle()
+
     def named_instance(self, name: str) -> Kernel:
         return self.instance(*self.parse_instance(name))
 
@@ -258,7 +262,8 @@ class Cached:
             self.bundle.inputs.environment,
         ):
             raise self._changed()
-        self._entries.update(dict.fromkeys(bundle.kernels, (key, bundle)))
+        for kernel in bundle.kernels:  # Another thread may have come first, and be adding code to its entry.
+            self._entries.setdefault(kernel, (key, bundle))
         self._complete(key, bundle, prebuilt)
         if any(not targets.gpu_number(target) for target, _ in prebuilt):
             scheduler()

@@ -5,6 +5,8 @@ kind. On PyTorch tensors they are differentiable. Each kernel is compiled for a 
 needed. Those of `primitives` are SIMT kernels, which also take integers and have no gradients.
 """
 
+from rutile.ops import replays as _replays
+from rutile.ops.ahead import load_bundle, precompile
 from rutile.ops.attention_functions import (
     append_to_cache,
     attention,
@@ -49,11 +51,13 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "linear_cross_entropy",
+    "load_bundle",
     "matmul",
     "matmul_backward",
     "packed_attention",
     "packed_attention_backward",
     "paged_attention",
+    "precompile",
     "quantize_fp8",
     "quantize_int4",
     "rms_norm",
@@ -69,3 +73,7 @@ __all__ = [
     "transpose",
     "unique",
 ]
+
+for _name in set(__all__) - {"load_bundle", "precompile"}:
+    globals()[_name] = _replays.with_replays(globals()[_name])
+    globals()[_name].__module__ = __name__  # It is pickled by this name.

@@ -12,7 +12,7 @@ import numpy as np
 from rutile.errors import LaunchError
 from rutile.runtime.arguments import dtypes
 from rutile.runtime.arguments.device_array import DeviceArray
-from rutile.runtime.launch.recording import require_view
+from rutile.runtime.launch.recording import deferrer, require_view
 
 FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
@@ -45,6 +45,13 @@ def element(array: Any, floats_only: bool = True) -> str:
 
 def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
     """Allocates a contiguous array in the library and on the device of another, by default with its dtype."""
+    array = _uninitialized(like, shape, dtype)
+    if deferrer():  # No kernel will fill it, and the caller may take its contents for indices.
+        array[...] = 0
+    return array
+
+
+def _uninitialized(like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
     library = library_of(like)
     if library is None:
         return DeviceArray(shape, dtype or like.dtype, like.device)

@@ -52,13 +52,13 @@ matmul: Operation = Operation(
 softmax = Operation(
     "softmax",
     {"out": _like_x},
-    lambda x: {"E": element(x), **tilings.rows(x.shape[1])},
+    lambda x: {"E": element(x), **tilings.softmax(x.shape)},
     lambda grad_out, out: {"grad_x": softmax_grad(grad_out, out)},
 )
 softmax_grad: Operation = Operation(
     "softmax_grad",
     {"grad_x": lambda out: _like_x(out)},
-    lambda out: {"E": element(out), **tilings.rows(out.shape[1], matrices=2)},
+    lambda out: {"E": element(out), **tilings.softmax(out.shape, matrices=2)},
 )
 
 

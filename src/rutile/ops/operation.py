@@ -14,14 +14,23 @@ from typing import Any
 from rutile.frameworks.operators import Operator, Rule
 from rutile.loading import load
 from rutile.ops.definitions import DEFINITIONS, Definition
+from rutile.ops.replays import with_replays
 from rutile.runtime.arguments import torch_modes
 
 SOURCE = Path(__file__).with_name("kernels.rs")
+_kernels: Any = None
 
 
-@functools.cache
 def kernels() -> Any:
-    return load(SOURCE)
+    if _kernels is None:
+        use_kernels(load(SOURCE))
+    return _kernels
+
+
+def use_kernels(module: Any) -> None:
+    """Has the operations take from a module each kernel that they have not used yet."""
+    global _kernels
+    _kernels = module
 
 
 @functools.cache
@@ -72,6 +81,7 @@ class Operation:
         instantiate = instantiate or functools.partial(instance, kernel)
         self._definition = Definition(lambda: kernels()[kernel], instantiate, outputs, generics, backward, prelude)
         DEFINITIONS.append(self._definition)
+        self._call_or_replay = with_replays(self._call)
 
     @functools.cached_property
     def _rules(self) -> tuple[Operator, Rule]:
@@ -80,11 +90,14 @@ class Operation:
 
     def __call__(self, *inputs: Any) -> Any:
         """Takes the kernel's arguments without its outputs, which come first, and returns those."""
-        if needs_operator(*inputs) and _are_all_pytorch(inputs):
-            from rutile.ops import pytorch
+        return self._call_or_replay(*inputs)
 
-            return pytorch.OPERATORS[self._number](*inputs)
-        return self.call_directly(*inputs)
+    def _call(self, *inputs: Any) -> Any:
+        if not needs_operator(*inputs) or not _are_all_pytorch(inputs):
+            return self.call_directly(*inputs)
+        from rutile.ops import pytorch
+
+        return pytorch.call(self._number, self.call_directly, inputs)
 
     def call_directly(self, *inputs: Any) -> Any:
         """Makes the outputs and launches the kernel, for inputs that need no operator."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from rutile.bundle import cache
-from rutile.frameworks import pytorch
+from rutile.frameworks import pytorch, torch_traces
 from rutile.ops.definitions import DEFINITIONS, Definition
 
 _PACKAGE = Path(__file__).parent.parent
@@ -25,6 +26,14 @@ def _register(definition: Definition) -> Any:
 
 
 OPERATORS = [_register(each) for each in DEFINITIONS]
+
+
+def call(number: int, directly: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    """Calls an operation's operator. While a replay is being made, it only adds the call to that."""
+    if not torch.compiler.is_compiling() and (trace := torch_traces.current()):
+        return trace.add_call(directly, inputs, OPERATORS[number])
+    return OPERATORS[number](*inputs)
+
 
 WIDENED_BY_AUTOCAST = {
     (operation, device): torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{theirs}", f"Autocast{device.upper()}")

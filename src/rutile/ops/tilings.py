@@ -12,7 +12,7 @@ _NOMINAL_MULTIPROCESSORS = 132
 _RATES = {(128, 256): 1.0, (256, 128): 0.99, (128, 128): 0.97, (64, 256): 0.9, (64, 128): 0.73, (64, 64): 0.52}
 """The relative throughput of a 16-bit matmul in each tile size on a busy Hopper, from the benchmark's `tilings`."""
 SHARES = {"R": 16, "N": 256}
-_LONGEST_ROW = 32768
+_LONGEST_ROW, _FEW_ROWS = 32768, 512
 SINGLE_WAVE = {"resident": 1, "cluster": 1, "stages": 5}
 """The schedule of a matmul in one wave. No second block could hide anything, and a cluster's start is not won back."""
 
@@ -28,6 +28,12 @@ def rows(length: int, matrices: int = 1, vectors: bool = False) -> dict[str, int
     if vectors and length % 8 and width <= 8192:  # Unaligned, each element of each array takes a register of its own.
         width = min(width, 1024)
     return {"R": max(1024 // width, 1), "N": width, "WHOLE": length <= width}
+
+
+def softmax(shape: tuple[int, int], matrices: int = 1) -> dict[str, int]:
+    """Tiles a softmax. A few short rows take as long as the launch in any tile, so one serves all their lengths."""
+    count, length = shape
+    return rows(max(length, 1024) if count <= _FEW_ROWS else length, matrices)
 
 
 @functools.lru_cache(1024)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rutile.bundle.signature import Parameter
     from rutile.runtime.device.bound import Array
 
+_HARMLESS_MODES = ("torch.utils._device", "rutile.frameworks.torch_traces")
+
 
 @functools.cache
 def interception_test() -> Callable[[], Any]:
@@ -39,12 +41,12 @@ def interception_test() -> Callable[[], Any]:
 
 
 def has_function_mode() -> bool:
-    """Says whether a function mode is active, other than the one that only sets the default device."""
+    """Says whether a function mode is active, other than Rutile's own and the one that sets the default device."""
     torch = sys.modules["torch"]
     if not torch._C._is_torch_function_mode_enabled():
         return False
     modes = torch.overrides._get_current_function_mode_stack()
-    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
+    return any(type(mode).__module__ not in _HARMLESS_MODES for mode in modes)
 
 
 def has_tangent(tensor: Any) -> bool:

@@ -13,6 +13,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,8 +121,8 @@ class Cpu(Loader[ctypes.CDLL]):
         # They are few, so that even a small launch has each block work through several tiles.
         return shape._replace(grid=(min(shape.grid[0], 4 if shape.is_paired else 3), 1, 1))
 
-    def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> Callable[[], None]:
-        return functools.partial(self.launch, loaded, shape, bound, mode.check)
+    def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> CpuLaunch:
+        return CpuLaunch(self, loaded, shape, bound, mode.check)
 
     def launch(self, loaded: Loaded, shape: Shape, bound: Bound, check: bool) -> None:
         """Runs a launch, and raises its fault or its panic."""
@@ -184,6 +185,19 @@ class Cpu(Loader[ctypes.CDLL]):
 
     def encode_descriptor(self, tensor: DescribedTensor) -> bytes:
         return descriptors.for_model(tensor)
+
+
+class CpuLaunch(NamedTuple):
+    """A launch that is ready. Calling it runs it."""
+
+    cpu: Cpu
+    loaded: Loaded
+    shape: Shape
+    bound: Bound
+    check: bool
+
+    def __call__(self) -> None:
+        self.cpu.launch(self.loaded, self.shape, self.bound, self.check)
 
 
 @functools.cache

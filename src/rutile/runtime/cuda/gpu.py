@@ -178,7 +178,7 @@ class Gpu(Context, Loader[Any]):
 
     # Launching.
 
-    def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> Callable[[], None]:
+    def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> GpuLaunch:
         return GpuLaunch(self, loaded, shape, bound, bound.streams(self.number))
 
     def launch(

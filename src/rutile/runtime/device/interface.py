@@ -66,6 +66,18 @@ Stopwatch = Callable[[Sequence[Copy], Callable[[], None]], float]
 """Makes some copies, then runs a launch, and gives the seconds that the launch alone took."""
 
 
+class Prepared(Protocol):
+    """A launch that is ready. Calling it runs it, as often as wanted."""
+
+    @property
+    def loaded(self) -> Loaded: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __call__(self) -> None: ...
+
+
 class Device(Protocol):
     """Something that runs kernels. `cuda.Gpu` and `cpu.Cpu` implement it."""
 
@@ -92,8 +104,8 @@ class Device(Protocol):
     def fitted(self, loaded: Loaded, shape: Shape) -> Shape:
         """Limits the grid of persistent code to the blocks that should run at once."""
 
-    def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> Callable[[], None]:
-        """Gives a function that launches the code, and that may be called many times."""
+    def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> Prepared:
+        """Makes a launch of the code ready."""
 
     def stopwatch(self, kernel: str, bound: Bound) -> Stopwatch:
         """Waits for earlier work on the arrays, and gives a function that times launches on them."""

@@ -20,6 +20,7 @@ from rutile.runtime.arguments.values import BadValue
 from rutile.runtime.device import grids
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.launch.launcher import Launchable, Launcher
+from rutile.runtime.launch.recording import deferrer
 from rutile.runtime.launch.state import ModuleState
 
 _ARRAY = re.compile(
@@ -63,10 +64,14 @@ class GenericLauncher(Launchable):
             choices = self._choices | resolve_aliases(chosen)
             given = self._given | {name: self._spell(name, value) for name, value in self._flattened(generics)}
             further = GenericLauncher(self._state, self._generic, self._instances, given, choices)
-            self._specialized[key] = (
-                further._instance(given) if given.keys() == self._generic.generics.keys() else further
-            )
+            if deferrer():  # Its first launch will compile it, in another thread.
+                return further
+            self._specialized[key] = further._instance(given) if further._is_complete else further
         return self._specialized[key]
+
+    @property
+    def _is_complete(self) -> bool:
+        return self._given.keys() == self._generic.generics.keys()
 
     def _check_choice(self, name: str, value: Any) -> None:
         """Raises what `specialize` would for a wrong name or value, and compiles nothing."""
@@ -121,6 +126,8 @@ class GenericLauncher(Launchable):
 
     def _resolve(self, values: Sequence[Any]) -> Launcher:
         """Finds the instance that some arguments call for."""
+        if self._is_complete:
+            return self._instance(self._given)
         found = dict(self._given)
         for (name, spelling), value in zip(self._spellings.items(), values, strict=True):
             try:
@@ -181,7 +188,8 @@ class GenericLauncher(Launchable):
             )
         text = normalise_arguments(", ".join(given[name] for name in self._generic.generics))
         if text not in self._instances:
-            self._instances[text] = Launcher(self._state, self._state.provider.instance(self._generic, text))
+            kernel = self._state.provider.instance(self._generic, text)
+            self._instances.setdefault(text, Launcher(self._state, kernel))  # Another thread may have come first.
         return self._instances[text].specialize(**self._choices)
 
     def _spell(self, name: str, value: Any) -> str:

@@ -25,10 +25,10 @@ from rutile.runtime.arguments import binding, devices, dtypes, structs, tensors,
 from rutile.runtime.cuda import Gpu, descriptors
 from rutile.runtime.device import grids, notices
 from rutile.runtime.device.bound import Bound
-from rutile.runtime.device.interface import Device, Mode
+from rutile.runtime.device.interface import Device, Mode, Prepared
 from rutile.runtime.device.loaded import Loaded
 from rutile.runtime.device.naming import CPU
-from rutile.runtime.launch.recording import Launch, is_recording, keep, recorders, storages_of
+from rutile.runtime.launch.recording import Launch, deferrer, is_recording, keep, recorders, storages_of
 from rutile.runtime.launch.state import ModuleState
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Launchable:
 
     def __call__(self, /, *values: Any, **named: Any) -> None:
         if named or recorders or not self._fast_path(None, values):
-            self._launch(None, binding.in_order(self.name, self._spellings, values, named))
+            self._launch_or_defer(None, binding.in_order(self.name, self._spellings, values, named))
 
     def __getitem__(self, items: Any) -> Callable[..., None]:
         last = self._last_request
@@ -114,7 +114,13 @@ class Launchable:
 
     def _launch_as(self, request: grids.Request, /, *values: Any, **named: Any) -> None:
         if named or recorders or not self._fast_path(request, values):
-            self._launch(request, binding.in_order(self.name, self._spellings, values, named))
+            self._launch_or_defer(request, binding.in_order(self.name, self._spellings, values, named))
+
+    def _launch_or_defer(self, request: grids.Request | None, values: Sequence[Any]) -> None:
+        if defer := deferrer():
+            defer(self._launch, request, values)
+        else:
+            self._launch(request, values)
 
     def _launch(self, request: grids.Request | None, values: Sequence[Any]) -> None:
         """Launches by the general path."""
@@ -207,7 +213,7 @@ class Launcher(Launchable):
         steps = Steps(self._load, self._prepare, self._submit, self._warn_if_gpu_is_idle)
         return ListLauncher(self._state, self._kernel, self._schedule, steps)
 
-    def _submit(self, device: int, bound: Bound, prepare: Callable[[], Callable[[], None]]) -> None:
+    def _submit(self, device: int, bound: Bound, prepare: Callable[[], Prepared]) -> None:
         """Prepares a launch that has been checked. Then it records it, or tells PyTorch what it writes and runs it."""
         written = [
             (parameter, array.owner)
@@ -229,8 +235,8 @@ class Launcher(Launchable):
 
     def _prepare(
         self, number: int, plan: grids.Plan, bound: Bound, request: grids.Request | None, values: Sequence[Any]
-    ) -> Callable[[], None]:
-        """Loads the code for a launch and fixes its shape. Gives a function that then runs it."""
+    ) -> Prepared:
+        """Loads the code for a launch and fixes its shape."""
         if number == CPU:
             self._warn_if_gpu_is_idle(bound)
         device, is_tiled = devices.get(number), self._kernel.launch.tiled

@@ -23,7 +23,7 @@ from rutile.runtime.arguments.lists import Item, Member
 from rutile.runtime.arguments.values import BadValue, pack
 from rutile.runtime.device import grids
 from rutile.runtime.device.bound import Bound
-from rutile.runtime.device.interface import Device, Mode
+from rutile.runtime.device.interface import Device, Mode, Prepared
 from rutile.runtime.device.loaded import Loaded
 from rutile.runtime.device.naming import CPU
 from rutile.runtime.launch.fast_paths import common, tile
@@ -37,8 +37,8 @@ class Steps(NamedTuple):
     """The steps of a plain launch that a launch on lists takes too. `Launcher` describes them."""
 
     load: Callable[[Device, Mode, Variant], Loaded]
-    prepare: Callable[[int, grids.Plan, Bound, grids.Request | None, Sequence[Any]], Callable[[], None]]
-    submit: Callable[[int, Bound, Callable[[], Callable[[], None]]], None]
+    prepare: Callable[[int, grids.Plan, Bound, grids.Request | None, Sequence[Any]], Prepared]
+    submit: Callable[[int, Bound, Callable[[], Prepared]], None]
     warn_if_gpu_is_idle: Callable[[Bound], None]
 
 

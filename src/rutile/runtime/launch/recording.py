@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
 import threading
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rutile.bundle.signature import Parameter
@@ -15,6 +16,7 @@ from rutile.runtime import cuda
 from rutile.runtime.arguments import arrays, devices, torch_modes
 from rutile.runtime.cuda.driver import call
 from rutile.runtime.device.bound import LEGACY_STREAM, Array, Bound
+from rutile.runtime.device.interface import Prepared
 from rutile.runtime.launch import overlap
 
 Result = TypeVar("Result")
@@ -25,8 +27,7 @@ class Launch(NamedTuple):
 
     device: int
     bound: Bound
-    run: Callable[[], None]
-    """Runs it. On a GPU it is a `GpuLaunch`."""
+    run: Prepared
     statics: object
     """The statics of its source, which keep its code loaded."""
     storages: dict[int, Any]
@@ -39,22 +40,46 @@ def storages_of(bound: Bound) -> dict[int, Any]:
     return {storage.data_ptr(): storage for storage in storages}
 
 
-recorders: dict[int, list[Launch]] = {}
-"""What each thread that is in `record` has launched so far."""
+Deferrer = Callable[[Callable[..., None], Any, Sequence[Any]], None]
+"""Takes the place of a launch that has not been checked yet. It gets the launch's function, request and arguments."""
+
+recorders: dict[int, list[Launch] | Deferrer] = {}
+"""For each thread whose launches do not run, those that it has recorded so far, or what takes them."""
+
+
+@contextlib.contextmanager
+def intercepted(recorder: list[Launch] | Deferrer) -> Iterator[None]:
+    """Keeps this thread's launches from running for a while."""
+    thread = threading.get_ident()
+    outer, recorders[thread] = recorders.get(thread), recorder
+    try:
+        yield
+    finally:
+        if outer is None:
+            del recorders[thread]
+        else:
+            recorders[thread] = outer
 
 
 def is_recording() -> bool:
-    return bool(recorders) and threading.get_ident() in recorders
+    return bool(recorders) and isinstance(recorders.get(threading.get_ident()), list)
+
+
+def deferrer() -> Deferrer | None:
+    recorder = recorders.get(threading.get_ident()) if recorders else None
+    return None if isinstance(recorder, list) else recorder
 
 
 def keep(*launches: Launch) -> bool:
-    """Adds launches to this thread's recording, and says whether it did, so that they must not run.
+    """Adds launches to this thread's recording, and says whether they must not run.
 
     Those on XLA's arrays always run, since XLA lends its memory only for one call.
     """
-    if not is_recording() or any(array.library == "xla" for each in launches for _, array in each.bound.arrays):
+    recorder = recorders.get(threading.get_ident())
+    if recorder is None or any(array.library == "xla" for each in launches for _, array in each.bound.arrays):
         return False
-    recorders[threading.get_ident()] += launches
+    if isinstance(recorder, list):
+        recorder += launches
     return True
 
 
@@ -78,15 +103,9 @@ def record(function: Callable[..., Result], /, *values: Any, **named: Any) -> Re
         raise ArgumentTypeError(f"rutile.record takes a function that launches kernels, not {type(function).__name__}")
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise ArgumentTypeError("rutile.record takes a plain function; calling this one would run none of its launches")
-    thread, launches = threading.get_ident(), list[Launch]()
-    outer, recorders[thread] = recorders.get(thread), launches
-    try:
+    launches: list[Launch] = []
+    with intercepted(launches):
         result = function(*values, **named)
-    finally:
-        if outer is None:
-            del recorders[thread]
-        else:
-            recorders[thread] = outer
     return Recording(launches, result)
 
 

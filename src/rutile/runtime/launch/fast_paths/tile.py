@@ -31,7 +31,7 @@ class TileFastPath:
     """Repeats the launches that it has been told of, with other addresses."""
 
     def __init__(self) -> None:
-        self._entries = common.Memo[_Entry](_MAX_ENTRIES)
+        self._entries = common.Memo[Repeatable](_MAX_ENTRIES)
 
     def remember(
         self, gpu: Gpu, loaded: Loaded, shape: Shape, request: Request | None, values: Sequence[Any], bound: Bound
@@ -40,7 +40,7 @@ class TileFastPath:
         key, arrays = key_and_addresses(request, values)[0], [array for _, array in bound.arrays]
         if key is None or len({array.library for array in arrays}) != 1 or any(array.is_empty for array in arrays):
             return
-        self._entries.remember(key, _Entry(gpu, loaded, shape, bound))
+        self._entries.remember(key, Repeatable(gpu, loaded, shape, bound))
 
     def __call__(self, request: Request | None, values: Sequence[Any]) -> bool:
         try:
@@ -59,27 +59,21 @@ class TileFastPath:
         for tensor in written:
             if tensor.requires_grad:
                 return False
-        try:
-            buffer = entry.take_buffer(addresses)
-        except DriverError:  # The thread has no context.
+        if not entry.try_launch(addresses, torch.current_stream(gpu.number) if torch else LEGACY_STREAM):
             return False
-        stream = torch.current_stream(gpu.number) if torch else LEGACY_STREAM
-        configuration = entry.configurations.get(stream) or entry.configure(stream)
-        failed = gpu.launch_kernel(configuration, entry.function, buffer.pointers, None)
-        entry.free_buffers.append((buffer, addresses))
-        if torch and written and not failed:
+        if torch and written:
             torch.bump_versions(written)
-        return not failed
+        return True
 
 
-class _Entry:
+class Repeatable:
     """All that is known of a launch but for its arrays' addresses. Arrays go by their positions among the arrays."""
 
     def __init__(self, gpu: Gpu, loaded: Loaded, shape: Shape, bound: Bound) -> None:
         kernel, library = loaded.kernel, bound.arrays[0][1].library
         parameters = [parameter for parameter, _ in bound.arrays]
         spans = [_relative_span(array) for _, array in bound.arrays]
-        self.gpu, self.function = gpu, ctypes.c_void_p(loaded.function)
+        self.gpu, self._function = gpu, ctypes.c_void_p(loaded.function)
         self.torch = common.torch_calls() if library == "torch" else None
         self.overlap_ranges = [
             (first, second, *common.overlap_range(spans[first], spans[second]))
@@ -87,8 +81,8 @@ class _Entry:
         ]
         # A pointer may have been given as a plain address, which is no array.
         self.written = [kernel.parameters.index(parameters[at]) for at in common.written_tensors(parameters, library)]
-        self.configurations = common.Memo[bytes](_MAX_STREAMS)
-        self.free_buffers: list[tuple[ArgumentBuffer, list[int]]] = []
+        self._configurations = common.Memo[bytes](_MAX_STREAMS)
+        self._free_buffers: list[tuple[ArgumentBuffer, list[int]]] = []
         """The buffers that no thread is launching with, each with the addresses that it holds."""
         self._loaded, self._shape, self._template = loaded, shape, bytes(bound.buffer)
         self._offsets = [parameter.offset for parameter in parameters]
@@ -96,23 +90,37 @@ class _Entry:
         self._described = [(number, parameters.index(each)) for number, each in described if each in parameters]
         """The number and the array of each TMA descriptor, but for those of absent tensors."""
 
-    def configure(self, stream: int) -> bytes:
-        return self.configurations.remember(stream, common.configuration(self._loaded, self._shape, stream))
-
-    def take_buffer(self, addresses: list[int]) -> ArgumentBuffer:
-        """Takes a free buffer or makes one, and points its arguments and its descriptors at some addresses."""
+    def try_launch(self, addresses: list[int], stream: int) -> bool:
+        """Launches on some addresses, and says whether the driver took it. It may not if the thread has no context."""
         try:
-            buffer, held = self.free_buffers.pop()
+            buffer, held = self._free_buffers.pop()
         except IndexError:
             with self.gpu.current():
                 buffer, held = ArgumentBuffer(self._loaded, self._template), [-1] * len(addresses)
         if held != addresses:
-            for offset, address in zip(self._offsets, addresses, strict=True):
+            for offset, address in zip(self._offsets, addresses, strict=False):
                 _ADDRESS.pack_into(buffer.data, offset, address)
-            for number, array in self._described:
-                if held[array] != addresses[array]:
-                    descriptors.move(buffer.descriptors, number, addresses[array])
-        return buffer
+            try:
+                for number, array in self._described:
+                    if held[array] != addresses[array]:
+                        descriptors.move(buffer.descriptors, number, addresses[array])
+            except DriverError:
+                return False
+        configuration = self._configurations.get(stream) or self._configure(stream)
+        failed = self.gpu.launch_kernel(configuration, self._function, buffer.pointers, None)
+        self._free_buffers.append((buffer, addresses))
+        return not failed
+
+    def launch(self, addresses: list[int], stream: int) -> None:
+        """Launches on some addresses, or raises the reason why it cannot."""
+        if not self.try_launch(addresses, stream):
+            arguments = bytearray(self._template)
+            for offset, address in zip(self._offsets, addresses, strict=True):
+                _ADDRESS.pack_into(arguments, offset, address)
+            self.gpu.launch(self._loaded, self._shape, arguments, [stream], ())
+
+    def _configure(self, stream: int) -> bytes:
+        return self._configurations.remember(stream, common.configuration(self._loaded, self._shape, stream))
 
 
 def _relative_span(array: Array) -> tuple[int, int]:
