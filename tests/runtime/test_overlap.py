@@ -76,20 +76,22 @@ def test_a_recording_gives_what_its_launches_would_in_order(kernels, seed):
     while len(steps) < 150:
         starts = [choices.randrange(expected.size // size * 2 - 1) * size // 2 for _ in range(3)]
         if all(abs(starts[0] - other) >= size for other in starts[1:]) and starts[0] > size:
-            steps.append((choices.choice([None, 0, 3000 if on_gpu() else 1]), [slice(at, at + size) for at in starts]))
+            rounds = choices.choice([0, 1, 5000 if on_gpu() else 2])
+            steps.append((choices.random() < 0.6, rounds, [slice(at, at + size) for at in starts]))
 
     def launch():
-        for rounds, (y, a, b) in steps:
-            if rounds is None:
-                kernels.combine(memory[y], memory[a], memory[b])
+        for is_tiled, rounds, (y, a, b) in steps:
+            if is_tiled:
+                kernels.combine(rounds, memory[y], memory[a], memory[b])
             else:
                 kernels.mix(rounds, memory[a], memory[y])
 
     recording = rutile.record(launch)
     for _ in range(3):
         recording()
-        for rounds, (y, a, b) in steps:
-            expected[y] = expected[a] ^ expected[b] if rounds is None else 3 * expected[y] + expected[a][::-1]
+        for is_tiled, rounds, (y, a, b) in steps:
+            combined = (expected[a] ^ expected[b]) * pow(3, rounds, 1 << 32)
+            expected[y] = combined if is_tiled else 3 * expected[y] + expected[a][::-1]
     assert (memory.numpy() == expected).all()
 
 

@@ -6,7 +6,7 @@ For `softmax(x)` it is in essence:
         (a0,) = arguments
         if not is_like(a0) or is_intercepting(): return MISS
         p0 = a0.data_ptr()
-        if p0 & 15 != 0: return MISS
+        if p0 % 128 != 0: return MISS
         t0 = empty((4, 8, 100), (800, 100, 1), float32)
         launch0([t0.data_ptr(), p0], current_stream(0))
         return t0
@@ -36,6 +36,9 @@ from rutile.runtime.arguments import devices, torch_modes
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.launch import recording
 from rutile.runtime.launch.fast_paths import common, tile, torch_guards
+
+_CACHE_LINE = 128
+"""On a GPU, a function may choose its kernel by where in a line of the cache a tensor starts."""
 
 Replay = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 """Takes a call's arguments, and gives its result, or the value that stands for a miss if they are not like its own."""
@@ -115,9 +118,10 @@ class _Writer:
         )
         if not all(tensor.data_ptr() and tensor.device == self._first.device for tensor in self._tensors.values()):
             raise NotReplayable("an argument is empty, or on another device")
+        multiple = _CACHE_LINE if self._first.is_cuda else ALIGNMENT
+        tests = [(self._pointer(tensor), tensor.data_ptr() % multiple) for tensor in self._tensors.values()]
         # A tensor without memory has a null address.
-        tests = [(self._pointer(tensor), tensor.data_ptr() % ALIGNMENT) for tensor in self._tensors.values()]
-        self._miss_if(*(f"not {at} or {at} % {ALIGNMENT} != {value(rest)}" for at, rest in tests))
+        self._miss_if(*(f"not {at} or {at} % {multiple} != {value(rest)}" for at, rest in tests))
 
     def _differs(self, name: str, constant: Any) -> str:
         if constant is None or type(constant) in (bool, torch.dtype):

@@ -16,9 +16,14 @@ fn mix(rounds: u32, x: &[u32], y: &mut [u32]) {
 mod tiles {
     use cutile::core::*;
 
+    /// It reads at once, and writes only after `rounds` steps.
     #[cutile::entry]
-    fn combine(y: &mut Tensor<u32, { [256] }>, a: &Tensor<u32, { [-1] }>, b: &Tensor<u32, { [-1] }>) {
-        y.store(load_tile_like(a, y) ^ load_tile_like(b, y));
+    fn combine(rounds: u32, y: &mut Tensor<u32, { [256] }>, a: &Tensor<u32, { [-1] }>, b: &Tensor<u32, { [-1] }>) {
+        let mut value = load_tile_like(a, y) ^ load_tile_like(b, y);
+        for _ in 0..rounds {
+            value = value * 3;
+        }
+        y.store(value);
     }
 }
 
