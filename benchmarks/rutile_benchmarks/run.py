@@ -13,6 +13,7 @@ from rutile.runtime.cuda import driver
 from rutile_benchmarks import chart
 from rutile_benchmarks.machine import Unavailable, require_gpu
 from rutile_benchmarks.parts import (
+    applications,
     cargo,
     checker,
     edits,
@@ -33,6 +34,7 @@ from rutile_benchmarks.parts import (
 
 PARTS = {
     "kernels": simt.kernels,
+    "applications": applications.applications,
     "launch": simt.launch,
     "compile": host.compile_time,
     "start": host.start,

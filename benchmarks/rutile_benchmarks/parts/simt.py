@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib.util
 import itertools
-import subprocess
-import tempfile
 import timeit
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,9 +16,11 @@ import rutile
 from rutile.runtime.cuda.driver import call
 from rutile.tools.timing import device_time
 from rutile_benchmarks.kernels import workloads
-from rutile_benchmarks.machine import require_gpu, require_nvcc, require_torch
+from rutile_benchmarks.machine import require_gpu, require_torch
 from rutile_benchmarks.measure import Row, check, interleaved, with_means
+from rutile_benchmarks.peers import nvcc
 
+Launches = Sequence[Callable[[], object]]
 _NVCC, _UNCHECKED = "nvcc -O3", "its checks off"
 _IN_PYTORCH: dict[str, Callable[..., object]] = {
     "vector_add": lambda torch, a, b, c: torch.add(a, b, out=c),
@@ -32,17 +30,11 @@ _IN_PYTORCH: dict[str, Callable[..., object]] = {
 
 
 def kernels() -> Iterator[Row]:
-    gpu = require_gpu()
     rows: list[Row] = []
-    with gpu.current(), tempfile.TemporaryDirectory() as folder:
-        cubin = Path(folder, "baselines.cubin")
-        subprocess.run(
-            [require_nvcc(), "-O3", f"-arch=sm_{gpu.capability}", "-cubin", workloads.BASELINES, "-o", cubin],
-            check=True,
-        )
-        baselines = call("cuModuleLoadData", cubin.read_bytes())
+    with require_gpu().current():
+        baselines = nvcc.load(workloads.BASELINES)
         for make, n in workloads.SIZES.items():
-            rows += _kernel(make.__name__, make(n), n, call("cuModuleGetFunction", baselines, make.__name__.encode()))
+            rows += _kernel(make.__name__, make(n), n, baselines(make.__name__))
     for peer in (_NVCC, _UNCHECKED, "PyTorch"):
         yield from with_means("SIMT kernels", [row for row in rows if row.peer == peer])
 
@@ -53,10 +45,9 @@ def _kernel(name: str, work: workloads.Workload, n: int, baseline: Any) -> Itera
     Every contender writes the same output, and is timed at the best of its launches.
     """
     arrays = [rutile.to_device(array, "cuda") for array in (*work.inputs, work.output)]
-    output = arrays[-1]
-    contenders: dict[str, Sequence[Callable[[], object]]] = {
+    contenders: dict[str, Launches] = {
         "Rutile": work.launches(name, arrays),
-        _NVCC: [_baseline_launch(baseline, grid, block, arrays, n) for grid, block in work.shapes],
+        _NVCC: [nvcc.launch(baseline, grid, block, [*arrays, n]) for grid, block in work.shapes],
         _UNCHECKED: work.launches(name, arrays, checked=False),
     }
     if name in _IN_PYTORCH and importlib.util.find_spec("torch"):
@@ -64,20 +55,30 @@ def _kernel(name: str, work: workloads.Workload, n: int, baseline: Any) -> Itera
         contenders["PyTorch"] = [
             functools.partial(_IN_PYTORCH[name], torch, *(_as_tensor(torch, array) for array in arrays))
         ]
-    results = []
-    for launches in contenders.values():
-        call("cuMemcpyHtoD", output._address, work.output.ctypes.data, work.output.nbytes)
-        launches[0]()
-        results.append(output.numpy())
+    results = results_of(contenders.values(), arrays[-1])
     check(name, workloads.ends(results[0]), work.expected, work.tolerance)
     for peer, result in zip(list(contenders)[1:], results[1:], strict=True):
         if not np.array_equal(results[0].view(np.uint8), result.view(np.uint8)):
             check(f"{name}, against {peer},", results[0], result.astype(np.float32), work.tolerance)
-    timers = (functools.partial(device_time, launch) for launches in contenders.values() for launch in launches)
-    times = iter(interleaved(7, *timers))
-    best = {peer: min(itertools.islice(times, len(launches))) for peer, launches in contenders.items()}
+    best = dict(zip(contenders, best_times(contenders.values()), strict=True))
     for peer in list(contenders)[1:]:
         yield Row(f"{name}, n = {n:,}", best["Rutile"], peer, best[peer], charted=True)
+
+
+def results_of(contenders: Collection[Launches], output: Any) -> list[Any]:
+    """Runs each contender once, from the output's present contents, and returns what it leaves there."""
+    before, results = output.numpy(), []
+    for launches in contenders:
+        call("cuMemcpyHtoD", output._address, before.ctypes.data, before.nbytes)
+        launches[0]()
+        results.append(output.numpy())
+    return results
+
+
+def best_times(contenders: Collection[Launches]) -> list[float]:
+    """Times each contender at the best of its launches."""
+    times = iter(interleaved(7, *(functools.partial(device_time, launch) for each in contenders for launch in each)))
+    return [min(itertools.islice(times, len(launches))) for launches in contenders]
 
 
 def _as_tensor(torch: Any, array: Any) -> Any:
@@ -88,13 +89,6 @@ def _as_tensor(torch: Any, array: Any) -> Any:
     size = array.size * array.dtype.itemsize
     interface = {"shape": (size,), "typestr": "|u1", "data": (array._address, False), "version": 2}
     return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface)).view(getattr(torch, array.dtype.name))
-
-
-def _baseline_launch(
-    function: Any, grid: tuple[int, int], block: tuple[int, int], arrays: list[Any], n: int
-) -> Callable[[], object]:
-    arguments = ((*(array._address for array in arrays), n), (*[ctypes.c_void_p] * len(arrays), ctypes.c_int))
-    return lambda: call("cuLaunchKernel", function, *grid, 1, *block, 1, 0, 0, arguments, 0)
 
 
 def launch() -> Iterator[Row]:

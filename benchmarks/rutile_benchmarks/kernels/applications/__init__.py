@@ -6,12 +6,16 @@ other. Each function takes a scale, which is about the number of threads. It mus
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+import rutile
 
 FOLDER = Path(__file__).parent
 TWINS = FOLDER.parent.parent / "peers" / "applications"
@@ -26,8 +30,21 @@ class Application(NamedTuple):
     count: int
     """The twin's last argument."""
     shapes: list[Shape]
-    """Grids and blocks. The twin is timed at its best, and so is our kernel if its launch cannot be inferred."""
+    """Grids and blocks. The twin is timed at its best."""
     tolerance: float = 1e-4
+
+    def on(self, device: str, kernel: Any) -> list[Any]:
+        """Copies the arrays to a device. Rows of numbers become structs where the kernel takes those."""
+        values = list(self.arguments)
+        for position, name in enumerate(inspect.signature(kernel).parameters):
+            if isinstance(array := values[position], np.ndarray):
+                dtype = kernel.dtype(name)
+                values[position] = rutile.to_device(array.view(dtype)[:, 0] if dtype.names else array, device)
+        return values
+
+    def launch(self, kernel: Any, values: list[Any]) -> Callable[[], None]:
+        """Returns the launch of our kernel, which is inferred unless its contract allows only one shape."""
+        return functools.partial(kernel[self.shapes[0]] if len(self.shapes) == 1 else kernel, *values)
 
 
 def _along(count: int, *arguments: Any, tolerance: float = 1e-4) -> Application:

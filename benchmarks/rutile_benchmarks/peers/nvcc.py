@@ -1,0 +1,32 @@
+"""Compiles and launches kernels in CUDA C++."""
+
+from __future__ import annotations
+
+import ctypes
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rutile.runtime.cuda.driver import call
+from rutile_benchmarks.machine import require_gpu, require_nvcc
+
+_SCALARS = {int: ctypes.c_int, float: ctypes.c_float}
+
+
+def load(source: Path) -> Callable[[str], Any]:
+    """Compiles a file for the current GPU, and returns a function that finds a kernel of it by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "peer.cubin")
+        command = [require_nvcc(), "-O3", f"-arch=sm_{require_gpu().capability}", "-cubin", source, "-o", cubin]
+        subprocess.run(command, check=True)
+        module = call("cuModuleLoadData", cubin.read_bytes())
+    return lambda name: call("cuModuleGetFunction", module, name.encode())
+
+
+def launch(kernel: Any, grid: tuple[int, int], block: tuple[int, int], values: Sequence[Any]) -> Callable[[], object]:
+    """Returns a launch whose arguments are arrays on the GPU, and numbers that become `int` or `float`."""
+    kinds = tuple(_SCALARS.get(type(value), ctypes.c_void_p) for value in values)
+    arguments = tuple(value if type(value) in _SCALARS else value._address for value in values), kinds
+    return lambda: call("cuLaunchKernel", kernel, *grid, 1, *block, 1, 0, 0, arguments, 0)
