@@ -77,6 +77,21 @@ def the_simt_fast_path_launches_as_the_general_path_does(mock, kernels):
 
 
 @check
+def slices_of_arrays_take_the_simt_fast_path_only_in_the_right_shape(mock, kernels):
+    gather = rutile.load(SOURCE.parents[2] / "simt/opt/kernels/copies.rs").gather_records
+    general, order, (x, out) = count_general_launches(), rutile.zeros(600, "u4"), rutile.zeros((2, 600, 9), "f8")
+    for length in (600, 7):
+        gather(order=order, x=x, out=out[:length])
+        gather(order, x, out[:length])
+        assert mock.launches[-1] == mock.launches[-2]
+    assert (len(general), len(mock.launches)) == (2, 4)
+    with pytest.raises(rutile.LaunchError, match=r"shape \(\.\.\., 9\)"):
+        gather(order, rutile.zeros((9, 600), "f8"), out)
+    with pytest.raises(rutile.LaunchError, match="overlap in memory"):
+        gather(order, x[:300], x[298:])
+
+
+@check
 def the_fast_paths_decline_exactly_the_arrays_that_overlap(mock, kernels):
     general, flat, rows = count_general_launches(), rutile.zeros(256), rutile.zeros((96, 16))
     for launch, middle, touching, overlapping in [

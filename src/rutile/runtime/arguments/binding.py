@@ -109,7 +109,7 @@ def _words(parameter: Parameter, array: Array, given: tensors.Partitioned) -> li
     """Checks an array, and gives the 64-bit words that the kernel takes for it."""
     layout, spelling = parameter.layout, parameter.spelling
     takes_any = parameter.kind == "pointer" and not layout.size
-    shape = array.shape if takes_any else _outer_shape(parameter, array)
+    shape = array.shape if takes_any else outer_shape(parameter, array)
     if parameter.writes and array.read_only:
         raise BadValue(f"is `{spelling}`, which the kernel writes, but the array is read-only")
     if not array.is_empty and array.address % layout.align:
@@ -136,7 +136,7 @@ def _words(parameter: Parameter, array: Array, given: tensors.Partitioned) -> li
     return [address] if parameter.kind == "pointer" else [address, math.prod(shape)]
 
 
-def _outer_shape(parameter: Parameter, array: Array) -> tuple[int, ...]:
+def outer_shape(parameter: Parameter, array: Array) -> tuple[int, ...]:
     """Checks an array's dtype, and gives its shape in whole elements of the parameter."""
     forms = dtypes.element_forms(parameter.layout)
     for dtype, axes in forms:

@@ -22,9 +22,10 @@ buffers hold those already, so a launch writes only the addresses and the other 
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rutile.bundle import rules
@@ -32,7 +33,7 @@ from rutile.bundle.signature import Parameter
 from rutile.bundle.targets import ALIGNMENT
 from rutile.errors import LaunchError
 from rutile.runtime.arguments import values
-from rutile.runtime.arguments.binding import buffer_size
+from rutile.runtime.arguments.binding import buffer_size, outer_shape
 from rutile.runtime.cuda import Gpu
 from rutile.runtime.cuda.launch_format import ArgumentBuffer
 from rutile.runtime.device import grids
@@ -106,16 +107,19 @@ def build(gpu: Gpu, loaded: Loaded, arguments: Sequence[Any], bound: Bound) -> c
         if _packs_directly(parameter, argument):
             scope[f"put{index}"] = struct.Struct("<" + _STRUCT_CODES[parameter.layout.scalar]).pack_into
     scope["pack"] = struct.Struct(_buffer_format(kernel.parameters, arguments)).pack
-    exec(compile(_Writer(loaded, arguments, library).source(), f"<launch of {kernel.name}>", "exec"), scope)
+    inner = {p.name: array.shape[len(outer_shape(p, array)) :] for p, array in bound.arrays}
+    exec(compile(_Writer(loaded, arguments, library, inner).source(), f"<launch of {kernel.name}>", "exec"), scope)
     return scope["launch"]  # type: ignore[no-any-return]
 
 
 def _is_simple(parameter: Parameter) -> bool:
-    """Tells whether a parameter is a value, or a flat array of plain numbers."""
+    """Tells whether a parameter is a value, a flat slice, or a pointer to plain numbers."""
     if parameter.kind == "value":
         return True
-    is_flat = parameter.kind in ("slice", "pointer") and not parameter.row_width
-    return is_flat and parameter.layout.kind == "scalar" and parameter.layout.size <= 8
+    if parameter.kind == "pointer":
+        return parameter.layout.kind == "scalar" and parameter.layout.size <= 8
+    is_flat = parameter.kind == "slice" and not parameter.row_width
+    return is_flat and parameter.layout.size > 0 and parameter.layout.align <= ALIGNMENT
 
 
 def _packs_directly(parameter: Parameter, argument: Any) -> bool:
@@ -158,8 +162,12 @@ def _indented(lines: Iterable[str]) -> list[str]:
 class _Writer:
     """Writes the source of the function `launch`, a step at a time."""
 
-    def __init__(self, loaded: Loaded, arguments: Sequence[Any], library: str) -> None:
+    def __init__(
+        self, loaded: Loaded, arguments: Sequence[Any], library: str, inner: Mapping[str, tuple[int, ...]]
+    ) -> None:
+        """Takes in `inner` the last axes of each array, which make up one element, as `(3,)` does for `[f32; 3]`."""
         self._parameters = parameters = loaded.kernel.parameters
+        self._inner = {i: axes for i, parameter in enumerate(parameters) if (axes := inner.get(parameter.name))}
         self._library, self._expressions = library, _LIBRARIES[library]
         self._arrays = [i for i, parameter in enumerate(parameters) if parameter.kind != "value"]
         self._values = [i for i, parameter in enumerate(parameters) if parameter.kind == "value"]
@@ -202,8 +210,10 @@ class _Writer:
             f"type(a{i}) is t{i} and {self._expressions.usable.format(a=f'a{i}', d=f'd{i}')}" for i in self._arrays
         ]
         tests += [f"not a{i}.requires_grad" for i in self._written]
+        tests += [f"a{i}.shape[{-len(axes)}:] == {tuple(axes)}" for i, axes in self._inner.items()]
         lines = [f"if not ({' and '.join(tests)}): return False"]
         lines += [f"n{i} = {self._expressions.size.format(a=f'a{i}')}" for i in self._arrays]
+        lines += [f"n{i} //= {math.prod(axes)}" for i, axes in self._inner.items()]
         if self._library != "torch":
             return lines
         return [
