@@ -75,9 +75,11 @@ def results_of(contenders: Collection[Launches], output: Any) -> list[Any]:
     return results
 
 
-def best_times(contenders: Collection[Launches]) -> list[float]:
+def best_times(
+    contenders: Collection[Launches], time: Callable[[Callable[[], object]], float] = device_time
+) -> list[float]:
     """Times each contender at the best of its launches."""
-    times = iter(interleaved(7, *(functools.partial(device_time, launch) for each in contenders for launch in each)))
+    times = iter(interleaved(7, *(functools.partial(time, launch) for each in contenders for launch in each)))
     return [min(itertools.islice(times, len(launches))) for launches in contenders]
 
 

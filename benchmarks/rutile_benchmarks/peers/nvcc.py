@@ -19,8 +19,8 @@ def load(source: Path) -> Callable[[str], Any]:
     """Compiles a file for the current GPU, and returns a function that finds a kernel of it by name."""
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "peer.cubin")
-        command = [require_nvcc(), "-O3", f"-arch=sm_{require_gpu().capability}", "-cubin", source, "-o", cubin]
-        subprocess.run(command, check=True)
+        arch = f"-arch=sm_{require_gpu().capability}"
+        subprocess.run([require_nvcc(), "-O3", arch, "-cubin", source, "-o", cubin], check=True)
         module = call("cuModuleLoadData", cubin.read_bytes())
     return lambda name: call("cuModuleGetFunction", module, name.encode())
 

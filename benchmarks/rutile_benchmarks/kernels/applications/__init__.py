@@ -27,7 +27,7 @@ Shape = tuple[tuple[int, int], tuple[int, int]]
 class Application(NamedTuple):
     arguments: list[Any]
     """The last is the output, as it is before the launch."""
-    count: int
+    items: int
     """The twin's last argument."""
     shapes: list[Shape]
     """Grids and blocks. The twin is timed at its best."""
@@ -154,7 +154,7 @@ def find_parents(scale: int) -> Application:
 
 def trace_spheres(scale: int) -> Application:
     n, spheres = math.isqrt(scale), np.array([-5, -5, 8, 0.2]) + _uniform(128, 4) * [10, 10, 6, 0.5]
-    return _over(n, n, n, spheres.astype(np.float32), np.zeros(scale, np.float32), count=128, tolerance=1e-2)
+    return _over(n, n, n, spheres.astype(np.float32), np.zeros(scale, np.float32), items=128, tolerance=1e-2)
 
 
 def traverse_boxes(scale: int) -> Application:

@@ -7,3 +7,8 @@
 typedef unsigned char u8;
 typedef unsigned u32;
 typedef unsigned long long u64;
+
+// Keeps the GPU busy while the host queues the launches that are to be timed.
+KERNEL wait(int cycles) {
+    for (long long start = clock64(); clock64() - start < cycles;) {}
+}
