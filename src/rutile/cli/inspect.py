@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rutile.bundle import targets, variants
@@ -10,9 +12,9 @@ from rutile.bundle.instances import split_schedule
 from rutile.bundle.model import Bundle, Code, Kernel, Options, instance_name
 from rutile.bundle.targets import Variant
 from rutile.cli.console import warn
-from rutile.compiler.diagnostics import source_line
+from rutile.compiler.diagnostics import FOREIGN, source_line
 from rutile.compiler.driver.request import Request, dump_name
-from rutile.compiler.targets.nvidia import assembler
+from rutile.compiler.targets.nvidia import assembler, slow_spots
 from rutile.errors import CompileError, SetupError
 from rutile.loading.api import open_source
 from rutile.loading.cached import Cached, Source, run_compiler
@@ -21,6 +23,8 @@ from rutile.runtime.launch.provider import Provider
 _COMPILER_STAGES = ("rustc", "shared", "passes", "tile", "threads", "lowered", "optimized")
 _COMMENT_MARKS = {None: "", "ptx": "// ", "sass": "// ", "asm": "# "}
 """What starts a comment at each stage. The others have LLVM's `;`."""
+_MOST_LINES = 8
+_assembled = functools.lru_cache(maxsize=1)(assembler.assemble)
 
 
 def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant: Variant, options: Options) -> None:
@@ -125,7 +129,24 @@ def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
         lines.append(f"  block: {code.threads} threads, {code.dynamic_shared_bytes} bytes of dynamic shared memory")
     lines += [f"  it {condition.message}" for condition in rules.conditions]
     lines += [f"  warning: it {warning}" for warning in code.warnings]
-    return [*lines, f"  {target}: {_resources(code, blob, target)}"]
+    lines.append(f"  {target}: {_resources(code, blob, target)}")
+    return [*lines, *(_slow_spots(blob.decode(), target) if targets.gpu_number(target) else ())]
+
+
+def _slow_spots(ptx: str, target: str) -> Iterator[str]:
+    """Names the lines at which a GPU's code does something that is known to be slow."""
+    spills = []
+    if assembler.find_tool("ptxas") and assembler.find_tool("nvdisasm") and _assembled(ptx, target).spilled_bytes:
+        spills = slow_spots.spills(assembler.disassemble(assembler.assemble(ptx, target, keeps_lines=True).cubin))
+    found = {
+        "spills registers": spills,
+        "uses an array in local memory": slow_spots.local_arrays(ptx),
+        "loops over single bytes": slow_spots.byte_loops(ptx),
+    }
+    for what, lines in found.items():
+        if own := [f"{Path(line.file).name}:{line.number}" for line in lines if not line.file.startswith(FOREIGN)]:
+            more = f" and {len(own) - _MOST_LINES} more" if len(own) > _MOST_LINES else ""
+            yield f"  slow: it {what} at {', '.join(own[:_MOST_LINES])}{more}"
 
 
 def _resources(code: Code, blob: bytes, target: str) -> str:
@@ -137,5 +158,5 @@ def _resources(code: Code, blob: bytes, target: str) -> str:
         local = sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", blob.decode())))
         advice = "for registers and spills, `pip install nvidia-cuda-nvcc`"
         return f"{code.shared_bytes} bytes shared, {local} bytes local; {advice}"
-    _, registers, shared, local, spilled = assembler.assemble(blob.decode(), target)
+    _, registers, shared, local, spilled = _assembled(blob.decode(), target)
     return f"{registers} registers, {spilled} bytes spilled, {local} bytes local, {shared} bytes shared"

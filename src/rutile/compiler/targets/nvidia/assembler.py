@@ -36,12 +36,13 @@ def require_tool(name: str) -> str:
     return found
 
 
-def assemble(ptx: str, arch: str) -> Assembled:
+def assemble(ptx: str, arch: str, keeps_lines: bool = False) -> Assembled:
     if f".target {arch}a" in ptx:
         arch += "a"
     with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [require_tool("ptxas"), "--verbose", f"--gpu-name={arch}", "kernel.ptx", "-o", "kernel.cubin"]
+        command += ["--generate-line-info"] * keeps_lines
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if done.returncode:
             raise CompileError(f"ptxas refused the PTX:\n{done.stderr}")
@@ -56,8 +57,12 @@ def assemble(ptx: str, arch: str) -> Assembled:
 
 
 def disassemble(cubin: bytes) -> str:
+    """Lists the machine code, with its source lines if the cubin has kept them."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(cubin)
         return subprocess.run(
-            [require_tool("nvdisasm"), "--print-code", file.name], capture_output=True, text=True, check=True
+            [require_tool("nvdisasm"), "--print-code", "--print-line-info", file.name],
+            capture_output=True,
+            text=True,
+            check=True,
         ).stdout
