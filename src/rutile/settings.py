@@ -15,6 +15,9 @@ OPTIMISATION_ALIASES = {
     "narrow_indices": "narrowing",
     "batch_loads": "batching",
     "promote_arrays": "registers",
+    "unroll_loops": "flattening",
+    "merge_checks": "merging",
+    "widen_copies": "copying",
 }
 """RUTILE_WITHOUT takes a pass's name or its short name. A compile's options hold the short one."""
 OPTIMISATIONS = tuple(OPTIMISATION_ALIASES.values())

@@ -37,6 +37,11 @@ LOOPS = [
     "let mut {k} = i; loop {{ {body} {k} += 2; if {k} >= n {{ break; }} }}",
     "let mut t = [0; 70]; for {k} in 0..n {{ for j in 0..70 {{ t[j] = t[j] * 3 + (*out >> j % 9); }} {body} }}"
     "*out ^= t.iter().fold(0, |all, each| all * 5 + each);",
+    "for &{k} in &a.words[i..i + n] {{ let {k} = {k} as usize; {body} }}",
+    "for (&{k}, r) in a.bytes[m..].iter().zip(a.records).take(n).rev() {{ let {k} = {k} as usize + r.tag as usize; "
+    "{body} }}",
+    "for {k} in -(m as i32)..=n as i32 {{ let {k} = ({k} + i as i32).max(0) as usize; {body} }}",
+    "for {k} in 0..20 {{ {body} }}",
 ]
 COUNTING_LOOPS = [
     "for {k} in 0..{end} {{ {body} }}",
@@ -90,13 +95,17 @@ class Generator:
     def statement(self, names):
         choice = self.random.random()
         if choice < 0.15 and len(names) < 3:
-            return self.loop(names, self.random.choice(LOOPS[:-1]))
+            return self.loop(names, self.random.choice([each for each in LOOPS if "let mut t" not in each]))
         if choice < 0.25:
             return f"if {self.read(names)} % 11 == 0 {{ break; }} {self.mix(self.read(names))}"
         if choice < 0.35:
             return f"if {self.index(names)} < n {{ {self.mix(self.read(names))} }}"
         if choice < 0.45:
             return self.mix(f"({self.index(names)}) as u64 / (m as u64 + 1) + {self.read(names)}")
+        if choice < 0.6:  # Neighbours, whose checks become one.
+            array, near = self.random.choice(READS[:4]), ["", " + 1", " + m", " + m + 1", " + n * m + 2", " - 1"]
+            index = self.index(names)
+            return self.mix(" ^ ".join(f"({array.format(index + each)})" for each in self.random.sample(near, 4)))
         return self.mix(self.read(names))
 
     def mix(self, value):
@@ -112,5 +121,11 @@ class Generator:
             *(k, f"{other} * n + {k}", f"{k} * m + {other}", f"n + m - {k}", f"{k} + {other} - m", f"{k} * {k} / 4"),
             *(f"({k} as u32 * m as u32 + 1) as usize", f"({k} << 31 | {other}) >> 30", f"({k} ^ n).min(m + 90)"),
             *(f"a.words[{k}] as usize", f"a.bytes[{k} + {other}] as usize + m", f"a.words[{k}] as usize * n"),
+            *(
+                f"usize::saturating_sub({k}, m).min(n - 1)",
+                f"({k} + {other}) % (n + 1)",
+                f"({k} as i32 - m as i32) as usize",
+            ),
+            *(f"if {k} == 0 {{ n - 1 }} else {{ {k} - 1 }}", f"({k} as f32 * 1.5 - 2.0).min(n as f32) as usize"),
         ]
         return f"({self.random.choice(forms)})"

@@ -24,13 +24,15 @@ CASES = [(0, 0, 400), (1, 2, 400), (8, 2, 2500), (23, 3, 2500), (23, 0, 64), (13
 CHANGED_BY = {
     "straightening": 3,
     "settling": 0,
-    "widening": 15,
+    "widening": 19,
     "hoisting": 3,
     "narrowing": 2,
     "batching": 9,
     "registers": 13,
+    "flattening": 17,
+    "merging": 7,
 }
-"""A form whose code each optimisation changes, with the first seed."""
+"""A form whose code each optimisation changes, with the first seed. `test_copies.py` has the one that is missing."""
 MAIN = """fn main() {
     std::panic::set_hook(Box::new(|p| print!("{} {}", p.location().unwrap().line(), p.payload_as_str().unwrap())));
     for f in [%s] {
@@ -66,8 +68,8 @@ def trials():
     """What to leave out, and from which kernels."""
     each = [*settings.OPTIMISATIONS, ",".join(settings.OPTIMISATIONS)]
     yield 0, "", range(FORMS)
-    yield from ((0, name, [CHANGED_BY[name]]) for name in settings.OPTIMISATIONS)
-    yield 0, each[-1], [2, 9, 15]
+    yield from ((0, name, [CHANGED_BY[name]]) for name in CHANGED_BY)
+    yield 0, each[-1], [2, 9, 19]
     for seed in range(1, int(os.environ.get("RUTILE_TEST_SEEDS", "1"))):
         yield from ((seed, names, range(FORMS)) for names in ("", each[seed % len(each)]))
 
@@ -196,8 +198,8 @@ def test_each_optimisation_has_both_its_documented_names(monkeypatch):
 
 
 def test_an_unknown_optimisation_is_named(monkeypatch):
-    monkeypatch.setenv("RUTILE_WITHOUT", "widening,unrolling")
-    with pytest.raises(rutile.SetupError, match=r"names 'unrolling'; the optimisations are .*batching"):
+    monkeypatch.setenv("RUTILE_WITHOUT", "widening,inlining")
+    with pytest.raises(rutile.SetupError, match=r"names 'inlining'; the optimisations are .*batching"):
         rutile.compile("")
 
 

@@ -6,16 +6,18 @@ This is interval analysis with widening and narrowing (Cousot and Cousot), for t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow, Guard
 from rutile.compiler.analysis.induction import InductionGuards
 from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.types import TypeKind
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
 
 _Limits = dict[Value, list[Guard]]
-_NARROWING_PASSES = 3
+_NARROWING_PASSES, _FLOAT_DEPTH = 3, 6
 
 
 class ConstantBounds:
@@ -91,6 +93,8 @@ class ConstantBounds:
         if op == Op.PHI:
             ways = ((each, block) for each, block in value.incoming if block in self._flow.successors)
             return max(self._limited(each, self._limits_at(block, value.block)) for each, block in ways)
+        if op == Op.ADD and (step := value.operand(1).signed_constant or 0) < 0 and self._least(value) >= -step:
+            return max(self.most(value.operand(0), value.block) + step, 0)
         if op in (Op.ADD, Op.MUL, Op.SHL):
             return self._unwrapped(value)
         if op == Op.CALL:
@@ -118,10 +122,37 @@ class ConstantBounds:
                 return max(others)
         return first
 
+    def _least(self, instruction: Value) -> int:
+        """Gives the least that the guards of an instruction allow its first operand to be."""
+        value, least = instruction.operand(0), 0
+        for predicate, left, right, _ in self._guards.at(instruction.block):
+            if predicate == Compare.NE and left == value and right.constant == 0:
+                least = max(least, 1)
+            elif predicate in (Compare.ULT, Compare.ULE) and right == value:
+                least = max(least, (left.constant or 0) + (predicate == Compare.ULT))
+        return least
+
+    def _float_most(self, value: Value, depth: int = _FLOAT_DEPTH) -> float:
+        """Bounds a float that has been clamped. One with a finite bound is never NaN."""
+        op, name = value.op, value.callee_name.rpartition(".")[0]
+        if not depth or value.type.kind not in (TypeKind.FLOAT, TypeKind.DOUBLE):
+            return math.inf
+        if (number := value.float_constant) is not None:
+            return math.inf if math.isnan(number) else number
+        if op in (Op.UITOFP, Op.SITOFP):
+            return 1.001 * self._known(value.operand(0))  # It may be rounded up.
+        is_lowered = op == Op.FADD and -math.inf < (value.operand(1).float_constant or 0) < 0
+        if is_lowered or name in ("llvm.floor", "llvm.trunc"):
+            return max(self._float_most(value.operand(0), depth - 1), 0)
+        choose = {"llvm.minnum": min, "llvm.maxnum": max}.get(name)
+        return choose(self._float_most(each, depth - 1) for each in value.arguments) if choose else math.inf
+
     def _result(self, call: Value) -> int:
         """Bounds the result of a call of an intrinsic."""
         if (entry := intrinsics.TABLE.find(name := intrinsics.name_of(call))) and entry.below:
             return self._threads.get(name, entry.below - 1)
+        if call.callee_name.startswith("llvm.fptoui.sat"):
+            return int(min(max(self._float_most(call.operand(0)), 0), _largest(call)))
         if (name := call.callee_name.rpartition(".")[0]) not in ("llvm.umin", "llvm.umax", "llvm.usub.sat"):
             return _largest(call)
         a, b = self._operands(call, call.arguments)

@@ -153,11 +153,11 @@ class ControlFlow:
         if ways.count(target) > 1 or len(ways) < 2:
             return
         if branch.op == Op.BR:
-            yield from self._implied(branch.operand(0), target == ways[0], is_check)
+            yield from self.implied(branch.operand(0), target == ways[0], is_check)
         elif branch.op == Op.SWITCH and target != ways[0]:
             yield Guard(Compare.EQ, branch.operand(0), branch.case_value(ways.index(target)), is_check)
 
-    def _implied(self, test: Value, holds: bool, is_check: bool) -> Iterator[Guard]:
+    def implied(self, test: Value, holds: bool, is_check: bool = False) -> Iterator[Guard]:
         """Yields the comparisons that follow from a test's being true, or false."""
         op = test.op
         operands = test.operands if op else []
@@ -169,9 +169,9 @@ class ControlFlow:
                 yield from self._chosen(left, number, predicate == Compare.EQ, is_check)
         elif op in (Op.AND if holds else Op.OR, Op.FREEZE):
             for operand in operands:
-                yield from self._implied(operand, holds, is_check)
+                yield from self.implied(operand, holds, is_check)
         elif op == Op.XOR and operands[1].constant == 1:
-            yield from self._implied(operands[0], not holds, is_check)
+            yield from self.implied(operands[0], not holds, is_check)
         elif op in (Op.SELECT, Op.PHI):
             yield from self._chosen(test, holds, True, is_check)
 
@@ -191,12 +191,12 @@ class ControlFlow:
             return
         index, chosen = possible[0], inputs[possible[0]]
         if value.op == Op.SELECT:
-            yield from self._implied(value.operand(0), index == 0, is_check)
+            yield from self.implied(value.operand(0), index == 0, is_check)
         elif (source := value.incoming[index][1]) in self.dominator:
             found = [*self.guards(source), *self.edge_guards(source, value.block)]
             yield from (guard._replace(is_check=guard.is_check or is_check) for guard in found)
         if chosen.type.bits == 1:
-            yield from self._implied(chosen, bool(number) == equal, is_check)
+            yield from self.implied(chosen, bool(number) == equal, is_check)
         else:
             yield from self._chosen(chosen, number, equal, is_check)
 

@@ -7,6 +7,7 @@ width. Widening is only sound if nothing wrapped, so it adds a `Fit`, which beco
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -99,6 +100,25 @@ _MAX_OPERATIONS = 256
 """The limit for a launch expression. It is a tree, so a value that is used twice doubles its size."""
 _MAX_TERMS, _MAX_DEGREE = 32, 8
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": "<="}
+
+
+class WrappingPolynomials:
+    """Polynomials that equal integers modulo their width. Unlike a `Term`, one rests on no assumption."""
+
+    def __init__(self) -> None:
+        self.of = functools.cache(self._of)
+
+    def _of(self, value: Value) -> Polynomial:
+        op, found = value.op, Polynomial.of(value)
+        if (number := value.constant) is not None:
+            return Polynomial.of(times=number)
+        if op in (Op.ADD, Op.SUB, Op.MUL) or (op == Op.OR and llvm.GetIsDisjoint(value)):
+            a, b = map(self.of, value.operands)
+            found = a * b if op == Op.MUL else a - b if op == Op.SUB else a + b
+        elif op == Op.SHL and (shift := value.operand(1).constant):
+            found = self.of(value.operand(0)) * Polynomial.of(times=1 << shift % value.type.bits)
+        is_short = len(found) <= _MAX_TERMS and all(len(monomial) <= _MAX_DEGREE for monomial in found)
+        return found if is_short else Polynomial.of(value)
 
 
 def wrap_message(bits: int) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from rutile import settings
 from rutile.bundle.model import Bundle, Code, code_name, ir_name
 from rutile.bundle.targets import GPUS, Target, Variant, gpu_number, is_checked
 from rutile.compiler.diagnostics import Diagnostic
@@ -46,9 +47,11 @@ def _lower_simt(job: Job, bitcode: bytes) -> tuple[Code, bytes]:
     from rutile.compiler.frontend import shared
     from rutile.compiler.simt.opt import pipeline
 
+    without = job.options.without
     if is_checked(job.target):
         shared.keep_loads_in_place(module)
-    module, conditions, groups = pipeline.optimise(module, job.kernel, job.variant == "aligned", job.options.without)
+        without = (*without, settings.OPTIMISATION_ALIASES["widen_copies"])  # The checker does not see into routines.
+    module, conditions, groups = pipeline.optimise(module, job.kernel, job.variant == "aligned", without)
     code, blob = _emit(job, module)
     return replace(code, conditions=conditions, groups=groups), blob
 

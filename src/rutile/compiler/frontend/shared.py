@@ -18,7 +18,7 @@ from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Op, Value, constant, undefined, zeros
+from rutile.compiler.llvm.values import Compare, Op, Value, constant, undefined, zeros
 
 _WORD = 4
 _ALIGNMENT = 16
@@ -109,13 +109,18 @@ def zero(module: Module, symbols: list[str], block: tuple[int, ...] | None) -> N
         extent = constant(32, block[axis]) if block else position(f"block_dim_{AXES[axis]}")
         threads = builder.binary(Op.MUL, threads, extent)
     for variable in variables:
-        words = module.size_of(variable.value_type) // _WORD
-        if block and words % math.prod(block) == 0:  # Every thread has as many iterations, which LLVM can unroll.
-            start, end = control.loop_before(first, constant(32, words), step=threads)
+        size = module.size_of(variable.value_type)
+        piece = types.vector(types.integer(32), math.gcd(size, _ALIGNMENT) // _WORD)
+        count = constant(32, size // module.size_of(piece))
+        if block:  # Every thread has as many iterations, which LLVM can unroll.
+            start, end = control.loop_before(first, count, step=threads)
             index = Builder(end).binary(Op.ADD, start, rank)
         else:
-            index, end = control.loop_before(first, constant(32, words), rank, threads)
+            index, end = control.loop_before(first, count, rank, threads)
         body = Builder(end)
-        body.store(zeros(types.integer(32)), body.gep(types.integer(32), variable, [body.resize(index, 64)]))
+        is_inside = body.compare(Compare.ULT, index, count)
+        store = body.store(zeros(piece), body.gep(piece, variable, [body.resize(index, 64)]))
+        if block and (count.constant or 0) % math.prod(block):
+            control.only_if(is_inside, store)
     Builder(first).call_named(PREFIX + "sync_threads", types.void())
     intrinsics.declare_effects(module)

@@ -64,6 +64,8 @@ def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
             yield f"{name}_{size}", Intrinsic(Effect.MEMORY, Ptx(text, constraints, True), Model("load", (size,)))
         store = Ptx(f"@$1 st.global.{suffix} [$0], {registers(2, words)};", "l,b" + ",r" * words, True)
         yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)))
+    load = Ptx("@$2 ld.global.nc.b64 $0, [$1];", "=l,l,b,0", True)  # It takes and gives one number of 64 bits.
+    yield "load_constant_u64", Intrinsic(Effect.MEMORY, load, Model("load_u64"))
 
 
 def _asynchronous_copies() -> Iterator[tuple[str, Intrinsic]]:

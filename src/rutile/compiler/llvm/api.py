@@ -55,9 +55,9 @@ _FUNCTIONS = {
         PrintTypeToString CreateBuilderInContext CreateTargetDataLayout GetModuleDataLayout GetErrorMessage GetUndef
         GetPoison ConstNull VoidTypeInContext HalfTypeInContext BFloatTypeInContext FloatTypeInContext
         DoubleTypeInContext BuildRetVoid BuildUnreachable GetInsertBlock GetDiagInfoDescription ValueAsMetadata
-        BasicBlockAsValue GetFirstParam GetNextParam
+        BasicBlockAsValue GetFirstParam GetNextParam GetParamParent
         DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone GetFirstDbgRecord GetNextDbgRecord
-        DbgVariableRecordGetVariable""",
+        IsAConstantFP DbgVariableRecordGetVariable""",
     "sp": "GetSection GetSectionName",
     "ip": """GetNumOperands IsDeclaration IsGlobalConstant GetVolatile IsThreadLocal StripModuleDebugInfo
         CanValueUseFastMathFlags GetIsDisjoint GetNUW IsAtomic""",
@@ -92,6 +92,7 @@ _FUNCTIONS = {
         ValueMetadataEntriesGetMetadata DbgVariableRecordGetValue""",
     "ppq": "ArrayType2",
     "ppd": "ConstReal",
+    "dpp": "ConstRealGetDouble",
     "pps": "GetNamedFunction GetNamedGlobal",
     "psp": "ModuleCreateWithNameInContext",
     "ppp": """GetValueName2 GetAsString DIFileGetFilename DIFileGetDirectory DITypeGetName GetMDString MetadataAsValue
@@ -247,6 +248,11 @@ def load(path: Path, options: Sequence[str]) -> None:
     llvm.context = llvm.ContextCreate()
     llvm.errors = []
     llvm.ContextSetDiagnosticHandler(llvm.context, _note_diagnostic, None)
+    set_options(options)
+
+
+def set_options(options: Sequence[str]) -> None:
+    """Sets options of the library's passes, for the whole process."""
     words = [word.encode() for word in ("rutile", *options)]
     llvm.ParseCommandLineOptions(len(words), (ctypes.c_char_p * len(words))(*words), None)
 

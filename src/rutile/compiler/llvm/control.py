@@ -99,6 +99,12 @@ def copy_blocks(blocks: list[Block]) -> tuple[dict[Block, Block], dict[Value, Va
     return clones, copies
 
 
+def has_unroll_factor(latch: Block) -> bool:
+    """Tells whether `ask_to_unroll` gave a count above 1 for the loop that this block closes."""
+    loop = llvm.GetMetadata(latch.terminator, llvm.GetMDKindIDInContext(llvm.context, b"llvm.loop", 9))
+    return bool(loop) and any(llvm.GetMDNodeNumOperands(request) == 2 for request in Value(loop).operands[1:])
+
+
 def ask_to_unroll(latches: list[Block], count: int = 0) -> None:
     """Has the loop that these blocks close unrolled `count` times, or else whole whatever it costs, if it can be."""
 

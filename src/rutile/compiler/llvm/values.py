@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -79,6 +80,16 @@ class Value(int):
             return int(str(self).split()[-1]) % (1 << bits)
         return int(llvm.ConstIntGetZExtValue(self)) if bits else None
 
+    @property
+    def signed_constant(self) -> int | None:
+        """An integer constant, read as signed."""
+        number = self.constant
+        return number and number - (number >> self.type.bits - 1 << self.type.bits)
+
+    @property
+    def float_constant(self) -> float | None:
+        return float(llvm.ConstRealGetDouble(self, ctypes.byref(ctypes.c_int()))) if llvm.IsAConstantFP(self) else None
+
     def operand(self, index: int) -> Value:
         return Value(llvm.GetOperand(self, index))
 
@@ -92,6 +103,12 @@ class Value(int):
     @property
     def users(self) -> list[Value]:
         return list(dict.fromkeys(Value(llvm.GetUser(use)) for use in chain(llvm.GetFirstUse(self), llvm.GetNextUse)))
+
+    @property
+    def uses(self) -> list[tuple[Value, Block, int]]:
+        """Each instruction that uses this one, where it does, and as which operand. A phi does so in a predecessor."""
+        found = ((user, index) for user in self.users for index, each in enumerate(user.operands) if each == self)
+        return [(user, user.incoming[index][1] if user.op == Op.PHI else user.block, index) for user, index in found]
 
     @property
     def is_used(self) -> bool:
@@ -148,6 +165,10 @@ class Value(int):
     def incoming(self) -> list[tuple[Value, Block]]:
         pairs = range(llvm.CountIncoming(self))
         return [(Value(llvm.GetIncomingValue(self, i)), Block(llvm.GetIncomingBlock(self, i))) for i in pairs]
+
+    @property
+    def allocated_type(self) -> Type:
+        return Type(llvm.GetAllocatedType(self))
 
     def case_value(self, successor: int) -> Value:
         """Gives the value that takes a switch to one of its successors."""
@@ -226,6 +247,14 @@ class Value(int):
         attribute = llvm.GetCallSiteEnumAttribute(self, position + 1, _attribute_kind("align"))
         return int(llvm.GetEnumAttributeValue(attribute)) if attribute else 1
 
+    @property
+    def parameter_alignment(self) -> int:
+        """The alignment that a function's parameter is promised to have."""
+        function = Value(llvm.GetParamParent(self))
+        index = function.parameters.index(self) + 1
+        attribute = llvm.GetEnumAttributeAtIndex(function, index, _attribute_kind("align"))
+        return int(llvm.GetEnumAttributeValue(attribute)) if attribute else 1
+
     def add_attribute(self, name: str, value: int | str | Type = 0, index: int = FUNCTION) -> None:
         """Adds an attribute to a function or a call."""
         if isinstance(value, str):
@@ -238,11 +267,12 @@ class Value(int):
         (llvm.AddAttributeAtIndex if self.kind == Kind.FUNCTION else llvm.AddCallSiteAttribute)(self, index, attribute)
 
     def set_result_range(self, end: int) -> None:
-        """Promises that a function's integer result is below `end`."""
-        bits = self.value_type.result.bits
+        """Promises that the integer result of a function or a call is below `end`."""
+        is_function = self.kind == Kind.FUNCTION
+        bits = (self.value_type.result if is_function else self.type).bits
         bounds = (number.to_bytes(8, "little") for number in (0, end))
         attribute = llvm.CreateConstantRangeAttribute(llvm.context, _attribute_kind("range"), bits, *bounds)
-        llvm.AddAttributeAtIndex(self, 0, attribute)
+        (llvm.AddAttributeAtIndex if is_function else llvm.AddCallSiteAttribute)(self, 0, attribute)
 
     def remove_attributes(self, *names: str, index: int = FUNCTION) -> None:
         """Removes attributes from a function or a call. Those that LLVM holds as strings have `-` in their names."""

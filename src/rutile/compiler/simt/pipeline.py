@@ -134,6 +134,8 @@ def compile_kernel(
     rules = _fold_index_1d(module, rules)
     _align_dynamic_shared(module, contract.shared_alignment)
     entry.promise_no_aliasing(module, parameters, threads_interact)
+    if declaration.max_threads == intrinsics.MAX_BLOCK[0] and not contract.block:  # The rules cannot tell it from none.
+        module.get(intrinsics.KERNEL).add_attribute("nvvm.maxntid", str(declaration.max_threads))
     verify(module, "the analyses")
     return Kernel(declaration.name, declaration.symbol, declaration.location, parameters, rules, tuple(messages.sites))
 

@@ -10,7 +10,7 @@ pub fn stepped(start: usize, end: usize, step: usize, x: &[u32], out: &mut [u32]
     }
 }
 
-/// A signed index has no range at the launch, so each thread tests its own.
+/// This index has no range at the launch, so each thread tests its own.
 #[kernel]
 pub fn strided(first: i32, stride: i32, count: i32, x: &[u32], out: &mut [u32]) {
     let i = thread::index_1d();

@@ -1,4 +1,4 @@
-"""Runs a loop that has bounds checks four iterations at a time, with all their loads in flight together.
+"""Runs a loop that has bounds checks up to four iterations at a time, with all their loads in flight together.
 
 A check is an exit from its loop. LLVM does not unroll such a loop, and no load may start before the checks ahead of it,
 so each iteration would wait for memory in turn. This pass unrolls the loop, and hoists its loads under predicates:
@@ -13,28 +13,27 @@ The last iteration is the loop's own code, so it ends or panics just as that wou
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 from rutile.bundle.model import Kernel
-from rutile.bundle.signature import Layout
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis import memory
+from rutile.compiler.analysis import addresses, loops, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.analysis.induction import variables
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
-from rutile.compiler.llvm.constants import gep_terms
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
+from rutile.compiler.simt.opt.speculation import both, inputs, is_speculatable, speculate
 
-_ITERATIONS = 4
-_MOST_INSTRUCTIONS, _MOST_LOADS = 120, 8
+_MOST_ITERATIONS, _MOST_WORDS, _MOST_INSTRUCTIONS = 4, 32, 160
+"""The limits for a batch's iterations and for the registers that its loads fill, and for the size of one iteration."""
 _SIZES = (1, 2, 4, 8, 16)
-_CASTS = (Op.ZEXT, Op.SEXT, Op.TRUNC, Op.BITCAST)
-_CHOICES = ("llvm.umin", "llvm.umax", "llvm.smin", "llvm.smax", "llvm.usub.sat", "llvm.uadd.sat")
 
 
 class _Slice(NamedTuple):
@@ -42,22 +41,17 @@ class _Slice(NamedTuple):
 
     address: Value
     length: Value
-    element: Layout
-    length_fits: bool
-
-    def holds(self, builder: Builder, index: Value) -> Value:
-        """Builds the test that an index is in bounds."""
-        if self.length_fits and index.op == Op.ZEXT and index.operand(0).type.bits == 32:
-            return builder.compare(Compare.ULT, index.operand(0), builder.resize(self.length, 32))
-        return builder.compare(Compare.ULT, index, self.length)
+    stride: int
+    piece: int
+    """The widest access that is aligned in every element."""
 
 
 class _Load(NamedTuple):
-    """What one instruction fetches: a whole element if it can, and otherwise a part."""
+    """What one instruction fetches: the part of one aligned piece of an element that the loop uses."""
 
     array: _Slice
-    indices: tuple[Value, ...]
-    """The terms whose sum is the element's index."""
+    terms: addresses.Terms
+    """The element's index is the sum of these values, each times its factor."""
     offset: int
     size: int
 
@@ -65,6 +59,7 @@ class _Load(NamedTuple):
 class _Exit(NamedTuple):
     """A branch out of a loop. `stays` is the value of its test that keeps a thread in the loop."""
 
+    block: Block
     test: Value
     stays: bool
     is_check: bool
@@ -75,142 +70,132 @@ def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> bool:
     function = module.get(intrinsics.KERNEL)
     words = dict(zip(kernel.slots(), function.parameters, strict=True))
     slices = {
-        words[p.offset]: _Slice(words[p.offset], words[p.offset + 8], p.layout, lengths_fit)
+        address: _Slice(address, words[p.offset + 8], size, math.gcd(size, address.parameter_alignment, _SIZES[-1]))
         for p in kernel.parameters
-        if p.kind in ("slice", "rows") and not p.writes and p.layout.size
+        if p.kind in ("slice", "rows") and not p.writes and (size := p.layout.size) and (address := words[p.offset])
     }
     if not slices or not ControlFlow(function).bodies:
         return False
-    module.run("function(simplifycfg,loop-simplify)")
+    module.run("function(simplifycfg,loop-simplify,lcssa)")
     flow = ControlFlow(function)
-    paths = (path for header in flow.bodies if (path := _path(flow, header)))
-    chosen = [loop for path in paths if (loop := _Loop(module, flow, path, slices)).is_profitable()]
+    headers = (h for h in flow.bodies if flow.is_innermost(h) and loops.has_one_way_in_and_back(flow, h))
+    chosen = [loop for header in headers if (loop := _Loop(module, flow, header, slices)).is_profitable()]
     for loop in reversed(chosen):  # Building one erases its variables, from which a later loop may start.
-        _Batch(loop).build()
+        _Batch(loop, 32 if lengths_fit else 64).build()
     intrinsics.declare_effects(module)
     module.run("function(simplifycfg,adce)")
     return bool(chosen)
 
 
-def _path(flow: ControlFlow, header: Block) -> list[Block] | None:
-    """Gives a loop's blocks in order, if it has no branches but those that leave it."""
-    body = flow.bodies[header]
-    path = [block for block in flow.order if block in body]
-    for block, following in zip(path, [*path[1:], header], strict=True):
-        inside = [way for way in flow.successors[block] if way in body]
-        if inside != [following] or block.terminator.op != Op.BR or block.terminator.has_metadata("llvm.loop"):
-            return None
-    return path if [len(flow.predecessors[block]) for block in path] == [2] + [1] * (len(path) - 1) else None
-
-
 class _Loop:
     """The analysis of a loop: its exits, its loads, and which of its values can be computed ahead."""
 
-    def __init__(self, module: Module, flow: ControlFlow, path: list[Block], slices: dict[Value, _Slice]) -> None:
-        self.module, self.path, self._slices = module, path, slices
-        (self.entry,) = (block for block in flow.predecessors[path[0]] if block != path[-1])
-        instructions = [each for block in path for each in block.instructions() if each.op != Op.BR]
-        self.variables = variables(path[0], set(path))
-        self.body = [each for each in instructions if each not in self.variables]
-        self.exits = [
-            _Exit(block.terminator.operand(0), ways[0] in path, flow.is_check(block))
-            for block in path
-            if len(ways := flow.successors[block]) > 1
-        ]
-        self.loads = {each: load for each in self.body if each.op == Op.LOAD and (load := self._element(each))}
-        self.depths = self._depths(instructions)
+    def __init__(self, module: Module, flow: ControlFlow, header: Block, slices: dict[Value, _Slice]) -> None:
+        self.module, self._slices, self._flow, body = module, slices, flow, flow.bodies[header]
+        self.header, self.blocks = header, [block for block in flow.order if block in body]
+        (self.latch,), (self.entry,) = flow.latches(header), set(flow.predecessors[header]) - body
+        self._certain = [block for block in self.blocks if flow.dominates(block, self.latch)]
+        self.instructions = [each for block in self.blocks for each in block.instructions()]
+        self.own, self.variables = set(self.instructions), variables(header, body)
+        self.loads = self._loads()
+        """For each load, what is fetched for it, and its offset in that."""
+        self.depths = self._depths()
         """For each value that can be computed ahead, the length of the chain of loads that it waits for."""
         self.loads = {each: load for each, load in self.loads.items() if each in self.depths}
-        self.own = set(instructions)
+        self.exits = [
+            _Exit(block, test, ways[0] in body, flow.is_check(block))
+            for block in self._certain
+            if block.terminator.op == Op.BR and not body.issuperset(ways := flow.successors[block])
+            if (test := block.terminator.operand(0)) in self.depths or test not in self.own
+        ]
+        """The exits that can be tested ahead. Any other stays where it is."""
+        words = sum(max(load.size // 4, 1) for load in {load for load, _ in self.loads.values()})
+        self.iterations = min(_MOST_ITERATIONS, _MOST_WORDS // words) if words else 0
 
     def exits_after(self, loads: int) -> list[_Exit]:
         """Gives the exits whose tests wait for a chain of this many loads."""
         return [each for each in self.exits if self.depths.get(each.test, 0) == loads]
 
     def is_profitable(self) -> bool:
-        """Tells whether the loop can be batched, and has checks or dependent loads that keep LLVM from
-        doing as well.
+        """Tells whether the loop can be batched, and has checks or dependent loads that keep LLVM from doing as well.
+
+        A search, which ends by what it loads, would waste loads.
         """
-        loads = {load for load, _ in self.loads.values()}
+        flow, body = self._flow, set(self.blocks)
+        leaving = [block for block in self.blocks if not body.issuperset(flow.successors[block])]
         checks = (each.test for each in self.exits if each.is_check)
         has_checks = any(test.op != Op.ICMP or test.operand(1).constant is None for test in checks)
         return (
-            len(self.body) <= _MOST_INSTRUCTIONS
-            and 0 < len(loads) <= _MOST_LOADS
-            and any(index in self.own for load in loads for index in load.indices)
+            self.iterations > 1
+            and len(self.instructions) <= _MOST_INSTRUCTIONS
+            and any(index in self.own for load, _ in self.loads.values() for index, _ in load.terms)
             and (has_checks or any(self.depths[each] > 1 for each in self.loads))
             and len(self.entry.successors) == 1
-            and all(each.test in self.depths or each.test not in self.own for each in self.exits)
-            and all(map(_can_be_copied, self.body))
+            and not self.latch.terminator.has_metadata("llvm.loop")
+            and {block for block in leaving if not flow.is_check(block)} <= {e.block for e in self.exits_after(0)}
+            and all(map(_can_be_copied, self.instructions))
         )
 
-    def _element(self, load: Value) -> tuple[_Load, int] | None:
-        """Describes a load from a read-only slice as a fetch, and gives its offset in what is fetched."""
-        address, size, terms = load.operand(0), self.module.stored_size(load.type), list[tuple[Value | None, int]]()
-        while address.op == Op.GEP:
-            terms += gep_terms(self.module, address)
-            address = address.operand(0)
-        is_number = load.type.bits == 8 * size or load.type.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
-        if address not in self._slices or memory.synchronises(load) or not is_number or size not in _SIZES:
-            return None
-        array = self._slices[address]
-        stride, align = array.element.size, array.element.align
-        if any(index and (step != stride or index.type.bits != 64) for index, step in terms):
-            return None
-        whole, offset = divmod(sum(step for index, step in terms if not index), stride)
-        indices = tuple(index for index, _ in terms if index)
-        if whole:
-            indices += (constant(64, whole),)
-        if offset + size > stride or offset % size or align < size:
-            return None
-        if stride == align and stride in _SIZES:
-            return _Load(array, indices, 0, stride), offset
-        return _Load(array, indices, offset, size), 0
+    def _loads(self) -> dict[Value, tuple[_Load, int]]:
+        """Finds the loads from pieces of elements that every iteration reads, and joins those from the same piece."""
+        pieces = collections.defaultdict[tuple[_Slice, addresses.Terms, int], dict[Value, int]](dict)
+        for each in self.instructions:
+            if each.op == Op.LOAD and (found := self._element(each)):
+                array, terms, offset = found
+                pieces[array, terms, offset // array.piece][each] = offset
+        loads: dict[Value, tuple[_Load, int]] = {}
+        for (array, terms, _), offsets in pieces.items():
+            if any(each.block in self._certain for each in offsets):
+                first, last = min(offsets.values()), max(at + self._size(each) - 1 for each, at in offsets.items())
+                size = next(size for size in _SIZES if first // size == last // size)
+                load = _Load(array, terms, first - first % size, size)
+                loads |= {each: (load, at - load.offset) for each, at in offsets.items()}
+        return loads
 
-    def _depths(self, instructions: list[Value]) -> dict[Value, int]:
+    def _size(self, load: Value) -> int:
+        return self.module.stored_size(load.type)
+
+    def _element(self, load: Value) -> tuple[_Slice, addresses.Terms, int] | None:
+        """Gives the slice, the terms of the element's index, and the offset in that element, of a read-only load."""
+        (base, terms, offset), size = addresses.split(self.module, load.operand(0)), self._size(load)
+        is_number = load.type.bits == 8 * size or load.type.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
+        if not (array := self._slices.get(base)) or memory.synchronises(load) or not is_number:
+            return None
+        if array.piece % size or offset % size or any(step % array.stride or i.type.bits != 64 for i, step in terms):
+            return None
+        whole, offset = divmod(offset, array.stride)
+        return array, (*((index, step // array.stride) for index, step in terms), (constant(64, whole), 1)), offset
+
+    def _depths(self) -> dict[Value, int]:
         """Finds the values that can be computed ahead, with the length of the chain of loads that each waits for."""
 
         def parts(value: Value) -> list[Value]:
             if value in self.variables:
                 return [self.variables[value].following]
-            if value in self.loads:
-                return list(self.loads[value][0].indices)
-            return value.arguments if value.op == Op.CALL else value.operands
+            return [index for index, _ in self.loads[value][0].terms] if value in self.loads else inputs(value)
 
-        own = set(instructions)
-        early = {each for each in own if each in self.variables or each in self.loads or _is_speculatable(each)}
-        while late := {each for each in early if any(part in own and part not in early for part in parts(each))}:
+        early = {each for each in self.own if each in self.variables or each in self.loads or is_speculatable(each)}
+        while late := {each for each in early if any(part in self.own and part not in early for part in parts(each))}:
             early -= late
         depths = dict.fromkeys(early, 0)
-        ordered = [each for each in instructions if each in early]
+        ordered = [each for each in self.instructions if each in early]
         for _ in range(2):  # The second pass carries the depths along the back edge, into the variables.
             for each in ordered:
                 depths[each] = max((depths.get(part, 0) for part in parts(each)), default=0) + (each in self.loads)
         return depths
 
 
-def _is_speculatable(instruction: Value) -> bool:
-    """Tells whether an instruction gives some number whatever its operands are, once its flags are dropped."""
-    op = instruction.op
-    if op in (Op.SHL, Op.LSHR, Op.ASHR, Op.UDIV, Op.UREM):
-        return bool(instruction.type.bits and instruction.operand(1).constant)
-    if op == Op.CALL:
-        return instruction.callee_name.rpartition(".")[0] in _CHOICES
-    is_plain = op in (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.ICMP, Op.SELECT, Op.FREEZE, *_CASTS)
-    return is_plain and bool(instruction.type.bits)
-
-
 def _can_be_copied(instruction: Value) -> bool:
     """Tells whether an instruction allows its loop to be batched. One that walks a local array is better unrolled."""
     is_local = instruction.op == Op.GEP and any(root.op == Op.ALLOCA for root in memory.roots(instruction))
-    return instruction.op != Op.PHI and not is_local and memory.concerns_one_thread(instruction)
+    return not is_local and memory.concerns_one_thread(instruction)
 
 
 class _Batch:
-    """Builds the batched form of one loop, in front of the original."""
+    """Builds the batched form of one loop, in front of the original. Indices into slices have `bits` bits."""
 
-    def __init__(self, loop: _Loop) -> None:
-        self.loop, self.function = loop, loop.entry.terminator.function
+    def __init__(self, loop: _Loop, bits: int) -> None:
+        self.loop, self.bits, self.function = loop, bits, loop.entry.terminator.function
         self.ahead = Builder.in_new_block(self.function)
         self.state = {variable: self.ahead.phi(variable.type) for variable in loop.variables}
         self.early = functools.cache(self._early)
@@ -218,54 +203,56 @@ class _Batch:
         self.passes = functools.cache(self._passes)
 
     def build(self) -> None:
-        loop, top = self.loop, self.ahead.block
+        loop, top, numbers = self.loop, self.ahead.block, range(self.loop.iterations)
         before = control.split_before(loop.entry.terminator)
         before.branch(top)
         last = Builder(loop.entry.terminator)
         remaining = {variable: last.phi(variable.type) for variable in loop.variables}
         for variable, phi in self.state.items():
             add_incoming(phi, loop.variables[variable].first, before.block)
-        for number, load in sorted(
-            itertools.product(range(_ITERATIONS), loop.loads), key=lambda at: loop.depths[at[1]]
-        ):
+        for number, load in sorted(itertools.product(numbers, loop.loads), key=lambda at: loop.depths[at[1]]):
             self.early(number, load)
-        continues = [self.passes(number, max(loop.depths.values()) + 1) for number in range(_ITERATIONS)]
+        continues = [self.passes(number, max(loop.depths.values()) + 1) for number in numbers]
 
         builder, state = self.ahead, self.state
-        for number in range(_ITERATIONS):
+        for number in numbers:
             following = Builder.in_new_block(self.function)
-            builder.branch_if(continues[number], following.block, loop.entry)
+            start, after = self._iteration(number, state, following.block)
+            builder.branch_if(continues[number], start, loop.entry)
             for variable, phi in remaining.items():
                 add_incoming(phi, state[variable], builder.block)
-            builder, state = following, self._finish(following, number, state)
+            builder, state = following, after
         builder.branch(top)
         for variable, phi in self.state.items():
             add_incoming(phi, state[variable], builder.block)
         self._keep_last_iteration(remaining)
 
-    def _finish(self, builder: Builder, number: int, state: dict[Value, Value]) -> dict[Value, Value]:
-        """Does an iteration's work but for its loads, and gives the variables after it."""
-        copies = dict(state)
-        for each in self.loop.body:
-            if each in self.loop.loads:
-                copies[each] = self.early(number, each)
-            elif "noalias.scope.decl" not in each.callee_name:
-                copies[each] = copy = builder.copy(each, copies)
+    def _iteration(self, number: int, state: dict[Value, Value], then: Block) -> tuple[Block, dict[Value, Value]]:
+        """Copies the loop's body but for what was done ahead. Gives its first block, and the variables after it."""
+        loop = self.loop
+        clones, copies = control.copy_blocks(loop.blocks)
+        for block, _, stays, _ in loop.exits:
+            clones[block].terminator.set_operand(0, constant(1, stays))
+        llvm.SetSuccessor(clones[loop.latch].terminator, loop.latch.successors.index(loop.header), then)
+        for each in loop.instructions:
+            if each in state or each in loop.loads:
+                copies[each].erase(known := state[each] if each in state else self.early(number, each))
+                copies[each] = known
+            elif "noalias.scope.decl" in each.callee_name:
+                copies[each].erase()
+            else:
                 for name in ("alias.scope", "noalias"):  # They may hold within one iteration only.
-                    copy.set_flag_metadata(name, present=False)
-        return {phi: copies.get(each.following, each.following) for phi, each in self.loop.variables.items()}
+                    copies[each].set_flag_metadata(name, present=False)
+        after = {phi: copies.get(each.following, each.following) for phi, each in loop.variables.items()}
+        return clones[loop.header], after
 
     def _keep_last_iteration(self, remaining: dict[Value, Value]) -> None:
         """Cuts the back edge of the original loop, and starts it from the variables in `remaining`."""
         for variable, phi in remaining.items():
             variable.erase(phi)
-        back, end = self.loop.path[-1].terminator, Builder.in_new_block(self.function)
+        latch, end = self.loop.latch, Builder.in_new_block(self.function)
         end.unreachable()
-        llvm.SetSuccessor(back, self.loop.path[-1].successors.index(self.loop.path[0]), end.block)
-
-    def _both(self, first: Value, second: Value) -> Value:
-        """Builds the conjunction of two tests, of which the second may be poison unless the first holds."""
-        return self.ahead.select(first, second, constant(1, 0))
+        llvm.SetSuccessor(latch.terminator, latch.successors.index(self.loop.header), end.block)
 
     def _passes(self, number: int, depth: int) -> Value:
         """Builds the test that an iteration takes none of its exits that wait for fewer than `depth` loads."""
@@ -276,61 +263,53 @@ class _Batch:
         else:  # To save loads past the loop's end. They would be safe all the same.
             so_far = self.passes(number - 1, 0) if number else constant(1, 1)
             tests = [(number - 1, each) for each in loop.exits_after(0) if number and not each.is_check]
-        for place, (test, stays, _) in tests:
-            early = self.early(place, test)
-            so_far = self._both(so_far, early if stays else self.ahead.binary(Op.XOR, early, constant(1, 1)))
+        for place, each in tests:
+            so_far = both(self.ahead, so_far, self.early(place, each.test), each.stays)
         return so_far
 
     def _early(self, number: int, value: Value) -> Value:
-        """Computes a value of an iteration that may never run, and so without the flags that could make it poison."""
-        loop, builder, op = self.loop, self.ahead, value.op
+        """Computes a value of an iteration that may never run."""
+        loop = self.loop
         if value not in loop.own:
             return value
         if value in loop.variables:
             return self.early(number - 1, loop.variables[value].following) if number else self.state[value]
-        if value in loop.loads:
-            load, offset = loop.loads[value]
-            first = next(each for each, (other, _) in loop.loads.items() if other == load)
-            return _part(builder, self.fetched(number, first), offset, value.type, loop.module.stored_size(value.type))
-        operands = value.arguments if op == Op.CALL else value.operands
-        parts = [self.early(number, each) for each in operands]
-        builder.take_line_of(value)
-        match op:
-            case Op.ICMP:
-                return builder.compare(value.predicate, *parts)
-            case Op.SELECT:
-                return builder.select(*parts)
-            case Op.FREEZE:
-                return builder.freeze(*parts)
-            case Op.CALL:
-                return builder.call(value.callee, parts)
-        return builder.cast(op, parts[0], value.type) if op in _CASTS else builder.binary(op, *parts)
+        if value not in loop.loads:
+            return speculate(self.ahead, value, functools.partial(self.early, number))
+        load, offset = loop.loads[value]
+        first = next(each for each, (other, _) in loop.loads.items() if other == load)
+        return _part(self.ahead, self.fetched(number, first), offset, value.type, loop.module.stored_size(value.type))
 
     def _fetched(self, number: int, instruction: Value) -> list[Value]:
-        """Builds a predicated load, and gives its words. They are zero if the element is outside its slice."""
-        (array, indices, offset, size), _ = self.loop.loads[instruction]
-        builder, word = self.ahead, types.integer(32)
-        parts = [self.early(number, each) for each in indices]
+        """Builds a predicated load, and gives its words. They are zero if the element is outside its slice.
+
+        If lengths have 32 bits, then so has any index whose element is used, and the low half serves.
+        """
+        (array, terms, offset, size), _ = self.loop.loads[instruction]
+        builder, word, index = self.ahead, types.integer(64 if size == 8 else 32), constant(self.bits, 0)
+        parts = [(self.early(number, each), factor) for each, factor in terms]
         is_reached = self.passes(number, self.loop.depths[instruction])
         builder.take_line_of(instruction)
-        index = functools.reduce(functools.partial(builder.binary, Op.ADD), parts or [constant(64, 0)])
-        is_wanted = self._both(is_reached, array.holds(builder, index))
-        address = builder.offset(builder.gep(types.byte_array(array.element.size), array.address, [index]), offset)
-        count = max(size // 4, 1)
-        result = builder.call_named(
-            f"{intrinsics.PREFIX}load_constant_{size}",
-            word if count == 1 else types.struct([word] * count),
-            [address, is_wanted, *[constant(32, 0)] * count],
-        )
-        return [result] if count == 1 else [builder.extract(result, each) for each in range(count)]
+        for each, factor in parts:
+            term = builder.binary(Op.MUL, builder.resize(each, self.bits), constant(self.bits, factor))
+            index = builder.binary(Op.ADD, index, term)
+        is_inside = builder.compare(Compare.ULT, index, builder.resize(array.length, self.bits))
+        element = builder.gep(types.byte_array(array.stride), array.address, [builder.resize(index, 64)])
+        address, is_wanted = builder.offset(element, offset), both(builder, is_reached, is_inside)
+        name, count = f"{intrinsics.PREFIX}load_constant_{'u64' if size == 8 else size}", 4 if size == 16 else 1
+        kind = types.struct([word] * count) if count > 1 else word
+        result = builder.call_named(name, kind, [address, is_wanted, *[constant(word.bits, 0)] * count])
+        return [builder.extract(result, each) for each in range(count)] if count > 1 else [result]
 
 
 def _part(builder: Builder, words: list[Value], offset: int, kind: types.Type, size: int) -> Value:
     """Extracts a value of `size` bytes from fetched words."""
-    bits = max(8 * size, 32)
+    word_bits = words[0].type.bits
+    first, shift = divmod(8 * offset, word_bits)
+    bits = max(8 * size, word_bits)
     joined = constant(bits, 0)
-    for place, word in enumerate(words[offset // 4 :][: bits // 32]):
-        shifted = builder.binary(Op.SHL, builder.resize(word, bits), constant(bits, 32 * place))
+    for place, word in enumerate(words[first:][: bits // word_bits]):
+        shifted = builder.binary(Op.SHL, builder.resize(word, bits), constant(bits, word_bits * place))
         joined = builder.binary(Op.OR, joined, shifted)
-    joined = builder.binary(Op.LSHR, joined, constant(bits, offset % 4 * 8))
+    joined = builder.binary(Op.LSHR, joined, constant(bits, shift))
     return builder.cast(Op.BITCAST, builder.resize(joined, 8 * size), kind)

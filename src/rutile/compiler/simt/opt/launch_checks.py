@@ -2,6 +2,9 @@
 
 Where an index has a range that the launcher can compute, its check becomes a condition of the aligned variant. A launch
 that does not meet them all runs the general variant, which has every check, and panics where Rust would.
+
+A range that is too wide would send correct launches there. So a check stays if its conditions fail in a sample launch,
+or if a guard that the analysis cannot follow may be what keeps a neighbour's index inside.
 """
 
 from __future__ import annotations
@@ -11,36 +14,29 @@ from collections.abc import Iterator
 
 from rutile.bundle import expressions as expr
 from rutile.bundle.model import Kernel
-from rutile.bundle.rules import Expression
+from rutile.bundle.rules import Expression, Shape, evaluate
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.constant_bounds import ConstantBounds
-from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.control_flow import ControlFlow, Guard
 from rutile.compiler.analysis.induction import InductionGuards
 from rutile.compiler.analysis.symbolic_bounds import SymbolicBounds
 from rutile.compiler.analysis.symbols import Symbols
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
 
 _MOST_CHARACTERS = 40_000
 """The limit for all the conditions. It keeps the launcher's work, once for each size, to about a millisecond."""
-_PASSES = {
-    (Compare.ULT, True): ("<", 0),
-    (Compare.UGT, True): ("<", 1),
-    (Compare.UGE, False): ("<", 0),
-    (Compare.ULE, False): ("<", 1),
-    (Compare.ULE, True): ("<=", 0),
-    (Compare.UGE, True): ("<=", 1),
-    (Compare.UGT, False): ("<=", 0),
-    (Compare.ULT, False): ("<=", 1),
-}
-"""By a comparison and the result that passes: how the index must stand to the length, and which operand it is."""
+_SAMPLE_SIZE, _SAMPLE_LENGTH, _PLAUSIBLE = 16, 1 << 16, 1 << 30
+"""Each number and each length in the sample launch, and the most that an index should be there."""
 
 
 def move_checks_to_launch(module: Module, kernel: Kernel) -> list[Expression]:
     """Removes the aligned variant's bounds checks that the launcher can make instead, and gives those conditions."""
+    if not intrinsics.calls(module, "panic"):
+        return []
     conditions: dict[str, Expression] = {}
-    for branch, passing, tests in list(_checks(module, kernel)):
-        more = conditions | {repr(test): test for test in tests}
+    for branch, passing, tests in list(_Checks(module, kernel).removable()):
+        more = conditions | {repr(test): test for test in tests if test != 1}
         if sum(map(len, more)) <= _MOST_CHARACTERS:
             conditions = more
             branch.set_operand(0, constant(1, passing))
@@ -48,23 +44,101 @@ def move_checks_to_launch(module: Module, kernel: Kernel) -> list[Expression]:
     return list(conditions.values())
 
 
-def _checks(module: Module, kernel: Kernel) -> Iterator[tuple[Value, bool, tuple[Expression, ...]]]:
-    """Yields each check that can be removed, the way that its branch then goes, and the conditions that this takes."""
-    function = module.get(intrinsics.KERNEL)
-    flow = ControlFlow(function)
-    symbols = Symbols(module, flow, dict(zip(function.parameters, kernel.slots(), strict=True)), None)
-    guards, bounds = InductionGuards(flow), functools.cache(lambda: ConstantBounds(flow, kernel.launch.block, {}))
-    for block in flow.order:
-        branch, ways = block.terminator, [way in flow.returning for way in flow.successors[block]]
-        if branch.op != Op.BR or sorted(ways) != [False, True] or not flow.is_check(block):
-            continue
-        test = branch.operand(0)
-        if test.op != Op.ICMP or (test.predicate, ways[0]) not in _PASSES:
-            continue
-        symbol, side = _PASSES[test.predicate, ways[0]]
-        length = symbols.uniform(test.operand(1 - side))
-        if isinstance(length, int):  # Such as that of a shared array. No launch would make a difference.
-            if bounds().most(test.operand(side), block) < length + (symbol == "<="):
-                yield branch, ways[0], ()
-        elif length and (found := SymbolicBounds(symbols.uniform, guards.at(block)).of(test.operand(side))):
-            yield branch, ways[0], (*found.conditions, expr.apply(symbol, found.high, length))
+class _Checks:
+    def __init__(self, module: Module, kernel: Kernel) -> None:
+        function = module.get(intrinsics.KERNEL)
+        self._flow = flow = ControlFlow(function)
+        self._uniform = Symbols(module, flow, dict(zip(function.parameters, kernel.slots(), strict=True)), None).uniform
+        self._guards = InductionGuards(flow)
+        self._constant_bounds = functools.cache(lambda: ConstantBounds(flow, kernel.launch.block, {}))
+        self._in_sample = functools.partial(evaluate, arguments=_sample_arguments(kernel), shape=_sample_shape(kernel))
+
+    def removable(self) -> Iterator[tuple[Value, bool, list[Expression]]]:
+        """Yields each check that can be removed, the way that its branch then goes, and the conditions for that."""
+        flow = self._flow
+        for block in flow.order:
+            branch, ways = block.terminator, [way in flow.returning for way in flow.successors[block]]
+            if branch.op == Op.BR and sorted(ways) == [False, True] and flow.is_check(block):
+                if (tests := self._for_test(branch.operand(0), ways[0], block)) is not None:
+                    yield branch, ways[0], tests
+
+    def _for_test(self, test: Value, holds: bool, block: Block) -> list[Expression] | None:
+        """Gives conditions under which a test has this result in every thread that reaches the block."""
+        if (known := self._uniform(test)) is not None:
+            return None if isinstance(known, int) else [known if holds else expr.equal(known, 0)]
+        if test.op == Op.ICMP:
+            guard = next(self._flow.implied(test, holds))
+            return self._for_guard(guard, block) if guard.predicate in (Compare.ULT, Compare.ULE) else None
+        if test.op == (Op.AND if holds else Op.OR):
+            parts = test.operands
+        elif test.op == Op.SELECT and test.operand(2 if holds else 1).constant == (not holds):
+            parts = [test.operand(0), test.operand(1 if holds else 2)]
+        else:
+            return None
+        first, second = (self._for_test(part, holds, block) for part in parts)
+        return None if first is None or second is None else first + second
+
+    def _for_guard(self, guard: Guard, block: Block) -> list[Expression] | None:
+        symbol, length = "<" if guard.predicate == Compare.ULT else "<=", self._uniform(guard.right)
+        if isinstance(length, int):  # Such as that of a local array, whose check tells LLVM how far a loop goes.
+            return [] if self._constant_bounds().most(guard.left, block) < length + (symbol == "<=") else None
+        if length is None and self._uniform(guard.left) is None:
+            return None
+        bounds = SymbolicBounds(self._uniform, self._flow, self._guards, block)
+        if not (index := bounds.unsigned(guard.left)) or not (end := bounds.unsigned(guard.right)):
+            return None
+        needs, fits = [*index.conditions, *end.conditions], expr.apply(symbol, index.high, end.low)
+        is_plausible = expr.less(index.high, _PLAUSIBLE) if length else fits
+        if not all(map(self._in_sample, [*needs, is_plausible])) or self._may_rely_on(bounds.unused, guard.left, block):
+            return None
+        return [*needs, fits]
+
+    def _may_rely_on(self, unused: set[Guard], index: Value, block: Block) -> bool:
+        """Tells whether an index with an offset has an unused guard on its parts, other than a loop's own test.
+
+        A guard that was read as a margin, such as `i + 1 < n`, is taken to be the one that matters.
+        """
+        if not unused or not any(map(self._has_offset, parts := self._parts(index))):
+            return False
+        related = {g for g in self._guards.at(block) if not g.is_check and parts & self._parts(g.left, g.right)}
+        for guard in related - unused:
+            if guard.predicate == Compare.NE or guard.left == index or Op.ADD in (guard.left.op, guard.right.op):
+                return False
+        return any(g.left.op != Op.PHI or g.left.block not in self._flow.bodies for g in related & unused)
+
+    def _has_offset(self, value: Value) -> bool:
+        """Tells whether a value is another plus something that all threads share, other than a loop's step."""
+        if value.op not in (Op.ADD, Op.SUB) or any(user in value.operands for user in value.users):
+            return False
+        return any(self._uniform(operand) is not None for operand in value.operands)
+
+    def _parts(self, *values: Value) -> set[Value]:
+        """Gives all that some values are computed from, but for what the launcher knows."""
+        found, pending = set[Value](), list(values)
+        while pending:
+            if (value := pending.pop()) not in found and value.kind == Kind.INSTRUCTION:
+                if self._uniform(value) is None:
+                    found.add(value)
+                    pending += value.operands
+        return found
+
+
+def _sample_arguments(kernel: Kernel) -> bytes:
+    """Makes the arguments of a launch on long arrays, whose other sizes are small."""
+    arguments = bytearray(max(kernel.slots(), default=0) + 8)
+    for parameter in kernel.parameters:
+        if parameter.kind == "value":
+            for at in range(0, parameter.size, max(parameter.layout.align, 1)):
+                arguments[parameter.offset + at : parameter.offset + at + 1] = [_SAMPLE_SIZE]
+        else:
+            for number, slot in enumerate(parameter.slots()):
+                is_length = number == 1 and parameter.kind != "view"
+                arguments[slot : slot + 8] = (_SAMPLE_LENGTH if is_length else _SAMPLE_SIZE).to_bytes(8, "little")
+    for slot in kernel.limit_slots():
+        arguments[slot] = _SAMPLE_SIZE
+    return bytes(arguments)
+
+
+def _sample_shape(kernel: Kernel) -> Shape:
+    x, y, z = kernel.launch.block or (_SAMPLE_SIZE, 2, 2)
+    return Shape((2, 2, 2), (x, y, z), 0)

@@ -22,6 +22,7 @@ from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constan
 
 _MOST_INSTRUCTIONS = 300
 _ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.ZEXT, Op.SEXT, Op.TRUNC)
+_UNSIGNED, _SIGNED = (Compare.ULT, Compare.ULE), (Compare.SLT, Compare.SLE)
 _FEW_ITERATIONS = 16
 """LLVM unrolls such a loop whole, and can then merge its checks."""
 _MOST = 1 << 31
@@ -92,10 +93,12 @@ class _Loop:
 
     def _step(self, value: Value) -> Value | None:
         variable = self.variables.get(value)
+        if variable and counts_down(value, variable) and self.test and self.test.left == value:
+            return constant(value.type.bits, -1)
         return variable.step if variable else None
 
     def _counts(self, guard: Guard) -> bool:
-        """Tells whether a guard is `i < end` of an index that goes up by one, or the test of `step_by`."""
+        """Tells whether a guard gives the end of an index that goes up by one, or is the test of `step_by`."""
         if (
             guard.left not in self.variables
             or not self._is_outside(guard.right)
@@ -104,8 +107,8 @@ class _Loop:
             return False
         if guard.predicate == Compare.NE:
             return guard.right.constant == 0 and counts_down(guard.left, self.variables[guard.left])
-        step = self._step(guard.left)
-        return guard.predicate in (Compare.ULT, Compare.SLT) and step is not None and step.constant == 1
+        step = self.variables[guard.left].step
+        return guard.predicate != Compare.EQ and step is not None and step.constant == 1
 
     def _check(self, block: Block) -> _Check | None:
         """Describes the bounds check that ends a block, if it runs in every iteration and its index is affine."""
@@ -129,7 +132,7 @@ class _Loop:
         if self.is_invariant(value) or self._step(value):
             return True
         if op in (Op.ZEXT, Op.SEXT) and self.test and value.operand(0) == self.test.left:  # That never wraps.
-            return self.test.predicate == (Compare.ULT if op == Op.ZEXT else Compare.SLT)
+            return self.test.predicate in (_UNSIGNED if op == Op.ZEXT else _SIGNED)
         is_linear = (
             op in (Op.ADD, Op.SUB, Op.TRUNC)
             or (op == Op.OR and llvm.GetIsDisjoint(value))
@@ -156,12 +159,14 @@ class _Loop:
         old.erase()
 
     def _trip_count(self, builder: Builder) -> Value:
-        """Builds the number of iterations, which may be 0."""
+        """Builds the most iterations that there can be. It gives 0 for an inclusive end that nothing is past."""
         assert self.test
         first = builder.freeze(self.variables[self.test.left].first)
         if self.test.predicate != Compare.NE:
             end = builder.freeze(self.test.right)
-            has_any = builder.compare(self.test.predicate, first, end)
+            if self.test.predicate in (Compare.ULE, Compare.SLE):
+                end = builder.binary(Op.ADD, end, constant(end.type.bits, 1))
+            has_any = builder.compare(Compare.SLT if self.test.predicate in _SIGNED else Compare.ULT, first, end)
             first = builder.select(has_any, builder.binary(Op.SUB, end, first), constant(first.type.bits, 0))
         return builder.resize(first, 64)
 

@@ -8,15 +8,17 @@ if it is an index into a slice.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rutile.bundle import expressions as expr
 from rutile.bundle.model import Kernel
 from rutile.bundle.rules import Expression
+from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.constant_bounds import ConstantBounds
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.analysis.induction import InductionGuards
+from rutile.compiler.analysis.symbols import Symbols
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
@@ -27,6 +29,8 @@ from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constan
 
 _SMALL, _FITS = 1 << 31, (1 << 32) - 1
 _MOST_INSTRUCTIONS = 4000
+_MARGIN = 8
+"""The most that is added to a size, or taken from it, for the result to count as a size too."""
 _MODULAR = (Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.AND, Op.OR, Op.XOR)
 _CHOICES = ("llvm.umin.i64", "llvm.umax.i64", "llvm.usub.sat.i64")
 _INSIDE_ITS_ARRAY = Wrap.IN_BOUNDS | Wrap.NO_UNSIGNED_WRAP
@@ -41,31 +45,73 @@ def narrow_indices(module: Module, kernel: Kernel) -> list[Expression]:
     _spell_out_global_x(module, kernel)
     flow = ControlFlow(function)
     instructions = [each for block in flow.order for each in block.instructions()]
-    words = dict(zip(kernel.slots(), function.parameters, strict=True))
-    slices = {words[p.offset]: p for p in kernel.parameters if p.kind in ("slice", "rows") and words[p.offset].is_used}
-    sizes = _sizes(flow, instructions)
-    small = [p.offset + 8 for p in slices.values()]
-    small += [at for p in kernel.parameters if p.kind in ("rows", "view") for at in p.slots()[1:3]]
-    small += [
-        p.offset
-        for p in kernel.parameters
-        if p.kind == "value" and p.layout.scalar == "usize" and words[p.offset] in sizes
-    ]
-    given = {words[at]: _SMALL for at in small} | dict(_positions(module, kernel))
-    narrower = _Narrower(function, ConstantBounds(flow, kernel.launch.block, given))
+    small = small_sizes(module, kernel, flow)
+    given = dict.fromkeys(small, _SMALL) | dict(_positions(module, kernel))
+    narrower = _Narrower(function, flow, ConstantBounds(flow, kernel.launch.block, given))
 
     changes = list(narrower.for_instructions(instructions))
+    slices = _slices(function, kernel)
     for gep in instructions:
-        if gep.op != Op.GEP or gep.operand(0) not in slices:
+        if gep.op != Op.GEP or (array := _array_of(gep, slices)) is None:
             continue
-        index = _element_index(module, gep, slices[gep.operand(0)].layout.size)
-        if index and narrower.is_profitable(index) and not _is_walked(flow, gep.block):
+        index = _element_index(module, gep, array.layout.size)
+        if index and narrower.is_profitable(index) and not _is_walked(flow, gep):
             gep.set_operand(1, Builder(gep).resize(narrower.exact(index), 64))
     for old, new in changes:
         old.replace_uses(new)
+    for size in (each for each in small if each.kind == Kind.ARGUMENT):  # What stays wide can use their zeros.
+        for user, position in [(user, position) for user, _, position in size.uses if user.op == Op.MUL]:
+            user.set_operand(position, Builder(user).resize(narrower.exact(size), 64))
     module.run("function(adce)")
-    limited = [expr.threads(0), *(expr.read(at, 8) for at in dict.fromkeys(small))]
-    return [expr.at_most(each, _SMALL) for each in limited]
+    return [expr.at_most(each, _SMALL) for each in (expr.threads(0), *small.values())]
+
+
+def size_bounds(module: Module, kernel: Kernel, flow: ControlFlow) -> tuple[ConstantBounds, list[Expression]]:
+    """Bounds the kernel's integers on the assumption that its sizes are small, and gives the conditions for that."""
+    small = small_sizes(module, kernel, flow)
+    bounds = ConstantBounds(flow, kernel.launch.block, dict.fromkeys(small, _SMALL))
+    return bounds, [expr.at_most(each, _SMALL) for each in small.values()]
+
+
+def small_sizes(module: Module, kernel: Kernel, flow: ControlFlow) -> dict[Value, Expression]:
+    """Finds the values that a launch is asked to keep to 2^31, with the launcher's expression for each."""
+    function = module.get(intrinsics.KERNEL)
+    words = dict(zip(kernel.slots(), function.parameters, strict=True))
+    instructions = [each for block in flow.order for each in block.instructions()]
+    sizes = _sizes(flow, instructions)
+    slots = [p.offset + 8 for p in _slices(function, kernel).values()]
+    slots += [at for p in kernel.parameters if p.kind in ("rows", "view") for at in p.slots()[1:3]]
+    slots += [p.offset for p in kernel.parameters if p.layout.scalar == "usize" and p.kind == "value"]
+    values = {p.offset for p in kernel.parameters if p.kind == "value"}
+    small = {words[at]: expr.read(at, 8) for at in slots if at not in values or words[at] in sizes}
+    uniform = Symbols(module, flow, {value: at for at, value in words.items()}, None).uniform
+    for each in instructions:  # Such as the end of `1..n - 1`, or the divisor in `i / (nx * ny)`.
+        if each.op in (Op.ADD, Op.MUL) and each.operand(0) in small and any(_limits(each, user) for user in each.users):
+            step = each.operand(1).signed_constant
+            is_size = each.operand(1) in small if step is None else each.op == Op.ADD and abs(step) <= _MARGIN
+            if is_size and (found := uniform(each)) is not None:
+                small[each] = found
+    return small
+
+
+def _limits(value: Value, user: Value) -> bool:
+    """Tells whether an instruction takes a value as a bound or as a divisor."""
+    if user.op in (Op.UDIV, Op.UREM):
+        return user.operand(1) == value
+    return user.op == Op.ICMP or user.callee_name == _CHOICES[0]
+
+
+def _slices(function: Value, kernel: Kernel) -> dict[Value, Parameter]:
+    words = dict(zip(kernel.slots(), function.parameters, strict=True))
+    return {words[p.offset]: p for p in kernel.parameters if p.kind in ("slice", "rows") and words[p.offset].is_used}
+
+
+def _array_of(gep: Value, slices: dict[Value, Parameter]) -> Parameter | None:
+    """Gives the slice that an address is in, whether it is counted from the slice's start or from a part's."""
+    base = gep.operand(0)
+    while base.op == Op.GEP and llvm.GEPGetNoWrapFlags(base) & _INSIDE_ITS_ARRAY == _INSIDE_ITS_ARRAY:
+        base = base.operand(0)
+    return slices.get(base)
 
 
 def _element_index(module: Module, gep: Value, size: int) -> Value | None:
@@ -75,13 +121,23 @@ def _element_index(module: Module, gep: Value, size: int) -> Value | None:
     return index if is_inside and not others and stride >= size > 0 else None
 
 
-def _is_walked(flow: ControlFlow, block: Block) -> bool:
-    """Tells whether a block runs in every iteration of an innermost loop.
+def _is_walked(flow: ControlFlow, gep: Value) -> bool:
+    """Tells whether an address is computed in every iteration of an innermost loop, and only from its variables.
 
     LLVM's strength reduction steps an address there, which ptxas unrolls best.
     """
-    around = [header for header, body in flow.bodies.items() if block in body]
-    return bool(around) and flow.is_innermost(around[-1]) and flow.dominates(block, flow.latches(around[-1])[0])
+    around = [header for header, body in flow.bodies.items() if gep.block in body]
+    if not around or not flow.is_innermost(around[-1]) or not flow.dominates(gep.block, flow.latches(around[-1])[0]):
+        return False
+    header, body = around[-1], flow.bodies[around[-1]]
+
+    @functools.cache
+    def is_affine(value: Value) -> bool:
+        if value.kind != Kind.INSTRUCTION or value.block not in body or (value.op == Op.PHI and value.block == header):
+            return True
+        return value.op in (*_MODULAR, Op.ZEXT, Op.SEXT, Op.TRUNC) and all(map(is_affine, value.operands))
+
+    return is_affine(gep.operand(1))
 
 
 def _spell_out_global_x(module: Module, kernel: Kernel) -> None:
@@ -148,6 +204,8 @@ def _sizes(flow: ControlFlow, instructions: list[Value]) -> set[Value]:
             parts = value.operands[1:]
         elif op in (Op.UDIV, Op.UREM):
             parts = [value.operand(1)]
+        elif value.callee_name == _CHOICES[0]:  # It may be as large as it likes, but the end in `n - 1` is a size.
+            parts = [each for each in value.arguments if each.op == Op.ADD and each.operand(1).signed_constant == -1]
         elif value.callee_name in _CHOICES[1:] or (op == Op.LSHR and 0 < (value.operand(1).constant or 0) < 16):
             parts = value.operands[:2]
         pending += [part for part in parts if part not in found]
@@ -158,8 +216,9 @@ def _sizes(flow: ControlFlow, instructions: list[Value]) -> set[Value]:
 class _Narrower:
     """Builds the 32-bit counterparts of values on demand, each beside its original."""
 
-    def __init__(self, function: Value, bounds: ConstantBounds) -> None:
-        self._function, self._bounds = function, bounds
+    def __init__(self, function: Value, flow: ControlFlow, bounds: ConstantBounds) -> None:
+        self._function, self._flow, self._bounds = function, flow, bounds
+        self._low_phis: dict[Value, Value] = {}
         self._exact: dict[Value, Value] = {}
         self.low = functools.cache(self._low)
         self._is_made_of_small = functools.cache(self._made_of_small)
@@ -169,6 +228,8 @@ class _Narrower:
         for each in instructions:
             if each.op == Op.ICMP and self._is_narrow_test(each):
                 yield each, Builder(each).compare(each.predicate.unsigned, *map(self.exact, each.operands))
+            elif each.op == Op.UITOFP and each.operand(0).type.bits == 64 and self._fits(each.operand(0), each.block):
+                yield each, Builder(each).cast(Op.UITOFP, self.exact(each.operand(0)), each.type)
             elif each.type.bits == 64 and each.op not in (Op.ZEXT, Op.SEXT, Op.LOAD) and self._fits(each):
                 if (narrow := self.exact(each)).op != Op.TRUNC:
                     yield each, self._after(each).resize(narrow, 64)
@@ -182,17 +243,31 @@ class _Narrower:
             index.type.bits == 64
             and not self._fits(index)
             and self._is_made_of_small(index)
-            and all(map(self._is_narrow_test, tests))
+            and all(self._is_narrow_test(test) or test.block not in self._flow.returning for test in tests)
         )
 
     def _made_of_small(self, value: Value) -> bool:
         """Tells whether a value is computed from values that fit, by operations that can be done in 32 bits."""
-        if value.kind != Kind.INSTRUCTION or self._fits(value):
-            return True
-        return self._is_modular(value) and all(map(self._is_made_of_small, value.operands))
+        seen, pending = {value}, [value]
+        while pending:
+            each = pending.pop()
+            if each.kind != Kind.INSTRUCTION or self._fits(each) or _is_signed_word(each):
+                continue
+            if not self._is_modular(each) and each.op not in (Op.PHI, Op.SELECT):
+                return False
+            pending += [part for part in each.operands if part not in seen]
+            seen.update(each.operands)
+        return True
 
     def _is_narrow_test(self, test: Value) -> bool:
-        return all(each.type.bits == 64 and self._fits(each, test.block) for each in test.operands)
+        """Tells whether a comparison gives the same result for the low halves of its operands."""
+        if test.operand(0).type.bits != 64:
+            return False
+        if test.predicate in (Compare.ULT, Compare.UGE, Compare.UGT, Compare.ULE):
+            index, end = test.operands[:: 1 if test.predicate in (Compare.ULT, Compare.UGE) else -1]
+            if _is_signed_word(index) and self._bounds.most(end, test.block) <= _SMALL:
+                return True  # A negative index is at least 2^31 in either width.
+        return all(self._fits(each, test.block) for each in test.operands)
 
     def _fits(self, value: Value, block: Block | None = None) -> bool:
         return self._bounds.most(value, block) <= _FITS
@@ -219,9 +294,21 @@ class _Narrower:
         """Builds the low half of a value with operations that may wrap."""
         if self._is_modular(value):
             return Builder(value).binary(value.op, *map(self.low, value.operands))
+        if value.op == Op.SELECT and self._is_made_of_small(value):
+            return Builder(value).select(value.operand(0), *map(self.low, value.operands[1:]))
+        if value.op == Op.PHI and self._is_made_of_small(value):
+            return self._phi(value, self._low_phis, self.low)
         if value.op in (Op.ZEXT, Op.SEXT) and value.operand(0).type.bits <= 32:
             return Builder(value).cast(value.op, value.operand(0), types.integer(32))
         return self._after(value).resize(value, 32)
+
+    def _phi(self, phi: Value, built: dict[Value, Value], narrow: Callable[[Value], Value]) -> Value:
+        """Builds a narrow phi, which goes in `built` before its inputs are built, since they may need it."""
+        if phi not in built:
+            built[phi] = Builder(phi).phi(types.integer(32))
+            for each, block in phi.incoming:
+                add_incoming(built[phi], narrow(each), block)
+        return built[phi]
 
     def exact(self, value: Value) -> Value:
         """Builds 32 bits that equal a value whenever it fits, and may otherwise be poison.
@@ -230,9 +317,7 @@ class _Narrower:
         """
         if value not in self._exact:
             if value.op == Op.PHI and self._fits(value):
-                narrow = self._exact[value] = Builder(value).phi(types.integer(32))
-                for each, block in value.incoming:
-                    add_incoming(narrow, self.exact(each), block)
+                self._phi(value, self._exact, self.exact)
             else:
                 narrow = self._built(value) if value.kind == Kind.INSTRUCTION else self._wrapped(value)
                 self._exact.setdefault(value, narrow)
@@ -250,6 +335,11 @@ class _Narrower:
             return _without_wrap(builder.binary(Op.ADD, *map(self.exact, operands)))
         if op == Op.SELECT:
             return builder.select(operands[0], *map(self.exact, operands[1:]))
+        if _is_conversion(value):
+            return _converted(value)
+        if value.callee_name == _CHOICES[0] and all(self._fits(each) or _is_conversion(each) for each in operands):
+            parts = [self.exact(each) if self._fits(each) else _converted(each) for each in operands]
+            return builder.call_named("llvm.umin.i32", types.integer(32), parts)
         is_division = op in (Op.UDIV, Op.UREM) or (op == Op.LSHR and self._is_short(operands[1]))
         if (is_division or value.callee_name in _CHOICES) and all(self._fits(each, value.block) for each in operands):
             parts = list(map(self.exact, operands))
@@ -257,6 +347,19 @@ class _Narrower:
                 return builder.binary(op, *parts)
             return builder.call_named(value.callee_name.removesuffix("64") + "32", types.integer(32), parts)
         return self._wrapped(value)
+
+
+def _is_signed_word(value: Value) -> bool:
+    return value.op == Op.SEXT and value.operand(0).type.bits <= 32
+
+
+def _is_conversion(value: Value) -> bool:
+    return value.callee_name.startswith("llvm.fptoui.sat.i64.")
+
+
+def _converted(call: Value) -> Value:
+    """Builds a float's conversion to 32 bits, which saturates sooner than that to 64."""
+    return Builder(call).call_named(call.callee_name.replace(".i64.", ".i32."), types.integer(32), call.arguments)
 
 
 def _without_wrap(value: Value) -> Value:

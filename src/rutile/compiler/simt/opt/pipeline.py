@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 from rutile import settings
 from rutile.bundle.model import Groups, Kernel
 from rutile.bundle.rules import Expression
+from rutile.bundle.targets import ALIGNMENT
 from rutile.compiler import intrinsics
-from rutile.compiler.llvm.api import llvm
+from rutile.compiler.analysis.constant_bounds import ConstantBounds
+from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.liveness import most_live_words
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Op
 from rutile.compiler.simt.opt.batch_loads import batch_loads
-from rutile.compiler.simt.opt.canonicalize_loops import canonicalize_loops
+from rutile.compiler.simt.opt.canonicalize_loops import canonicalize_loops, thin_headers
 from rutile.compiler.simt.opt.launch_checks import move_checks_to_launch
 from rutile.compiler.simt.opt.loop_versioning import version_loops
-from rutile.compiler.simt.opt.narrow_indices import narrow_indices
+from rutile.compiler.simt.opt.merge_checks import merge_checks
+from rutile.compiler.simt.opt.narrow_indices import narrow_indices, size_bounds
 from rutile.compiler.simt.opt.promote_arrays import promote_arrays
+from rutile.compiler.simt.opt.share_guards import share_guards
+from rutile.compiler.simt.opt.unroll_loops import unroll_loops
 from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
+from rutile.compiler.simt.opt.widen_copies import widen_copies
 
 _MODEST_INSTRUCTIONS, _MODEST_BYTES = 500, 64
+_MOST_REGISTERS, _SURELY_FIT = 64, 40
+"""What each thread of the largest block can have, and the live words for which ptxas needs no more than that."""
 
 
 class Optimised(NamedTuple):
@@ -41,36 +50,72 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
     def runs(name: str) -> bool:
         return settings.OPTIMISATION_ALIASES[name] not in without
 
+    def bounds_for_merging(flow: ControlFlow) -> ConstantBounds:
+        if not narrows:
+            return ConstantBounds(flow, kernel.launch.block, {})
+        bounds, needs = size_bounds(module, kernel, flow)
+        conditions.extend(needs)
+        return bounds
+
     if runs("canonicalize_loops"):
         canonicalize_loops(module)
     if is_aligned:
         intrinsics.assume_flat(module)
+        _promise_alignment(module, kernel)
         if runs("vectorize"):  # First, so that the checks on a signed index can move to the launch.
             conditions += recognize_global_index(module, kernel)
         if runs("launch_checks"):
             conditions += move_checks_to_launch(module, kernel)
         if runs("vectorize"):
             module, groups = vectorize(module, kernel)
+    if runs("unroll_loops") and unroll_loops(module):  # Not sooner, since one condition serves all of a loop's rounds.
+        has_grown = True
+        if is_aligned and runs("launch_checks"):
+            conditions += move_checks_to_launch(module, kernel)
     if runs("loop_versioning"):
         has_grown |= version_loops(module)
-    if runs("narrow_indices") and is_aligned and not groups:  # Groups wait only for memory, and may be very many.
+    narrows = runs("narrow_indices") and is_aligned and not groups  # Groups wait only for memory, and may be very many.
+    if runs("merge_checks"):  # Before narrowing, since an index whose check is implied needs only its low half.
+        share_guards(module, bounds_for_merging)
+        merge_checks(module, bounds_for_merging)
+    if narrows:
         size_limits = narrow_indices(module, kernel)
-    if runs("batch_loads"):
-        has_grown |= batch_loads(module, kernel, lengths_fit=bool(size_limits))
-    if has_grown and is_modest and not kernel.launch.block:
-        _limit_registers(module, kernel)
-    if runs("promote_arrays"):  # Last, since unrolling moves the test of each loop to its end.
+    is_batched = runs("batch_loads") and batch_loads(module, kernel, lengths_fit=bool(size_limits))
+    if (has_grown or is_batched) and is_modest:
+        _limit_registers(module, kernel, is_batched)
+    if runs("canonicalize_loops"):
+        thin_headers(module)
+    if runs("promote_arrays"):  # Late, since it moves the test of each loop to its end.
         module = promote_arrays(module)
+    if runs("widen_copies"):  # Last, since no pass sees into its routines.
+        widen_copies(module)
     return Optimised(module, tuple({repr(test): test for test in conditions + size_limits}.values()), groups)
 
 
-def _limit_registers(module: Module, kernel: Kernel) -> None:
-    """Keeps a kernel whose loops have grown from taking more registers than its largest block can have."""
-    module.get(intrinsics.KERNEL).add_attribute("nvvm.maxntid", str(kernel.launch.max_threads))
+def _promise_alignment(module: Module, kernel: Kernel) -> None:
+    """Tells LLVM and the passes where the aligned variant's arrays start."""
+    function, slots = module.get(intrinsics.KERNEL), kernel.slots()
+    for parameter in kernel.parameters:
+        if parameter.kind not in ("value", "pointer"):
+            alignment = math.lcm(parameter.layout.align, ALIGNMENT)
+            function.add_attribute("align", alignment, slots.index(parameter.offset) + 1)
+
+
+def _limit_registers(module: Module, kernel: Kernel, is_batched: bool) -> None:
+    """Keeps a kernel whose loops have grown from taking more registers than the largest block can have.
+
+    Told only the block's size, ptxas would spill so that two such blocks fit. Given a limit, it uses more registers
+    than it would have, which keeps a batch's loads in flight. Any other kernel that is far from the limit gets none.
+    """
+    rules, function = kernel.launch, module.get(intrinsics.KERNEL)
+    if rules.block or rules.min_blocks or rules.max_threads < intrinsics.MAX_BLOCK[0]:
+        return
+    if is_batched or most_live_words(module, function) > _SURELY_FIT:
+        function.add_attribute("nvvm.maxnreg", str(_MOST_REGISTERS))
 
 
 def _is_modest(module: Module) -> bool:
     """Tells whether the kernel as it was written has no use for more than 64 registers."""
     instructions = list(module.instructions())
-    slots = (Type(llvm.GetAllocatedType(each)) for each in instructions if each.op == Op.ALLOCA)
+    slots = (each.allocated_type for each in instructions if each.op == Op.ALLOCA)
     return len(instructions) <= _MODEST_INSTRUCTIONS and sum(map(module.size_of, slots)) <= _MODEST_BYTES

@@ -7,9 +7,7 @@ from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.frontend import inline
 from rutile.compiler.llvm import control
-from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Block, Kind, Op, Value
 
 _MOST_ARRAY_BYTES, _MOST_UNROLLED = 768, 12_000
@@ -42,7 +40,7 @@ def promote_arrays(module: Module) -> Module:
 def _arrays(module: Module) -> list[Value]:
     """Lists the kernel's local arrays that are small enough for registers."""
     slots = (each for each in module.get(intrinsics.KERNEL).blocks[0].instructions() if each.op == Op.ALLOCA)
-    return [slot for slot in slots if module.size_of(Type(llvm.GetAllocatedType(slot))) <= _MOST_ARRAY_BYTES]
+    return [slot for slot in slots if module.size_of(slot.allocated_type) <= _MOST_ARRAY_BYTES]
 
 
 def _deciding_loops(flow: ControlFlow, addresses: list[Value]) -> set[Block]:

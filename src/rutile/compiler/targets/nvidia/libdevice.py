@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rutile.compiler.analysis import source
 from rutile.compiler.intrinsics import mathematics
+from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.types import TypeKind
@@ -24,6 +25,21 @@ def find() -> Path:
         raise SetupError("float functions on a GPU need libdevice: `pip install nvidia-nvvm`") from error
 
 
+def _pair_sines_with_cosines(module: Module, suffix: str) -> None:
+    """Has the sine and the cosine of one angle share its reduction, which is most of the work of either."""
+    for sine in module.calls_of(f"__nv_sin{suffix}"):
+        angle, block = sine.operand(0), sine.block
+        cosines = (call for call in module.calls_of(f"__nv_cos{suffix}") if call.operand(0) == angle)
+        if not (cosine := next((call for call in cosines if call.block == block), None)):
+            continue
+        builder = Builder(next(each for each in block.instructions() if each in (sine, cosine)))
+        places = [Builder.at_entry(sine.function).alloca(angle.type, 8) for _ in range(2)]
+        builder.call_named(f"__nv_sincos{suffix}", types.void(), [angle, *places])
+        results = [builder.load(angle.type, place) for place in places]
+        sine.erase(results[0])
+        cosine.erase(results[1])
+
+
 def link(module: Module, fast_math: bool) -> None:
     """Redirects the module's float functions to libdevice, and links what it then needs of that."""
     for instruction in list(module.instructions()):
@@ -36,6 +52,8 @@ def link(module: Module, fast_math: bool) -> None:
             prefix = "__nv_fast_" if fast_math and c_name in _APPROXIMATE else "__nv_"
             function.replace_uses(module.declare(prefix + c_name, function.value_type))
             needed = True
+    for suffix in ("f", ""):
+        _pair_sines_with_cosines(module, suffix)
     if not needed:
         return
     library = Module.read(find().read_bytes(), lazily=True)

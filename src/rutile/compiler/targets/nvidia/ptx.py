@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import replace
 
 from rutile.bundle.model import Code
-from rutile.bundle.targets import ALIGNMENT, Target
+from rutile.bundle.targets import Target
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.control_flow import ControlFlow
@@ -25,14 +24,17 @@ from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.nvidia import (
     checks,
     confinement,
+    conversions,
     dependent_launch,
     descriptor_fences,
     gpu_atomics,
     libdevice,
     local_atomics,
+    peepholes,
     short_warps,
     wgmma_waits,
     wide_copies,
+    wide_loads,
 )
 
 _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
@@ -94,6 +96,8 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     _measure_stack(module)
     foreign = inline_ptx.definitions(intrinsics.used(module)).encode()
     llvm.SetModuleInlineAsm2(module, foreign, len(foreign))
+    if not job.kernel.launch.tiled:
+        _keep_thread_ranges(module, job.kernel.launch.block)
     _lower_intrinsics(module)
     libdevice.link(module, job.options.fast_math)
     job.finished("lowered", module)
@@ -102,7 +106,15 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
-    wide_copies.expand(module)
+    if optimises:
+        wide_copies.expand(module)
+    if optimises and not job.kernel.launch.tiled:
+        conversions.lower(module)
+        peepholes.split_shifted_sums(module)
+        peepholes.separate_cases(module)
+        wide_loads.raise_alignments(module)
+        if has_entry:
+            wide_loads.join_fields(module, job.kernel)
     if is_small_loop and optimises:
         _unroll_no_further(module)
     if is_specific:
@@ -128,14 +140,14 @@ def _trap_after_panics(module: Module) -> None:
 
 
 def _describe_entry(job: Job, module: Module, is_small_loop: bool) -> None:
-    """Marks the function as a kernel, with what the launch rules say of its blocks and its arrays."""
+    """Marks the function as a kernel, with what the launch rules say of its blocks."""
     function, rules = module.get(intrinsics.KERNEL), job.kernel.launch
     llvm.SetFunctionCallConv(function, native(Convention.KERNEL))
     if rules.block:
         function.add_attribute("nvvm.reqntid", ",".join(map(str, rules.block)))
-    elif rules.max_threads < 1024:
+    elif rules.max_threads < 1024 or rules.min_blocks:
         function.add_attribute("nvvm.maxntid", f"{rules.max_threads},1,1")
-    elif not rules.min_blocks and is_small_loop:
+    elif is_small_loop:
         # Left alone, ptxas keeps to 32 registers, and so has few of an unrolled loop's loads in flight. This allows 64.
         function.add_attribute("nvvm.maxntid", "1024")
         function.add_attribute("nvvm.minctasm", "1")
@@ -145,12 +157,6 @@ def _describe_entry(job: Job, module: Module, is_small_loop: bool) -> None:
         function.add_attribute("nvvm.minctasm", str(rules.min_blocks))
     if job.variant == "aligned" and not rules.tiled:
         intrinsics.assume_flat(module)
-        slots = job.kernel.slots()
-        for parameter in job.kernel.parameters:
-            if parameter.kind not in ("value", "pointer"):
-                function.add_attribute(
-                    "align", math.lcm(parameter.layout.align, ALIGNMENT), slots.index(parameter.offset) + 1
-                )
 
 
 def _is_small_loop(module: Module) -> bool:
@@ -226,6 +232,13 @@ def _measure_stack(module: Module) -> None:
     for call in calls:
         builder = Builder(call)
         call.erase(builder.binary(Op.SUB, builder.load(word, start), stack_pointer(builder)))
+
+
+def _keep_thread_ranges(module: Module, block: tuple[int, ...] | None) -> None:
+    """Puts a declared block's extents on the reads of the thread's index, whose function is about to be replaced."""
+    for axis, size in zip(intrinsics.AXES, block or (), strict=False):
+        for call in intrinsics.calls(module, f"thread_{axis}"):
+            call.set_result_range(size)
 
 
 def _lower_intrinsics(module: Module) -> None:

@@ -67,6 +67,11 @@ routines! {
         }
     }
 
+    fn model_load_u64(operands: *const u64, results: *mut u32) {
+        let otherwise = *operands.add(2);
+        model_load([*operands, *operands.add(1), otherwise, otherwise >> 32].as_ptr(), results, 8);
+    }
+
     fn model_store(operands: *const u64, _results: *mut u32, size: u32) {
         checks::write(*operands, size as usize * *operands.add(1) as usize);
         for word in 0..size.div_ceil(4) as usize * *operands.add(1) as usize {

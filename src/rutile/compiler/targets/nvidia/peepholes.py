@@ -1,0 +1,60 @@
+"""Undoes forms that LLVM prefers and ptxas does badly with. This follows the optimiser, which would bring them back."""
+
+from __future__ import annotations
+
+from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
+
+_MOST_CASES, _MOST_INSTRUCTIONS = 4, 16
+
+
+def split_shifted_sums(module: Module) -> None:
+    """Makes `(i + 256) / 32` into `i / 32 + 8`, so that the addresses in a padded array differ by constants."""
+    for shift in [each for each in module.instructions() if each.op == Op.LSHR]:
+        total, amount = shift.operand(0), shift.operand(1).constant
+        if not amount or total.kind != Kind.INSTRUCTION or total.op not in (Op.ADD, Op.OR):
+            continue
+        is_exact = llvm.GetNUW(total) if total.op == Op.ADD else llvm.GetIsDisjoint(total)
+        if is_exact and (number := total.operand(1).constant) and number % (1 << amount) == 0:
+            builder = Builder(shift)
+            quotient = builder.binary(Op.LSHR, total.operand(0), shift.operand(1))
+            result = builder.binary(Op.ADD, quotient, constant(shift.type.bits, number >> amount))
+            llvm.SetNUW(result, True)
+            shift.erase(result)
+
+
+def separate_cases(module: Module) -> None:
+    """Makes a switch between short cases that load into one `if` after another, as it most likely was written.
+
+    ptxas predicates each of those, so a warp whose lanes take several has all their loads in flight together.
+    """
+    for function in module.definitions():
+        flow = ControlFlow(function)
+        for block in flow.order:
+            if block.terminator.op == Op.SWITCH:
+                end, *cases = block.successors
+                if len(cases) <= _MOST_CASES and all(_is_short_load(flow, case, end) for case in cases):
+                    if next(end.instructions()).op != Op.PHI:
+                        _separate(block.terminator, cases, end)
+
+
+def _is_short_load(flow: ControlFlow, case: Block, end: Block) -> bool:
+    ops = [each.op for each in case.instructions()]
+    is_plain = len(ops) <= _MOST_INSTRUCTIONS and Op.LOAD in ops and Op.PHI not in ops
+    return is_plain and len(flow.predecessors[case]) == 1 and case.successors == [end]
+
+
+def _separate(switch: Value, cases: list[Block], end: Block) -> None:
+    builder = Builder(switch)
+    for number, case in enumerate(cases, 1):
+        following = Builder.in_new_block(switch.function)
+        following.take_line_of(switch)
+        is_taken = builder.compare(Compare.EQ, switch.operand(0), switch.case_value(number))
+        builder.branch_if(is_taken, case, following.block)
+        llvm.SetSuccessor(case.terminator, 0, following.block)
+        builder = following
+    builder.branch(end)
+    switch.erase()

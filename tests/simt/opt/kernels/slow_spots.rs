@@ -1,0 +1,80 @@
+#[kernel]
+pub fn stack(x: &[u32], out: &mut [u32]) {
+    let (i, mut counts) = (thread::index_1d(), [0; 40]);
+    for &each in x {
+        counts[each as usize] += 1;
+    }
+    out[i] = counts[i];
+}
+
+#[kernel]
+pub fn checksum(text: &[u8], out: &mut [u8]) {
+    let mut sum = text[0];
+    for &byte in text {
+        sum = sum.rotate_left(1) ^ byte;
+    }
+    out[thread::index_1d()] = sum;
+}
+
+#[kernel]
+#[launch_bounds(1024)]
+pub fn crowded(x: &[f32], out: &mut [f32]) {
+    let mut sums = [0.0; 64];
+    for &each in x {
+        (0..64).for_each(|k| sums[k] = sums[k] * each + k as f32);
+    }
+    out[thread::index_1d()] = sums.iter().product();
+}
+
+#[kernel]
+#[launch_contract(domain = 1, block = (3, 1, 1))]
+pub fn turn(out: &mut [f32]) {
+    let (sin, cos) = out[thread::index_1d()].sin_cos();
+    out[thread::index_1d()] = sin - cos;
+}
+
+#[kernel]
+pub fn by_index(starts: &[u32], columns: &[u32], x: &[f32], y: &mut [f32]) {
+    let i = thread::index_1d().get();
+    y[i] = (starts[i] as usize..starts[i + 1] as usize).map(|k| x[columns[k] as usize]).sum();
+}
+
+#[kernel]
+pub fn by_iterator(starts: &[u32], columns: &[u32], x: &[f32], y: &mut [f32]) {
+    let (i, mut sum) = (thread::index_1d().get(), 0.0);
+    for &column in &columns[starts[i] as usize..starts[i + 1] as usize] {
+        sum += x[column as usize];
+    }
+    y[i] = sum;
+}
+
+#[kernel]
+pub fn forces(starts: &[u32], others: &[u32], bodies: &[[f32; 4]], out: &mut [f32]) {
+    let (i, mut force) = (thread::index_1d().get(), 0.0);
+    for k in starts[i]..starts[i + 1] {
+        let [x, y, z, mass] = bodies[others[k as usize] as usize];
+        if x * x + y * y < z {
+            force += mass / z;
+        }
+    }
+    out[i] = force;
+}
+
+#[kernel]
+#[launch_contract(domain = 1, block = (3, 1, 1))]
+pub fn lit(x: &[[f32; 4]], out: &mut [f32]) {
+    let [facing, scale, _, power] = x[thread::index_1d()];
+    if facing * scale > 0.0 {
+        out[thread::index_1d()] = power.sqrt();
+    }
+}
+
+#[kernel]
+pub fn saturate(singles: &[f32], doubles: &[f64], out: &mut [[[u64; 8]; 2]]) {
+    macro_rules! casts {
+        ($x:expr) => { casts!($x; u8 i8 u16 i16 u32 i32 u64 i64) };
+        ($x:expr; $($kind:ty)*) => { [$($x as $kind as u64),*] };
+    }
+    let i = thread::index_1d();
+    out[i] = [casts!(singles[i]), casts!(doubles[i])];
+}

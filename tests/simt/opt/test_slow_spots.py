@@ -1,0 +1,73 @@
+"""What `rutile inspect` points at, and code that once was slow for no reason."""
+
+import re
+
+import numpy as np
+import pytest
+
+import rutile
+from rutile.compiler.targets.nvidia import assembler
+from tests.simt.opt import KERNELS
+from tests.support import dev, in_process, line_of
+
+pytestmark = pytest.mark.needs_rust
+SOURCE = KERNELS / "slow_spots.rs"
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return rutile.load(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "what", "code"),
+    [
+        ("stack", "uses an array in local memory", "counts[each as usize] += 1"),
+        ("checksum", "loops over single bytes", "for &byte in text"),
+        ("crowded", "spills registers", "sums[k] * each"),
+    ],
+)
+def test_inspect_names_the_line(kernel, what, code, capsys):
+    in_process("inspect", SOURCE, kernel, "--arch", "sm_90")
+    ((found, places),) = re.findall(r"slow: it (.*) at (.*)", capsys.readouterr().out)
+    assert found == what
+    assert f"slow_spots.rs:{line_of(SOURCE, code)}" in places.split(", ")
+
+
+def test_a_sine_and_a_cosine_share_one_reduction_which_is_no_slow_spot(kernels, capsys):
+    in_process("inspect", SOURCE, "turn", "--arch", "sm_90", "--stage", "ptx")
+    listing = capsys.readouterr().out
+    assert "slow:" not in listing
+    assert listing.count("cvt.rni.s32.f32") == 1
+    angles = np.array([0, 0.5, -2, 100, 1e6, 1e30], "f4")
+    kernels.turn(out := dev(angles))
+    np.testing.assert_allclose(out.numpy(), np.sin(angles.astype("f8")) - np.cos(angles.astype("f8")), atol=3e-7)
+
+
+def test_an_iterator_has_as_many_loads_in_flight_as_a_loop_over_indices(kernels):
+    counts = [len(re.findall(r"@%p\d+ ld\.global\.nc", kernels[name].ptx())) for name in ("by_index", "by_iterator")]
+    assert counts == [8, 8]
+
+
+def test_a_batched_loop_with_a_branch_loads_whole_elements_and_does_not_spill(kernels):
+    ptx = kernels.forces.ptx()
+    assert len(re.findall(r"@%p\d+ ld\.global\.nc\.v4", ptx)) == 4
+    _, registers, _, _, spilled = assembler.assemble(ptx, "sm_90")
+    assert (registers <= 64, spilled, ".maxntid" in ptx) == (True, 0, False)
+
+
+def test_a_field_that_is_used_under_a_branch_is_loaded_with_the_others(kernels):
+    assert len(re.findall(r"ld\.global", kernels.lit.ptx())) == 1
+    x, out = np.array([[1, 2, 3, 4], [-1, 2, 5, 9], [4, 1, 0, 16]], "f4"), rutile.zeros(3, "f4")
+    kernels.lit(dev(x), out)
+    assert out.numpy().tolist() == [2, 0, 4]
+
+
+def test_floats_saturate_to_integers_as_in_rust(kernels):
+    x = np.array([0, -0.9, 1.9, -1.9, 200.5, -200.5, 7e4, -7e4, 3e9, -3e9, 1e19, -1e30, np.inf, -np.inf, np.nan], "f4")
+    out = rutile.zeros((len(x), 2, 8), "u8")
+    kernels.saturate(dev(x), dev(x, "f8"), out)
+    limits = [np.iinfo(sign + size) for size in "1248" for sign in "ui"]
+    whole = [int(each) for each in np.nan_to_num(x)]
+    expected = [[[min(max(each, limit.min), limit.max) % 2**64 for limit in limits]] * 2 for each in whole]
+    assert out.numpy().tolist() == expected
