@@ -11,6 +11,7 @@ pub fn gather_records(order: &[u32], x: &[[f64; 9]], out: &mut [[f64; 9]]) {
 
 #[kernel]
 pub fn through_shared(x: &[[u16; 300]], out: &mut [[u16; 300]]) {
+    assert!(thread::gridDim_x() == 1);
     let (stage, t) = (shared!([[u16; 300]; 4]), thread::threadIdx_x() as usize);
     stage[t] = x[t];
     thread::sync_threads();
