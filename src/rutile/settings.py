@@ -39,6 +39,11 @@ def cache_folder() -> Path:
         ) from None
 
 
+def cache_megabytes() -> int:
+    """RUTILE_CACHE_MEGABYTES: the size that the cache keeps itself under."""
+    return _count("RUTILE_CACHE_MEGABYTES", 4096)
+
+
 def device() -> str | None:
     """RUTILE_DEVICE: pins the device wherever the program does not."""
     return os.environ.get("RUTILE_DEVICE") or None

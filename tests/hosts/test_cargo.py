@@ -1,5 +1,6 @@
 """Rust hosts. `cargo/` has a workspace with their own tests. To save time, all builds share one target folder."""
 
+import json
 import os
 import re
 import shutil
@@ -151,6 +152,20 @@ def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_pa
     assert status
     assert "race" in errors
     assert f"src/main.rs:{line_of(text, 'y[i] +=')}:" in errors
+
+    # An editor reads these, and gets one for each kernel that is refused.
+    main.write_text(
+        text.replace("y[i] +=", "y[0] +=") + "#[kernel] fn heap(x: &mut [u8]) { x[0] = vec![x[1]].len() as u8 }"
+    )
+    status, output, _ = cargo("check", "--message-format=json")
+    messages = [each["message"] for each in map(json.loads, output.splitlines()) if "message" in each]
+    race, heap = (message for message in messages if message["level"] == "error" and message["spans"])
+    assert status and "race" in race["message"] and "heap allocation" in heap["message"]
+    (span,) = race["spans"]
+    assert (span["file_name"], span["line_start"]) == ("src/main.rs", line_of(text, "y[i] +="))
+    assert main.read_bytes()[span["byte_start"] : span["byte_end"]] == b"y[0]"
+    main.write_text(text)
+    assert "warning" not in succeeds(cargo("check"))
 
     main.write_text(text.replace("a * x[i]", "a * x"))
     assert cargo("build")[2].count("error[E0277]") == 1

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,6 +68,7 @@ def writable(name: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise _unwritable(error) from error
+    note_use(folder)
     return folder
 
 
@@ -95,8 +95,9 @@ def locked(key: str) -> Iterator[None]:
 
 def read(key: str) -> Bundle | None:
     """Reads an entry, or gives None if it is missing or damaged."""
+    note_use(path := settings.cache_folder() / "bundles" / f"{key}.rutile")
     try:
-        return archive.from_bytes((settings.cache_folder() / "bundles" / f"{key}.rutile").read_bytes(), key)
+        return archive.from_bytes(path.read_bytes(), key)
     except (OSError, SetupError):
         return None
 
@@ -110,11 +111,13 @@ def write_file(folder: str, name: str, data: bytes) -> None:
         archive.write_atomically(writable(folder) / name, data)
     except OSError as error:
         raise _unwritable(error) from error
+    note_growth(len(data))
 
 
 def seal(folder: Path) -> None:
     """Records a checksum of each file in a folder, whose contents are now complete."""
     (folder / _SEAL).write_text(json.dumps(_checksums(folder)))
+    note_growth(sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()))
 
 
 def unseal(folder: Path) -> None:
@@ -149,13 +152,28 @@ def folders() -> list[Path]:
 
 def clear() -> None:
     """Deletes the entries, and nothing that Rutile did not name. Tuning results stay."""
-    import shutil
+    from rutile.bundle import eviction
 
-    for folder in folders():
-        for entry in folder.iterdir():
-            if not re.fullmatch(r"[0-9a-f]{64}(\.rutile)?|\.[0-9a-f]{16}\.tmp", entry.name):
-                continue
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+    for entry in eviction.entries(folders()):
+        eviction.remove(entry)
+
+
+def note_use(entry: Path) -> None:
+    """Puts an entry last in the queue for eviction. A cache that cannot be written serves all the same."""
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+
+
+def note_growth(size: int) -> None:
+    """Trims the cache if it has grown by a sixteenth of its limit since it was last trimmed.
+
+    All processes count in the length of one file, to which each adds a byte for each 4,096th of the limit.
+    """
+    limit, tally = settings.cache_megabytes() << 20, writable("locks") / "growth"
+    with contextlib.suppress(OSError), tally.open("ab", buffering=0) as marks:
+        marks.write(bytes(1 + min(size * 4096 // limit, 256)))
+        if marks.tell() >= 256:
+            from rutile.bundle import eviction
+
+            marks.truncate(0)
+            eviction.trim(folders(), limit - limit // 16)

@@ -30,6 +30,8 @@ class DeviceBuild:
     def __init__(self, root: Unit, reached: Collection[str]) -> None:
         self.root = root
         seeds = [unit for unit in root.below.values() if unit.name in reached]
+        if root.is_check:  # A check's libraries have no code, and the statics of this one need some of theirs.
+            seeds += [unit for unit in root.below.values() if unit.name == "cuda_core"]
         stems = {stem for unit in seeds for stem in (unit.stem, *unit.below)}
         stems |= {unit.stem for unit in root.below.values() if unit.name == "cuda_device"}
         self.units = {stem: unit for stem, unit in root.below.items() if stem in stems or stems & unit.below.keys()}
@@ -42,6 +44,8 @@ class DeviceBuild:
         bitcode = [self._folder(unit) / f"{unit.name}.bc" for unit in needed]
         environment = {name: value for name, value in os.environ.items() if name != "CARGO_MAKEFLAGS"}
         command = self._command(self.root, ())
+        if self.root.is_check:  # A library has no `main`, so nothing but its kernels is compiled.
+            command = [*self._command(self.root, ("--crate-type",)), "--crate-type=rlib"]
         return Crate(command, Path(self.root.folder), environment, bitcode, overrides=_overrides(self.root))
 
     def _below(self, unit: Unit) -> list[Unit]:
@@ -97,8 +101,8 @@ def _overrides(unit: Unit) -> list[str]:
     # `cfg(debug_assertions)` can change a type, so it must be the host's. The checks that it brings need not be.
     asserts = arguments.has_debug_assertions(unit.options)
     flags += [f"-Cdebug-assertions={'on' if asserts else 'off'}", "-Coverflow-checks=off", "-Zub-checks=no"]
-    # Or each crate would compile again all the host code that it calls.
-    flags.append("-Zcross-crate-inline-threshold=100")
+    if not unit.is_check:  # Or each crate would compile again all the host code that it calls. A check compiles none.
+        flags.append("-Zcross-crate-inline-threshold=100")
     if unit.is_test:
         flags.append("-Zpanic-abort-tests")
     return flags

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,15 +42,36 @@ class Compiled:
 
 def compile_crate(unit: Unit, support: Support) -> Compiled:
     """Compiles all that a crate embeds, and notes in its unit what the device's build reached and read."""
-    options = Options(not settings.no_fmad(), settings.fast_math(), settings.debug())
-    unit.reached = sorted({name for each in (unit.earlier(), *unit.below.values()) if each for name in each.reached})
-    listed = instances.listed(unit)
-    emitted, parts, compiled = _separate(unit, listed, options, support)
-    unit.device_files, unit.device_variables = [*emitted.inputs.files], [*emitted.inputs.environment]
+    options, listed = Options(not settings.no_fmad(), settings.fast_math(), settings.debug()), instances.listed(unit)
+    emitted, parts, compiled = _separate_and_note(unit, listed, options, support)
     for part in parts:
         schedules = instances.schedules(unit.name, listed, part.declaration)
         compiled.bundle.merge(_compile_cached(part, emitted, options, support, schedules))
     return compiled
+
+
+def refusals(unit: Unit, support: Support) -> Iterator[str]:
+    """Takes each of a crate's kernels through its front end, which has the race proof, and yields the errors."""
+    options = Options(not settings.no_fmad(), settings.fast_math())
+    emitted, parts, _ = _separate_and_note(unit, instances.listed(unit), options, support)
+    for part in parts:
+        try:
+            key = cache.digest("accepted", _digest(part, emitted, support), repr(options))
+            if not cache.read(key):
+                with kernels.explained(part.declaration, emitted):
+                    kernels.compile_separated(part, emitted, options, support)
+                cache.write(key, Bundle())
+        except CompileError as error:
+            yield str(error)
+
+
+def _separate_and_note(
+    unit: Unit, listed: list[instances.Listed], options: Options, support: Support
+) -> tuple[Emitted, list[Separated], Compiled]:
+    unit.reached = sorted({name for each in (unit.earlier(), *unit.below.values()) if each for name in each.reached})
+    emitted, parts, compiled = _separate(unit, listed, options, support)
+    unit.device_files, unit.device_variables = [*emitted.inputs.files], [*emitted.inputs.environment]
+    return emitted, parts, compiled
 
 
 def compile_again(unit: Unit, sources: str, name: str, wanted: tuple[str, Variant], options: Options) -> Bundle:
@@ -77,22 +100,41 @@ def _separate(
     requests: tuple[tuple[str, str], ...] = ()
     while True:
         build = DeviceBuild(unit, unit.reached)
-        with frontend.start_crate(build.crate(), Path(unit.folder), True, requests, support, options.debug) as running:
-            try:
-                emitted = running.finish()
-            except CompileError as error:
-                raise (error if requests else DoesNotCompile(str(error))) from None
+        unbuilt = {each.name for stem, each in unit.below.items() if stem not in build.units} - set(unit.reached)
+        try:
+            emitted = _emit(build, requests, options, support)
+        except CompileError as error:
+            # A library from a check lacks its code, and rustc says so where a build would leave a symbol.
+            if lacking := set(re.findall(r"missing optimized MIR for .* crate `(\w+)`", str(error))) & unbuilt:
+                unit.reached += sorted(lacking)
+                continue
+            raise
         declared = embedded.declared(emitted)
         if not requests and (requests := instances.requests(unit.name, listed, declared)):
             continue
         unit.has_generics = any(not each.entry and not each.is_tile for each in declared)
         wanted, keys = embedded.find_wanted(emitted)
         parts = list(kernels.separate(emitted, wanted, options))
-        unbuilt = {each.name for stem, each in unit.below.items() if stem not in build.units} - set(unit.reached)
         reached = {name for part in parts for name in embedded.crates_reached(part)} & unbuilt
         if not reached:
             return emitted, parts, Compiled(Bundle(), keys, _sources(emitted), declared, wanted)
         unit.reached += sorted(reached)
+
+
+def _emit(build: DeviceBuild, requests: tuple[tuple[str, str], ...], options: Options, support: Support) -> Emitted:
+    with frontend.start_crate(
+        build.crate(), Path(build.root.folder), True, requests, support, options.debug
+    ) as running:
+        try:
+            return running.finish()
+        except CompileError as error:
+            raise (error if requests else DoesNotCompile(str(error))) from None
+
+
+def _digest(part: Separated, emitted: Emitted, support: Support) -> str:
+    return cache.digest(
+        embedded.digest(part, emitted), support.folder.name, cache.fingerprint("bundle", "cargo", "compiler")
+    )
 
 
 def _compile_cached(
@@ -100,10 +142,8 @@ def _compile_cached(
 ) -> Bundle:
     """Takes a kernel from the cache, or compiles it. An edit changes few kernels, so each has its own entry."""
     key = cache.digest(
-        embedded.digest(part, emitted),
+        _digest(part, emitted, support),
         repr((options, schedules, settings.architectures(), settings.check(), embedded.default_cpus(support))),
-        support.folder.name,
-        cache.fingerprint("bundle", "cargo", "compiler"),
     )
     if bundle := cache.read(key):
         return bundle

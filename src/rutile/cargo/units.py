@@ -93,10 +93,14 @@ class Unit:
         return self.is_test or bool(self.kinds & {"bin", "cdylib"})
 
     @property
-    def gives_code(self) -> bool:
-        """Whether it builds a crate of the program, unlike a check, a query, a build script and a macro."""
+    def is_of_program(self) -> bool:
+        """Whether it builds or checks a crate of the program, unlike a query, a build script and a macro."""
         is_tool = self.name.startswith("build_script_") or "proc-macro" in self.kinds
-        return "link" in self.value("--emit").split(",") and bool(self.values("--out-dir")) and not is_tool
+        return bool(self.values("--out-dir") and self.values("--emit")) and not is_tool
+
+    @property
+    def is_check(self) -> bool:
+        return "link" not in self.value("--emit").split(",")
 
     @property
     def externs(self) -> dict[str, Path]:
@@ -109,7 +113,9 @@ class Unit:
 
     def save(self) -> None:
         self.file("json").parent.mkdir(parents=True, exist_ok=True)
-        self.file("json").write_text(json.dumps(dataclasses.asdict(self)))
+        draft = self.file(f"{self.stamp}.draft")  # The crates above it may be reading the record.
+        draft.write_text(json.dumps(dataclasses.asdict(self)))
+        draft.replace(self.file("json"))
 
     @functools.cached_property
     def dependencies(self) -> dict[str, Unit]:

@@ -42,13 +42,14 @@ def main() -> None:
     if flags := cudarc.extra_flags(unit.options) + cross.extra_flags(unit):
         command += flags
         unit = Unit.parse(command[start], command[start + 1 :])
-    if (
-        unit.gives_code
-        and (unit.package not in PACKAGES or PACKAGES[unit.package].role == "library")
-        and any(each.name == "cuda_device" for each in unit.below.values())
-    ):
-        sys.exit(_build(unit, command))
-    if unit.gives_code:
+    if unit.is_of_program and (unit.package not in PACKAGES or PACKAGES[unit.package].role == "library"):
+        if not unit.is_check and any(each.name == "cuda_device" for each in unit.below.values()):
+            sys.exit(_build(unit, command))
+        # Cargo caps the lints of a package that the user cannot edit. A test has the kernels of its crate again.
+        is_edited = unit.package not in PACKAGES and not unit.values("--cap-lints") and not unit.is_test
+        if unit.is_check and is_edited and unit.our_crates and not _keeps_to_prebuilt(unit):
+            sys.exit(_check(unit, command))
+    if unit.is_of_program:
         unit.save()
     os.execvp(command[0], command)
 
@@ -74,6 +75,25 @@ def _build(unit: Unit, command: list[str]) -> int:
         return status
     _add_inputs(unit)
     return 0
+
+
+def _check(unit: Unit, command: list[str]) -> int:
+    """Checks a crate's kernels while rustc checks the crate. Its errors come first, and make ours needless."""
+    sys.setrecursionlimit(100_000)
+    if earlier := unit.earlier():
+        unit.reached = earlier.reached
+    unit.save()  # Cargo starts the crates above this one as soon as rustc has written its metadata.
+    with subprocess.Popen(command, close_fds=False) as host:
+        from rutile.cargo import checking
+
+        found = checking.diagnostics(unit)
+    unit.save()
+    if host.returncode:
+        return host.returncode
+    for text in found:
+        diagnostics.report(unit, text)
+    _add_inputs(unit)
+    return int(any(not text.startswith("warning") for text in found))
 
 
 def _keeps_to_prebuilt(unit: Unit) -> bool:

@@ -32,6 +32,7 @@ class Support:
         target = target or toolchain.host
         key = cache.digest(toolchain.identity, target, cache.fingerprint("crates", "compiler/rustc", "compiler/llvm"))
         support = cls(toolchain, settings.cache_folder() / "support" / key, target)
+        cache.note_use(support.folder)
         if not cache.is_intact(support.folder):
             with cache.locked(key):
                 if not cache.is_intact(support.folder):
