@@ -41,6 +41,7 @@ def test_a_bad_launch_is_raised_at_the_end(basic):
     assert y.numpy().tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.needs_rust
 def test_a_bundle_serves_without_rust_or_a_cache(tmp_path):
     x, path = dev(floats(3, 40)), tmp_path / "model.rutile"
     with ops.precompile(path):
@@ -53,11 +54,11 @@ def test_a_bundle_serves_without_rust_or_a_cache(tmp_path):
         result = ops.softmax(ops.add(rutile.to_device(x), rutile.to_device(0 * x))).numpy()
         np.testing.assert_allclose(result, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
         print("right")
-        print(ops.transpose(rutile.to_device(x)).shape)
+        print(ops.transpose(rutile.to_device(x)).shape, ops.softmax(rutile.to_device(x)[:, :39]).shape)
     """
     alone = python(program, **NO_RUST, RUTILE_CACHE=tmp_path / "empty")
     assert alone.stdout == "right\n" and "no Rust to compile it; add the calls" in alone.stderr, alone.stderr
-    assert python(program).stdout == "right\n(40, 3)\n"
+    assert python(program).stdout == "right\n(40, 3) (3, 39)\n"
 
     bundle = archive.from_bytes(path.read_bytes(), "")
     bundle.inputs.files["rows.rs"] = "older"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rutile.bundle import choice
@@ -27,8 +28,10 @@ class Preloaded:
         return cached.Cached(cached.Source(self._path, self._path.read_bytes()), self.bundle.options)
 
     def instance(self, generic: GenericKernel, arguments: str) -> Kernel:
-        name = instance_name(generic.name, arguments)
-        return self.bundle.kernels.get(name) or self._compiler(f"`{name}`").instance(generic, arguments)
+        if (name := instance_name(generic.name, arguments)) in self.bundle.kernels:
+            return self.bundle.kernels[name]
+        with self._compiling(f"`{name}`") as source:
+            return source.instance(generic, arguments)
 
     def code(self, kernel: Kernel, targets: Sequence[str], variant: Variant) -> tuple[Code, bytes]:
         name: str | None = code_name(kernel, targets[0], variant)
@@ -36,10 +39,10 @@ class Preloaded:
             name = choice.choose(self.bundle, kernel, targets, variant)
         if name in self.bundle.code:
             return self.bundle.code[name], self.bundle.blobs[name]
-        source = self._compiler(f"`{kernel.name}` for {targets[0]} and these layouts")
-        if "<" in kernel.name:
-            source.named_instance(kernel.name)
-        return source.code(kernel, targets, variant)
+        with self._compiling(f"`{kernel.name}` for {targets[0]} and these layouts") as source:
+            if "<" in kernel.name:
+                source.named_instance(kernel.name)
+            return source.code(kernel, targets, variant)
 
     def scheduler(self) -> bytes:
         return self.bundle.blobs.get(scheduler_name()) or cached.scheduler()
@@ -51,7 +54,13 @@ class Preloaded:
             part.merge(self._source.compiled_so_far(kernel))
         return part
 
-    def _compiler(self, wanted: str) -> cached.Cached:
-        if toolchain.locate() is None:
-            raise SetupError(f"{self._built.path} lacks {wanted}, and there is no Rust to compile it; {self._cure}")
-        return self._source
+    @contextlib.contextmanager
+    def _compiling(self, wanted: str) -> Iterator[cached.Cached]:
+        """Gives the source, which needs Rust unless the cache has what is wanted."""
+        try:
+            yield self._source
+        except SetupError:
+            if toolchain.locate():
+                raise
+            problem = f"{self._built.path} lacks {wanted}, and there is no Rust to compile it"
+            raise SetupError(f"{problem}; {self._cure}") from None
