@@ -37,6 +37,18 @@ def test_a_segment_never_sees_its_neighbours(kernels):
     assert_array_equal(c.numpy(), np.vstack(expected))
 
 
+def test_a_product_of_halves_is_stored_anywhere(kernels):
+    a, b, out = numbers(128, 64), numbers(64, 56, seed=1), dev(np.full((120, 56), 7, "f2"))
+    kernels.shifted_product[1](out, dev(a, "f2"), dev(b, "f2"), 5)
+    assert_array_equal(out.numpy(), np.vstack([np.full((5, 56), 7), a[:115] @ b]))
+
+
+@pytest.mark.needs_rust
+def test_a_scattered_product_is_widened_by_shuffles():
+    ptx = rutile.load(SOURCE).shifted_product.ptx("sm_90")
+    assert "shfl.sync.bfly" in ptx and "st.shared" not in ptx
+
+
 def test_an_experts_layer_gathers_and_scatters(kernels):
     x, weights, experts = numbers(80, 328), numbers(4, 328, 64, seed=1), [2, 0, 3]
     slots = np.random.default_rng(0).permutation(160)[:150]

@@ -116,4 +116,16 @@ mod ragged {
         }
         c.store(total);
     }
+
+    /// Stores a product of halves from a row that only the launch knows, which TMA cannot do.
+    #[cutile::entry]
+    fn shifted_product(
+        out: &ScatterTensor<f16, { [-1, -1] }>,
+        a: &Tensor<f16, { [-1, -1] }>,
+        b: &Tensor<f16, { [-1, -1] }>,
+        row: i32,
+    ) {
+        let (left, right) = (a.load_tile(const_shape![128, 64], [0, 0]), b.load_tile(const_shape![64, 64], [0, 0]));
+        out.store_at(mma(left, right, constant(0.0f32, const_shape![128, 64])).cast(), [row, 0]);
+    }
 }

@@ -2,15 +2,45 @@
 
 from __future__ import annotations
 
+from rutile.compiler.llvm.values import Compare, Op, constant
 from rutile.compiler.tile.codegen import shared_memory
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers
 from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.linear import LinearLayout
 from rutile.compiler.tile.ir.operations import Flip, WithScratch
+from rutile.compiler.tile.ir.shared import ConvertLayout
+from rutile.compiler.tile.ir.types import TileType
 
 
 def flip(emitter: Emitter, tile: Flip) -> Registers:
     return partners(emitter, tile, tile.assigned_layout, emitter.registers[tile.source], tile.mask)
+
+
+def convert_layout(emitter: Emitter, tile: ConvertLayout) -> Registers:
+    values, old, new = emitter.registers[tile.source], tile.source.assigned_layout, tile.assigned_layout
+    if tile.scratch:
+        return shared_memory.exchange(emitter, tile.scratch, tile.type, values, old, new)
+    for index in layouts.traded_lanes(tile.type, old, new, emitter.plan.lane_bits):
+        values = _trade(emitter, tile.type, values, 1 << index, old[index], new[index])
+    return values
+
+
+def _trade(emitter: Emitter, kind: TileType, values: Registers, lane: int, was: int, now: int) -> Registers:
+    """Has a bit of the lane's number stand for the position `now` in place of `was`, which then numbers registers.
+
+    The two lanes hold a square of 2 x 2 for each pair of registers. To transpose it, they swap its other diagonal.
+    """
+    builder, result = emitter.builder, Registers()
+    is_upper = builder.compare(Compare.NE, builder.binary(Op.AND, emitter.lane, constant(32, lane)), constant(32, 0))
+    positions, count = sorted(position for position in values if not position & now), 32 // kind.element_bits
+    for start in range(0, len(positions), count):
+        group = positions[start : start + count]
+        (low,), (high,) = (emitter.pack(kind, [values[position | bit] for position in group]) for bit in (0, now))
+        operands = [constant(32, -1), builder.select(is_upper, low, high), constant(32, lane)]
+        other = emitter.call("shuffle_bfly", emitter.word, operands)
+        for bit, word in ((0, builder.select(is_upper, other, low)), (was, builder.select(is_upper, high, other))):
+            result |= zip([position | bit for position in group], emitter.unpack(kind, [word], len(group)), strict=True)
+    return dict(sorted(result.items()))
 
 
 def partners(emitter: Emitter, tile: WithScratch, layout: LinearLayout, values: Registers, mask: int) -> Registers:

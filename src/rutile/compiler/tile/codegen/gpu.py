@@ -47,7 +47,7 @@ PORTABLE_RULES: Rules = {
     ops.Store: global_memory.store,
     ops.Gather: global_memory.load,
     ops.Scatter: global_memory.scatter,
-    shared.ConvertLayout: shared_memory.convert_layout,
+    shared.ConvertLayout: exchanges.convert_layout,
     shared.StoreShared: shared_memory.store_shared,
     shared.SharedView: shared_memory.shared_view,
     shared.LoadShared: shared_memory.load_shared,

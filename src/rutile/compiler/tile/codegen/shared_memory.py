@@ -13,7 +13,7 @@ from rutile.compiler.tile.ir import layouts, tuples
 from rutile.compiler.tile.ir.asynchronous import PipelinedLoad, Ring, Slot
 from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, subsets
 from rutile.compiler.tile.ir.operations import Buffer
-from rutile.compiler.tile.ir.shared import ConvertLayout, LoadShared, SharedTile, SharedView, StoreShared
+from rutile.compiler.tile.ir.shared import LoadShared, SharedTile, SharedView, StoreShared
 from rutile.compiler.tile.ir.types import TileType
 
 
@@ -133,11 +133,6 @@ def slot_address(emitter: Emitter, ring: Ring, slot: Slot, stage: Value) -> Valu
     """Gives the address of one load's part of a stage."""
     offset = emitter.builder.binary(Op.MUL, stage, constant(32, ring.stage_bytes))
     return emitter.builder.offset(emitter.address_of(ring.buffer, offset), slot.offset)
-
-
-def convert_layout(emitter: Emitter, tile: ConvertLayout) -> Registers:
-    values, old = emitter.registers[tile.source], tile.source.assigned_layout
-    return exchange(emitter, tile.scratch, tile.type, values, old, tile.assigned_layout)
 
 
 def store_shared(emitter: Emitter, tile: StoreShared) -> list[Value]:

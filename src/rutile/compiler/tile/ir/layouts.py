@@ -49,6 +49,20 @@ def warp_run_length(layout: LinearLayout, order: Sequence[int], lane_bits: int) 
     return run_length(layout, order) << len(list(itertools.takewhile(lambda bit: bit in layout[:lane_bits], rest)))
 
 
+def with_vectors(layout: LinearLayout, order: Sequence[int], vector: int) -> LinearLayout:
+    """Gives each thread `vector` neighbours in the order. Any bit of a thread within them trades with a register's."""
+    within = order[: log2(vector)]
+    spare = (bit for bit in order[len(within) :] if bit not in layout)
+    return LinearLayout(next(spare, bit) if bit in within else bit for bit in layout)
+
+
+def traded_lanes(kind: TileType, old: LinearLayout, new: LinearLayout, lane_bits: int) -> list[int]:
+    """Lists the bits of a lane that trade places with a register's, if a few such shuffles convert a layout."""
+    changed = [index for index, (was, now) in enumerate(zip(old, new, strict=True)) if was != now]
+    trades = all(index < lane_bits and old[index] not in (0, *new) and new[index] not in (0, *old) for index in changed)
+    return changed if trades and len(changed) <= 2 and kind.element_bits in (16, 32) and not kind.is_tuple else []
+
+
 def onto_operand(result: TileType, operand: TileType, side: int) -> LinearLayout:
     """Maps a position in a matrix product to the start of its row of A (side 0), or of its column of B (side 1)."""
     axes = [*range(result.rank - 2), result.rank - 2 + side]

@@ -207,6 +207,17 @@ class LayoutAssignment:
             self.alignment.memory_order(window), self.alignment.vector(window), self.plan.thread_bits
         )
 
+    def _for_store(self, store: Store) -> LinearLayout:
+        """Takes the layout of the stored tile if that suits memory, and else if it can one that shuffles lead to."""
+        plan, window, offered = self.plan, store.window, store.value.layout
+        if offered and self._suits(store, offered):
+            return offered
+        if offered and plan.is_specialized and self._strength.get(store.value) == _FROM_PRODUCT:
+            wider = layouts.with_vectors(offered, self.alignment.memory_order(window), self.alignment.vector(window))
+            if layouts.traded_lanes(store.type, offered, wider, plan.lane_bits) and self._suits(store, wider):
+                return wider
+        return self._for_memory(store)
+
     def _flow_forward(self, operation: TileOperation) -> None:
         known = {tile: tile.layout for tile in operation.inputs if tile.layout is not None}
         strength = max((self._strength[tile] for tile in known), default=0)
@@ -219,8 +230,7 @@ class LayoutAssignment:
             case ops.Scatter() if self._would_split_sectors(operation):
                 layout = self._for_memory(operation)
             case Store():
-                offered = operation.value.layout
-                layout = offered if offered and self._suits(operation, offered) else self._for_memory(operation)
+                layout = self._for_store(operation)
             case ops.ToScalar():
                 layout = LinearLayout([0] * self.plan.thread_bits)
             case ops.Reduce():  # Its operand is never converted, so this follows from it.

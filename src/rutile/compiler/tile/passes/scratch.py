@@ -9,6 +9,7 @@ from rutile.compiler.tile.ir import operations as ops
 from rutile.compiler.tile.ir.elements import Role
 from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2
 from rutile.compiler.tile.ir.operations import Buffer, WithScratch
+from rutile.compiler.tile.ir.shared import ConvertLayout
 from rutile.compiler.tile.ir.types import TileType
 from rutile.compiler.tile.passes.plan import Plan
 
@@ -30,6 +31,12 @@ def reserve_scratch(plan: Plan) -> None:
     for operation in plan.program.all(WithScratch):
         if size := _bytes_needed(plan, operation, bool(users[operation])):
             operation.scratch = Buffer(f"`{operation.name}`", size, layouts.LINE_BYTES)
+
+
+def is_shuffled(plan: Plan, conversion: ConvertLayout) -> bool:
+    """Tells whether shuffles make a conversion. A barrier would bring warpgroups into step, where those take turns."""
+    old, new = conversion.source.assigned_layout, conversion.assigned_layout
+    return plan.is_specialized and bool(layouts.traded_lanes(conversion.type, old, new, plan.lane_bits))
 
 
 def reduction_steps(reduction: ops.Reduce, lane_bits: int) -> ReductionSteps:
@@ -75,6 +82,8 @@ def _bytes_needed(plan: Plan, operation: WithScratch, is_used: bool) -> int:
             return _bytes_to_exchange(plan, operation.source, operation.mask)
         case ops.Sort(source=source, axis=axis):
             return _bytes_to_exchange(plan, source, sum(source.type.axis_bits(axis)))
+        case ConvertLayout() if is_shuffled(plan, operation):
+            return 0
         case ops.Extract():
             return operation.source.type.bytes
         case ops.PointerAccess():  # Only an element's owner goes to memory, so threads with copies get it from there.
