@@ -5,6 +5,7 @@ Each case needs kernels of its own, so most run only on a GPU, or with `RUTILE_T
 
 import itertools
 import os
+import re
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 
 import rutile
 from rutile import ops
-from rutile.ops import tilings
+from rutile.ops import operation, tilings
 from tests.support import dev, floats, on_gpu, panics
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -123,6 +124,15 @@ def test_one_query_splits_its_keys(lengths):
 )
 def test_the_backward_pass_with_atomic_sums(dtype, size, causal):
     check_batch(dtype, (2, 4, 201, size), (2, 2, 270, size), causal=causal, deterministic=False)
+
+
+@pytest.mark.slow
+@pytest.mark.needs_rust
+def test_a_product_takes_the_registers_of_those_that_are_dead():
+    """All five accumulators of the atomic backward pass would need four warpgroups, which then spill."""
+    kernel = operation.kernels().attention_grad_atomic
+    ptx = kernel.specialize(E="bf16", BM=64, BN=128, D=128, CAUSAL=False, RAGGED=False).ptx("sm_90")
+    assert re.search(r"\.(req|max)ntid 384", ptx)
 
 
 @HEAVY

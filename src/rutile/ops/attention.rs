@@ -97,7 +97,7 @@ mod attention {
     ) {
         let backward = Backward { scoring: plain(q, k, CAUSAL, scale), grad, q, k, v };
         let (place, kept) = ((Head::of_block(k), get_tile_block_id().1), kept_by_head(q, levels, means));
-        let (for_keys, for_values) = backward.of_keys::<BM, BN, D, D>(place, false, kept, |_, _, _, _| ());
+        let (for_keys, for_values) = backward.of_keys::<BM, BN, D, D>(place, false, kept, no_share());
         grad_k.store(for_keys.reshape(const_shape![1, BN, D]));
         grad_v.store(for_values.reshape(const_shape![1, BN, D]));
     }
@@ -105,7 +105,7 @@ mod attention {
     /// Gives `attention_grad_atomic` the levels and the means, and zeros to add to.
     #[cutile::entry]
     fn attention_grad_start<E: ElementType, const BM: i32, const D: i32>(
-        sums: &mut Tensor<f32, { [1, BM, D] }>,
+        sums: &mut Tensor<f32, { [1, BM / 8, 8 * D] }>,
         levels: &mut Tensor<f32, { [1, BM] }>,
         means: &mut Tensor<f32, { [1, BM] }>,
         grad: &Tensor<E, { [-1, -1, -1, -1] }>,
@@ -115,14 +115,25 @@ mod attention {
         let own = |of| Head::of_block(grad).rows::<E, BM, D>(of, get_tile_block_id().1);
         let (mean, level) =
             (mean_gradient(own(grad), own(out)), lse.load_tile_like(levels) * core::f32::consts::LOG2_E);
-        sums.store(constant(0.0, const_shape![1, BM, D]));
+        sums.store(constant(0.0, const_shape![1, BM / 8, 8 * D]));
         levels.store(level);
         means.store(mean.reshape(const_shape![1, BM]));
     }
 
     /// Does the work of `attention_grad_kv`, and adds its keys' share of the queries' gradients to `sums`, unscaled.
+    /// `RAGGED` says that the keys do not fill their last tile.
+    ///
+    /// A row of `sums` is for 8 queries. It has them in blocks of 8 x 16, each in the order in which a warp holds the
+    /// result of a product, so that one instruction adds to 512 consecutive bytes.
     #[cutile::entry]
-    fn attention_grad_atomic<E: ElementType, const BM: i32, const BN: i32, const D: i32, const CAUSAL: bool>(
+    fn attention_grad_atomic<
+        E: ElementType,
+        const BM: i32,
+        const BN: i32,
+        const D: i32,
+        const CAUSAL: bool,
+        const RAGGED: bool,
+    >(
         grad_k: &mut Tensor<E, { [1, BN, D] }>,
         grad_v: &mut Tensor<E, { [1, BN, D] }>,
         sums: &AtomicTensor<f32, { [-1, -1, -1] }>,
@@ -136,10 +147,13 @@ mod attention {
     ) {
         let backward = Backward { scoring: plain(q, k, CAUSAL, scale), grad, q, k, v };
         let (place, kept) = ((Head::of_block(k), get_tile_block_id().1), kept_by_head(q, levels, means));
-        let (for_keys, for_values) = backward.of_keys::<BM, BN, D, D>(place, true, kept, |head, tile, keys, grads| {
-            let share = mma(grads.transpose(), keys, constant(0.0f32, const_shape![BM, D]));
-            sums.add_at(share.reshape(const_shape![1, BM, D]), [head.0 * q.shape()[1] + head.1, tile * BM, 0]);
-        });
+        let add = |head: Head, tile, share: Tile<f32, { [BM, D] }>| {
+            let blocks: Tile<f32, { [BM / 8, D / 16, 8, 4, 2, 2] }> =
+                permute(share.reshape(const_shape![BM / 8, 8, D / 16, 2, 4, 2]), const_array![0, 2, 1, 4, 3, 5]);
+            let start = [head.0 * q.shape()[1] + head.1, tile * (BM / 8), 0];
+            sums.add_at(blocks.reshape(const_shape![1, BM / 8, 8 * D]), start);
+        };
+        let (for_keys, for_values) = backward.of_keys::<BM, BN, D, D>(place, RAGGED, kept, Some(add));
         grad_k.store(for_keys.reshape(const_shape![1, BN, D]));
         grad_v.store(for_values.reshape(const_shape![1, BN, D]));
     }
@@ -151,7 +165,11 @@ mod attention {
         sums: &Tensor<f32, { [-1, -1, -1] }>,
         scale: f32,
     ) {
-        grad_q.store((sums.load_tile_like(grad_q) * scale).cast());
+        let (head, tile, _) = get_tile_block_id();
+        let blocks = sums.load_tile(const_shape![1, BM / 8, 8 * D], [head, tile, 0]) * scale;
+        let rows: Tile<f32, { [BM / 8, 8, D / 16, 2, 4, 2] }> =
+            permute(blocks.reshape(const_shape![BM / 8, D / 16, 8, 4, 2, 2]), const_array![0, 2, 1, 4, 3, 5]);
+        grad_q.store(rows.reshape(const_shape![1, BM, D]).cast());
     }
 
     /// Says whether an `lse` has too few digits after the point to give weights as accurate as `E`.

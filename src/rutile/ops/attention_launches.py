@@ -133,16 +133,17 @@ class Plain:
             self._grad_q.launch(values)
             self._grad_kv.launch(values)
             return
-        values["sums"], generics = _by_query(q, q.shape[3]), {"E": element(q), "D": _width(q)}
+        values["sums"] = empty(q, (q.shape[0] * q.shape[1], tile_count(q.shape[2], 8), 8 * _width(q)), "float32")
+        generics = {"E": element(q), "D": _width(q)}
 
         def launch(kernel: str, parameters: str, **tiling: Any) -> None:
             instance(kernel, **generics, **tiling)(*(values[name] for name in parameters.split()))
 
-        tiling, rows = _tiling("attention_grad_atomic", q, q, self._causal), 4096 // _width(q)
+        tiling = tilings.attention_grad_atomic(element(q), _width(q), bool(tilings.hopper_multiprocessors(q)))
+        rows = 4096 // _width(q)
+        options = {"CAUSAL": self._causal, "RAGGED": not self._causal and values["k"].shape[2] % tiling["BN"] > 0}
         launch("attention_grad_start", "sums levels means grad out lse", BM=rows)
-        launch(
-            "attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", CAUSAL=self._causal, **tiling
-        )
+        launch("attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", **options, **tiling)
         launch("attention_grad_finish", "grad_q sums scale", BM=rows)
 
     def gradients(self, grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> tuple[Any, Any, Any]:

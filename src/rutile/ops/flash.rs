@@ -283,6 +283,11 @@ mod flash {
         pub v: &'a Heads<E>,
     }
 
+    /// Stands for a `share` where the queries' gradients are not wanted.
+    pub fn no_share<T>() -> Option<fn(Head, i32, T)> {
+        None
+    }
+
     /// Gives the mean of the gradients of each query's weights, weighted by those.
     pub fn mean_gradient<E: ElementType, const BM: i32, const DV: i32>(
         grads: Tile<E, { [BM, DV] }>,
@@ -325,8 +330,8 @@ mod flash {
 
         /// Gives the gradients of a tile of keys and of their values.
         ///
-        /// `kept` gives the levels and the means of a tile of queries. `share` is handed the keys and the gradients of
-        /// their scores for each such tile. Unless `hides_padding`, the keys past the last get any gradient.
+        /// `kept` gives the levels and the means of a tile of queries. `share` is handed these keys' share of each
+        /// such tile's gradient, unscaled. Unless `hides_padding`, the keys past the last get any gradient.
         ///
         /// The weights are transposed, so that they can be the left operand of an `mma` without leaving their
         /// registers. A query past the end adds nothing, since its gradient and its mean are zero.
@@ -335,7 +340,7 @@ mod flash {
             (own, key_tile): (Head, i32),
             hides_padding: bool,
             kept: impl Fn(Head, i32) -> (Tile<f32, { [1, BM] }>, Tile<f32, { [1, BM] }>),
-            share: impl Fn(Head, i32, Tile<E, { [BN, D] }>, Tile<E, { [BN, BM] }>),
+            share: Option<impl Fn(Head, i32, Tile<f32, { [BM, D] }>)>,
         ) -> (Tile<E, { [BN, D] }>, Tile<E, { [BN, DV] }>) {
             let (scoring, band, shape) = (self.scoring, self.scoring.band, const_shape![BN, BM]);
             let (keys, values) = (own.rows::<E, BN, D>(self.k, key_tile), own.rows::<E, BN, DV>(self.v, key_tile));
@@ -359,8 +364,12 @@ mod flash {
                 }
                 let grad_scores = (weights * (grad_weights - mean.broadcast(shape)) * slopes).cast();
                 for_values = mma(weights.cast(), grads, for_values);
+                // The queries' share comes before the last product, so that this runs while that is handed over.
+                let for_queries = mma(grad_scores.transpose(), keys, constant(0.0f32, const_shape![BM, D]));
                 for_keys = mma(grad_scores, queries, for_keys);
-                share(head, tile, keys, grad_scores);
+                if let Some(share) = &share {
+                    share(head, tile, for_queries);
+                }
                 (member, tile) = if tile + 1 == tiles.end { (member + 1, tiles.start) } else { (member, tile + 1) };
             }
             ((for_keys * scoring.scale).cast(), for_values.cast())

@@ -171,7 +171,7 @@ mod masked_attention {
         let (head, options) = (Head::of_block(k), Options { mask, lengths, causal, window, scale, cap });
         let results = options.apply::<E, _, MASK_ROWS, RAGGED, CAPPED>(head.0, (q, k, v), |scoring, k, v| {
             let (place, kept) = ((head, get_tile_block_id().1), kept_by_head(q, levels, means));
-            Backward { scoring, grad, q, k, v }.of_keys::<BM, BN, D, DV>(place, true, kept, |_, _, _, _| ())
+            Backward { scoring, grad, q, k, v }.of_keys::<BM, BN, D, DV>(place, true, kept, no_share())
         });
         grad_k.store(results.0.reshape(const_shape![1, BN, D]));
         grad_v.store(results.1.reshape(const_shape![1, BN, DV]));

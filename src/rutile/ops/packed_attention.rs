@@ -208,7 +208,7 @@ mod packed_attention {
             let start = [head.1, task.kept_at + tile * BM];
             (levels.load_at(const_shape![1, BM], start), means.load_at(const_shape![1, BM], start))
         };
-        let results = backward.of_keys::<BM, BN, D, DV>((task.head, task.tile), false, kept, |_, _, _, _| ());
+        let results = backward.of_keys::<BM, BN, D, DV>((task.head, task.tile), false, kept, no_share());
         task.store(grad_k, results.0);
         task.store(grad_v, results.1);
     }

@@ -130,9 +130,8 @@ def attention_grad_kv(kind: str, queries: int, size: int, causal: bool, is_hoppe
     return {"BM": 64, "BN": 128} if size <= 128 else {"BM": 32, "BN": 64, "warps": 8}
 
 
-def attention_grad_atomic(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
-    tiling = attention_grad_kv(kind, queries, size, causal, is_hopper)
-    return {**tiling, "warps": 8, "turns": 0} if is_hopper and kind != "f32" else tiling
+def attention_grad_atomic(kind: str, size: int, is_hopper: bool) -> dict[str, int]:
+    return {**attention_grad_kv(kind, 0, size, False, is_hopper), "turns": 0}
 
 
 def with_options(kernel: str, tiling: dict[str, int], mask_rows: int, is_capped: bool) -> dict[str, int]:
@@ -169,5 +168,4 @@ ATTENTION = {
     "attention_with_lse": attention,
     "attention_grad_q": attention_grad_q,
     "attention_grad_kv": attention_grad_kv,
-    "attention_grad_atomic": attention_grad_atomic,
 }

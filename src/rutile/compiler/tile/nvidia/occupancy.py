@@ -69,7 +69,7 @@ def _producer_registers(rings: list[Ring]) -> int:
 
 
 def _accumulator_elements(program: Program) -> int:
-    """Counts the elements of the products' accumulators, and of the tiles like them that loops carry."""
+    """Counts the elements of the products' accumulators, and of the tiles like them that loops carry, at most."""
 
     def origin(tile: Tile) -> Tile:
         """Gives the product or the phi whose registers a tile can take over."""
@@ -85,7 +85,25 @@ def _accumulator_elements(program: Program) -> int:
     carried = [phi for header in headers for phi in program.phis(header)]
     held = {*map(origin, products), *(phi for phi in carried if any(phi.shape == each.shape for each in products))}
     innermost = max(program.depth(tile.block) for tile in held)
-    return sum(tile.type.size for tile in held if isinstance(tile, Mma) or program.depth(tile.block) == innermost)
+    held = {tile for tile in held if isinstance(tile, Mma) or program.depth(tile.block) == innermost}
+
+    # In a loop, a product that starts after another's result is dead can take its registers.
+    numbers = {operation: number for number, operation in enumerate(program.operations)}
+    deaths = {
+        tile: numbers[tile] for tile in held if isinstance(tile, Mma) and 0 < program.depth(tile.block) == innermost
+    }
+    for operation, number in numbers.items():
+        for tile in operation.operands:
+            if isinstance(tile, Tile) and (first := origin(tile)) in deaths and tile.type.bytes == first.type.bytes:
+                is_carried = isinstance(operation, Phi) and operation.block in headers
+                deaths[first] = max(deaths[first], len(numbers) if is_carried else number)
+
+    def alive_at(product: Tile) -> int:
+        loop = program.loop_of(product.block)
+        dead = {tile for tile, death in deaths.items() if death < numbers[product] or numbers[tile] > numbers[product]}
+        return sum(tile.type.size for tile in held if tile not in dead or program.loop_of(tile.block) is not loop)
+
+    return max(map(alive_at, deaths or products))
 
 
 def _stages(rings: list[Ring], room: int, most: int) -> list[int]:
