@@ -164,6 +164,12 @@ def test_packed_sequences(options):
     check_packed(np.float32, [37, 5, 0, 130, 1, 64, 0], **options)
 
 
+@pytest.mark.parametrize("starts", [[0], pytest.param([0, 0, 0], marks=HEAVY)])
+def test_no_packed_tokens(starts):
+    x = rutile.zeros((0, 4, 16))
+    assert ops.packed_attention(x, x, x, dev(np.array(starts))).shape == x.shape
+
+
 def test_more_packed_sequences_than_one_block_plans():
     check_packed(np.float32, [40, 2, *[0, 3, 9] * 100], causal=True)
 

@@ -74,11 +74,12 @@ mod packed_attention {
 
     impl Task {
         /// Gives this block's task, unless its entry is a spare one.
-        fn of_block<const B: i32>(plan: &Plan) -> Option<Self> {
+        fn of_block<const B: i32>(plan: &Plan, tokens: i32) -> Option<Self> {
             let ((member, step, group), (members, steps, groups)) = (get_tile_block_id(), get_num_tile_blocks());
             let entry = if (groups - group) % 2 == 1 { step } else { steps - 1 - step };
             let number = |row| tile_to_scalar(plan.load_tile(const_shape![1, 1], [row, entry]).reshape(const_shape![]));
             let [start, length, tile, kept]: [i32; 4] = [number(0), number(1), number(2), number(3)];
+            let length = length.min(tokens); // If the plan's launch has panicked, the loops must still be short.
             let task =
                 Self { head: Head(0, group * members + member), start, length, tile, kept_at: kept * KEPT_ALIGNMENT };
             (tile * B < length).then_some(task)
@@ -126,7 +127,7 @@ mod packed_attention {
         scale: f32,
         cap: f32,
     ) {
-        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(plan) else { return };
+        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(plan, q.shape()[2]) else { return };
         let (key_head, scoring) = (head.of_keys(q, k), task.scoring(causal, window, scale, CAPPED.then_some(cap)));
         let queries = head.rows::<E, BM, D>(&task.view(q), tile);
         let keys = |tile| key_head.rows::<E, BN, D>(&task.view(k), tile);
@@ -162,7 +163,7 @@ mod packed_attention {
         scale: f32,
         cap: f32,
     ) {
-        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(plan) else { return };
+        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(plan, q.shape()[2]) else { return };
         let scoring = task.scoring(causal, window, scale, CAPPED.then_some(cap));
         let backward =
             Backward { scoring, grad: &task.view(grad), q: &task.view(q), k: &task.view(k), v: &task.view(v) };
@@ -198,7 +199,7 @@ mod packed_attention {
         scale: f32,
         cap: f32,
     ) {
-        let Some(task) = Task::of_block::<BN>(plan) else { return };
+        let Some(task) = Task::of_block::<BN>(plan, q.shape()[2]) else { return };
         // Of a causal sequence's keys, the first take the most work.
         let task = Task { tile: ceil_div(task.length, BN) - 1 - task.tile, ..task };
         let scoring = task.scoring(causal, window, scale, CAPPED.then_some(cap));
