@@ -122,6 +122,29 @@ def nested_divisions(own):
     )
 
 
+def neighbours(own):
+    """Cells read their neighbours in a flat index, or push to them unless a mask forbids it."""
+    inside = _right(own, "x > 0 && x + 1 < p", "true", "x > 0")
+    step = _right(own, own.pick(["1", "p"]), "2", "p + 1", "2 * p")
+    other = _right(own, "(i + 1) % p", "(i + 2) % p", "i")
+    shift = own.pick(["64 - h.ilog2()", "h.leading_zeros() + 1", "64 - h.trailing_zeros()"])
+    return "let (i, p) = (g, n % 9 + 1); let (x, y) = (i % p, i / p); " + own.pick(
+        [
+            f"if {inside} && y > 1 && (x + y) % 2 == m % 2 {{ c[i] += c[i + {step}] + c[i - ({step})]; }}",
+            f"if i < p && table[i] > 3 {{ c[if table[{other}] > 3 {{ (i + 1) % p }} else {{ p + i }}] += acc; "
+            f"if table[(i + p - 1) % p] {_right(own, '<=', '!=')} 3 {{ c[i] += 1; }} }}",
+            f"for part in c[..50].chunks_mut(p) {{ if i {_right(own, '<', '<=')} part.len() "
+            "{ part[i % part.len()] += acc; } }",
+            f"if i < p {{ c[i * {_right(own, '(p + 1)', 'p', '(p - 1)')}] += acc; if i > 0 {{ c[i * p] += 1; }} }}",
+            f"let h = {own.pick(['n', 'm', '(m + 1)'])}; if {_right(own, 'h.is_power_of_two()', 'h > 0')} && i < h "
+            f"{{ c[i.reverse_bits() >> {shift}] += acc; }}",
+            f"let s = m as u32; let j = (i >> s << (s + {_right(own, '1', '0')})) + (i & ((1 << s) - 1)); "
+            "c[j] += 1; c[j + (1 << s)] += acc;",
+            f"for j in i * n / (m + 9)..(i + 1) * n / (m + {_right(own, '9', '8')}) {{ c[j] += acc; }}",
+        ]
+    )
+
+
 def growing_variables(own):
     keep = own.pick(["table[g + k] > 1", "(g + k) % 4 != 0", "k != 9"])
     step = _right(own, "1", "2", "table[k] as usize % 3")
@@ -196,6 +219,6 @@ HAZARDS = [
     growing_variables,
     planes,
     settled_flags,
-    bit_permutations,
+    neighbours,
     owned_slices,
 ]

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.safety.prover import rule_generator
 from tests.safety.prover.claims import check_claims
 from tests.safety.prover.comparison import compare
 from tests.safety.prover.hazard_generator import RULES, generate
@@ -22,8 +23,9 @@ def test_proven_kernels_pass_the_checker(batch):
 
 @pytest.mark.slow
 @pytest.mark.needs_rust
-@pytest.mark.parametrize(("check", "count"), [(compare, 20), (check_claims, 10)])
-def test_the_checker_agrees_about_tables_bits_slices_and_the_grid(check, count):
+@pytest.mark.parametrize("check", [compare, check_claims])
+def test_the_checker_agrees_about_tables_bits_slices_and_the_grid(check):
+    count = len(rule_generator.HAZARDS)
     results = list(check({seed: generate(seed) for seed in range(RULES, RULES + count)}))
     assert {result.seed: result.difference for result in results if result.difference} == {}
     assert 0 < sum(result.is_accepted for result in results) < count

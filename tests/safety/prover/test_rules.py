@@ -91,6 +91,46 @@ PAIRS = {
         "(2 * n * m)",
         RACES,
     ),
+    "red_and_black": (
+        "let (i, c, r) = (own(), own() % n, own() / n); "
+        "if c > 0 && c + 1 < n && (c + r) % 2 == 0 { y[i] = y[i + 1] + y[i + n] }",
+        "c > 0 && c + 1 < n && ",
+        "",
+        RACES,
+    ),
+    "first_and_last_row": (
+        "if own() < n { y[own()] = 0; y[(x.len() - 1) * n + own()] = 0 }",
+        "* n + own()",
+        "* n + own() + 1",
+        RACES,
+    ),
+    "diagonal": (
+        "let m = &mut y[blockIdx_x() as usize * n * n..][..n * n]; let t = lane(); "
+        "for k in 0..n { if t > k && t < n { m[t * n + k] /= m[k * n + k] } }",
+        "t > k",
+        "t >= k",
+        RACES,
+    ),
+    "even_shares": ("for j in own() * n / all()..(own() + 1) * n / all() { y[j] += 1 }", "+ 1)", "+ 2)", RACES),
+    "chunks_as_planes": (
+        "for plane in y.chunks_mut(n) { if own() < plane.len() { plane[own()] += 1 } }",
+        "plane[own()]",
+        "plane[own() / 2]",
+        RACES,
+    ),
+    "reversal_of_any_size": (
+        "assert!(n.is_power_of_two()); if own() < n { y[own().reverse_bits() >> (64 - n.ilog2())] = 1 }",
+        "own() < n",
+        "own() <= n",
+        RACES,
+    ),
+    "table_by_value": (
+        "for (k, at) in ORDER[0].into_iter().enumerate() "
+        "{ y[own() * 8 + at as usize] = (x[k] as f32).sin().exp().ln().cos().tan().powf(0.3) as u32 }",
+        "own() * 8",
+        "own() * 7",
+        "refused",
+    ),
     "triangle": (
         "let (r, c) = (index_2d_row(), index_2d_col()); if c <= r && r < n { y[r * (r + 1) / 2 + c] = 1 }",
         "c <= r ",

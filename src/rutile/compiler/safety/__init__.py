@@ -8,7 +8,7 @@ proof considers two arbitrary ones and asks an SMT solver whether they can confl
 | `syntactic/` | What is read straight from the IR: the arrays to prove, and the rule that needs no solver |
 | `algebra/`   | The terms that a proof is written in: polynomials, machine integers and the launch        |
 | `symbolic/`  | Symbolic execution of one thread, which turns LLVM IR into terms                          |
-| `smt/`       | Queries about two threads, and the solver that answers them                               |
+| `smt/`       | Queries about two threads, their lemmas, and the solver that answers them                 |
 | `checks/`    | The properties that are proven, one to a file                                             |
 | `reports/`   | Counterexamples, and the diagnostics that show them                                       |
 

@@ -58,7 +58,7 @@ def examine(facts: KernelFacts, assumptions: LaunchAssumptions, arrays: list[Arr
                 execution, fault = cause
             if isinstance(fault, Divergence):
                 raise messages.divergence(execution, solver, fault)
-            raise messages.race(execution, solver, fault)
+            raise messages.race(execution, Solver(), fault)  # The proof may have used up its own solver's steps.
         if isinstance(fault, Divergence) and following[2:] != approach[2:]:
             cause = execution, fault
         approach = following

@@ -64,6 +64,11 @@ class Integers:
             is_simple = len(value.keys() - {()}) == 1 and value[max(value)] > 0 and self.bounds.value(value) is not None
             self.offers[atom] = []
             self.offer(atom, value, low if signed or is_simple else -1 << bits, high)
+            if not (signed or is_simple) and any(len(monomial) > 1 for monomial in value):
+                # Where there are no rows, `(rows - 1) * n + i` wraps to far beyond the others, unless `n` is huge.
+                floor = -1 << bits - 2
+                check = expr.at_most(floor, self.bounds.least(value))
+                self._offer(atom, terms.at_most(number(floor), value), check, bits, Cost.NOT_NEGATIVE)
         return Polynomial.of(atom)
 
     def offer(self, atom: int, value: Polynomial, low: int | None, high: int | None) -> None:
@@ -76,11 +81,11 @@ class Integers:
         if low is not None and least < low:
             self._offer(atom, terms.at_most(number(low), value), expr.at_most(low, bounds.least(value)), bits)
 
-    def _offer(self, atom: int, test: Test, check: Expression, bits: int) -> bool:
+    def _offer(self, atom: int, test: Test, check: Expression, bits: int, cost: Cost = Cost.NO_WRAP) -> bool:
         """Offers an assumption, unless everyday launches would fail its check. Tells whether it did."""
         if abs(test) == TRUE or not is_usually_true(check):
             return False
-        assumption = Assumption(Cost.NO_WRAP, test, Condition(check, wrap_message(bits)))
+        assumption = Assumption(cost, test, Condition(check, wrap_message(bits)))
         if assumption not in self.offers.setdefault(atom, []):
             self.offers[atom].append(assumption)
         return True

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -74,6 +74,7 @@ class NodeKind(enum.Enum):
     """Which of several accesses a thread makes."""
 
 
+DIVISIONS = (NodeKind.QUOTIENT, NodeKind.REMAINDER)
 BITWISE = (NodeKind.XOR, NodeKind.AND, NodeKind.OR, NodeKind.POWER, NodeKind.BITS)
 
 
@@ -165,6 +166,14 @@ class Terms:
     def changes_in(self, polynomial: Polynomial, counter: int) -> bool:
         """Tells whether a polynomial may change between the iterations of a counter's loop."""
         return any(counter in self.nodes[atom].loops for atom in polynomial.atoms)
+
+    def is_argument(self, value: Polynomial) -> bool:
+        """Tells whether a value is the same in all threads, and yet not a constant."""
+        return bool(value.atoms) and all(self.nodes[atom].varies == Varies.LAUNCH for atom in value.atoms)
+
+    def is_quadratic(self, factors: Sequence[int]) -> bool:
+        """Tells whether a monomial has two factors, and neither is the same in all threads."""
+        return len(factors) == 2 and all(self.nodes[atom].varies > Varies.LAUNCH for atom in factors)
 
     def range(self, polynomial: Polynomial) -> tuple[int, int]:
         """Gives the least and the greatest value of a polynomial, by interval arithmetic."""

@@ -83,7 +83,7 @@ class _Search:
             if answers[kind] == Answer.IMPOSSIBLE:
                 self._favourite = kind if len(kinds) > 1 else self._favourite
                 return Answer.IMPOSSIBLE
-        return Answer.POSSIBLE if Answer.POSSIBLE in answers.values() else Answer.UNKNOWN
+        return Answer.UNKNOWN if Answer.UNKNOWN in answers.values() else Answer.POSSIBLE
 
 
 def query_kinds(execution: Execution, accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[type[TwoThreadQuery]]:
@@ -93,7 +93,7 @@ def query_kinds(execution: Execution, accesses: tuple[SymbolicAccess, SymbolicAc
     nodes = (execution.terms.nodes[each] for each in execution.terms.below(starts))
     if any(node.kind == NodeKind.CARRIED and execution.may_unroll(node.detail[0]) for node in nodes):
         return [TwoThreadQuery]  # The next attempt will know that variable, or at least that it cannot.
-    return useful_queries(execution.terms, [*starts, *routes])
+    return useful_queries(execution.terms, [*starts, *routes], accesses[0].offset == accesses[1].offset)
 
 
 def _may_meet(execution: Execution, array: Array, first: SymbolicAccess, second: SymbolicAccess) -> bool:

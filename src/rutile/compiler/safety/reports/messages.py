@@ -49,10 +49,8 @@ def _label(instruction: Value, text: str, address: Value | None = None) -> list[
 
 
 def _opening_notes(found: Witness | None, answer: Answer) -> list[str]:
-    """Gives the note that shows the counterexample's launch, or that says why there is none."""
-    if found:
-        return [f"note: {found.launch()}"]
-    return [_GAVE_UP] if answer == Answer.UNKNOWN else []
+    """Gives the notes that show the counterexample's launch, and that say if the solver gave up."""
+    return ([f"note: {found.launch()}"] if found else []) + [_GAVE_UP] * (answer == Answer.UNKNOWN)
 
 
 def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic:
@@ -61,7 +59,7 @@ def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic
     indices = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
     guards = [test for each in accesses for test in sorted(each.site.point.route)]
     guards += [atom for each in accesses for phase in each.phases for atom in sorted(phase.atoms)]
-    found = _example(execution, solver, conflict) if conflict.answer == Answer.POSSIBLE else None
+    found = _example(execution, solver, conflict)
     data = reasons.data(execution, indices)
     may_be_ordered = _may_be_ordered(execution, conflict)
     is_slice = any(slices.is_mark(each.access) for each in accesses)
@@ -75,7 +73,7 @@ def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic
             action = f"{verb}s" if is_certain else f"might {verb}"
             text = f"{found.threads.thread(thread)} {action} {found.element}"
         labels += _label(each.access.instruction, text, each.access.address)
-    notes = _opening_notes(found.threads if found else None, conflict.answer)
+    notes = _opening_notes(found.threads if found else None, Answer.POSSIBLE if is_certain else conflict.answer)
     if data:
         notes.append("note: the index depends on data, which a proof must take to be anything")
         notes += [*reasons.borrowed(data), *remedies.for_data_dependent_writes(execution.facts, array)]
@@ -91,8 +89,10 @@ def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic
     if found and not data:
         notes.append(f"help: {_cure(execution, conflict, found)}")
     notes += [_ATOMICS, VOUCH]
-    if is_certain:
-        return ConfirmedFault(f"threads race on {array.label}", None, notes, RaceError, labels)
+    if is_certain and found:
+        # Another way of proving may have the launcher rule out a launch so large that an index wraps.
+        kind = Diagnostic if found.threads.is_huge else ConfirmedFault
+        return kind(f"threads race on {array.label}", None, notes, RaceError, labels)
     is_walk = not (found and found.is_real) and any(_is_walk(each.access) for each in accesses)
     kind = MayOwnSlices if is_walk else Diagnostic
     return kind(f"cannot prove that threads do not race on {array.label}", None, notes, RaceError, labels)
@@ -132,7 +132,8 @@ def _example(execution: Execution, solver: Solver, conflict: Conflict) -> _Examp
         return None
     attempts = (False,) if array.storage else (True, False)  # Blocks do not share a `shared!`.
     guards, best = [each.site.point.route | each.site.point.known for each in accesses], None
-    for kind, apart in itertools.product(query_kinds(execution, accesses), attempts):
+    kinds = [kind for kind in query_kinds(execution, accesses) if not kind.COUNTS_TO_TWO]
+    for kind, apart in itertools.product(kinds, attempts):
         query = overlap_query(execution, array, accesses, guards, kind)
         if apart:
             query.formula.require(f"(not {query.together(Varies.BLOCK)})")

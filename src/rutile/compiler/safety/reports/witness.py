@@ -13,6 +13,7 @@ from rutile.compiler.safety.smt.queries import THREADS, TwoThreadQuery
 from rutile.compiler.safety.smt.solver import Answer, Solver
 
 _SMALL = (0, 1, 2, 3, 4, 8, 16, 32, 64, 256)
+_HUGE = 1 << 16
 _MAX_TRIES = 400
 _UNDECIDED = 200
 """How many tries a value counts as if the solver cannot decide it."""
@@ -30,6 +31,10 @@ class Witness(NamedTuple):
     """The values of the terms that were asked for."""
     models: list[dict[int, int]]
     """For each thread, the values of its inputs, its loops' counters and its data."""
+
+    @property
+    def is_huge(self) -> bool:
+        return any(abs(value) > _HUGE for value in (*self.grid, *self.arguments.values()))
 
     def is_together(self, group: Varies) -> bool:
         """Tells whether both threads are in one launch, block or warp."""

@@ -36,7 +36,8 @@ class Formula:
     Unknowns `2 * n` and `2 * n + 1` are two threads' values of the same atom.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, counts_to_two: bool) -> None:
+        self._counts_to_two = counts_to_two
         self.lines: list[str] = []
         self.products: list[Monomial] = []
         self.differences: list[Polynomial] = []
@@ -89,6 +90,10 @@ class Formula:
             f" (=> (and (>= {unit} 0) (> {count} 0)) (>= {product} {unit}))"
             f" (=> (and (>= {unit} 0) (< {count} 0)) (<= (+ {product} {unit}) 0))))"
         )
+        if self._counts_to_two:
+            for rows, size in ((count, product), (f"(- {count})", f"(- {product})")):
+                several = implies(f"(and (>= {unit} 0) (> {rows} 1))", f"(>= {size} (* 2 {unit}))")
+                self.require(implies(premise, all_of(implies(f"(= {rows} 1)", f"(= {size} {unit})"), several)))
 
     def factor(self, difference: Polynomial, rewrite: Callable[[Polynomial], Iterable[Polynomial]]) -> None:
         """Reads a difference of indices as `n * rows + columns` in each possible way, and adds lemmas for those."""
@@ -120,10 +125,18 @@ class Formula:
         for monomial in self.products:
             for factor, rest in splits(monomial):
                 groups.setdefault(factor // 2, []).append((factor, rest, monomial))
-        pairs = (pair for group in groups.values() for pair in itertools.combinations(group, 2))
-        for (a, rest_a, of_a), (b, rest_b, of_b) in itertools.islice(pairs, _MAX_PAIRS):
+        pairs = [pair for group in groups.values() for pair in itertools.combinations(group[:_MAX_PAIRS], 2)]
+        if len(pairs) > _MAX_PAIRS:
+            pairs.sort(key=lambda pair: self._remoteness(pair[0][2], pair[1][2]))
+        for (a, rest_a, of_a), (b, rest_b, of_b) in pairs[:_MAX_PAIRS]:
             count, product = (f"(- {self.name(x)} {self.name(y)})" for x, y in ((rest_a, rest_b), (of_a, of_b)))
             self._scale(f"v{a}", count, product, f"(= v{a} v{b})")
+
+    def _remoteness(self, first: Monomial, second: Monomial) -> int:
+        """Ranks two products by how seldom a proof compares such. Last come different ones in different threads."""
+        if [unknown // 2 for unknown in first] == [unknown // 2 for unknown in second]:
+            return 0
+        return len({unknown % 2 for unknown in (*first, *second) if unknown ^ 1 in self._ranges})
 
     def fixing(self, unknown: int, value: int) -> str:
         """Writes the equations that the products of an unknown satisfy, given its value."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.llvm.values import Value
 from rutile.compiler.safety.algebra.launch import Assumption
-from rutile.compiler.safety.algebra.terms import FALSE, TRUE, Node, NodeKind, Test, Varies, number
+from rutile.compiler.safety.algebra.terms import DIVISIONS, FALSE, TRUE, Node, NodeKind, Test, Varies, number
 from rutile.compiler.safety.smt.formulas import Formula, all_of, implies, numeral
 from rutile.compiler.safety.symbolic.execution import Execution
 from rutile.compiler.safety.symbolic.iterations import Iteration
@@ -25,6 +25,8 @@ class TwoThreadQuery:
 
     EFFORT = 1
     """How many times the usual steps the solver may take."""
+    COUNTS_TO_TWO = False
+    """Whether a product's lemmas tell one row from several, as neighbours in a flat index need."""
 
     def __init__(
         self,
@@ -35,7 +37,7 @@ class TwoThreadQuery:
     ) -> None:
         """Starts a query about two threads in these `iterations`, which may be at the instructions in `places`."""
         self.execution, self.terms, self.launch = execution, execution.terms, execution.launch
-        self.formula, self.logic = Formula(), "QF_LIA"
+        self.formula, self.logic = Formula(self.COUNTS_TO_TWO), "QF_LIA"
         self.switches: dict[str, Assumption] = {}
         """The optional assumptions, by the name of the Boolean that switches each on."""
         self.used: dict[int, None] = {}
@@ -48,6 +50,10 @@ class TwoThreadQuery:
     def unknown(self, atom: int, thread: int) -> int:
         """Gives the number of a thread's copy of an atom. The threads share one if they must agree on it."""
         return 2 * atom + (thread if self.terms.nodes[atom].varies > self._shared else 0)
+
+    def nodes(self, *kinds: NodeKind) -> list[tuple[int, Node]]:
+        """Lists the unknowns of these kinds so far, each with its node."""
+        return [(unknown, node) for unknown in self.used if (node := self.terms.nodes[unknown // 2]).kind in kinds]
 
     def lift(self, polynomial: Polynomial, thread: int) -> Polynomial:
         """Rewrites a polynomial in terms of one thread's unknowns."""
@@ -207,7 +213,7 @@ class TwoThreadQuery:
     def _agreement(self, atom: int, node: Node) -> str | None:
         """States when the two threads must have the same value for an atom, though that value is not known."""
         execution, own = self.execution, Polynomial.of(atom)
-        is_division = node.kind in (NodeKind.QUOTIENT, NodeKind.REMAINDER) and node.parts[1].constant is None
+        is_division = node.kind in DIVISIONS and node.parts[1].constant is None
         if is_division or node.kind in (NodeKind.FUNCTION, NodeKind.AND, NodeKind.BITS, NodeKind.TABLE):
             return implies(self.agree(*node.parts), self.agree(own))
         if node.kind in (NodeKind.LOAD, NodeKind.VOTE):
@@ -246,8 +252,7 @@ class TwoThreadQuery:
         """Adds the lemmas that show `i ^ gap`, or `i | gap` under `i & gap == 0`, to pair threads off."""
 
         def pairs(kind: NodeKind) -> Iterable[tuple[tuple[str, ...], ...]]:
-            nodes = [(u, node) for u in self.used if (node := self.terms.nodes[u // 2]).kind == kind]
-            found = [(f"v{u}", *(self.value(part, u % 2) for part in node.parts)) for u, node in nodes]
+            found = [(f"v{u}", *(self.value(part, u % 2) for part in node.parts)) for u, node in self.nodes(kind)]
             return itertools.islice(itertools.combinations(found, 2), _MAX_BITWISE)
 
         require = self.formula.require

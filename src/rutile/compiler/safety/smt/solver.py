@@ -55,7 +55,7 @@ class Solver:
         limit = f"(set-option :rlimit {(_FEW_STEPS if is_optional else _STEPS) * self._effort})"
         reply = self.send(f"{limit}(check-sat-assuming ({' '.join(switches)}))(get-info :rlimit)").split()
         total = int(reply[-1].rstrip(")"))
-        self._steps += (total - self._totals.get(self._logic, 0)) // min(self._effort, 2)
+        self._steps += (total - self._totals.get(self._logic, 0)) // max(self._effort // 2, 1)
         self._totals[self._logic] = total
         return Answer(reply[0])
 

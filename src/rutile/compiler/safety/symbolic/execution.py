@@ -105,8 +105,24 @@ class Execution:
         if block == (iteration.loop.header if iteration.loop else self.flow.entry):
             return iteration.start
         if block not in iteration.points:
-            iteration.points[block] = self._join(self.arrivals(iteration, block))
+            point, above = self._join(self.arrivals(iteration, block)), self.flow.dominator[block]
+            if point and len(self.flow.predecessors[block]) > 1 and self.loop_of.get(above) is iteration.loop:
+                start = self.point(iteration, above)
+                if start and start.route != point.route and self._always_leads_to(above, block):
+                    point = Point(start.route, point.known | point.route)  # The ways between them cover all cases.
+            iteration.points[block] = point
         return iteration.points[block]
+
+    def _always_leads_to(self, start: Block, end: Block) -> bool:
+        """Tells whether a thread goes from one block to another in the same iteration, unless it panics or never leaves
+        a loop.
+        """
+        between = self.flow.reaching([end], start) - {end}
+        loop = self.loop_of.get(end)
+        if end not in self._alive or (loop and not between <= set(loop.blocks)):
+            return False
+        targets = {target for block in between for target in self.flow.successors[block] if target in self._alive}
+        return start not in targets and targets <= between | {end}
 
     def may_unroll(self, iteration: Iteration) -> bool:
         """Tells whether no attempt so far has tried to unroll an iteration's loop."""

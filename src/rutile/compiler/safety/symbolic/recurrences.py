@@ -80,6 +80,8 @@ class Recurrences:
                 return affine.start + terms.product(count, affine.step)
             if (second := self._alternating(iteration, phi)) is not None:
                 return terms.choose(terms.is_odd(count), second, self.first(iteration, phi))
+            if (taken := self._by_chunks(iteration, phi)) is not None:
+                return self.first(iteration, phi) + taken
             if phi.type.bits != 1 and (affine := self._affine(iteration, phi, before_last=True)):
                 goes_on = terms.all(values.test(iteration, flag) * sign for flag, sign in self._flags(iteration))
                 last = Polynomial.of(values.unknown(iteration, phi, NodeKind.CARRIED))
@@ -135,6 +137,27 @@ class Recurrences:
                 return self.integers.binary(Op.XOR, self.first(iteration, phi), flips, phi.type.bits)
         both = self.following(trial, phi) + values.of(trial, phi)
         return None if self.terms.changes_in(both, trial.counter) else both - self.first(iteration, phi)
+
+    def _by_chunks(self, iteration: Iteration, phi: Value) -> Polynomial | None:
+        """Gives how far a variable has moved, if its step is `left.min(n)` and `left` falls by it, as in `chunks`."""
+        terms, trial = self.terms, self._trials[iteration]
+
+        def step(variable: Value) -> Polynomial:
+            return self.following(trial, variable) - self.values.of(trial, variable)
+
+        match list(step(phi).items()):
+            case [((chunk,), times)] if terms.nodes[chunk].detail == "min":
+                for left, size in itertools.permutations(terms.nodes[chunk].parts):
+                    node = terms.nodes[atom_of(left)]
+                    if node.kind != NodeKind.CARRIED or node.detail[0] is not trial or terms.range(size)[0] < 0:
+                        continue
+                    if step(node.detail[1]) == Polynomial.of(chunk, times=-1) and not terms.changes_in(
+                        size, trial.counter
+                    ):
+                        whole = self.integers.read(self.first(iteration, node.detail[1]), node.high.bit_length())
+                        taken = terms.product(Polynomial.of(iteration.counter), size)
+                        return terms.extreme(taken, whole, is_least=True) * number(times)
+        return None
 
     def bound(self, iteration: Iteration) -> None:
         """Limits a new iteration's counter by the tests that every earlier iteration has passed."""
