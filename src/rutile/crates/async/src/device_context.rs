@@ -37,6 +37,11 @@ pub fn init_device_contexts(default_device: usize, _count: usize) -> Result<(), 
     Ok(())
 }
 
+/// Opens the first device, and makes it this thread's default.
+pub fn init_device_contexts_default() -> Result<(), DeviceError> {
+    init_device_contexts(0, 1)
+}
+
 /// Where this thread runs the operations that are tied to no device. It starts as 0.
 pub fn get_default_device() -> usize {
     DEFAULT_DEVICE.get()
@@ -52,12 +57,21 @@ pub fn with_cuda_context<R>(device_id: usize, f: impl FnOnce(&Arc<CudaContext>) 
     Ok(f(&context))
 }
 
+pub use with_cuda_context as with_device;
+
 pub fn global_policy(device_id: usize) -> Result<Arc<dyn SchedulingPolicy>, DeviceError> {
     Ok(open(device_id)?.policy)
 }
 
+pub fn with_device_policy<R>(
+    device_id: usize,
+    f: impl FnOnce(&Arc<dyn SchedulingPolicy>) -> R,
+) -> Result<R, DeviceError> {
+    Ok(f(&global_policy(device_id)?))
+}
+
 pub fn with_default_device_policy<R>(f: impl FnOnce(&Arc<dyn SchedulingPolicy>) -> R) -> Result<R, DeviceError> {
-    Ok(f(&global_policy(get_default_device())?))
+    with_device_policy(get_default_device(), f)
 }
 
 pub fn load_module_from_ptx(ptx: &str, device_id: usize) -> Result<Arc<CudaModule>, DeviceError> {

@@ -9,6 +9,25 @@ pub trait SchedulingPolicy: Send + Sync {
     fn next_stream(&self) -> Result<Arc<CudaStream>, DeviceError>;
 }
 
+/// Puts every operation on one stream, so that they run in order.
+pub struct SingleStream(Arc<CudaStream>);
+
+impl SingleStream {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self, DeviceError> {
+        Ok(Self(context.new_stream()?))
+    }
+
+    pub fn from_stream(stream: Arc<CudaStream>) -> Self {
+        Self(stream)
+    }
+}
+
+impl SchedulingPolicy for SingleStream {
+    fn next_stream(&self) -> Result<Arc<CudaStream>, DeviceError> {
+        Ok(self.0.clone())
+    }
+}
+
 /// Takes its streams in turn, so that independent operations can overlap.
 pub struct StreamPoolRoundRobin {
     streams: Vec<Arc<CudaStream>>,

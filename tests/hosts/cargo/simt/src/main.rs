@@ -1,6 +1,8 @@
 //! Does what needs a process of its own, by the name that it is given.
 #![cfg_attr(not(test), allow(dead_code))]
 
+#[cfg(test)]
+mod driver;
 mod kernels;
 #[cfg(test)]
 mod launch_cases;

@@ -49,6 +49,10 @@ impl DriverError {
         sys::status_name(self.0).map_or_else(|| format!("CUDA error {}", self.0), |name| format!("CUDA_ERROR_{name}"))
     }
 
+    pub fn is_unsupported_ptx_version(&self) -> bool {
+        self.0 == sys::cudaError_enum_CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+    }
+
     pub fn error_string(&self) -> String {
         self.to_string()
     }
@@ -102,9 +106,15 @@ impl fmt::Debug for DriverError {
 
 impl std::error::Error for DriverError {}
 
-/// Turns a status into a `Result`.
-pub trait IntoResult {
-    fn result(self) -> Result<(), DriverError>;
+/// Turns a status, or a status and a value, into a `Result`.
+pub trait IntoResult<T = ()> {
+    fn result(self) -> Result<T, DriverError>;
+}
+
+impl<T> IntoResult<T> for (CUresult, T) {
+    fn result(self) -> Result<T, DriverError> {
+        self.0.result().map(|()| self.1)
+    }
 }
 
 impl IntoResult for CUresult {

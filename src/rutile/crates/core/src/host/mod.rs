@@ -4,17 +4,21 @@ mod driver;
 pub mod error;
 mod launch;
 pub mod memory;
+mod paths;
 mod program;
 mod settings;
 mod tile_names;
 
+#[cfg(feature = "bytemuck")]
+pub use bytemuck;
 pub use cudarc;
 pub use driver::context::{CudaContext, init};
 pub use driver::event::CudaEvent;
 pub use driver::graph::CudaGraph;
+pub use driver::queries::{ContextLimit, DeviceLaunchLimits, StreamPriorityRange, peer};
 pub use driver::stream::CudaStream;
 pub use driver::sys;
-pub use error::{DriverError, KernelPanic};
+pub use error::{DriverError, IntoResult, KernelPanic};
 pub use launch::atomics::AtomicSliceArg;
 pub use launch::config::{LaunchConfig, LaunchConfig1D, LaunchConfig2D, LaunchConfig3D};
 pub use launch::contract::{
@@ -26,7 +30,9 @@ pub use memory::buffer::{DeviceBuffer, DeviceView, DeviceViewMut, PlainData};
 pub use memory::dtype::{DType, DTypeId};
 pub use memory::interop::Lent;
 pub use memory::pinned::PinnedHostBuffer;
-pub use program::module::{CudaFunction, CudaModule, launch_kernel_on_stream};
+pub use paths::*;
+pub use program::foreign::*;
+pub use program::module::{CudaFunction, CudaModule};
 pub use tile_names::*;
 
 /// What the macros expand to, and what Rutile's other host crates build on. Not part of the API.

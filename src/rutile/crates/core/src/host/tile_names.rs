@@ -10,6 +10,9 @@ use super::{CudaContext, CudaFunction, CudaModule, CudaStream, driver::context, 
 use cudarc::driver::sys as driver;
 use std::sync::Arc;
 
+pub type Context = CudaContext;
+pub type Event = super::CudaEvent;
+pub type DeviceBufferView<'a, T> = super::DeviceView<'a, T>;
 pub type Device = CudaContext;
 pub type Stream = CudaStream;
 pub type Module = CudaModule;

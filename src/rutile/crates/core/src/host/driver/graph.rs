@@ -60,19 +60,19 @@ impl CudaStream {
         struct EndOnPanic<'a>(&'a CudaStream);
         impl Drop for EndOnPanic<'_> {
             fn drop(&mut self) {
-                self.0.end_capture().ok();
+                self.0.end_recording().ok();
             }
         }
-        self.begin_capture()?;
+        self.begin_recording()?;
         let guard = EndOnPanic(self);
         let result = enqueue();
         std::mem::forget(guard);
-        let graph = self.end_capture();
+        let graph = self.end_recording();
         let value = result?;
         Ok((graph?, value))
     }
 
-    fn begin_capture(&self) -> Result<(), DriverError> {
+    fn begin_recording(&self) -> Result<(), DriverError> {
         const WHAT: &str = "another graph's recording";
         drop(self.enter_unrecorded(WHAT)?);
         if self.cu_stream() as usize <= PER_THREAD {
@@ -94,7 +94,7 @@ impl CudaStream {
         Ok(())
     }
 
-    fn end_capture(&self) -> Result<CudaGraph, DriverError> {
+    fn end_recording(&self) -> Result<CudaGraph, DriverError> {
         let alone = (self.steady.write().unwrap_or_else(PoisonError::into_inner), self.context().enter_alone()?);
         self.is_recording.store(false, Ordering::Release);
         let recording = lock(&self.recording).take().unwrap_or_default();

@@ -1,17 +1,23 @@
-//! The parts of the driver's API that programs commonly name, spelt as bindgen would. They work on both devices.
-//!
-//! `cuda_core::cudarc::driver::sys` has all of it, for a GPU.
+//! The driver's API. What programs commonly name is spelt as bindgen would, with integers for its enumerations, and
+//! memory calls among those work on both devices. All the rest is cudarc's, and needs a GPU.
 #![allow(non_upper_case_globals, non_camel_case_types, non_snake_case)]
 
-use super::context;
-use crate::host::DriverError;
+use super::context::{self, CudaContext};
+use super::functions::{allocate, copy, fill, find, free, functions, is_cpu_stream, model};
 use cuda_macros::each;
 use cudarc::driver::sys as driver;
-pub use driver::{CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUmodule, CUstream};
-use std::ffi::{c_int, c_void};
+pub use driver::*;
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub type CUresult = u32;
+pub type CUdevice_attribute = u32;
 pub type CUevent_flags = u32;
+pub type CUfunction_attribute = u32;
+pub type CUlimit = u32;
+pub type CUmemAttach_flags = u32;
+pub type CUstream_flags = u32;
+pub type CUstreamCaptureMode = u32;
+pub type CUstreamCaptureStatus = u32;
 pub type CUtensorMapDataType = u32;
 pub type CUtensorMapInterleave = u32;
 pub type CUtensorMapSwizzle = u32;
@@ -48,6 +54,25 @@ macro_rules! constants {
     )*};
 }
 constants! {
+    CUdevice_attribute CU_DEVICE_ATTRIBUTE_ [
+        MAX_THREADS_PER_BLOCK MAX_BLOCK_DIM_X MAX_BLOCK_DIM_Y MAX_BLOCK_DIM_Z MAX_GRID_DIM_X MAX_GRID_DIM_Y MAX_GRID_DIM_Z
+        MAX_SHARED_MEMORY_PER_BLOCK MAX_SHARED_MEMORY_PER_BLOCK_OPTIN MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+        TOTAL_CONSTANT_MEMORY WARP_SIZE MAX_REGISTERS_PER_BLOCK MAX_REGISTERS_PER_MULTIPROCESSOR MULTIPROCESSOR_COUNT
+        MAX_THREADS_PER_MULTIPROCESSOR MAX_BLOCKS_PER_MULTIPROCESSOR CLOCK_RATE MEMORY_CLOCK_RATE GLOBAL_MEMORY_BUS_WIDTH
+        L2_CACHE_SIZE COMPUTE_CAPABILITY_MAJOR COMPUTE_CAPABILITY_MINOR INTEGRATED ECC_ENABLED PCI_BUS_ID PCI_DEVICE_ID
+        PCI_DOMAIN_ID ASYNC_ENGINE_COUNT CONCURRENT_KERNELS UNIFIED_ADDRESSING CAN_MAP_HOST_MEMORY MANAGED_MEMORY
+        CONCURRENT_MANAGED_ACCESS PAGEABLE_MEMORY_ACCESS MEMORY_POOLS_SUPPORTED COOPERATIVE_LAUNCH CLUSTER_LAUNCH
+    ];
+    CUfunction_attribute CU_FUNC_ATTRIBUTE_ [
+        MAX_THREADS_PER_BLOCK SHARED_SIZE_BYTES CONST_SIZE_BYTES LOCAL_SIZE_BYTES NUM_REGS PTX_VERSION BINARY_VERSION
+        MAX_DYNAMIC_SHARED_SIZE_BYTES PREFERRED_SHARED_MEMORY_CARVEOUT REQUIRED_CLUSTER_WIDTH REQUIRED_CLUSTER_HEIGHT
+        REQUIRED_CLUSTER_DEPTH NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+    ];
+    CUlimit CU_LIMIT_ [STACK_SIZE PRINTF_FIFO_SIZE MALLOC_HEAP_SIZE MAX_L2_FETCH_GRANULARITY PERSISTING_L2_CACHE_SIZE];
+    CUmemAttach_flags CU_MEM_ATTACH_ [GLOBAL HOST SINGLE];
+    CUstream_flags CU_STREAM_ [DEFAULT NON_BLOCKING];
+    CUstreamCaptureMode CU_STREAM_CAPTURE_MODE_ [GLOBAL THREAD_LOCAL RELAXED];
+    CUstreamCaptureStatus CU_STREAM_CAPTURE_STATUS_ [NONE ACTIVE INVALIDATED];
     CUevent_flags CU_EVENT_ [DEFAULT BLOCKING_SYNC DISABLE_TIMING INTERPROCESS];
     CUtensorMapDataType CU_TENSOR_MAP_DATA_TYPE_
         [UINT8 UINT16 UINT32 INT32 UINT64 INT64 FLOAT16 FLOAT32 FLOAT64 BFLOAT16 FLOAT32_FTZ TFLOAT32 TFLOAT32_FTZ];
@@ -64,14 +89,104 @@ pub struct CUtensorMap {
     pub opaque: [u64; 16],
 }
 
-fn status(result: Result<(), DriverError>) -> CUresult {
-    result.err().map_or(cudaError_enum_CUDA_SUCCESS, |error| error.0)
-}
+functions! {
+    cuInit(flags: c_uint) => Ok(());
+    cuDriverGetVersion(version: *mut c_int);
+    cuGetErrorName(status: CUresult, text: *mut *const c_char);
+    cuGetErrorString(status: CUresult, text: *mut *const c_char);
 
-/// # Safety
-/// `count` must be writable.
-pub unsafe fn cuDeviceGetCount(count: *mut c_int) -> CUresult {
-    status(context::CudaContext::device_count().map(|found| unsafe { count.write(found as _) }))
+    cuDeviceGet(device: *mut CUdevice, ordinal: c_int) => CudaContext::new(ordinal as usize).map(|_| device.write(0));
+    cuDeviceGetCount(count: *mut c_int) => CudaContext::device_count().map(|found| count.write(found as _));
+    cuDeviceGetName(name: *mut c_char, length: c_int, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut c_int, name: CUdevice_attribute, device: CUdevice)
+        => super::queries::cpu_attribute(name).map(|found| value.write(found as _));
+    cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    cuDeviceCanAccessPeer(answer: *mut c_int, device: CUdevice, peer: CUdevice);
+    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+
+    cuCtxGetCurrent(context: *mut CUcontext);
+    cuCtxSetCurrent(context: CUcontext) => Ok(());
+    cuCtxPushCurrent_v2(context: CUcontext);
+    cuCtxPopCurrent_v2(context: *mut CUcontext);
+    cuCtxGetDevice(device: *mut CUdevice);
+    cuCtxGetApiVersion(context: CUcontext, version: *mut c_uint);
+    cuCtxGetLimit(value: *mut usize, limit: CUlimit);
+    cuCtxSetLimit(limit: CUlimit, value: usize);
+    cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+    cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
+    cuCtxDisablePeerAccess(peer: CUcontext);
+    cuCtxSynchronize() => Ok(());
+
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize) => allocate(address, bytes);
+    cuMemAllocAsync(address: *mut CUdeviceptr, bytes: usize, stream: CUstream) => allocate(address, bytes);
+    cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint) => allocate(address, bytes);
+    cuMemAllocHost_v2(address: *mut *mut c_void, bytes: usize) => allocate(address.cast(), bytes);
+    cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint) => allocate(address.cast(), bytes);
+    cuMemFree_v2(address: CUdeviceptr) => free(address);
+    cuMemFreeAsync(address: CUdeviceptr, stream: CUstream) => free(address);
+    cuMemFreeHost(address: *mut c_void) => free(address as _);
+    cuMemHostRegister_v2(address: *mut c_void, bytes: usize, flags: c_uint) => Ok(());
+    cuMemHostUnregister(address: *mut c_void) => Ok(());
+    cuMemHostGetDevicePointer_v2(device: *mut CUdeviceptr, host: *mut c_void, flags: c_uint)
+        => copy(device as _, &raw const host as _, 8);
+
+    cuMemcpy(to: CUdeviceptr, from: CUdeviceptr, bytes: usize) => copy(to, from, bytes);
+    cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream) => copy(to, from, bytes);
+    cuMemcpyDtoD_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize) => copy(to, from, bytes);
+    cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream) => copy(to, from, bytes);
+    cuMemcpyDtoH_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize) => copy(to as _, from, bytes);
+    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream) => copy(to as _, from, bytes);
+    cuMemcpyHtoD_v2(to: CUdeviceptr, from: *const c_void, bytes: usize) => copy(to, from as _, bytes);
+    cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream) => copy(to, from as _, bytes);
+    cuMemsetD8_v2(to: CUdeviceptr, value: u8, count: usize) => fill(to, value, count);
+    cuMemsetD16_v2(to: CUdeviceptr, value: u16, count: usize) => fill(to, value, count);
+    cuMemsetD32_v2(to: CUdeviceptr, value: u32, count: usize) => fill(to, value, count);
+    cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream) => fill(to, value, count);
+    cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream) => fill(to, value, count);
+    cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: CUstream) => fill(to, value, count);
+
+    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+    cuStreamDestroy_v2(stream: CUstream);
+    cuStreamGetPriority(stream: CUstream, priority: *mut c_int);
+    cuStreamQuery(stream: CUstream) => Ok(());
+    cuStreamSynchronize(stream: CUstream) => Ok(());
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint) => Ok(());
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+    cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+
+    cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    cuGraphUpload(executable: CUgraphExec, stream: CUstream);
+    cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+    cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
+    cuGraphExecDestroy(executable: CUgraphExec);
+    cuGraphDestroy(graph: CUgraph);
+
+    cuEventCreate(event: *mut CUevent, flags: c_uint);
+    cuEventRecord(event: CUevent, stream: CUstream);
+    cuEventQuery(event: CUevent);
+    cuEventSynchronize(event: CUevent);
+    cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
+    cuEventElapsedTime_v2(milliseconds: *mut f32, start: CUevent, end: CUevent);
+    cuEventDestroy_v2(event: CUevent);
+
+    cuModuleLoad(module: *mut CUmodule, path: *const c_char);
+    cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuModuleGetGlobal_v2(address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
+    cuModuleUnload(module: CUmodule);
+    cuFuncGetAttribute(value: *mut c_int, name: CUfunction_attribute, function: CUfunction);
+    cuFuncSetAttribute(function: CUfunction, name: CUfunction_attribute, value: c_int);
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut c_int, function: CUfunction, threads: c_int, shared: usize);
+    cuLaunchKernel(
+        function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+        block_z: c_uint, shared: c_uint, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void
+    );
+    cuProfilerStart() => Ok(());
+    cuProfilerStop() => Ok(());
 }
 
 pub(crate) type Encode = unsafe extern "C" fn(
@@ -89,7 +204,7 @@ pub(crate) type Encode = unsafe extern "C" fn(
     u32,
 ) -> CUresult;
 
-/// Encodes a descriptor for the device that [`CudaContext::new`](crate::host::CudaContext::new) opens.
+/// Encodes a descriptor for the device that [`CudaContext::new`] opens.
 ///
 /// # Safety
 /// `map` must be writable. `strides` has `rank - 1` items, and the other arrays have `rank`.

@@ -9,11 +9,12 @@ pub(crate) mod allocation;
 pub(crate) mod buffer;
 pub(crate) mod dtype;
 pub(crate) mod interop;
+mod other_names;
 pub(crate) mod pinned;
 pub(crate) mod transfers;
 
-use crate::host::driver::stream::CPU_STREAM;
-use crate::host::error::{DriverError, check, fetch};
+use crate::host::driver::{queries::ask, stream::CPU_STREAM};
+use crate::host::error::{DriverError, IntoResult, check, fetch};
 use crate::host::sys::{self, CUdeviceptr, CUstream};
 use cudarc::driver::sys as driver;
 
@@ -77,6 +78,28 @@ pub unsafe fn memset_d8_async(to: CUdeviceptr, value: u8, bytes: usize, stream: 
     }
     unsafe { (to as *mut u8).write_bytes(value, bytes) };
     Ok(())
+}
+
+/// This and the functions below are for the device that `CudaContext::new` opens.
+pub unsafe fn malloc_sync(bytes: usize) -> Result<CUdeviceptr, DriverError> {
+    unsafe { ask(|address| sys::cuMemAlloc_v2(address, bytes.max(1))) }
+}
+
+pub unsafe fn free_sync(address: CUdeviceptr) -> Result<(), DriverError> {
+    unsafe { sys::cuMemFree_v2(address) }.result()
+}
+
+pub unsafe fn memcpy_htod_sync<T>(to: CUdeviceptr, from: *const T, bytes: usize) -> Result<(), DriverError> {
+    unsafe { sys::cuMemcpyHtoD_v2(to, from.cast(), bytes) }.result()
+}
+
+/// Allocates pinned host memory.
+pub unsafe fn malloc_host(bytes: usize) -> Result<*mut std::ffi::c_void, DriverError> {
+    unsafe { ask(|address| sys::cuMemAllocHost_v2(address, bytes.max(1))) }
+}
+
+pub unsafe fn free_host(address: *mut std::ffi::c_void) -> Result<(), DriverError> {
+    unsafe { sys::cuMemFreeHost(address) }.result()
 }
 
 unsafe fn copy(

@@ -1,12 +1,10 @@
 //! Modules: the executable's own kernels, or PTX and cubins from elsewhere.
 
 use super::{Program, missing, prebuilt::Prebuilt};
-use crate::host::driver::gpu;
-use crate::host::error::{DriverError, check, fetch, refused};
-use crate::host::launch::shape::Shape;
-use crate::host::{CudaContext, CudaStream, sys};
+use crate::host::error::{DriverError, fetch, refused};
+use crate::host::{CudaContext, sys};
 use cudarc::driver::sys as driver;
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::sync::Arc;
 
 /// How the listing that `cargo rutile` leaves in a package's folder begins. The package's name follows.
@@ -37,6 +35,12 @@ impl CudaContext {
 
     pub fn load_module_from_ptx_src(self: &Arc<Self>, text: &str) -> Result<Arc<CudaModule>, DriverError> {
         self.load_module_from_image(text.as_bytes())
+    }
+
+    /// # Safety
+    /// There is nothing to uphold; the function is `unsafe` as cutile-rs's is.
+    pub unsafe fn load_module_from_bytes(self: &Arc<Self>, image: &[u8]) -> Result<Arc<CudaModule>, DriverError> {
+        self.load_module_from_image(image)
     }
 
     pub fn load_module_from_image(self: &Arc<Self>, image: &[u8]) -> Result<Arc<CudaModule>, DriverError> {
@@ -78,6 +82,21 @@ impl CudaModule {
         &self.context
     }
 
+    /// Null for the executable's own kernels.
+    pub fn cu_module(&self) -> sys::CUmodule {
+        self.foreign.unwrap_or(0) as _
+    }
+
+    /// Gives the address and the size of a variable of a module from elsewhere.
+    pub fn get_global(self: &Arc<Self>, name: &str) -> Result<(sys::CUdeviceptr, usize), DriverError> {
+        let module =
+            self.foreign.ok_or_else(|| refused("set a constant of an embedded kernel by its `set_` method"))?;
+        let (symbol, mut bytes) = (CString::new(name).map_err(|_| refused(format!("{name:?} is not a name")))?, 0);
+        self.context.bind_to_thread()?;
+        let find = |address| unsafe { driver::cuModuleGetGlobal_v2(address, &mut bytes, module as _, symbol.as_ptr()) };
+        Ok((unsafe { fetch(find) }?, bytes))
+    }
+
     pub fn load_function(self: &Arc<Self>, name: &str) -> Result<CudaFunction, DriverError> {
         let module =
             self.foreign.ok_or_else(|| refused("launch an embedded kernel by its launcher, or by `cuda_launch!`"))?;
@@ -102,28 +121,11 @@ impl Drop for CudaModule {
 }
 
 impl CudaFunction {
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.module.context
+    }
+
     pub fn cu_function(&self) -> sys::CUfunction {
         self.handle as _
     }
-}
-
-/// Launches an entry of a module from elsewhere.
-///
-/// # Safety
-/// `parameters` must point to the entry's arguments. The caller answers for all that it does, and orders its memory.
-pub unsafe fn launch_kernel_on_stream(
-    function: &CudaFunction,
-    grid_dim: (u32, u32, u32),
-    block_dim: (u32, u32, u32),
-    shared_mem_bytes: u32,
-    stream: &CudaStream,
-    parameters: &mut [*mut c_void],
-) -> Result<(), DriverError> {
-    stream.context().require_same(&function.module.context, "the function")?;
-    stream.context().bind_to_thread()?;
-    let shape =
-        Shape { grid: grid_dim.into(), block: block_dim.into(), shared_bytes: shared_mem_bytes, ..Shape::default() };
-    check(gpu::configured(&shape, stream.cu_stream(), |config| unsafe {
-        driver::cuLaunchKernelEx(config, function.cu_function(), parameters.as_mut_ptr(), std::ptr::null_mut())
-    }))
 }
