@@ -17,6 +17,7 @@ from rutile_benchmarks.machine import require_gpu, scratch
 from rutile_benchmarks.measure import Row, check, interleaved
 
 _MOST_SECONDS, _USUAL_SECONDS = 2.0, 0.3
+_PLANES = "#[kernel] fn k(x: &[f32], y: &mut [f32]) { let i = thread::index_1d().get(); if i < x.len() { BODY } }"
 _STATIC = (
     r"{ static mut S: SharedArray<\1, 1, 16> = SharedArray::UNINIT; "
     r"unsafe { &mut *SharedArray::as_raw_mut_ptr(&raw mut S) } }"
@@ -30,19 +31,28 @@ def unsafe_source() -> str:
 
 
 def proofs() -> Iterator[Row]:
-    """Times the proof of each textbook kernel.
+    """Times the proof of each textbook kernel, and of two with many accesses.
 
     Each is compiled alone, so its time includes inlining, and loading the prover and Z3.
     """
     times = []
     with scratch():
         for name, kernel in textbook.kernel_sources().items():
-            (verdict,), _ = judge(Source(None, (textbook.preamble() + kernel).encode()))
-            if verdict.error:
-                raise Error(verdict.error)
-            times.append(verdict.seconds)
-            yield Row(f"proof: {name}", verdict.seconds, "the limit", _MOST_SECONDS, charted=True)
+            times.append(_seconds(textbook.preamble() + kernel))
+            yield Row(f"proof: {name}", times[-1], "the limit", _MOST_SECONDS, charted=True)
     yield Row("proof: the median", statistics.median(times), "the limit", _USUAL_SECONDS, charted=True)
+    for count in (40, 400):
+        body = "".join(f"y[{plane} * x.len() + i] += x[i] * {plane}.5;\n" for plane in range(count))
+        with scratch():
+            seconds = _seconds(_PLANES.replace("BODY", body))
+        yield Row(f"proof: {count} planes of a structure of arrays", seconds, "the limit", _MOST_SECONDS, charted=True)
+
+
+def _seconds(source: str) -> float:
+    (verdict,), _ = judge(Source(None, source.encode()))
+    if verdict.error:
+        raise Error(verdict.error)
+    return verdict.seconds
 
 
 def unsafe_baselines() -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """The prover follows the grid's barrier, tables, bits, divisions, planes and slices, and refuses their near misses."""
 
+import re
 import warnings
 
 import numpy as np
@@ -229,6 +230,13 @@ def test_a_kernel_is_proven_and_its_near_miss_refused(found, name):
 def test_threads_that_do_not_race_are_not_said_to(found, name):
     assert found[name].summary.startswith(UNPROVEN)
     assert REASONS[name][1] in found[name].error
+
+
+@pytest.mark.needs_rust
+def test_no_rule_is_too_generous():
+    source = (KERNELS / "unsound_rules.rs").read_text()
+    refused = [verdict.kernel for verdict in verdicts(source).values() if verdict.summary.startswith(UNPROVEN)]
+    assert sorted(refused) == sorted(re.findall(r"#\[kernel\]\s+(?:#.*\s+)?fn (\w+)", source))
 
 
 @pytest.fixture(scope="module")
