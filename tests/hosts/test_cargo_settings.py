@@ -40,9 +40,9 @@ def crate(tmp_path, empty_cache, monkeypatch):
     return tmp_path / "main"
 
 
-def value(crate):
+def value(crate, **options):
     out = rutile.zeros(1, "u4")
-    rutile.load(crate).fill(out)
+    rutile.load(crate, **options).fill(out)
     return out.numpy()[0]
 
 
@@ -57,6 +57,19 @@ def test_rustflags_count_from_wherever_cargo_takes_them(crate, monkeypatch):
     assert value(crate) == 131
     monkeypatch.setenv("CARGO_ENCODED_RUSTFLAGS", "")
     assert value(crate) == 1
+
+
+def test_features_reach_a_crate_and_its_dependencies(crate):
+    with (crate / "Cargo.toml").open("a") as manifest:
+        manifest.write('\n[features]\ndefault = ["usual"]\nusual = []\nmore = ["helper/more"]')
+    helper = {"Cargo.toml": MANIFEST.format("helper") + "[features]\nmore = []"}
+    write(crate.parent / "helper", helper | {"src/lib.rs": HELPER.format('1 + cfg!(feature = "more") as u32')})
+    write(crate, {"src/lib.rs": KERNEL.replace("cfg!(one)", 'cfg!(feature = "usual")')})
+    assert [value(crate), value(crate, features=["more"]), value(crate)] == [101, 102, 101]
+    with pytest.raises(rutile.CompileError, match="mroe"):
+        value(crate, features="mroe")
+    with pytest.raises(rutile.SetupError, match="for a Cargo library's folder"):
+        value(crate / "src/lib.rs", features="more")
 
 
 def test_cargos_new_layout_and_separate_metadata(crate, monkeypatch):

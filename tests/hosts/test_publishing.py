@@ -71,7 +71,9 @@ def test_a_published_crate_needs_only_cargo(tmp_path):
     def rutile(*words):
         return cargo_rutile(*words, "--profile=dev", cwd=project)
 
-    assert "src/lib.rs - counted (line" in succeeds(rutile("test", "--doc"))
+    packages = ("published", "rutile-async", "rutile-core", "rutile-device", "rutile-host", "rutile-tile")
+    said = succeeds(rutile("test", "--doc", *(f"--package={name}" for name in packages)))
+    assert "src/lib.rs - counted (line" in said and said.count("ok. 1 passed") == len(packages)
     succeeds(rutile("publish", "--to", "../registry"))
     assert "raise the version" in rutile("publish", "--to", "../registry")[2]
 

@@ -61,7 +61,7 @@ def _build(folder: Path, *options: str) -> None:
 
 
 def rebuild() -> Iterator[Row]:
-    """Times a build after an edit to the kernel of `rutile new`.
+    """Times a build and a check after an edit to the kernel of `rutile new`.
 
     The baseline is the same program with a loop on the host in place of the kernel.
     """
@@ -86,6 +86,14 @@ def rebuild() -> Iterator[Row]:
         cargo = toolchain.require().cargo()
         times = interleaved(7, lambda: edit(with_kernels, ours), lambda: edit(without, theirs, cargo, "build"))
         yield Row("cargo rutile build, after an edit to a kernel", times[0], "no kernels", times[1], charted=True)
+
+        def check(package: Path, source: str, *command: str) -> float:
+            (package / "src" / "main.rs").write_text(source.replace("a * x[i]", f"a * x[i] + {next(numbers)}.0"))
+            return wall_time(lambda: _output(*command, "check", folder=package))
+
+        wrapped = (sys.executable, "-P", "-m", "rutile.cli.cargo")
+        times = interleaved(7, lambda: check(with_kernels, ours, *wrapped), lambda: check(without, theirs, cargo))
+        yield Row("cargo rutile check, after an edit to a kernel", times[0], "no kernels", times[1])
 
 
 def launch() -> Iterator[Row]:

@@ -29,6 +29,8 @@ class Options:
     """Whether the code is unoptimised, with all that a debugger needs."""
     without: tuple[str, ...] = ()
     """The optimisations of SIMT kernels that are left out. They change no result."""
+    features: tuple[str, ...] = ()
+    """The Cargo features that a crate has beside its default ones."""
 
 
 @dataclass(frozen=True)

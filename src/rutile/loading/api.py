@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from rutile import settings
@@ -24,21 +25,26 @@ def load(
     check: bool | None = None,
     fuse: bool | None = None,
     fast_math: bool | None = None,
+    features: str | Iterable[str] = (),
 ) -> Module:
     """Loads the kernels of a Rust file, a Cargo library's folder, or a built bundle.
 
     `device` is "cpu", "cuda" or "cuda:N"; without it, a kernel runs where its arrays are. `fuse` (on by default) makes
     `a * b + c` round once. `fast_math` (off by default) allows approximate functions and reordered sums. `check` runs
     kernels on the CPU device under the checker, which raises `CheckError` for races and other faults.
+    `features` turns on features of a Cargo library, beside its default ones.
     """
     if not isinstance(source, str | os.PathLike):
         raise SetupError(f"rutile.load takes the path of a Rust file, a crate or a bundle, not {type(source).__name__}")
     _require_switches(check=check, fuse=fuse, fast_math=fast_math)
     pinned = devices.own_pin(device, check)
     found = open_source(Path(os.fsdecode(source)))
+    names = _feature_names(features)
+    if names and not (isinstance(found, Source) and found.path and found.path.is_dir()):
+        raise SetupError(f"`features` is for a Cargo library's folder, and {source} is not one")
     if isinstance(found, Source):
         is_ours = bool(found.path and found.path.is_relative_to(cache.PACKAGE.resolve()))  # As `rutile.ops` is.
-        options = _options(Options(debug=settings.debug() and not is_ours), fuse, fast_math)
+        options = _options(Options(debug=settings.debug() and not is_ours, features=names), fuse, fast_math)
         return Module(Cached(found, options), pinned, check)
     if _options(found.bundle.options, fuse, fast_math) != found.bundle.options:
         raise SetupError(
@@ -93,6 +99,14 @@ def open_source(path: Path) -> Source | Built:
             "follows; save it with LF or CRLF"
         )
     return Source(path, content)
+
+
+def _feature_names(features: str | Iterable[str]) -> tuple[str, ...]:
+    """Reads features as Cargo does, with commas or spaces between them."""
+    given = list(features) if isinstance(features, Iterable) and not isinstance(features, str) else [features]
+    if not all(isinstance(each, str) for each in given):
+        raise SetupError(f"`features` is a list of names, not {features!r}")
+    return tuple(sorted(set(" ".join(given).replace(",", " ").split())))
 
 
 def _require_switches(**switches: object) -> None:

@@ -145,7 +145,8 @@ class Cached:
         self.bundle = self._entry(())
         content = hashlib.sha256(source.content).hexdigest()
         files = sorted(self.bundle.inputs.files.items())
-        self.identity = cache.digest(content + self._cargo_settings, files, options.fuse, options.fast_math)
+        content += self._cargo_settings + " ".join(options.features)
+        self.identity = cache.digest(content, files, options.fuse, options.fast_math)
 
     def _read_cargo_settings(self) -> str:
         if not self._is_crate or not self.source.path:

@@ -20,12 +20,14 @@ def serve(request: Request) -> Bundle:
     support = Support.of(request.toolchain or toolchain.require())
     bundle = request.compiled or Bundle()
     if request.source and request.exports:
-        with frontend.start(request.source, [("export", name) for name in request.exports], support) as running:
+        exports = [("export", name) for name in request.exports]
+        with frontend.start(request.source, exports, support, features=request.options.features) as running:
             from rutile.compiler.driver.exports import compile_functions
 
             return compile_functions(running.finish(), request, support)
     if request.source:
-        with frontend.start(request.source, request.instances, support, request.options.debug) as running:
+        options = request.options
+        with frontend.start(request.source, request.instances, support, options.debug, options.features) as running:
             from rutile.compiler.driver.kernels import compile_kernels
 
             bundle = compile_kernels(running.finish(), request, support)

@@ -29,7 +29,7 @@ _SCRIPT_OUTPUTS = ("output", "run/stdout")
 """Where Cargo keeps what a build script printed, in its old layout and in its new one."""
 
 
-def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
+def build_dependencies(folder: Path, support: Support, target: Path, features: Sequence[str] = ()) -> Crate:
     """Builds a crate's dependencies, and gives its own command.
 
     `target` is Cargo's output folder, which the caller has locked.
@@ -61,7 +61,8 @@ def build_dependencies(folder: Path, support: Support, target: Path) -> Crate:
     try:
         variables["RUSTC_WRAPPER"] = str(_write_wrapper(target, record, flags))
         build = ("rustc", "--lib", "--crate-type=rlib", "--message-format=json-render-diagnostics", device, *common)
-        done = _start_cargo(support, folder, variables, *build, "--", arguments.spell(*ROOT_FLAG))
+        chosen = f"--features={','.join(features)}"
+        done = _start_cargo(support, folder, variables, *build, chosen, "--", arguments.spell(*ROOT_FLAG))
         messages = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"reason":')]
         local = known | {message["package_id"] for message in messages if _is_local(message)}
         (target / "local").write_text(json.dumps(sorted(local)))

@@ -113,7 +113,11 @@ class Running:
 
 @contextlib.contextmanager
 def start(
-    source: Path, instances: Sequence[tuple[str, str]], support: Support, debug: bool = False
+    source: Path,
+    instances: Sequence[tuple[str, str]],
+    support: Support,
+    debug: bool = False,
+    features: Sequence[str] = (),
 ) -> Iterator[Running]:
     """Starts rustc on a Rust file, or on a crate's folder once its dependencies are built."""
     with contextlib.ExitStack() as stack:
@@ -122,7 +126,7 @@ def start(
 
             target = cargo.target_folder(source, support)
             stack.enter_context(cache.locked(target.name))
-            crate, home = cargo.build_dependencies(source, support, target), source
+            crate, home = cargo.build_dependencies(source, support, target, features), source
         else:
             crate, home = lone_file(source, support), source.parent
         yield stack.enter_context(start_crate(crate, home, source.is_dir(), instances, support, debug))
