@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from rutile.compiler.analysis.symbols import Polynomial
 from rutile.compiler.safety.algebra.launch import ANY_COST, Assumption, Cost
-from rutile.compiler.safety.algebra.terms import NodeKind, Test, Varies, number
+from rutile.compiler.safety.algebra.terms import BITWISE, NodeKind, Test, Varies, number
 from rutile.compiler.safety.smt.formulas import all_of, implies
-from rutile.compiler.safety.smt.precise import useful_queries
+from rutile.compiler.safety.smt.precise import BitQuery, useful_queries
 from rutile.compiler.safety.smt.queries import THREADS, TwoThreadQuery
 from rutile.compiler.safety.smt.solver import Answer, Solver
 from rutile.compiler.safety.symbolic.accesses import SymbolicAccess
@@ -76,8 +76,10 @@ class _Search:
         attempts = [(kind, full, most) for kind in kinds]
         if lean != full or (len(kinds) > 1 and most != Cost.NO_WRAP):
             attempts[:0] = [(kind, lean, Cost.NO_WRAP) for kind in kinds]
-        answers = {}
+        answers: dict[type[TwoThreadQuery], Answer] = {}
         for kind, tests, cost in attempts:
+            if kind is BitQuery and answers.get(TwoThreadQuery) == Answer.POSSIBLE and not self._has_bitwise(accesses):
+                continue  # Constant shifts are exact already, so vectors help only if the solver gave up on them.
             query = overlap_query(execution, self.array, accesses, tests, kind)
             answers[kind] = self.solver.refute(query, self.adopted, cost)
             if answers[kind] == Answer.IMPOSSIBLE:
@@ -85,15 +87,24 @@ class _Search:
                 return Answer.IMPOSSIBLE
         return Answer.UNKNOWN if Answer.UNKNOWN in answers.values() else Answer.POSSIBLE
 
+    def _has_bitwise(self, accesses: tuple[SymbolicAccess, SymbolicAccess]) -> bool:
+        terms = self.execution.terms
+        return any(terms.nodes[each].kind in BITWISE for each in terms.below(_subjects(accesses)))
+
+
+def _subjects(accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[int]:
+    """Lists the atoms of two accesses' places, and the tests on the way to them."""
+    atoms = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+    return atoms + [test for each in accesses for test in sorted(each.site.point.route)]
+
 
 def query_kinds(execution: Execution, accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[type[TwoThreadQuery]]:
     """Lists the kinds of query that are worth asking about two accesses, the cheapest first."""
     starts = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
-    routes = (test for each in accesses for test in sorted(each.site.point.route))
     nodes = (execution.terms.nodes[each] for each in execution.terms.below(starts))
     if any(node.kind == NodeKind.CARRIED and execution.may_unroll(node.detail[0]) for node in nodes):
         return [TwoThreadQuery]  # The next attempt will know that variable, or at least that it cannot.
-    return useful_queries(execution.terms, [*starts, *routes], accesses[0].offset == accesses[1].offset)
+    return useful_queries(execution.terms, _subjects(accesses), accesses[0].offset == accesses[1].offset)
 
 
 def _may_meet(execution: Execution, array: Array, first: SymbolicAccess, second: SymbolicAccess) -> bool:

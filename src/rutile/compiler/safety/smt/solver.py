@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
+import time
 from collections.abc import Iterable
 
 from rutile.compiler.safety.algebra.launch import ANY_COST, Assumption, Cost
@@ -17,6 +18,8 @@ _ALL_STEPS = 24_000_000
 """The limit for all the queries about one kernel."""
 _LEAST_STEPS = 5_000
 """What posing a query counts as."""
+_STALL_SECONDS = 30
+"""A precise query's steps take a few seconds. On a rare one Z3 stalls between steps, and then the proof gives up."""
 
 
 class Answer(enum.Enum):
@@ -53,10 +56,14 @@ class Solver:
         if self._steps > _ALL_STEPS:
             return Answer.UNKNOWN
         limit = f"(set-option :rlimit {(_FEW_STEPS if is_optional else _STEPS) * self._effort})"
+        limit += f"(set-option :timeout {_STALL_SECONDS * 1000 if self._effort > 1 else (1 << 32) - 1})"
+        started = time.monotonic()
         reply = self.send(f"{limit}(check-sat-assuming ({' '.join(switches)}))(get-info :rlimit)").split()
         total = int(reply[-1].rstrip(")"))
         self._steps += (total - self._totals.get(self._logic, 0)) // max(self._effort // 2, 1)
         self._totals[self._logic] = total
+        if self._effort > 1 and time.monotonic() - started >= _STALL_SECONDS:
+            self._steps += _ALL_STEPS
         return Answer(reply[0])
 
     def values(self, *terms: str) -> list[int]:
