@@ -42,6 +42,7 @@ LOOPS = [
     "{body} }}",
     "for {k} in -(m as i32)..=n as i32 {{ let {k} = ({k} + i as i32).max(0) as usize; {body} }}",
     "for {k} in 0..20 {{ {body} }}",
+    "for &{k} in a.words[i..i + 3 * n].iter().step_by(m + 1) {{ let {k} = {k} as usize; {body} }}",
 ]
 COUNTING_LOOPS = [
     "for {k} in 0..{end} {{ {body} }}",

@@ -47,6 +47,8 @@ def test_a_sine_and_a_cosine_share_one_reduction_which_is_no_slow_spot(kernels, 
 def test_an_iterator_has_as_many_loads_in_flight_as_a_loop_over_indices(kernels):
     counts = [len(re.findall(r"@%p\d+ ld\.global\.nc", kernels[name].ptx())) for name in ("by_index", "by_iterator")]
     assert counts == [8, 8]
+    assert len(re.findall(r"@%p\d+ ld\.global\.nc", kernels.by_steps.ptx())) >= 4
+    assert kernels.by_chunks.ptx().count("ld.global.nc") >= 8
 
 
 def test_a_batched_loop_with_a_branch_loads_whole_elements_and_does_not_spill(kernels):

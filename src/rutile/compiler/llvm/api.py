@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -255,6 +256,16 @@ def set_options(options: Sequence[str]) -> None:
     """Sets options of the library's passes, for the whole process."""
     words = [word.encode() for word in ("rutile", *options)]
     llvm.ParseCommandLineOptions(len(words), (ctypes.c_char_p * len(words))(*words), None)
+
+
+@contextlib.contextmanager
+def changed_option(name: str, value: int, usual: int) -> Iterator[None]:
+    """Gives an option another value for a while."""
+    set_options([f"-{name}={value}"])
+    try:
+        yield
+    finally:
+        set_options([f"-{name}={usual}"])
 
 
 def array(handles: Sequence[int]) -> ctypes.Array[ctypes.c_void_p]:

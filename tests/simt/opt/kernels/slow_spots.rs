@@ -78,3 +78,18 @@ pub fn saturate(singles: &[f32], doubles: &[f64], out: &mut [[[u64; 8]; 2]]) {
     let i = thread::index_1d();
     out[i] = [casts!(singles[i]), casts!(doubles[i])];
 }
+
+#[kernel]
+pub fn by_steps(x: &[f32], y: &mut [f32]) {
+    let i = thread::index_1d().get();
+    y[i] = x[i..].iter().step_by(y.len()).sum();
+}
+
+#[kernel]
+pub fn by_chunks(n: usize, x: &[f32], y: &mut [f32]) {
+    let (i, mut sum) = (thread::index_1d().get(), 0.0);
+    for pair in x[i * n..][..n].chunks_exact(2) {
+        sum += pair[0] * pair[1];
+    }
+    y[i] = sum;
+}

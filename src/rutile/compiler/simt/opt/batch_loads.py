@@ -45,13 +45,17 @@ class _Slice(NamedTuple):
     piece: int
     """The widest access that is aligned in every element."""
 
+    def index_of(self, builder: Builder, element: Value) -> Value:
+        ends = (builder.cast(Op.PTRTOINT, each, types.integer(64)) for each in (element, self.address))
+        return builder.binary(Op.UDIV, builder.binary(Op.SUB, *ends), constant(64, self.stride))
+
 
 class _Load(NamedTuple):
     """What one instruction fetches: the part of one aligned piece of an element that the loop uses."""
 
     array: _Slice
     terms: addresses.Terms
-    """The element's index is the sum of these values, each times its factor."""
+    """The element's index is the sum of these values, each times its factor. A pointer stands for its own index."""
     offset: int
     size: int
 
@@ -117,7 +121,7 @@ class _Loop:
         return [each for each in self.exits if self.depths.get(each.test, 0) == loads]
 
     def is_profitable(self) -> bool:
-        """Tells whether the loop can be batched, and has checks or dependent loads that keep LLVM from doing as well.
+        """Tells whether the loop can be batched, and has something that keeps LLVM from doing as well.
 
         A search, which ends by what it loads, would waste loads.
         """
@@ -125,11 +129,13 @@ class _Loop:
         leaving = [block for block in self.blocks if not body.issuperset(flow.successors[block])]
         checks = (each.test for each in self.exits if each.is_check)
         has_checks = any(test.op != Op.ICMP or test.operand(1).constant is None for test in checks)
+        indices = [index for load, _ in self.loads.values() for index, _ in load.terms if index in self.own]
+        has_no_count = any(index.type.is_pointer for index in indices)  # As for `step_by` of a slice's iterator.
         return (
             self.iterations > 1
             and len(self.instructions) <= _MOST_INSTRUCTIONS
-            and any(index in self.own for load, _ in self.loads.values() for index, _ in load.terms)
-            and (has_checks or any(self.depths[each] > 1 for each in self.loads))
+            and bool(indices)
+            and (has_checks or has_no_count or any(self.depths[each] > 1 for each in self.loads))
             and len(self.entry.successors) == 1
             and not self.latch.terminator.has_metadata("llvm.loop")
             and {block for block in leaving if not flow.is_check(block)} <= {e.block for e in self.exits_after(0)}
@@ -159,12 +165,16 @@ class _Loop:
         """Gives the slice, the terms of the element's index, and the offset in that element, of a read-only load."""
         (base, terms, offset), size = addresses.split(self.module, load.operand(0)), self._size(load)
         is_number = load.type.bits == 8 * size or load.type.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
-        if not (array := self._slices.get(base)) or memory.synchronises(load) or not is_number:
+        root, *others = memory.roots(base) or [base]
+        if others or not (array := self._slices.get(root)) or memory.synchronises(load) or not is_number:
+            return None
+        if base != root and addresses.Alignments(self.module).of(base) % array.stride:
             return None
         if array.piece % size or offset % size or any(step % array.stride or i.type.bits != 64 for i, step in terms):
             return None
         whole, offset = divmod(offset, array.stride)
-        return array, (*((index, step // array.stride) for index, step in terms), (constant(64, whole), 1)), offset
+        start = [(constant(64, whole), 1), (base, 1)][: 1 + (base != root)]
+        return array, (*((index, step // array.stride) for index, step in terms), *start), offset
 
     def _depths(self) -> dict[Value, int]:
         """Finds the values that can be computed ahead, with the length of the chain of loads that each waits for."""
@@ -291,7 +301,8 @@ class _Batch:
         is_reached = self.passes(number, self.loop.depths[instruction])
         builder.take_line_of(instruction)
         for each, factor in parts:
-            term = builder.binary(Op.MUL, builder.resize(each, self.bits), constant(self.bits, factor))
+            number = array.index_of(builder, each) if each.type.is_pointer else each
+            term = builder.binary(Op.MUL, builder.resize(number, self.bits), constant(self.bits, factor))
             index = builder.binary(Op.ADD, index, term)
         is_inside = builder.compare(Compare.ULT, index, builder.resize(array.length, self.bits))
         element = builder.gep(types.byte_array(array.stride), array.address, [builder.resize(index, 64)])

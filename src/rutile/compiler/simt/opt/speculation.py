@@ -1,13 +1,15 @@
-"""Computes integers earlier than the kernel does, where the checks before them may yet fail."""
+"""Computes integers and addresses earlier than the kernel does, where the checks before them may yet fail."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Op, Value, constant
 
-_CASTS = (Op.ZEXT, Op.SEXT, Op.TRUNC, Op.BITCAST)
+_CASTS = (Op.ZEXT, Op.SEXT, Op.TRUNC, Op.BITCAST, Op.PTRTOINT)
 _CHOICES = ("llvm.umin", "llvm.umax", "llvm.smin", "llvm.smax", "llvm.usub.sat", "llvm.uadd.sat")
 
 
@@ -16,6 +18,8 @@ def is_speculatable(instruction: Value) -> bool:
     op, bits = instruction.op, instruction.type.bits
     if op in (Op.SHL, Op.LSHR, Op.ASHR, Op.UDIV, Op.UREM):
         return bool(bits and instruction.operand(1).constant)
+    if op == Op.GEP:
+        return True
     if op == Op.CALL:
         return instruction.callee_name.rpartition(".")[0] in _CHOICES
     return op in (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.ICMP, Op.SELECT, Op.FREEZE, *_CASTS) and bool(bits)
@@ -36,6 +40,8 @@ def speculate(builder: Builder, instruction: Value, early: Callable[[Value], Val
             return builder.select(*parts)
         case Op.FREEZE:
             return builder.freeze(*parts)
+        case Op.GEP:
+            return builder.gep(Type(llvm.GetGEPSourceElementType(instruction)), parts[0], parts[1:])
         case Op.CALL:
             return builder.call(instruction.callee, parts)
     return builder.cast(op, parts[0], instruction.type) if op in _CASTS else builder.binary(op, *parts)

@@ -23,7 +23,6 @@ def unroll_loops(module: Module) -> bool:
     flow = ControlFlow(function)
     if not flow.bodies or any(map(control.has_unroll_factor, flow.order)):
         return False  # LLVM would also follow `#[unroll(n)]` now, which would hide that loop from the later passes.
-    api.set_options([f"-unroll-threshold-aggressive={_MOST_COST}"])
-    module.run(f"function({_UNROLL},{_TIDY},{_UNROLL},{_TIDY})")  # An outer loop may give an inner one its bounds.
-    api.set_options([f"-unroll-threshold-aggressive={_USUAL_COST}"])
+    with api.changed_option("unroll-threshold-aggressive", _MOST_COST, _USUAL_COST):
+        module.run(f"function({_UNROLL},{_TIDY},{_UNROLL},{_TIDY})")  # An outer loop may give an inner one its bounds.
     return len(ControlFlow(function).bodies) != len(flow.bodies)
