@@ -105,12 +105,14 @@ def _limit_registers(module: Module, kernel: Kernel, is_batched: bool) -> None:
     """Keeps a kernel whose loops have grown from taking more registers than the largest block can have.
 
     Told only the block's size, ptxas would spill so that two such blocks fit. Given a limit, it uses more registers
-    than it would have, which keeps a batch's loads in flight. Any other kernel that is far from the limit gets none.
+    than it would have, which keeps a batch's loads in flight. Threads that share a row have few iterations each, and
+    gain more from more warps. So they get no limit if they are far from it, and nor does a kernel without batches.
     """
     rules, function = kernel.launch, module.get(intrinsics.KERNEL)
     if rules.block or rules.min_blocks or rules.max_threads < intrinsics.MAX_BLOCK[0]:
         return
-    if is_batched or most_live_words(module, function) > _SURELY_FIT:
+    wants_more = is_batched and not intrinsics.uses(module, intrinsics.Effect.COLLECTIVE)
+    if wants_more or most_live_words(module, function) > _SURELY_FIT:
         function.add_attribute("nvvm.maxnreg", str(_MOST_REGISTERS))
 
 
