@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import rutile
-from rutile_benchmarks.parts import edits
 from tests.support import dev, panics
 from tests.tile import KERNELS
 
@@ -66,10 +65,3 @@ def test_an_edit_keeps_tma_overlap_and_ping_pong(edit):
     assert "wgmma.wait_group.sync.aligned 1" in ptx, "no product runs during the work between the two"
     takes_turns = bool(re.search(r"\bbar(rier)?\.arrive", ptx))
     assert takes_turns == (edit != "branch on a tile"), "warpgroups take turns unless they exchange a reduction"
-
-
-@pytest.mark.needs_rust
-def test_a_product_starts_before_its_factor_is_read_for_sums():
-    ptx = rutile.load(edits.SOURCE).gemm.specialize(EDIT=edits.SUMS["row sums of A"]).ptx()
-    order = re.findall(r"wgmma\.commit_group|bar\.warp\.sync|ld\.shared", ptx)
-    assert order[order.index("wgmma.commit_group") :][1:3] == ["bar.warp.sync", "ld.shared"]

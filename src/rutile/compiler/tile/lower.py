@@ -109,7 +109,6 @@ WARP_SPECIALIZED: Sequence[Pass] = (
     mma_waits.insert_waits,
     overlap.copy_early_factors,
     ping_pong.take_turns,
-    async_mma.issue_before_other_reads,
     occupancy.choose_occupancy,  # The rings get the shared memory that everything before has left.
     allocation.allocate_shared_memory,
     register_pressure.warn_of_spills,

@@ -373,13 +373,6 @@ class TakeTurn(Operation):
 
 
 @dataclass(eq=False)
-class SchedulingBarrier(Operation):
-    """Keeps the assembler from moving accesses to shared memory across it, or a product that reads it."""
-
-    EFFECTS = Effect.ORDERED
-
-
-@dataclass(eq=False)
 class PassTurn(Operation):
     """Gives the turn to the next warpgroup."""
 

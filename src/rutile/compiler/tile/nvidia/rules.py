@@ -38,6 +38,5 @@ RULES: Rules = {
     ops.DeferredStage: wgmma_codegen.deferred_stage,
     ops.Resume: wgmma_codegen.resume,
     ops.TakeTurn: wgmma_codegen.take_turn,
-    ops.SchedulingBarrier: lambda emitter, _: emitter.sync_warp(),
     ops.PassTurn: wgmma_codegen.pass_turn,
 }

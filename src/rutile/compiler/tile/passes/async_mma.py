@@ -8,17 +8,10 @@ from __future__ import annotations
 import functools
 
 from rutile.compiler.llvm.values import Value
-from rutile.compiler.tile.ir.asynchronous import (
-    FromAccumulator,
-    IssueMma,
-    MmaOperands,
-    SchedulingBarrier,
-    ToAccumulator,
-    is_accumulator,
-)
+from rutile.compiler.tile.ir.asynchronous import FromAccumulator, IssueMma, MmaOperands, ToAccumulator, is_accumulator
 from rutile.compiler.tile.ir.operations import Map, Mma, Operation, Phi, Tile, View, is_zero
 from rutile.compiler.tile.ir.program import Loop, Program
-from rutile.compiler.tile.ir.shared import LoadShared, SharedTile, SharedView
+from rutile.compiler.tile.ir.shared import LoadShared, SharedTile
 from rutile.compiler.tile.passes.plan import Plan
 
 
@@ -42,19 +35,6 @@ def issue_asynchronously(plan: Plan) -> None:
                     merge.is_accumulator = True
     _mark_conditional_updates(program)
     _Handovers(program).run()
-
-
-def issue_before_other_reads(plan: Plan) -> None:
-    """Has all of a product's instructions start before the threads read its factors for other work, such as sums.
-
-    ptxas would spread the instructions over that work, and the tensor cores would stand idle between them.
-    """
-    program = plan.program
-    for issue in program.all(IssueMma):
-        factors = {each.source if isinstance(each, SharedView) else each for each in issue.factors.operands}
-        reads = (each for each in program.blocks[issue.block] if isinstance(each, LoadShared))
-        if any(read.source in factors and program.precedes(issue, read) for read in reads):
-            program.insert_after(issue, SchedulingBarrier(issue.anchor))
 
 
 def _mark_conditional_updates(program: Program) -> None:
