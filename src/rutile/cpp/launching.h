@@ -97,7 +97,8 @@ static inline bool rutile_describe(rutile_call *call, const rutile_image *image,
         if (status && !RUTILE_CALL(status, cuTensorMapEncodeTiled, (CUtensorMap *)place, (CUtensorMapDataType)type,
                                    (cuuint32_t)descriptor->rank, (void *)(uintptr_t)rutile_read(call, parameter->offset, 8),
                                    extents, strides + 1, descriptor->box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                   (CUtensorMapSwizzle)swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                   (CUtensorMapSwizzle)swizzle,
+                                   swizzle == 3 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
             return false;
     }

@@ -16,7 +16,9 @@ _TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 """The `CUtensorMapDataType` for each size of element."""
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 """The `CUtensorMapSwizzle` for each width in bytes."""
-_NO_INTERLEAVE, _L2_256_BYTES, _FILL_WITH_ZEROS = 0, 3, 0
+_NO_INTERLEAVE, _FILL_WITH_ZEROS = 0, 0
+_L2_128_BYTES, _L2_256_BYTES = 2, 3
+"""How much the L2 cache fetches at a miss. More than a line gains only if a box's rows are narrower than one."""
 
 
 def _tensors(kernel: Kernel, code: Code, arguments: bytes | bytearray) -> Iterator[DescribedTensor]:
@@ -59,7 +61,7 @@ def encode_one(tensor: DescribedTensor, place: int, name: str) -> None:
         struct.pack(f"<{rank}I", *[1] * rank),
         _NO_INTERLEAVE,
         _SWIZZLES[descriptor.swizzle],
-        _L2_256_BYTES,
+        _L2_128_BYTES if descriptor.swizzle == 128 else _L2_256_BYTES,
         _FILL_WITH_ZEROS,
     )
     if status:

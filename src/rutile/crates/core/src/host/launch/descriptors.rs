@@ -74,6 +74,11 @@ fn encode(descriptor: &Descriptor, tensor: &Tensor) -> Result<sys::CUtensorMap, 
         4 => sys::CUtensorMapDataType_enum_CU_TENSOR_MAP_DATA_TYPE_UINT32,
         _ => sys::CUtensorMapDataType_enum_CU_TENSOR_MAP_DATA_TYPE_UINT64,
     };
+    // To fetch more than a line at a miss gains only if a box's rows are narrower than one.
+    let promotion = match descriptor.swizzle {
+        128 => sys::CUtensorMapL2promotion_enum_CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        _ => sys::CUtensorMapL2promotion_enum_CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+    };
     let mut map = sys::CUtensorMap { opaque: [0; 16] };
     let status = unsafe {
         encode(
@@ -87,7 +92,7 @@ fn encode(descriptor: &Descriptor, tensor: &Tensor) -> Result<sys::CUtensorMap, 
             [1; MAX_RANK].as_ptr(),
             sys::CUtensorMapInterleave_enum_CU_TENSOR_MAP_INTERLEAVE_NONE,
             (descriptor.swizzle / 16).max(1).ilog2(),
-            sys::CUtensorMapL2promotion_enum_CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            promotion,
             sys::CUtensorMapFloatOOBfill_enum_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     };
