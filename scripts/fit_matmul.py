@@ -39,7 +39,7 @@ def time_plans(m: int, n: int, k: int, is_transposed: bool) -> dict[str, Any]:
     b = contest.random_bf16(1, n, k).mT if is_transposed else contest.random_bf16(1, k, n)
     c = a @ b
     problem = Problem.of(a, b, c)
-    limit = SLOWEST * estimate(problem, choice.choose(problem))
+    limit = SLOWEST * estimate(problem, choice.choose_tiles(problem))
     plans = [plan for plan in choice.candidates(problem) if estimate(problem, plan) <= limit]
     times = [1e6 * contest.timer(functools.partial(plan, c, a, b))() for plan in plans]
     return {"problem": problem, "plans": plans, "times": times, "cublas": 1e6 * contest.timer(lambda: a @ b)()}

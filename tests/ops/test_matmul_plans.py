@@ -8,7 +8,7 @@ import pytest
 from rutile import ops
 from rutile.ops.matmuls import choice
 from rutile.ops.matmuls.choice import Problem
-from rutile.ops.matmuls.plans import Plan
+from rutile.ops.matmuls.plans import Plan, VectorPlan
 from rutile_benchmarks.parts.shapes import random_shapes
 from tests.support import dev
 
@@ -37,6 +37,13 @@ def test_a_plan_multiplies_unaligned_and_transposed_factors(hopper_device, tilin
     np.testing.assert_array_equal(c.numpy(), a.astype("f8") @ b.astype("f8").swapaxes(1, 2))
 
 
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(1, 37, 23), (3, 1, 9001)])
+def test_a_small_product_with_a_vector(hopper_device, rows, columns, depth):
+    a, b = integers(2, rows, depth), integers(2, depth, columns, seed=1)
+    assert isinstance(choice.choose(problem(rows, columns, depth)), VectorPlan)
+    np.testing.assert_array_equal(ops.matmul(dev(a), dev(b)).numpy(), a.astype("f8") @ b.astype("f8"))
+
+
 def test_a_long_k_in_single_precision(hopper_device):
     a, b = integers(3, 2050).astype("f4"), integers(2050, 5, seed=1).astype("f4")
     assert choice.choose(problem(3, 5, 2050, kind="f32")).share
@@ -60,6 +67,6 @@ def test_the_choice_follows_the_shape():
 @pytest.mark.parametrize("alignment", [1, 16, 128])
 def test_every_shape_has_a_plan_with_a_small_workspace(alignment):
     for rows, columns, depth in [*random_shapes(0, 100), (1, 1, 1), (0, 4, 4), (4, 4, 0), (1 << 30, 1, 2)]:
-        plan = choice.choose(problem(rows, columns, depth, alignment))
+        plan = choice.choose_tiles(problem(rows, columns, depth, alignment))
         parts = math.ceil(depth / dict(plan.tiling)["BK"] / plan.share) if plan.share else 0
         assert 4 * parts * rows * columns <= 1 << 27

@@ -61,6 +61,25 @@ mod products {
         parts.store(own.reshape(parts.shape()));
     }
 
+    /// Multiplies each matrix by a vector, given as a row. Without tensor cores, a small product ends sooner.
+    #[cutile::entry]
+    fn split_matvec<E: ElementType, const R: i32, const BK: i32, const PARTS: i32>(
+        c: &mut Tensor<E, { [1, R, 1] }>,
+        matrix: &Batch<E>,
+        vector: &Batch<E>,
+    ) {
+        let ((batch, row, _), shape) = (get_tile_block_id(), const_shape![1, R, BK]);
+        let compute = |part: i32| -> Tile<f32, { [1, R, 1] }> {
+            let mut products = constant(0.0f32, shape);
+            for k in (part..step_count::<E, R, BK>(matrix)).step_by(PARTS as usize) {
+                let factors = vector.load_tile(const_shape![1, 1, BK], [batch, 0, k]).cast::<f32>();
+                products += matrix.load_tile(shape, [batch, row, k]).cast::<f32>() * factors.broadcast(shape);
+            }
+            reduce_sum(products, 2)
+        };
+        c.store(split_reduce(PARTS, compute, |x, y| x + y).cast());
+    }
+
     /// Copies a batch of matrices to one with longer rows, and fills those up with zeros.
     #[cutile::entry]
     fn pad_rows<E: ElementType, const R: i32, const N: i32>(out: &mut Tensor<E, { [1, R, N] }>, x: &Batch<E>) {

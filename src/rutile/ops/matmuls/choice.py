@@ -11,7 +11,7 @@ from rutile.bundle.targets import ALIGNMENT
 from rutile.ops import tilings
 from rutile.ops.arrays import element, is_contiguous
 from rutile.ops.matmuls.costs import COSTS, Path, Work, estimate
-from rutile.ops.matmuls.plans import LINE_BYTES, Plan
+from rutile.ops.matmuls.plans import LINE_BYTES, Plan, VectorPlan
 from rutile.runtime.arguments import arrays
 
 Tile = tuple[int, int, int]
@@ -44,6 +44,9 @@ _FILLS = {Path.UNALIGNED: (0.25, 1, 3, 8), Path.CP_ASYNC: (0.25, 1, 3, 8), Path.
 _SHALLOW = 32
 """A `BK` of no more is for a short K, which is not worth splitting."""
 _SHORTEST_F32_PART = 256
+_VECTOR_DEPTHS = (32, 128, 512, 2048, 8192)
+_MOST_VECTOR_ELEMENTS, _FEW_OUTPUTS = 1 << 16, 16
+"""A product with a vector is limited by latency if its matrix is this small, or if it has this few results."""
 
 
 class Problem(NamedTuple):
@@ -87,7 +90,22 @@ def alignment(array: Any) -> int:
 
 
 @functools.lru_cache(4096)
-def choose(problem: Problem) -> Plan:
+def choose(problem: Problem) -> Plan | VectorPlan:
+    if not _suits_vector_plan(problem):
+        return choose_tiles(problem)
+    parts = 8 if problem.depth > _VECTOR_DEPTHS[-1] else 1
+    return VectorPlan(problem.kind, next(each for each in _VECTOR_DEPTHS if each * parts >= problem.depth), parts)
+
+
+def _suits_vector_plan(problem: Problem) -> bool:
+    """Tells whether a product with a vector is small enough for one wave of blocks, which take one step each."""
+    outputs = problem.batch * problem.rows * problem.columns
+    is_small = outputs * problem.depth <= _MOST_VECTOR_ELEMENTS or outputs <= _FEW_OUTPUTS
+    fits = 0 < outputs <= 8 * problem.multiprocessors and 0 < problem.depth <= 8 * _VECTOR_DEPTHS[-1]
+    return 1 in (problem.rows, problem.columns) and is_small and fits
+
+
+def choose_tiles(problem: Problem) -> Plan:
     if not problem.multiprocessors or problem.kind == "f32" or 0 in problem[1:5]:
         return _by_rule(problem)
     return min(candidates(problem), key=lambda plan: estimate(work_of(problem, plan), COSTS[path_of(problem, plan)]))

@@ -12,6 +12,23 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 _SUMMED_ELEMENTS = 2048
 
 
+class VectorPlan(NamedTuple):
+    """Computes a small product that has only one row or one column."""
+
+    kind: str
+    depth: int
+    """The elements along K that a block takes at a time."""
+    parts: int
+
+    def __call__(self, c: Any, a: Any, b: Any) -> None:
+        if c.shape[2] == 1:
+            arrays = c, a, b.swapaxes(1, 2)
+        else:
+            arrays = c.swapaxes(1, 2), b.swapaxes(1, 2), a
+        rows, warps = max(128 // self.depth, 1), min(max(self.depth // 256, 1), 16)
+        instance("matvec", E=self.kind, R=rows, BK=self.depth, PARTS=self.parts, warps=warps)(*arrays)
+
+
 class Plan(NamedTuple):
     """Says how to multiply, and does so when it is called like the kernel `matmul`."""
 
