@@ -267,6 +267,8 @@ class _Converter:
         """Gives a word with one number in each half, from the bit `at` up. The other bits may be anything."""
         if a.word == b.word and a.is_lone_byte and (a.offset, b.offset) == (0, 4):
             return self._binary(Op.MUL, a.word, 0x1001 << at)
+        if a.word == b.word and b.offset == a.offset + 16:
+            return self._shifted(a.word, at - a.offset)
         low, high = (self._shifted(each.word, at % 8 - each.offset % 8) for each in (a, b))
         first, second = a.offset // 8, 4 + b.offset // 8
         return self._permute(low, high, (first, first, second, second))
