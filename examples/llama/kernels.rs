@@ -9,78 +9,92 @@ mod llama {
 
     type Vector<E> = Tensor<E, { [-1] }>;
 
-    /// A matrix as `[groups, 2, rows, columns]`. A block takes the same `R` rows from both halves of one group.
-    type Halves<E> = Tensor<E, { [-1, 2, -1, -1] }>;
+    /// A matrix as `[heads, 2, groups, rows, columns]`. A block takes the same `R` rows from both halves of one head.
+    /// Only int4 weights have more than one group of columns.
+    type Halves<E> = Tensor<E, { [-1, 2, -1, -1, -1] }>;
 
     fn element(vector: &Vector<i32>, index: i32) -> i32 {
         tile_to_scalar(vector.load_tile(const_shape![1], [index]).reshape(const_shape![]))
     }
 
-    fn row<E: ElementType, const K: i32>(vector: &Vector<E>) -> Tile<f32, { [1, K] }> {
-        vector.load_tile(const_shape![K], [0]).reshape(const_shape![1, K]).cast()
+    fn row<E: ElementType, const K: i32>(vector: &Vector<E>, part: i32) -> Tile<f32, { [1, K] }> {
+        vector.load_tile(const_shape![K], [part]).reshape(const_shape![1, K]).cast()
     }
 
-    /// Multiplies this block's rows by a vector of at most `K` elements. It asks for all its weights at once, first.
+    /// Reorders each row. A sum of products is the same in any order, and in this one the 16 bytes of int4 that a
+    /// thread loads are just those that it must give to the tensor cores.
+    fn in_load_order<E: ElementType, const N: i32, const G: i32>(rows: Tile<E, { [N, G] }>) -> Tile<E, { [N, G] }> {
+        let reordered: Tile<E, { [N, G / 32, 4, 4, 2] }> =
+            permute(rows.reshape(const_shape![N, 4, G / 32, 2, 4]), const_array![0, 2, 4, 1, 3]);
+        reordered.reshape(rows.shape())
+    }
+
+    fn groups_first<E: ElementType, const N: i32, const M: i32>(x: Tile<E, { [2, N, M] }>) -> Tile<E, { [N, 2, M] }> {
+        permute(x, const_array![1, 0, 2])
+    }
+
+    /// Multiplies this block's rows by one part of a vector, of `K` elements. It asks for all its weights at once.
     ///
-    /// If `G` is not 1, the weights are int4, two to a byte, and each `G` of them have a scale.
+    /// Bytes of weights are int4, two to a byte, and each group of `G` of those has a scale. They take too many
+    /// instructions to multiply one by one, so each group is a small matrix product.
     fn project<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32>(
-        weights: &Halves<W>,
-        scales: Option<&Halves<E>>,
-        x: impl FnOnce() -> Tile<f32, { [1, K] }>,
+        (weights, scales): (&Halves<W>, Option<&Halves<E>>),
+        part: i32,
+        x: Tile<f32, { [1, K] }>,
     ) -> Tile<f32, { [2, R] }> {
-        let ((group, tile, _), shape) = (get_tile_block_id(), const_shape![2 * R, K]);
-        let place = [group, 0, tile, 0];
-        if G == 1 {
-            let weights = weights.load_tile(const_shape![1, 2, R, K], place).reshape(shape);
-            return (weights.cast::<f32>() * x().broadcast(shape)).row_sum().reshape(const_shape![2, R]);
+        let ((head, tile, _), shape) = (get_tile_block_id(), const_shape![2 * R, K]);
+        if size_of::<W>() > 1 {
+            let weights = weights.load_tile(const_shape![1, 2, 1, R, K], [head, 0, 0, tile, part]).reshape(shape);
+            return (weights.cast::<f32>() * x.broadcast(shape)).row_sum().reshape(const_shape![2, R]);
         }
-        let bytes = weights.load_tile(const_shape![1, 2, R, K / 2], place).cast::<u8>();
-        let scales = scales.unwrap().load_tile(const_shape![1, 2, R, K / G], place).cast::<f32>();
-        let weights: Tile<i4, { [2 * R, K] }> = unpack(bytes);
-        let products = weights.cast::<f16>().cast::<f32>() * x().broadcast(shape);
-        let by_group = products.reshape(const_shape![2 * R * K / G, G]).row_sum();
-        let scaled = by_group * scales.reshape(by_group.shape());
-        scaled.reshape(const_shape![2 * R, K / G]).row_sum().reshape(const_shape![2, R])
+        let place = [head, 0, part, tile, 0];
+        let scales = scales.unwrap().load_tile(const_shape![1, 2, K / G, R, 1], place).cast::<f32>();
+        let bytes = weights.load_tile(const_shape![1, 2, K / G, R, G / 2], place).cast::<u8>();
+        let x = in_load_order(x.cast::<E>().reshape(const_shape![K / G, G]));
+        let numbers: Tile<i4, { [2 * R * K / G, G] }> = unpack(bytes);
+        let numbers = groups_first(in_load_order(numbers.cast::<E>()).reshape(const_shape![2, K / G, R * G]));
+        let scales = groups_first(scales.reshape(const_shape![2, K / G, R]));
+        let (x, zeros) = (x.reshape(const_shape![K / G, G, 1]), constant(0.0f32, const_shape![K / G, 2 * R, 1]));
+        let sums = mmaf(numbers.reshape(const_shape![K / G, 2 * R, G]), x, zeros);
+        reduce_sum(sums.reshape(scales.shape()) * scales, 0)
     }
 
     /// Projects `rms_norm(x) * gain`. Each block works out the norm for itself, which is quicker than a launch.
     fn project_norm<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32>(
+        matrix: (&Halves<W>, Option<&Halves<E>>),
         (x, gain, epsilon): (&Vector<E>, &Vector<E>, f32),
-        weights: &Halves<W>,
-        scales: Option<&Halves<E>>,
     ) -> Tile<f32, { [2, R] }> {
-        let (numbers, gain) = (row::<E, K>(x), row::<E, K>(gain));
-        let y = project::<E, W, R, K, G>(weights, scales, || numbers * gain);
+        let numbers = row::<E, K>(x, 0);
+        let y = project::<E, W, R, K, G>(matrix, 0, numbers * row(gain, 0));
         let mean_square = (numbers * numbers).row_sum() / x.shape()[0] as f32;
         y * rsqrt(mean_square + epsilon, ftz::Disabled).broadcast(y.shape())
     }
 
     /// Computes the newest token's queries, keys and values, turns the first two, and puts the last two in the cache.
     ///
-    /// A group of `weights` is a head. `q` is `[heads, 2, size / 2]`, and `cache` is
+    /// `q` is `[heads, 2, size / 2]`, and `cache` is
     /// `[2, slots, kv_heads, 2, size / 2]`, with the keys first.
     #[cutile::entry]
-    fn attention_inputs<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32>(
+    fn attention_inputs<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32, const PAGE: i32>(
         q: &ScatterTensor<E, { [-1, 2, -1] }>,
         cache: &ScatterTensor<E, { [2, -1, -1, 2, -1] }>,
         x: &Tensor<E, { [-1] }>,
         gain: &Tensor<E, { [-1] }>,
         epsilon: f32,
-        weights: &Tensor<W, { [-1, 2, -1, -1] }>,
-        scales: Option<&Tensor<E, { [-1, 2, -1, -1] }>>,
+        weights: &Tensor<W, { [-1, 2, -1, -1, -1] }>,
+        scales: Option<&Tensor<E, { [-1, 2, -1, -1, -1] }>>,
         cos: &Tensor<f32, { [-1, -1] }>,
         sin: &Tensor<f32, { [-1, -1] }>,
         positions: &Tensor<i32, { [-1] }>,
         pages: &Tensor<i32, { [-1] }>,
-        page_size: i32,
     ) {
         let ((head, tile, _), position, shape) = (get_tile_block_id(), element(positions, 0), const_shape![2, R]);
         let (heads, kv_heads) = (q.shape()[0], cache.shape()[2]);
-        let slot = element(pages, position / page_size) * page_size + position % page_size;
+        let y = project_norm::<E, W, R, K, G>((weights, scales), (x, gain, epsilon));
+
+        let slot = element(pages, position / PAGE) * PAGE + position % PAGE;
         let [cos, sin] = [cos, sin].map(|table| table.load_tile(const_shape![1, R], [position, tile]).broadcast(shape));
         let signs = (iota::<i32, _>(const_shape![2, 1]) * 2 - 1).cast::<f32>().broadcast(shape);
-
-        let y = project_norm::<E, W, R, K, G>((x, gain, epsilon), weights, scales);
         let y = if head < heads + kv_heads { y * cos + y.flip(0) * sin * signs } else { y }.cast::<E>();
         if head < heads {
             q.store_at(y.reshape(const_shape![1, 2, R]), [head, 0, tile * R]);
@@ -97,25 +111,26 @@ mod llama {
         x: &Tensor<E, { [-1] }>,
         gain: &Tensor<E, { [-1] }>,
         epsilon: f32,
-        weights: &Tensor<W, { [-1, 2, -1, -1] }>,
-        scales: Option<&Tensor<E, { [-1, 2, -1, -1] }>>,
+        weights: &Tensor<W, { [-1, 2, -1, -1, -1] }>,
+        scales: Option<&Tensor<E, { [-1, 2, -1, -1, -1] }>>,
     ) {
-        let y = project_norm::<E, W, R, K, G>((x, gain, epsilon), weights, scales);
+        let y = project_norm::<E, W, R, K, G>((weights, scales), (x, gain, epsilon));
         let is_gate = eq_tile(iota(const_shape![2, 1]), constant(0, const_shape![2, 1])).broadcast(y.shape());
         let product: Tile<f32, { [1, R] }> = reduce_prod(select(is_gate, y / (1.0 + exp(-y)), y), 0);
         out.store(product.cast());
     }
 
-    /// Adds a projection to the residual, which comes as its two halves.
+    /// Adds a projection to the residual, which comes as its two halves. Long rows are split into `PARTS`.
     #[cutile::entry]
-    fn add_projection<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32>(
+    fn add_projection<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32, const PARTS: i32>(
         residual: &mut Tensor<E, { [2, R] }>,
         x: &Tensor<E, { [-1] }>,
-        weights: &Tensor<W, { [-1, 2, -1, -1] }>,
-        scales: Option<&Tensor<E, { [-1, 2, -1, -1] }>>,
+        weights: &Tensor<W, { [-1, 2, -1, -1, -1] }>,
+        scales: Option<&Tensor<E, { [-1, 2, -1, -1, -1] }>>,
     ) {
         let before = residual.load().cast::<f32>();
-        residual.store((before + project::<E, W, R, K, G>(weights, scales, || row(x))).cast());
+        let of_part = |part| project::<E, W, R, K, G>((weights, scales), part, row(x, part));
+        residual.store((before + split_reduce(PARTS, of_part, |a, b| a + b)).cast());
     }
 
     /// Makes the chosen tokens the newest of their sequences.

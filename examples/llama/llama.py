@@ -16,8 +16,8 @@ kernels = rutile.load(Path(__file__).with_name("kernels.rs"))
 
 PAGE = 16
 """The positions in one page of the cache."""
-BLOCK_BYTES = 32768
-"""How much of a matrix one block reads, when one sequence is decoded."""
+BLOCK_WEIGHTS = 16384
+"""How many weights of 16 or 32 bits one block reads, when one sequence is decoded."""
 
 
 class Linear(NamedTuple):
@@ -29,17 +29,24 @@ class Linear(NamedTuple):
     def __call__(self, x: Any) -> Any:
         return ops.matmul(x, self.weights.swapaxes(0, 1)) if self.scales is None else ops.int4_matmul(x, *self)
 
-    def halves(self, groups: int = 1) -> list[Any]:
+    def halves(self, heads: int = 1) -> list[Any]:
         """Views the weights and the scales as the example's kernels take them."""
-        return [x if x is None else x.reshape((groups, 2, -1, x.shape[1])) for x in self]
+        groups = 1 if self.scales is None else self.scales.shape[1]
+        return [
+            x if x is None else x.reshape((heads, 2, -1, groups, x.shape[1] // groups)).swapaxes(2, 3) for x in self
+        ]
 
-    def tiling(self) -> dict[str, int]:
-        """Gives the generics of the example's kernels, whose blocks take whole rows."""
-        stored = self.weights.shape[1]
-        columns, group = (stored, 1) if self.scales is None else (2 * stored, 2 * stored // self.scales.shape[1])
+    def tiling(self, may_split: bool = False) -> dict[str, int]:
+        """Gives the generics and the schedule of the example's kernels."""
+        is_int4 = self.scales is not None
+        columns = self.weights.shape[1] * (1 + is_int4)
         width = 1 << (columns - 1).bit_length()
-        row_bytes = self.weights.dtype.itemsize * width * stored // columns
-        return {"R": min(max(BLOCK_BYTES // (2 * row_bytes), 1), 16), "K": width, "G": group}
+        if may_split and is_int4:
+            width = max(min(width, 4096), width // 8)
+        tiling = {"K": width, "warps": 8, **({"PARTS": math.ceil(columns / width)} if may_split else {})}
+        if is_int4:
+            return {"R": 8, "G": columns // self.scales.shape[1], "tma": 0, **tiling}
+        return {"R": min(max(BLOCK_WEIGHTS // (2 * width), 1), 16), "G": width, **tiling}
 
 
 class Layer(NamedTuple):
@@ -180,15 +187,15 @@ class Batch:
         x = ops.embedding(model.embedding, self.tokens)[0]
 
         def add_projection(linear: Linear, vector: Any) -> None:
-            kernel = kernels.add_projection.specialize(**linear.tiling())
+            kernel = kernels.add_projection.specialize(**linear.tiling(may_split=True))
             kernel(x.reshape((2, -1)), vector.reshape(-1), *linear.halves())
 
         for layer, cache in zip(model.layers, self.caches, strict=True):
             tiling = layer.qkv.tiling()
-            kernel = kernels.attention_inputs.specialize(**tiling)[all_heads, math.ceil(half / tiling["R"])]
+            kernel = kernels.attention_inputs.specialize(PAGE=PAGE, **tiling)[all_heads, math.ceil(half / tiling["R"])]
             outputs = q.reshape((-1, 2, half)), cache.reshape((2, -1, model.kv_heads, 2, half))
             norm = x, layer.attention_gain, model.epsilon
-            kernel(*outputs, *norm, *layer.qkv.halves(all_heads), *rotation, self.page_table[0], PAGE)
+            kernel(*outputs, *norm, *layer.qkv.halves(all_heads), *rotation, self.page_table[0])
             add_projection(layer.merge, ops.paged_attention(q, *cache, self.page_table, self.lengths))
             kernel = kernels.gated.specialize(**layer.gate_and_up.tiling())
             kernel(hidden, x, layer.mlp_gain, model.epsilon, *layer.gate_and_up.halves())
