@@ -106,10 +106,11 @@ def race(
 
 
 def copy_bandwidth() -> float:
-    """Measures the bytes that a copy of 1 GiB reads and writes in a second."""
+    """Measures the bytes that a copy of 1 GiB reads and writes in a second, by the driver or by a kernel."""
     source, target = random_bf16(2, 1 << 29)
     with require_gpu().current():
-        return float(2 * source.nbytes / interleaved(5, timer(lambda: target.copy_(source)))[0])
+        copies = lambda: target.copy_(source), lambda: require_torch().neg(source, out=target)
+        return float(2 * source.nbytes / min(interleaved(5, *map(timer, copies))))
 
 
 def at_copy_speed(work: str, expected: Any, ours: Work, traffic: int) -> Iterator[Row]:

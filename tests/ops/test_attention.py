@@ -116,14 +116,14 @@ def test_one_query_splits_its_keys(lengths):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "size", "causal"),
+    ("dtype", "size"),
     [
-        pytest.param(np.float32, 16, True, marks=pytest.mark.slow),
-        *(pytest.param(BF16, size, causal, marks=HEAVY) for size, causal in ((64, False), (128, True), (72, False))),
+        pytest.param(np.float32, 16, marks=pytest.mark.slow),
+        *(pytest.param(BF16, size, marks=HEAVY) for size in (64, 72, 128)),
     ],
 )
-def test_the_backward_pass_with_atomic_sums(dtype, size, causal):
-    check_batch(dtype, (2, 4, 201, size), (2, 2, 270, size), causal=causal, deterministic=False)
+def test_the_backward_pass_with_atomic_sums(dtype, size):
+    check_batch(dtype, (2, 4, 201, size), (2, 2, 270, size), deterministic=False)
 
 
 @pytest.mark.slow
@@ -131,7 +131,7 @@ def test_the_backward_pass_with_atomic_sums(dtype, size, causal):
 def test_a_product_takes_the_registers_of_those_that_are_dead():
     """All five accumulators of the atomic backward pass would need four warpgroups, which then spill."""
     kernel = operation.kernels().attention_grad_atomic
-    ptx = kernel.specialize(E="bf16", BM=64, BN=128, D=128, CAUSAL=False, RAGGED=False).ptx("sm_90")
+    ptx = kernel.specialize(E="bf16", BM=64, BN=128, D=128, RAGGED=False).ptx("sm_90")
     assert re.search(r"\.(req|max)ntid 384", ptx)
 
 
@@ -215,12 +215,25 @@ def test_a_paged_cache(dtype, queries, page, size, value_size, options):
     compare(ops.paged_attention(dev(q), *cache, return_lse=True, **options), expected[:2], dtype)
 
 
+@HEAVY
+@pytest.mark.parametrize(("size", "page", "options"), [(128, 64, {}), (64, 64, {"soft_cap": 3.0})])
+def test_whole_pages(size, page, options):
+    """On Hopper, a block takes all the heads of these. The table's room for many positions leads to that."""
+    assert tilings.whole_pages("bf16", (4, 2, 3), 1280, page, size, 132)
+    lengths = [600, 0, 3, 64]
+    k, v, cache = paged(BF16, lengths, page, size, size, 1280)
+    grad, q = inputs(BF16, *[(4, 6, 1, size)] * 2)
+    expected = reference(grad, q, k, v, lengths=lengths, **options)
+    compare(ops.paged_attention(dev(q), *cache, return_lse=True, **options), expected[:2], BF16)
+
+
 @pytest.mark.slow
 @pytest.mark.needs_rust
-def test_narrowed_views_and_pages_as_lowered_for_hopper(monkeypatch, machine_code_searched):
+def test_whole_pages_as_lowered_for_hopper(monkeypatch, machine_code_searched):
     for name, value in {"RUTILE_EMULATE": "sm_90", "RUTILE_DEVICE": "cpu"}.items():
         monkeypatch.setenv(name, value)
-    test_a_paged_cache(BF16, 1, 16, 64, 64, {})
+    monkeypatch.setattr(tilings, "_NOMINAL_MULTIPROCESSORS", 2)  # That leaves few blocks to emulate.
+    test_whole_pages(128, 64, {})
 
 
 def test_bad_lengths_pages_and_starts_are_named():

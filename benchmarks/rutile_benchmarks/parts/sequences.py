@@ -81,21 +81,21 @@ def packed(lengths: Sequence[int] = PACKED_LENGTHS, heads: int = 32) -> Iterator
         yield row._replace(theirs=row.theirs * squares / (dense.shape[1] * last**2))
 
 
-def _atomic_backward(size: int, causal: bool, length: int = 4096) -> Iterator[Row]:
+def _atomic_backward(size: int, length: int = 4096) -> Iterator[Row]:
     grad, *qkv = arrays = random_bf16(4, 4, 2048 // size, length, size)
-    saved = ops.attention(*qkv, causal=causal, return_lse=True)
-    ours = functools.partial(ops.attention_backward, grad, *qkv, *saved, causal=causal)
+    saved = ops.attention(*qkv, return_lse=True)
+    ours = functools.partial(ops.attention_backward, grad, *qkv, *saved)
     return race(
-        f"ops.attention_backward with atomic sums, size {size}, length {length:,}{', causal' if causal else ''}",
-        exact_gradients(functools.partial(_attend, is_causal=causal), *arrays[:, -1:, -1:]),
+        f"ops.attention_backward with atomic sums, size {size}, length {length:,}",
+        exact_gradients(_attend, *arrays[:, -1:, -1:]),
         only(ours, deterministic=False)(),
         {
-            "cuDNN": only(backward_step(functools.partial(_cudnn, is_causal=causal), grad, *qkv)),
+            "cuDNN": only(backward_step(_cudnn, grad, *qkv)),
             "Rutile, deterministic": only(ours),
         },
     )
 
 
 def atomic_backward() -> Iterator[Row]:
-    for size, causal in itertools.product((64, 128), (False, True)):
-        yield from _atomic_backward(size, causal)
+    for size in (64, 128):
+        yield from _atomic_backward(size)

@@ -121,19 +121,12 @@ mod attention {
     }
 
     /// Does the work of `attention_grad_kv`, and adds its keys' share of the queries' gradients to `sums`, unscaled.
-    /// `RAGGED` says that the keys do not fill their last tile.
+    /// It has no causal mask. `RAGGED` says that the keys do not fill their last tile.
     ///
     /// A row of `sums` is for 8 queries. It has them in blocks of 8 x 16, each in the order in which a warp holds the
     /// result of a product, so that one instruction adds to 512 consecutive bytes.
     #[cutile::entry]
-    fn attention_grad_atomic<
-        E: ElementType,
-        const BM: i32,
-        const BN: i32,
-        const D: i32,
-        const CAUSAL: bool,
-        const RAGGED: bool,
-    >(
+    fn attention_grad_atomic<E: ElementType, const BM: i32, const BN: i32, const D: i32, const RAGGED: bool>(
         grad_k: &mut Tensor<E, { [1, BN, D] }>,
         grad_v: &mut Tensor<E, { [1, BN, D] }>,
         sums: &AtomicTensor<f32, { [-1, -1, -1] }>,
@@ -145,7 +138,7 @@ mod attention {
         means: &Tensor<f32, { [-1, -1] }>,
         scale: f32,
     ) {
-        let backward = Backward { scoring: plain(q, k, CAUSAL, scale), grad, q, k, v };
+        let backward = Backward { scoring: plain(q, k, false, scale), grad, q, k, v };
         let (place, kept) = ((Head::of_block(k), get_tile_block_id().1), kept_by_head(q, levels, means));
         let add = |head: Head, tile, share: Tile<f32, { [BM, D] }>| {
             let blocks: Tile<f32, { [BM / 8, D / 16, 8, 4, 2, 2] }> =

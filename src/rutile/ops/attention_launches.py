@@ -14,7 +14,7 @@ from rutile.ops.operation import Operation, instance, needs_operator
 NO_WINDOW = 1 << 30
 """A window that hides no key."""
 _GRADIENTS = ("grad_q", "grad_k", "grad_v")
-_PLAN_ENTRIES, _KEPT_ALIGNMENT = 256, 128
+_KEPT_ALIGNMENT = 128
 
 
 def _by_head(like: Any, size: int | None = None) -> Any:
@@ -129,7 +129,7 @@ class Plain:
         """Launches the fast kernels, whose results `attention_grad_careful` replaces where it must."""
         q = values["q"]
         values = {**values, "out": values["_out"], "levels": _aligned_by_query(q), "means": _aligned_by_query(q)}
-        if self._deterministic:
+        if self._deterministic or self._causal:  # With the causal mask, seven products are faster than five.
             self._grad_q.launch(values)
             self._grad_kv.launch(values)
             return
@@ -141,9 +141,9 @@ class Plain:
 
         tiling = tilings.attention_grad_atomic(element(q), _width(q), bool(tilings.hopper_multiprocessors(q)))
         rows = 4096 // _width(q)
-        options = {"CAUSAL": self._causal, "RAGGED": not self._causal and values["k"].shape[2] % tiling["BN"] > 0}
+        is_ragged = values["k"].shape[2] % tiling["BN"] > 0
         launch("attention_grad_start", "sums levels means grad out lse", BM=rows)
-        launch("attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", **options, **tiling)
+        launch("attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", RAGGED=is_ragged, **tiling)
         launch("attention_grad_finish", "grad_q sums scale", BM=rows)
 
     def gradients(self, grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> tuple[Any, Any, Any]:
@@ -178,7 +178,9 @@ def _masked(kernel: str, outputs: Any, backward: Any = None) -> Operation:
         options = _options(mask, lengths)
         tiling = _split(q, v, min(k.shape[2], window + q.shape[2])) if is_forward else {}
         tiling = tiling or _tiling(kernel, q, v, causal=True)
-        return _sizes(q, v, cap) | options | tilings.with_options(kernel, tiling, options["MASK_ROWS"], cap != 0)
+        size, mask_rows = max(_width(q), _width(v)), options["MASK_ROWS"]
+        is_wide = mask_rows > 1 and options["M"] == "f32"
+        return _sizes(q, v, cap) | options | tilings.with_options(kernel, tiling, size, mask_rows, cap != 0, is_wide)
 
     instantiate = functools.partial(_spreading if is_forward else instance, name)
     return Operation(name, outputs, generics, backward, instantiate=instantiate)
@@ -222,37 +224,27 @@ _masked_grad_kv = _masked("attention_grad_kv", {"grad_k": lambda k: _by_head(k),
 # Packed sequences
 
 
-def _planner(height: int) -> Operation:
-    return Operation(
-        "plan_packed",
-        {"plan": lambda starts, tokens: empty(starts, (4, tokens // height + starts.shape[0] - 1), "int32")},
-        lambda starts: {"L": element(starts, floats_only=False), "B": height, "N": _PLAN_ENTRIES},
-    )
-
-
-_PLANNERS = {height: _planner(height) for height in (8, 16, 32, 64, 128)}
-
-
-def _packed_tiling(kernel: str, q: Any, v: Any, cap: float) -> dict[str, int]:
-    size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
-    return tilings.with_options(kernel, tilings.packed(kernel, element(q), size, is_hopper), 0, cap != 0)
-
-
-def _plan(kernel: str, starts: Any, q: Any, v: Any, causal: bool, cap: float) -> Any:
-    """Lists the tiles of tokens that the blocks of a kernel take."""
-    height = _packed_tiling(kernel, q, v, cap)["BN" if kernel == "attention_grad_kv" else "BM"]
-    return _PLANNERS[height](starts, q.shape[2], causal)
-
-
 def _packed(kernel: str, outputs: Any, backward: Any = None) -> Operation:
-    def generics(plan: Any, q: Any, k: Any, v: Any, cap: float, **others: Any) -> dict[str, Any]:
-        index = {"L": element(others["_starts"], floats_only=False)} if backward else {}
-        heads = (k if kernel == "attention_grad_kv" else q).shape[1]
-        grid = tilings.packed_grid(heads, plan.shape[1], tilings.hopper_multiprocessors(q))
-        return {"grid": grid, **_sizes(q, v, cap), **index, **_packed_tiling(kernel, q, v, cap)}
+    """Makes an operation that takes the sequences' starts as `sequences`, and gives its kernel their plan instead."""
+    name, is_by_keys = f"packed_{kernel}", kernel == "attention_grad_kv"
 
-    name = f"packed_{kernel}"
-    return Operation(name, outputs, generics, backward, instantiate=on_grid(name))
+    def generics(q: Any, v: Any, cap: float) -> dict[str, Any]:
+        size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
+        tiling = tilings.with_options(kernel, tilings.packed(kernel, element(q), size, is_hopper), size, 0, cap != 0)
+        return _sizes(q, v, cap) | tiling
+
+    def launch(attend: Any, height: int, *arguments: Any) -> None:
+        *before, starts, q, k, v, causal, window, scale, cap = arguments
+        plan = empty(starts, (4, q.shape[2] // height + starts.shape[0] - 1), "int32")
+        index = element(starts, floats_only=False)
+        instance("plan_packed", L=index, B=height, **tilings.PLAN)(plan, starts, q.shape[2], causal)
+        grid = tilings.packed_grid((k if is_by_keys else q).shape[1], plan.shape[1], tilings.hopper_multiprocessors(q))
+        attend[grid](*before, plan, q, k, v, causal, window, scale, cap)
+
+    def instantiate(**generics: Any) -> Callable[..., None]:
+        return functools.partial(launch, instance(name, **generics), generics["BN" if is_by_keys else "BM"])
+
+    return Operation(name, outputs, generics, backward, instantiate=instantiate)
 
 
 def _by_token(heads: Any, size: int | None = None) -> Any:
@@ -265,25 +257,17 @@ def as_heads(packed: Any) -> Any:
     return packed[None].swapaxes(1, 2)
 
 
-def packed(starts: Any, q: Any, k: Any, v: Any, causal: bool, window: int, scale: float, cap: float) -> Any:
-    """Gives attention within packed sequences, and its `lse`."""
-    plan = _plan("attention", starts, q, v, causal, cap)
-    return _packed_forward(starts, plan, q, k, v, causal, window, scale, cap)
-
-
-def packed_gradients(grad: Any, out: Any, lse: Any, starts: Any, *inputs: Any) -> tuple[Any, ...]:
+def packed_gradients(grad: Any, out: Any, lse: Any, *inputs: Any) -> tuple[Any, ...]:
     """Computes the gradients of `q`, `k` and `v`, as `[tokens, heads, size]`, given the inputs of `packed`."""
-    q, _, v, causal, _, _, cap = inputs
-    plans = [_plan(kernel, starts, q, v, causal, cap) for kernel in ("attention_grad_q", "attention_grad_kv")]
-    grad_q, levels, means = _packed_grad_q(as_heads(grad), as_heads(out), lse, plans[0], *inputs)
-    return grad_q, *_packed_grad_kv(as_heads(grad), levels, means, plans[1], *inputs)
+    grad_q, levels, means = _packed_grad_q(as_heads(grad), as_heads(out), lse, *inputs)
+    return grad_q, *_packed_grad_kv(as_heads(grad), levels, means, *inputs)
 
 
 def _packed_backward(
     grad_out: Any,
     out: Any,
     lse: Any,
-    _starts: Any,
+    sequences: Any,
     q: Any,
     k: Any,
     v: Any,
@@ -292,17 +276,16 @@ def _packed_backward(
     scale: float,
     cap: float,
 ) -> dict[str, Any]:
-    gradients = packed_gradients(grad_out, out, lse, _starts, q, k, v, causal, window, scale, cap)
+    gradients = packed_gradients(grad_out, out, lse, sequences, q, k, v, causal, window, scale, cap)
     return dict(zip(_GRADIENTS, map(as_heads, gradients), strict=True))
 
 
-def _kept_by_token(plan: Any, q: Any, v: Any, cap: float) -> Any:
+def _kept_by_token(sequences: Any, q: Any) -> Any:
     """Allocates one number for each query, with room to start each sequence at a multiple of `_KEPT_ALIGNMENT`."""
-    sequences = plan.shape[1] - q.shape[2] // _packed_tiling("attention_grad_q", q, v, cap)["BM"]
-    return empty(q, (q.shape[1], (q.shape[2] // _KEPT_ALIGNMENT + sequences) * _KEPT_ALIGNMENT), "float32")
+    return empty(q, (q.shape[1], (q.shape[2] // _KEPT_ALIGNMENT + sequences.shape[0]) * _KEPT_ALIGNMENT), "float32")
 
 
-_packed_forward = _packed(
+packed = _packed(
     "attention",
     {"out": lambda q, v: _by_token(q, v.shape[3]), "lse": lambda q: _by_query(q)},
     _packed_backward,
@@ -321,18 +304,36 @@ def _indices(page_table: Any, lengths: Any) -> dict[str, str]:
 
 
 def _for_paged(
-    q: Any, v_cache: Any, page_table: Any, lengths: Any, page_size: int, window: int, cap: float
+    q: Any, v_cache: Any, page_table: Any, lengths: Any, page_size: int, causal: bool, window: int, cap: float
 ) -> dict[str, Any]:
-    keys = min(page_table.shape[1] * page_size, window + q.shape[2])
-    tiling = _split(q, v_cache, keys, is_paged=True) or _tiling("attention", q, v_cache, causal=True)
+    keys, tiling = min(page_table.shape[1] * page_size, window + q.shape[2]), {}
+    if not causal and window == NO_WINDOW:
+        size, multiprocessors = max(_width(q), _width(v_cache)), tilings.hopper_multiprocessors(q)
+        tiling = tilings.whole_pages(element(q), tuple(q.shape[:3]), keys, page_size, size, multiprocessors)
+    tiling = tiling or _split(q, v_cache, keys, is_paged=True) or _tiling("attention", q, v_cache, causal=True)
     return {"PAGE": page_size, **_sizes(q, v_cache, cap), **_indices(page_table, lengths), **tiling}
+
+
+@functools.cache
+def _paged_forward(**generics: Any) -> Callable[..., Any]:
+    """Gives what launches the kernel that gathers each head's keys, or in its place the one that takes whole pages."""
+    if "KV_HEADS" not in generics:
+        return _spreading("paged_attention", **generics)
+    kernel = _spreading("whole_page_attention", **generics)
+
+    def launch(out: Any, lse: Any, q: Any, *others: Any) -> None:
+        batch, heads = q.shape[0], q.shape[1] * q.shape[2]
+        outputs = (reshaped(each, batch, heads, each.shape[2]) for each in (out, lse))
+        kernel(*outputs, reshaped(q, batch, 1, heads, q.shape[3]), *others[:4], *others[-2:])
+
+    return launch
 
 
 paged = Operation(
     "paged_attention",
     {"out": lambda q, v_cache: _by_head(q, v_cache.shape[1]), "lse": lambda q: _by_query(q, 1)},
     _for_paged,
-    instantiate=functools.partial(_spreading, "paged_attention"),
+    instantiate=_paged_forward,
 )
 
 

@@ -113,28 +113,40 @@ mod flash {
         }
     }
 
-    /// Holds numbers to add to the scores, or else `bool`s that are true where a query sees a key.
+    /// Hides keys in ways that a band cannot.
     #[derive(Clone, Copy)]
-    pub struct Mask<'a, M> {
-        /// It is `[batch, heads, queries, keys]`, but any of the first three may be 1.
-        pub tensor: &'a Heads<M>,
-        pub varies_by_query: bool,
+    pub enum Mask<'a, M> {
+        /// Has numbers to add to the scores, or else `bool`s that are true where a query sees a key. It is
+        /// `[batch, heads, queries, keys]`, but any of the first three may be 1.
+        Tensor { tensor: &'a Heads<M>, varies_by_query: bool },
+        /// The keys belong to `heads` heads in turn, a power of two, and each `group` of queries sees those of one.
+        Interleaved { heads: i32, group: i32 },
     }
 
     impl<M: ElementType> Mask<'_, M> {
         fn bias<const BM: i32, const BN: i32>(self, head: Head, tiles: (i32, i32)) -> Tile<f32, { [BM, BN] }> {
-            let (shape, extents) = (const_shape![BM, BN], self.tensor.shape());
-            let (batch, head) = (head.0.min(extents[0] - 1), head.1.min(extents[1] - 1));
-            let numbers = if self.varies_by_query {
-                self.tensor.load_tile(const_shape![1, 1, BM, BN], [batch, head, tiles.0, tiles.1]).reshape(shape)
-            } else {
-                let row = self.tensor.load_tile(const_shape![1, 1, 1, BN], [batch, head, 0, tiles.1]);
-                row.reshape(const_shape![1, BN]).broadcast(shape)
+            let shape = const_shape![BM, BN];
+            let is_seen = match self {
+                Self::Tensor { tensor, varies_by_query } => {
+                    let (batch, head) = (head.0.min(tensor.shape()[0] - 1), head.1.min(tensor.shape()[1] - 1));
+                    let numbers = if varies_by_query {
+                        tensor.load_tile(const_shape![1, 1, BM, BN], [batch, head, tiles.0, tiles.1]).reshape(shape)
+                    } else {
+                        let row = tensor.load_tile(const_shape![1, 1, 1, BN], [batch, head, 0, tiles.1]);
+                        row.reshape(const_shape![1, BN]).broadcast(shape)
+                    };
+                    if size_of::<M>() > 1 {
+                        return numbers.cast();
+                    }
+                    numbers.cast()
+                }
+                Self::Interleaved { heads, group } => {
+                    let of_queries = (iota::<i32, _>(const_shape![BM, 1]) + tiles.0 * BM) / group;
+                    let of_keys = (iota::<i32, _>(const_shape![1, BN]) + tiles.1 * BN) & (heads - 1);
+                    eq_tile(of_queries.broadcast(shape), of_keys.broadcast(shape))
+                }
             };
-            if size_of::<M>() > 1 {
-                return numbers.cast();
-            }
-            select(numbers.cast(), constant(0.0, shape), constant(f32::NEG_INFINITY, shape))
+            select(is_seen, constant(0.0, shape), constant(f32::NEG_INFINITY, shape))
         }
     }
 

@@ -29,7 +29,8 @@ mod masked_attention {
             let room = k.shape()[2];
             let keys = if RAGGED { length_of(self.lengths.unwrap(), sequence, room) } else { room };
             let band = Band { queries: q.shape()[2], keys, causal: self.causal, window: Some(self.window) };
-            let mask = (MASK_ROWS > 0).then(|| Mask { tensor: self.mask.unwrap(), varies_by_query: MASK_ROWS > 1 });
+            let mask =
+                (MASK_ROWS > 0).then(|| Mask::Tensor { tensor: self.mask.unwrap(), varies_by_query: MASK_ROWS > 1 });
             let scoring = Scoring { band, scale: self.scale, cap: CAPPED.then_some(self.cap), mask };
             if RAGGED { work(scoring, &k.narrow(2, 0, keys), &v.narrow(2, 0, keys)) } else { work(scoring, k, v) }
         }

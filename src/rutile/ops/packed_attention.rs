@@ -4,9 +4,9 @@
 //! to its sequence, so nothing of another sequence can reach it, not even a NaN.
 //!
 //! The host never learns the lengths. So `plan_packed` lists the tiles of all sequences on the device, by how much work
-//! they take, and the other kernels run over that list. Their grid is `(heads in a group, entries, groups)`. The heads
-//! of a group run together, and there are few enough that their keys stay in the L2 cache. The groups go through the
-//! list in alternate directions, so that a persistent block, which takes every n-th place, gets a fair share of work.
+//! they take, and the other kernels get that list as `sequences`. Their grid is `(heads in a group, entries, groups)`.
+//! The heads of a group run together, and there are few enough that their keys stay in the L2 cache. The groups go
+//! through the list in alternate directions, so that a persistent block, which takes every n-th place, gets its share.
 
 #[cutile::module]
 mod packed_attention {
@@ -51,8 +51,8 @@ mod packed_attention {
         let length_of = |sequences| start_of(sequences + 1) - start_of(sequences);
         let (tiles, counts) = (entries - first_entry(sequences), (length_of(sequences) + (B - 1)) / B);
         let work = select(lt_tile(tiles, counts), if causal { tiles + 1 } else { counts }, constant(0, shape));
-        let sorted = |payload| work.sort_with(payload, 0, direction::Descending).1;
-        let (sequences, tiles) = (sorted(sequences), sorted(tiles));
+        let (keys, sequences) = (work * N + entries % N).sort_with(sequences, 0, direction::Descending);
+        let tiles = entries / N * N + keys % N - first_entry(sequences);
 
         let (row, start) = (const_shape![1, N], start_of(sequences));
         let mut rows = plan.partition_mut(row);
@@ -104,11 +104,10 @@ mod packed_attention {
         }
     }
 
-    /// `lse` is `[heads, tokens]`. The backward pass makes plans of its own from `_starts`.
+    /// `lse` is `[heads, tokens]`.
     #[cutile::entry]
     fn packed_attention<
         E: ElementType,
-        L: ElementType,
         const BM: i32,
         const BN: i32,
         const D: i32,
@@ -117,8 +116,7 @@ mod packed_attention {
     >(
         out: &ScatterTensor<E, { [-1, -1, -1] }>,
         lse: &ScatterTensor<f32, { [-1, -1] }>,
-        _starts: &Tensor<L, { [-1] }>,
-        plan: &Tensor<i32, { [4, -1] }>,
+        sequences: &Tensor<i32, { [4, -1] }>,
         q: &Tensor<E, { [-1, -1, -1, -1] }>,
         k: &Tensor<E, { [-1, -1, -1, -1] }>,
         v: &Tensor<E, { [-1, -1, -1, -1] }>,
@@ -127,7 +125,7 @@ mod packed_attention {
         scale: f32,
         cap: f32,
     ) {
-        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(plan, q.shape()[2]) else { return };
+        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(sequences, q.shape()[2]) else { return };
         let (key_head, scoring) = (head.of_keys(q, k), task.scoring(causal, window, scale, CAPPED.then_some(cap)));
         let queries = head.rows::<E, BM, D>(&task.view(q), tile);
         let keys = |tile| key_head.rows::<E, BN, D>(&task.view(k), tile);
@@ -154,7 +152,7 @@ mod packed_attention {
         grad: &Tensor<E, { [-1, -1, -1, -1] }>,
         out: &Tensor<E, { [-1, -1, -1, -1] }>,
         lse: &Tensor<f32, { [-1, -1] }>,
-        plan: &Tensor<i32, { [4, -1] }>,
+        sequences: &Tensor<i32, { [4, -1] }>,
         q: &Tensor<E, { [-1, -1, -1, -1] }>,
         k: &Tensor<E, { [-1, -1, -1, -1] }>,
         v: &Tensor<E, { [-1, -1, -1, -1] }>,
@@ -163,7 +161,7 @@ mod packed_attention {
         scale: f32,
         cap: f32,
     ) {
-        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(plan, q.shape()[2]) else { return };
+        let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(sequences, q.shape()[2]) else { return };
         let scoring = task.scoring(causal, window, scale, CAPPED.then_some(cap));
         let backward =
             Backward { scoring, grad: &task.view(grad), q: &task.view(q), k: &task.view(k), v: &task.view(v) };
@@ -190,7 +188,7 @@ mod packed_attention {
         grad: &Tensor<E, { [-1, -1, -1, -1] }>,
         levels: &Tensor<f32, { [-1, -1] }>,
         means: &Tensor<f32, { [-1, -1] }>,
-        plan: &Tensor<i32, { [4, -1] }>,
+        sequences: &Tensor<i32, { [4, -1] }>,
         q: &Tensor<E, { [-1, -1, -1, -1] }>,
         k: &Tensor<E, { [-1, -1, -1, -1] }>,
         v: &Tensor<E, { [-1, -1, -1, -1] }>,
@@ -199,7 +197,7 @@ mod packed_attention {
         scale: f32,
         cap: f32,
     ) {
-        let Some(task) = Task::of_block::<BN>(plan, q.shape()[2]) else { return };
+        let Some(task) = Task::of_block::<BN>(sequences, q.shape()[2]) else { return };
         // Of a causal sequence's keys, the first take the most work.
         let task = Task { tile: ceil_div(task.length, BN) - 1 - task.tile, ..task };
         let scoring = task.scoring(causal, window, scale, CAPPED.then_some(cap));

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from rutile import settings
 from rutile.runtime.arguments import arrays, devices
 
@@ -13,6 +15,7 @@ _RATES = {(128, 256): 1.0, (256, 128): 0.99, (128, 128): 0.97, (64, 256): 0.9, (
 """The relative throughput of a 16-bit matmul in each tile size on a busy Hopper, from the benchmark's `tilings`."""
 SHARES = {"R": 16, "N": 256}
 _LONGEST_ROW, _FEW_ROWS = 32768, 512
+PLAN = {"N": 256, "warps": 8}
 SINGLE_WAVE = {"resident": 1, "cluster": 1, "stages": 5}
 """The schedule of a matmul in one wave. No second block could hide anything, and a cluster's start is not won back."""
 
@@ -93,16 +96,38 @@ def matmul(kind: str, batch: int, rows: int, columns: int, multiprocessors: int)
 def split_keys(
     kind: str, heads: int, queries: int, keys: int, size: int, multiprocessors: int, is_paged: bool
 ) -> dict[str, int]:
-    """Tiles attention that has only one tile of queries for each head, as in decoding, if its keys are worth splitting.
+    """Tiles attention that has only one tile of queries for each head, as in decoding, or else gives nothing.
 
-    The keys are split into `spread` parts, whose results a second kernel merges, or among the blocks of a `CLUSTER`.
+    The keys are split into `spread` parts, whose results a second kernel merges. Sequences in pages have uneven
+    lengths, and need more parts to share out the work.
     """
     tiling = attention(kind, min(queries, 64), size, False, bool(multiprocessors))
     if queries > tiling["BM"]:
         return {}
-    wanted = (multiprocessors or _NOMINAL_MULTIPROCESSORS) * (8 if is_paged else 1)
-    parts = min(wanted // max(heads, 1), keys // 256, 64)
+    parts = min(
+        (multiprocessors or _NOMINAL_MULTIPROCESSORS) * (16 if is_paged else 1) // max(heads, 1), keys // 256, 64
+    )
+    if multiprocessors and kind != "f32" and queries <= 16 and size <= 128 and (parts > 1 or not is_paged):
+        if heads > multiprocessors and not is_paged:  # Without TMA's deep rings, several blocks share a multiprocessor.
+            return {"BM": 16, "BN": 64, "spread": 1, "tma": 0}
+        return {"BM": 16, "BN": 128, "spread": max(parts, 1), **({"tma": 0} if is_paged else {"persistent": 0})}
     return {**tiling, "spread": parts} if parts > 1 else {}
+
+
+@functools.lru_cache(1024)
+def whole_pages(
+    kind: str, q_shape: tuple[int, ...], keys: int, page_size: int, size: int, multiprocessors: int
+) -> dict[str, int]:
+    """Tiles paged attention so that a block takes all heads, if the pages suit that and there is enough work."""
+    (batch, kv_heads, group), rows = q_shape, 8192 // size
+    suits = kv_heads == power_of_two(kv_heads) and 0 < kv_heads * group <= 64 and page_size * kv_heads % rows == 0
+    if not (multiprocessors and kind != "f32" and size in (64, 128) and suits) or batch * keys < 32 * multiprocessors:
+        return {}
+    parts = max(min(8 * multiprocessors // batch, keys // 64, 128), 1)
+    tiling = (
+        {"BN": 128, "resident": 1} if size == 128 and page_size * kv_heads % 128 == 0 else {"BN": rows, "resident": 2}
+    )
+    return {"BM": 64, "KV_HEADS": kv_heads, "spread": parts, **tiling}
 
 
 def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:
@@ -131,13 +156,18 @@ def attention_grad_kv(kind: str, queries: int, size: int, causal: bool, is_hoppe
 
 
 def attention_grad_atomic(kind: str, size: int, is_hopper: bool) -> dict[str, int]:
-    return {**attention_grad_kv(kind, 0, size, False, is_hopper), "turns": 0}
+    return {**attention_grad_kv(kind, 0, size, False, is_hopper), "turns": 1}
 
 
-def with_options(kernel: str, tiling: dict[str, int], mask_rows: int, is_capped: bool) -> dict[str, int]:
+def with_options(
+    kernel: str, tiling: dict[str, int], size: int, mask_rows: int, is_capped: bool, is_mask_wide: bool = False
+) -> dict[str, int]:
     """Shortens the steps of attention's loop where a mask, or the slopes of a cap, need room."""
+    if tiling["BM"] <= 16 or not (mask_rows or (is_capped and kernel != "attention")):
+        return tiling
     step = "BM" if kernel == "attention_grad_kv" else "BN"
-    return {**tiling, step: min(tiling[step], 64)} if mask_rows or (is_capped and kernel != "attention") else tiling
+    is_tight = (mask_rows > 1 and size > 128) or (is_mask_wide and step == "BM")
+    return {**tiling, step: min(tiling[step], 32 if is_tight else 64)}
 
 
 def packed(kernel: str, kind: str, size: int, is_hopper: bool) -> dict[str, int]:
@@ -146,9 +176,18 @@ def packed(kernel: str, kind: str, size: int, is_hopper: bool) -> dict[str, int]
 
 @functools.lru_cache(1024)
 def packed_grid(heads: int, entries: int, multiprocessors: int) -> tuple[int, int, int]:
-    """Puts the heads of packed attention in the smallest groups that give each multiprocessor a few tiles."""
-    sizes = (size for size in range(1, heads) if heads % size == 0 and size * entries >= 4 * multiprocessors)
-    members = next(sizes, max(heads, 1))
+    """Puts the heads of packed attention in the smallest groups that share out the work evenly.
+
+    Small groups keep their keys in the L2 cache. Work is taken to fall evenly from the first entry to the last.
+    """
+
+    def is_even(members: int) -> bool:
+        falling = np.arange(entries, 0, -1).repeat(members)
+        work = np.resize([falling, falling[::-1]], heads * entries)
+        shares = np.bincount(np.arange(len(work)) % max(multiprocessors, 1), work, 1)
+        return bool(shares.max() <= 1.04 * shares.mean())
+
+    members = next((size for size in range(1, min(heads, 9)) if heads % size == 0 and is_even(size)), max(heads, 1))
     return members, entries, heads // members
 
 
