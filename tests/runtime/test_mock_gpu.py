@@ -202,7 +202,7 @@ def a_small_recorded_launch_lets_the_next_start_and_prefetch_its_weights(mock, k
         (small, given[:7], (80, True)),
         (small, given[1:8], (0, True)),  # It is not aligned.
         (small, weights[:7, :3], (0, True)),  # It is not dense.
-        (out, weights, (4 << 20, False)),
+        (out, weights, (2 << 20, False)),
         (small, given[:7], (0, True)),  # The launch before it is large.
         (other, out, (0, False)),  # An earlier launch has written it.
     ]

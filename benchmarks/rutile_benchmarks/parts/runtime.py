@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import subprocess
 import sys
 import timeit
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import rutile
 from rutile import ops
-from rutile.runtime.cuda import graphs
+from rutile.runtime.cuda import GpuLaunch, graphs
 from rutile.runtime.cuda.driver import call
-from rutile.runtime.launch import recording
+from rutile.runtime.launch import overlap, recording
 from rutile.tools.timing import device_time, wall_time
 from rutile_benchmarks.contest import random_bf16
 from rutile_benchmarks.kernels import workloads
@@ -69,28 +70,28 @@ RECORDED: dict[str, Callable[[], Step]] = {
 
 
 def recordings() -> Iterator[Row]:
-    """Times recordings against CUDA graphs of the same launches in a line, which is what a capture gives."""
+    """Times the graphs of recordings against those of the same launches in a line, which is what a capture gives."""
     torch, gpu = require_torch(), require_gpu()
     for name, make in RECORDED.items():
         step, launches = make(), list[recording.Launch]()
         with recording.intercepted(launches):
             results = step()
-        ours = recording.Recording(launches, results)
-        enqueues = [
-            functools.partial(_enqueue, gpu, each.run.loaded, each.run.shape, each.bound.buffer) for each in launches
-        ]
+        runs = [cast(GpuLaunch, each.run) for each in launches]
+        enqueues, line = [functools.partial(_enqueue, run) for run in runs], itertools.pairwise(range(len(runs)))
         with gpu.current():
-            line = graphs.instantiate(enqueues, [graphs.Edge(n, n + 1) for n in range(len(launches) - 1)])
-            if not all(map(torch.equal, ours(), step())):
+            handles = overlap.make_graph(gpu, runs), graphs.instantiate(enqueues, [graphs.Edge(*each) for each in line])
+            works = [functools.partial(call, "cuGraphLaunch", handle, 0) for handle in handles]
+            works[0]()
+            if not all(map(torch.equal, results, step())):
                 raise rutile.Error(f"the recording of {name} differs from its launches")
-            works = (ours, functools.partial(call, "cuGraphLaunch", line, 0))
             times = interleaved(9, *(functools.partial(device_time, work, 20) for work in works))
-            call("cuGraphExecDestroy", line)
+            for handle in handles:
+                call("cuGraphExecDestroy", handle)
         yield Row(f"recording: {name}", times[0], "a graph in a line", times[1])
 
 
-def _enqueue(gpu: Any, loaded: Any, shape: Any, arguments: bytearray, stream: int) -> None:
-    gpu.launch(loaded, shape, arguments, [stream], ())
+def _enqueue(run: GpuLaunch, stream: int) -> None:
+    run._replace(streams=[stream])()
 
 
 def calls() -> Iterator[Row]:

@@ -21,7 +21,7 @@ from rutile.runtime.device.interface import Span
 from rutile.runtime.launch import dependencies
 from rutile.runtime.launch.dependencies import Access
 
-_MOST_BYTES, _MOST_BYTES_OF_A_BLOCK = 4 << 20, 128 << 10
+_MOST_BYTES, _MOST_BYTES_OF_A_BLOCK = 2 << 20, 128 << 10
 """What one launch prefetches. A launch of few blocks reads little, however large its arrays are."""
 _LETS_NEXT_START = 1 << 63
 

@@ -131,9 +131,10 @@ class Recording(Generic[Result]):
         return f"<recording of {len(self._launches)} launches>"
 
     def __call__(self) -> Result:
-        if any(storage.data_ptr() != address for address, storage in self._storages.items()):
+        if [storage.data_ptr() for storage in self._storages.values()] != list(self._storages):
             raise LaunchError("a tensor of this recording has been resized, which moved it; record it again")
-        torch_modes.check_launch("a recording", self._tensors)
+        if self._tensors and torch_modes.interception_test()():
+            torch_modes.check_launch("a recording", self._tensors)
         if not keep(*self._launches):
             if self._written:
                 sys.modules["torch"].autograd.graph.increment_version(self._written)

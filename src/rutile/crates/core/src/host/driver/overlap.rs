@@ -17,7 +17,7 @@ use std::collections::{HashMap, HashSet};
 use std::ptr::{null, null_mut};
 
 /// What one launch prefetches. A launch of few blocks reads little, however large its arrays are.
-const MOST_BYTES: u64 = 4 << 20;
+const MOST_BYTES: u64 = 2 << 20;
 const MOST_BYTES_OF_A_BLOCK: u64 = 128 << 10;
 const LETS_NEXT_START: u64 = 1 << 63;
 
