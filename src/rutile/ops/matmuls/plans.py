@@ -21,10 +21,7 @@ class VectorPlan(NamedTuple):
     parts: int
 
     def __call__(self, c: Any, a: Any, b: Any) -> None:
-        if c.shape[2] == 1:
-            arrays = c, a, b.swapaxes(1, 2)
-        else:
-            arrays = c.swapaxes(1, 2), b.swapaxes(1, 2), a
+        arrays = (c, a, b.swapaxes(1, 2)) if c.shape[2] == 1 else (c.swapaxes(1, 2), b.swapaxes(1, 2), a)
         rows, warps = max(128 // self.depth, 1), min(max(self.depth // 256, 1), 16)
         instance("matvec", E=self.kind, R=rows, BK=self.depth, PARTS=self.parts, warps=warps)(*arrays)
 
