@@ -73,3 +73,30 @@ def test_floats_saturate_to_integers_as_in_rust(kernels):
     whole = [int(each) for each in np.nan_to_num(x)]
     expected = [[[min(max(each, limit.min), limit.max) % 2**64 for limit in limits]] * 2 for each in whole]
     assert out.numpy().tolist() == expected
+
+
+def loop_headers(ptx):
+    """Finds the labels that a depth-first walk comes back to."""
+    lines = re.findall(r"^(\$L__BB\w+):|^\s*(@\S+\s+)?(?:bra\S*\s+(\$L__BB\w+)|ret|exit);", ptx, re.MULTILINE)
+    places, seen, headers = {label: at for at, (label, *_) in enumerate(lines)}, set(), set()
+
+    def walk(at, path):
+        if at in path:
+            headers.add(lines[at][0])
+        elif at < len(lines) and at not in seen:
+            seen.add(at)
+            label, condition, target = lines[at]
+            if target:
+                walk(places[target], path | {at})
+            if label or condition:
+                walk(at + 1, path | {at})
+
+    walk(0, frozenset())
+    return headers
+
+
+def test_a_continue_makes_no_inner_loop(kernels):
+    heap, out = np.sort(np.random.default_rng(0).random(64, "f4")), rutile.zeros(3, "f4")
+    kernels.least_leaf(dev(heap), out)
+    assert out.numpy().tolist() == [heap[32:].min(), heap[32:48].min(), heap[48:].min()]
+    assert len(loop_headers(kernels.least_leaf.ptx("sm_80"))) == 1

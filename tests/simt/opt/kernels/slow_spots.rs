@@ -93,3 +93,28 @@ pub fn by_chunks(n: usize, x: &[f32], y: &mut [f32]) {
     }
     y[i] = sum;
 }
+
+/// Searches a binary heap depth first for its least leaf. The `continue` leaves `least` alone.
+#[kernel]
+pub fn least_leaf(heap: &[f32], out: &mut [f32]) {
+    let i = thread::index_1d().get();
+    if i >= out.len() {
+        return;
+    }
+    let (mut stack, mut depth, mut least) = ([i + 1; 16], 1, f32::MAX);
+    while depth > 0 {
+        depth -= 1;
+        let node = stack[depth];
+        if heap[node] > least {
+            continue;
+        }
+        if 2 * node >= heap.len() {
+            least = heap[node];
+        } else {
+            stack[depth] = 2 * node;
+            stack[depth + 1] = 2 * node + 1;
+            depth += 2;
+        }
+    }
+    out[i] = least;
+}

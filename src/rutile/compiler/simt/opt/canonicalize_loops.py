@@ -24,8 +24,11 @@ _SIZES = ("block_dim_", "grid_dim_")
 
 def canonicalize_loops(module: Module) -> None:
     function = module.get(intrinsics.KERNEL)
-    if not ControlFlow(function).bodies:
+    flow = ControlFlow(function)
+    if not flow.bodies:
         return
+    for header in flow.bodies:
+        _merge_back_edges(flow, header)
     module.run("function(loop-simplify)")
     flow = ControlFlow(function)
     for header, body in flow.bodies.items():
@@ -42,6 +45,27 @@ def canonicalize_loops(module: Module) -> None:
             _hoist_steps_and_end(flow, header)
             _count_pointers(module, flow, header)
     module.run("function(instsimplify,adce,simplifycfg)")
+
+
+def _merge_back_edges(flow: ControlFlow, header: Block) -> None:
+    """Leads all of a loop's back edges through one block.
+
+    LLVM would make an inner loop of a `continue` that leaves some variable alone. The lanes of a warp that have left
+    that inner loop would then wait for all the others, in each iteration of the outer one.
+    """
+    latches = dict.fromkeys(flow.latches(header))
+    if len(latches) < 2 or not all(flow.dominates(header, latch) for latch in latches):
+        return
+    merged = Builder.in_new_block(header.terminator.function)
+    for phi in [each for each in header.instructions() if each.op == Op.PHI]:
+        carried = merged.phi(phi.type, [(value, block) for value, block in phi.incoming if block in latches])
+        entering = [(value, block) for value, block in phi.incoming if block not in latches]
+        phi.erase(Builder(phi).phi(phi.type, [*entering, (carried, merged.block)]))
+    for latch in latches:
+        for index, successor in enumerate(latch.successors):
+            if successor == header:
+                llvm.SetSuccessor(latch.terminator, index, merged.block)
+    merged.branch(header)
 
 
 def thin_headers(module: Module) -> None:
