@@ -50,6 +50,7 @@ def test_integers_are_added_as_wide_ones():
     same(ops.cumsum(dev(x)), x.cumsum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "axis"), [((5, 3000), -1), ((3, 700, 2), 1), ((900, 3), 1), ((4, 0), 1), ((0, 4), 1)]
 )
@@ -59,6 +60,7 @@ def test_sums_along_an_axis(shape, axis):
     same(ops.cumsum(dev(x), axis), x.cumsum(axis))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", [(), (2, 0), (0, 1, 2), None])
 def test_a_sum_may_have_several_axes(axes):
     x = whole(3, 4, 5)
@@ -111,6 +113,7 @@ def test_unique(shape):
         (with_specials(9000), 5000, (-2, 1.5)),
         (with_specials(9000), [-np.inf, -1, 0, 0, 0.25, 2], None),
         (whole(0), 3, None),
+        pytest.param(2**60 + np.arange(10), 2**60 + np.array([1, 2, 5, 8]), None, marks=pytest.mark.slow),
         (np.ones(5, np.float32), 4, None),
     ],
 )
@@ -176,14 +179,19 @@ def test_a_sort_with_wide_counts(monkeypatch):
 @heavy
 def test_tensors_give_tensors():
     torch = pytest.importorskip("torch")
-    x = torch.tensor(whole(40, 300), device="cuda" if on_gpu() else "cpu")
-    for _ in range(2):  # The second launches take the fast path.
+    for scale in range(1, 13):  # Later calls take the fast paths, and are replayed if they can be.
+        x = torch.tensor(scale * whole(40, 300), device="cuda" if on_gpu() else "cpu")
         assert torch.equal(ops.sum(x.T, 1), x.sum(0))
         assert torch.equal(ops.cumsum(x), x.flatten().cumsum(0))
         assert torch.equal(ops.argsort(x), x.argsort(stable=True))
         assert torch.equal(ops.compress(x.flatten() > 0, x), x[x > 0])
         assert torch.equal(ops.unique(x, return_counts=True)[1], x.unique(return_counts=True)[1])
-        assert ops.histogram(x, 4)[0].tolist() == np.histogram(x.cpu().numpy(), 4)[0].tolist()
+        for limits in (None, (-20, 20)):
+            found, expected = ops.histogram(x, 4, limits), np.histogram(x.cpu().numpy(), 4, limits)
+            assert [each.tolist() for each in found] == [each.tolist() for each in expected]
+    assert torch.equal(torch.compile(lambda y: ops.cumsum(2 * y), backend="eager")(x), 2 * x.flatten().cumsum(0))
+    with pytest.raises(rutile.LaunchError, match="no tracer or transform"):
+        torch.vmap(ops.sum)(x)
     with pytest.raises(rutile.LaunchError, match="has no gradient"):
         ops.sum(x.requires_grad_())
 

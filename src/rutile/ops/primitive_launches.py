@@ -21,7 +21,10 @@ THREADS, _LANES = 256, 32
 _MOST_BLOCKS = 2048
 """The blocks of a kernel that takes tiles in turn. It is the same on every device, and so are sums."""
 _REDUCE_BYTES, _SCAN_BYTES, _SELECT_BYTES = 64, 128, 128
-_SORT_SLOTS, _SORT_WORDS, _SORT_HEAD, _MOST_NARROW = 24, 40, 16, 1 << 29
+"""What each thread holds of a tile."""
+_SHORT, _SHORT_BYTES = 1 << 18, 32
+"""Up to this length a launch takes as long as one thread does, so each holds only so many bytes."""
+_SORT_SMALL_SLOTS, _SORT_WORDS, _SORT_HEAD, _MOST_NARROW = 24, 48, 16, 1 << 29
 _ASCENDING = "crate::Ascending"
 _NOTHING = ()
 """The value of a struct without fields."""
@@ -64,9 +67,13 @@ def _slots(budget: int, size: int) -> int:
     return max(min(budget // size, 32), 1)
 
 
-def blocks_in_turn(x: Any) -> int:
+def _held(x: Any, usual: int) -> int:
+    return _SHORT_BYTES if x.shape[0] <= _SHORT else usual
+
+
+def blocks_in_turn(x: Any, held: int = _REDUCE_BYTES) -> int:
     """Chooses the grid of a kernel whose blocks take the tiles in turn."""
-    return min(_tiles(x.shape[0], _slots(_REDUCE_BYTES, x.dtype.itemsize)), _MOST_BLOCKS)
+    return min(_tiles(x.shape[0], _slots(held, x.dtype.itemsize)), _MOST_BLOCKS)
 
 
 def _chain(like: Any, length: int, slots: int, words: int) -> tuple[int, Any]:
@@ -76,7 +83,8 @@ def _chain(like: Any, length: int, slots: int, words: int) -> tuple[int, Any]:
 
 
 def _no_offsets(like: Any) -> Any:
-    return empty(like, (0,), "uint64")
+    """Stands for segments of one length. An empty array would too, but would keep a launch from the fast path."""
+    return empty(like, (1,), "uint64")
 
 
 def _sum_of(total: Any, out: Any) -> str:
@@ -85,16 +93,17 @@ def _sum_of(total: Any, out: Any) -> str:
 
 def add_up(x: Any, total_dtype: str, out: Any) -> None:
     """Sums an array into one element."""
-    totals = empty(x, (blocks_in_turn(x),), total_dtype)
-    kernel("reduce", T=kind(x), F=_sum_of(totals, totals))[totals.shape[0], THREADS](_NOTHING, x, totals)
-    kernel("reduce", T=kind(totals), F=_sum_of(totals, out))[1, THREADS](_NOTHING, totals, out)
+    held = _held(x, _REDUCE_BYTES)
+    totals = empty(x, (blocks_in_turn(x, held),), total_dtype)
+    kernel("reduce", T=kind(x), F=_sum_of(totals, totals), BYTES=held)[totals.shape[0], THREADS](_NOTHING, x, totals)
+    kernel("reduce", T=kind(totals), F=_sum_of(totals, out), BYTES=_SHORT_BYTES)[1, THREADS](_NOTHING, totals, out)
 
 
 def span(x: Any) -> Any:
     """Finds an array's least and greatest number. With a NaN, the greatest is infinite."""
     spans, out = empty(x, (blocks_in_turn(x), 2), "float64"), empty(x, (1, 2), "float64")
-    kernel("reduce", T=kind(x), F="crate::Span")[spans.shape[0], THREADS](_NOTHING, x, spans)
-    kernel("reduce", T="[f64; 2]", F="crate::Span")[1, THREADS](_NOTHING, spans, out)
+    kernel("reduce", T=kind(x), F="crate::Span", BYTES=_REDUCE_BYTES)[spans.shape[0], THREADS](_NOTHING, x, spans)
+    kernel("reduce", T="[f64; 2]", F="crate::Span", BYTES=_REDUCE_BYTES)[1, THREADS](_NOTHING, spans, out)
     return out
 
 
@@ -116,8 +125,9 @@ def scan_rows(x: Any, length: int, total_dtype: str, out: Any) -> None:
     total, count = empty(x, (0,), total_dtype), x.shape[0]
     size, fold = total.dtype.itemsize, _sum_of(total, out)
     if length == count:
-        blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, size), -(-size // 4))
-        kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False)[blocks, THREADS](_NOTHING, x, cells, out)
+        held = _held(x, _SCAN_BYTES)
+        blocks, cells = _chain(x, count, _slots(held, size), -(-size // 4))
+        kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False, BYTES=held)[blocks, THREADS](_NOTHING, x, cells, out)
         return
     heads, flagged = zeros(x, count, "uint8"), 2 * max(size, 4)
     kernel("mark_heads")(_no_offsets(x), length, count // length, heads)
@@ -128,8 +138,9 @@ def scan_rows(x: Any, length: int, total_dtype: str, out: Any) -> None:
 def select(flags: Any, x: Any) -> tuple[Any, Any]:
     """Packs the elements whose flags are not zero at the start of a new array. Also gives their count."""
     out, count = empty(x, tuple(flags.shape)), empty(x, (1,), "uint64")
-    blocks, cells = _chain(x, flags.shape[0], _slots(_SELECT_BYTES, x.dtype.itemsize), 2)
-    launch = kernel("select_by", B=kind(flags), T=kind(x), F="crate::NonZero")
+    held = _held(flags, _SELECT_BYTES)
+    blocks, cells = _chain(x, flags.shape[0], _slots(held, x.dtype.itemsize), 2)
+    launch = kernel("select_by", B=kind(flags), T=kind(x), F="crate::NonZero", BYTES=held)
     launch[blocks, THREADS](_NOTHING, flags, x, cells, out, count)
     return out, count
 
@@ -152,8 +163,9 @@ def describe_runs(x: Any, ends: Any) -> tuple[Any, Any]:
 def sort(keys: Any, values: Any = None, passes: int = 0) -> tuple[Any, Any]:
     """Sorts keys, and any values with them, into new arrays. If `passes` is given, only so many bytes can differ."""
     length, arrays = keys.shape[0], [keys] if values is None else [keys, values]
-    words = sum(-(-each.dtype.itemsize // 4) for each in arrays)
-    blocks, bits = _tiles(length, min(_SORT_WORDS // words, _SORT_SLOTS)), 32 if length <= _MOST_NARROW else 64
+    words = [-(-each.dtype.itemsize // 4) for each in arrays]
+    slots = _SORT_SMALL_SLOTS if words == [1] else _slots(_SORT_WORDS, max(words))
+    blocks, bits = _tiles(length, slots), 32 if length <= _MOST_NARROW else 64
     cells = zeros(keys, (_SORT_HEAD + blocks) * 256, f"uint{bits}")
     generics = {"T": kind(keys), "O": _ASCENDING, "C": f"DeviceAtomicU{bits}"}
     kernel("count_digits", **generics)[blocks_in_turn(keys) // 2 + 1, THREADS](_NOTHING, keys, cells)

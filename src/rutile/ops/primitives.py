@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from rutile.ops import primitive_launches as launches
 from rutile.ops.arrays import empty, is_contiguous, library_of, reshaped
 from rutile.ops.operation import needs_operator
 from rutile.ops.primitive_launches import THREADS, kernel, kind
-from rutile.runtime.arguments import arrays, dtypes, host_copies
+from rutile.runtime.arguments import arrays, dtypes, host_copies, torch_modes
 from rutile.runtime.arguments.device_array import to_device
 from rutile.runtime.device.bound import outline
 from rutile.runtime.launch.recording import require_view
@@ -24,8 +27,22 @@ _NUMBERS = [
     *("float16", "bfloat16", "float32", "float64"),
 ]
 _MOST_AXES = 8
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _outside_graphs(function: Function) -> Function:
+    """Has `torch.compile` break its graph around a function, and not trace the launches."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        if (torch := sys.modules.get("torch")) is not None and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*arguments, **named)
+        return function(*arguments, **named)
+
+    return cast(Function, call)
+
+
+@_outside_graphs
 def sum(x: Any, axis: int | tuple[int, ...] | None = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     """Adds up all the elements, or those along some axes. By default, integers are added as 64-bit ones."""
     total, result = _sum_dtypes("sum", x, dtype)
@@ -45,6 +62,7 @@ def sum(x: Any, axis: int | tuple[int, ...] | None = None, dtype: Any = None, *,
     return reshaped(out, *shape)
 
 
+@_outside_graphs
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Any:
     """Gives the running sums of the flattened array, or those along one axis. The dtype is as for `sum`."""
     total, result = _sum_dtypes("cumsum", x, dtype)
@@ -55,6 +73,7 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Any:
     return _restored(out, shape, axis)
 
 
+@_outside_graphs
 def compress(condition: Any, x: Any, axis: int | None = None) -> Any:
     """Keeps the elements of the flattened array, or its slices along one axis, where a 1-D condition is not zero."""
     _check("compress", condition, x)
@@ -76,6 +95,7 @@ def compress(condition: Any, x: Any, axis: int | None = None) -> Any:
     return out if axis is None else out.swapaxes(0, axis)
 
 
+@_outside_graphs
 def sort(x: Any, axis: int | None = -1) -> Any:
     """Gives a sorted copy, along one axis or of the flattened array. NaNs come last."""
     _check("sort", x)
@@ -89,6 +109,7 @@ def sort(x: Any, axis: int | None = -1) -> Any:
     return _restored(_viewed(out, _name(x)), shape, axis)
 
 
+@_outside_graphs
 def argsort(x: Any, axis: int | None = -1) -> Any:
     """Gives the `int64` indices that sort an array. Equal elements keep their order."""
     _check("argsort", x)
@@ -99,6 +120,7 @@ def argsort(x: Any, axis: int | None = -1) -> Any:
     return _restored(_viewed(order, "int64"), shape, axis)
 
 
+@_outside_graphs
 def unique(x: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """Gives the sorted distinct elements, with one NaN for all. The flags ask for more results, in their own order.
 
@@ -126,6 +148,7 @@ def unique(x: Any, return_index: bool = False, return_inverse: bool = False, ret
     return tuple(results) if results[1:] else results[0]
 
 
+@_outside_graphs
 def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
     """Counts the elements in each bin, and gives the `int64` counts and the bins' edges.
 
@@ -134,11 +157,14 @@ def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
     _check("histogram", x)
     flat = _flat(_orderable(x))
     edges = _edges(flat, bins, range)
-    counts, wide = launches.zeros(flat, len(edges) - 1, "uint64"), edges.astype(np.float64)
+    is_wide = _name(flat) in ("int64", "uint64")  # Not every such integer is a `float64`.
+    compared = edges.astype(np.result_type(_name(flat), edges) if is_wide else np.float64)
     with np.errstate(all="ignore"):
-        scale = float(np.nan_to_num((len(wide) - 1) / (wide[-1] - wide[0]), posinf=0))
-    launch = kernel("count_between", T=kind(flat))[launches.blocks_in_turn(flat) // 2 + 1, THREADS]
-    launch(_beside(flat, wide), scale, flat, counts)
+        scale = float(np.nan_to_num((len(edges) - 1) / (np.float64(edges[-1]) - np.float64(edges[0])), posinf=0))
+    counts, blocks = launches.zeros(flat, len(edges) - 1, "uint64"), launches.blocks_in_turn(flat) // 2 + 1
+    kernel("count_between", T=kind(flat), E=kind(compared))[blocks, THREADS](
+        _beside(flat, compared), scale, flat, counts
+    )
     return _viewed(counts, "int64"), _beside(flat, edges)
 
 
@@ -167,7 +193,11 @@ def _check(operation: str, *given: Any) -> None:
     for x in given:
         if _name(x) not in (*_NUMBERS, "bool"):
             raise LaunchError(f"{operation} takes booleans, integers and floats of 16 bits or more, not {_name(x)}")
-        if needs_operator(x) and x.requires_grad:
+        if not needs_operator(x):
+            continue
+        if not torch_modes.has_memory(x):
+            raise LaunchError(f"{operation} is not an operator of PyTorch, so no tracer or transform can follow it")
+        if x.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise LaunchError(f"{operation} has no gradient, so it cannot take a tensor that requires one: detach it")
 
 

@@ -165,14 +165,19 @@ impl<T: Default + PartialEq> Test<T> for NonZero {
 /// unit, which finds equal ones without a search.
 #[kernel]
 #[launch_contract(domain = 1, block = (256, 1, 1))]
-pub fn count_between<T: Cast<f64>>(edges: &[f64], scale: f64, x: &[T], counts: &[DeviceAtomicU64]) {
+pub fn count_between<T: Cast<E>, E: Cast<f64> + PartialOrd>(
+    edges: &[E],
+    scale: f64,
+    x: &[T],
+    counts: &[DeviceAtomicU64],
+) {
     let (last, least, greatest) = (edges.len() - 2, edges[0], edges[edges.len() - 1]);
     let bin_of = |element: T| {
-        let value = element.cast();
+        let value: E = element.cast();
         if !(least..=greatest).contains(&value) {
             return usize::MAX;
         }
-        let guess = (((value - least) * scale) as usize).min(last);
+        let guess = (((Cast::<f64>::cast(value) - Cast::<f64>::cast(least)) * scale) as usize).min(last);
         if edges[guess] <= value && value < edges[guess + 1] {
             return guess;
         }

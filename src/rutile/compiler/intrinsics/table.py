@@ -88,6 +88,7 @@ def _observers() -> Iterator[tuple[str, Intrinsic]]:
         yield name, Intrinsic(Effect.INTERNAL, Ptx(f"mov.u{bits} $0, %{name};", f"={letter}"), model)
     yield "breakpoint", Intrinsic(Effect.INTERNAL, Ptx("brkpt;"), Model("nothing"))
     yield "prof_trigger", Intrinsic(Effect.INTERNAL, Ptx("pmevent $0;", "n"), Model("nothing"))
+    yield "prefetch_l2", Intrinsic(Effect.INTERNAL, Ptx("prefetch.L2 [$0];", "l"), Model("nothing"))
     yield "nanosleep", Intrinsic(Effect.INTERNAL, Ptx("nanosleep.u32 $0;", "r"), Model("nothing"))
 
 

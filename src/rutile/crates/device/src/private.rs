@@ -67,3 +67,9 @@ pub fn match_byte(byte: u8) -> u32 {
     // SAFETY: it touches no memory.
     unsafe { crate::__instruction!([text("match_byte")], u32::MAX, u32::from(byte)) }
 }
+
+/// Asks a GPU to bring the line that an element starts in into its L2 cache.
+pub fn prefetch<T>(element: &T) {
+    // SAFETY: it changes no memory.
+    unsafe { crate::__instruction!([text("prefetch_l2")], core::ptr::from_ref(element).addr()) }
+}

@@ -11,7 +11,8 @@ mod sorting;
 use cuda_core::{CudaStream, DeviceBuffer, DriverError, KernelSliceArg, LaunchConfig1D, LaunchContractError};
 use cuda_core::{SegmentOffsets, sys};
 use cuda_device::atomic::DeviceAtomicU64;
-use device::fold::{self, Monoid, Restarting};
+use device::fold::{self, Monoid, REDUCE_BYTES, Restarting, SCAN_BYTES};
+use device::select::SELECT_BYTES;
 use device::tiles::{LANES, THREADS, Tiling};
 use device::{chain, kernels, select};
 
@@ -26,9 +27,9 @@ const MOST_BLOCKS: usize = 2048;
 
 /// Launches a kernel that has a contract, on some blocks.
 macro_rules! launch {
-    ($stream:expr, $prepare:ident, $kernel:ident[$blocks:expr]($($argument:expr),*)) => {{
+    ($stream:expr, $prepare:ident $(::<$($generic:tt),*>)?, $kernel:ident[$blocks:expr]($($argument:expr),*)) => {{
         let module = $crate::device::kernels::load($stream.context())?;
-        let prepared = module.$prepare($crate::grid($blocks)?).map_err($crate::plainly)?;
+        let prepared = module.$prepare$(::<$($generic),*>)?($crate::grid($blocks)?).map_err($crate::plainly)?;
         module.$kernel($stream, &prepared, $($argument),*).map_err($crate::plainly)?
     }};
 }
@@ -84,10 +85,11 @@ pub fn reduce<T: Plain>(
     identity: T,
     combine: impl Fn(T, T) -> T + Copy,
 ) -> Outcome<T> {
-    let (fold, blocks) = (Monoid { identity, combine }, blocks_in_turn(fold::reduce_tiling::<T>(), length_of(x)));
+    let (fold, blocks) =
+        (Monoid { identity, combine }, blocks_in_turn(fold::reduce_tiling::<T>(REDUCE_BYTES), length_of(x)));
     let (mut totals, mut out) = (output::<T>(stream, blocks)?, output::<T>(stream, 1)?);
-    launch!(stream, prepare_reduce, reduce[blocks](fold, x, &mut totals));
-    launch!(stream, prepare_reduce, reduce[1](fold, &totals, &mut out));
+    launch!(stream, prepare_reduce::<_, _, REDUCE_BYTES>, reduce[blocks](fold, x, &mut totals));
+    launch!(stream, prepare_reduce::<_, _, REDUCE_BYTES>, reduce[1](fold, &totals, &mut out));
     Ok(out.to_host_vec(stream)?[0])
 }
 
@@ -129,11 +131,9 @@ fn scan<T: Plain, F: Fn(T, T) -> T + Copy, const EXCLUSIVE: bool>(
     x: &(impl KernelSliceArg<T> + ?Sized),
     fold: Monoid<T, F>,
 ) -> Outcome<DeviceBuffer<T>> {
-    let blocks = fold::scan_tiling::<T, T, T>().count(length_of(x));
+    let blocks = fold::scan_tiling::<T, T, T>(SCAN_BYTES).count(length_of(x));
     let (cells, mut out) = (counters(stream, chain::cells::<T>(blocks))?, output::<T>(stream, length_of(x))?);
-    let module = kernels::load(stream.context())?;
-    let prepared = module.prepare_scan::<T, _, EXCLUSIVE>(grid(blocks)?).map_err(plainly)?;
-    module.scan(stream, &prepared, fold, x, &cells, &mut out).map_err(plainly)?;
+    launch!(stream, prepare_scan::<_, _, EXCLUSIVE, SCAN_BYTES>, scan[blocks](fold, x, &cells, &mut out));
     Ok(out)
 }
 
@@ -169,7 +169,7 @@ pub fn segmented_scan<T: Plain>(
     require_cover(segments, length)?;
     let mut heads = DeviceBuffer::<u8>::zeroed(stream, length)?;
     kernels::load(stream.context())?.mark_heads_auto(stream, segments.as_buffer(), 0, segments.len(), &mut heads)?;
-    let blocks = fold::scan_tiling::<T, Restarting<T>, T>().count(length);
+    let blocks = fold::scan_tiling::<T, Restarting<T>, T>(SCAN_BYTES).count(length);
     let (cells, mut out) = (counters(stream, chain::cells::<Restarting<T>>(blocks))?, output::<T>(stream, length)?);
     launch!(stream, prepare_scan_segments, scan_segments[blocks](fold, x, &heads, &cells, &mut out));
     Ok(out)
@@ -192,7 +192,7 @@ pub fn select<T: Plain>(
     if all.is_empty() {
         return Ok(all);
     }
-    let blocks = select::tiling::<T>().count(all.len());
+    let blocks = select::tiling::<T>(SELECT_BYTES).count(all.len());
     let cells = counters(stream, chain::cells::<u64>(blocks))?;
     launch!(stream, prepare_select, select[blocks](keep, x, &cells, &mut all, &mut count));
     first(stream, &all, &count)
@@ -206,7 +206,7 @@ pub fn run_lengths<T: Plain>(
 ) -> Outcome<(DeviceBuffer<T>, DeviceBuffer<u64>)> {
     let (mut ends, mut count) = (output::<u64>(stream, length_of(x))?, DeviceBuffer::<u64>::zeroed(stream, 1)?);
     if !ends.is_empty() {
-        let blocks = select::tiling::<T>().count(ends.len());
+        let blocks = select::tiling::<T>(SELECT_BYTES).count(ends.len());
         let (cells, test) = (counters(stream, chain::cells::<u64>(blocks))?, select::Pairwise(same));
         launch!(stream, prepare_run_ends, run_ends[blocks](test, x, &cells, &mut ends, &mut count));
     }
@@ -223,7 +223,8 @@ pub fn histogram<T: Plain>(
     bins: usize,
     bin_of: impl Fn(T) -> usize + Copy,
 ) -> Outcome<DeviceBuffer<u64>> {
-    let (counts, blocks) = (counters(stream, bins)?, blocks_in_turn(fold::reduce_tiling::<T>(), length_of(x)) / 2 + 1);
+    let (counts, blocks) =
+        (counters(stream, bins)?, blocks_in_turn(fold::reduce_tiling::<T>(REDUCE_BYTES), length_of(x)) / 2 + 1);
     launch!(stream, prepare_histogram, histogram[blocks](bin_of, x, &counts));
     Ok(counts.cast_elem())
 }

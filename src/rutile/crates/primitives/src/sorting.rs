@@ -1,6 +1,6 @@
 //! Sorts. All are stable, and give sorted copies.
 
-use crate::device::fold::reduce_tiling;
+use crate::device::fold::{REDUCE_BYTES, reduce_tiling};
 use crate::device::kernels;
 use crate::device::keys::{Itself, Order};
 use crate::device::sort::{self, Cell, MOST_NARROW};
@@ -27,7 +27,7 @@ fn count_digits<T: Plain, C: Cell>(
     x: &(impl KernelSliceArg<T> + ?Sized),
     cells: &DeviceBuffer<C>,
 ) -> Outcome<()> {
-    let blocks = blocks_in_turn(reduce_tiling::<T>(), length_of(x)) / 2 + 1;
+    let blocks = blocks_in_turn(reduce_tiling::<T>(REDUCE_BYTES), length_of(x)) / 2 + 1;
     launch!(stream, prepare_count_digits, count_digits[blocks](order, x, cells));
     Ok(())
 }

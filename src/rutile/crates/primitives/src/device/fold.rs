@@ -4,9 +4,9 @@ use super::chain;
 use super::tiles::{self, LANES, Plain, SLOTS, THREADS, Tiling, block, blocks, lane, of_lane, scan_warp, shuffled};
 use cuda_device::prelude::*;
 
-/// What each thread holds of a tile.
-const REDUCE_BYTES: usize = 64;
-const SCAN_BYTES: usize = 128;
+/// What each thread should hold of a tile, in a long array. A short one is done sooner with less.
+pub const REDUCE_BYTES: usize = 64;
+pub const SCAN_BYTES: usize = 128;
 
 /// How elements combine. They may do so in a wider type than their own or the result's.
 pub trait Fold<T>: Copy {
@@ -47,19 +47,19 @@ impl<T: Plain, F: Fn(T, T) -> T + Copy> Fold<T> for Monoid<T, F> {
     }
 }
 
-pub const fn reduce_tiling<T>() -> Tiling {
-    Tiling::of(REDUCE_BYTES, size_of::<T>()).widened(size_of::<T>())
+pub const fn reduce_tiling<T>(bytes: usize) -> Tiling {
+    Tiling::of(bytes, size_of::<T>()).widened(size_of::<T>())
 }
 
 /// `A` is what the elements are combined as.
-pub const fn scan_tiling<T, A, Output>() -> Tiling {
+pub const fn scan_tiling<T, A, Output>(bytes: usize) -> Tiling {
     let widest = if size_of::<T>() > size_of::<Output>() { size_of::<T>() } else { size_of::<Output>() };
-    Tiling::of(SCAN_BYTES, size_of::<A>()).widened(widest)
+    Tiling::of(bytes, size_of::<A>()).widened(widest)
 }
 
 /// Writes one total for each block. The blocks take the tiles in turn, so there may be any number of them.
-pub fn reduce<T: Copy, F: Fold<T>>(fold: F, x: &[T], out: ScatterSlice<F::Output>) {
-    let tiling = const { reduce_tiling::<T>() };
+pub fn reduce<T: Copy, F: Fold<T>, const BYTES: usize>(fold: F, x: &[T], out: ScatterSlice<F::Output>) {
+    let tiling = const { reduce_tiling::<T>(BYTES) };
     let (mut total, mut tile) = (fold.identity(), block());
     while tile * tiling.len() < x.len() {
         let mut part = fold.identity();
@@ -109,35 +109,45 @@ fn scan_tile<A: Plain, const EXCLUSIVE: bool>(
     identity: A,
     combine: impl Fn(A, A) -> A,
 ) {
-    let (mut earlier_rows, mut in_warp) = (identity, [identity; SLOTS]);
+    let (rows, width) = (tiling.slots / tiling.width, tiling.width);
+    // In each row, a lane's last value becomes the warp's total up to it, and the others the lane's own total.
+    let mut total = identity;
     #[unroll]
-    for row in 0..tiling.slots / tiling.width {
-        let (first, mut total) = (row * tiling.width, identity);
+    for row in 0..rows {
+        let (first, last) = (row * width, row * width + width - 1);
         #[unroll]
-        for column in 0..tiling.width {
-            let next = combine(total, values[first + column]);
-            (values[first + column], total) = (if EXCLUSIVE { total } else { next }, next);
+        for slot in first..last {
+            values[slot + 1] = combine(values[slot], values[slot + 1]);
         }
-        let scanned = scan_warp(total, &combine);
-        let below = shuffled(scanned, |word| warp::shuffle_up(word, 1));
-        in_warp[row] = combine(earlier_rows, if lane() == 0 { identity } else { below });
-        earlier_rows = combine(earlier_rows, of_lane(scanned, LANES - 1));
+        values[last] = combine(total, scan_warp(values[last], &combine));
+        total = of_lane(values[last], LANES - 1);
     }
-    let before = chain::before_warp(cells, earlier_rows, identity, &combine);
+
+    // A lane starts where the one before it ends, and the first lane where the last one ended in the row before.
+    let before = chain::before_warp(cells, total, identity, &combine);
+    let mut end = before;
     #[unroll]
-    for slot in 0..tiling.slots {
-        values[slot] = combine(combine(before, in_warp[slot / tiling.width]), values[slot]);
+    for row in 0..rows {
+        let (first, last, earlier) = (row * width, row * width + width - 1, end);
+        end = combine(before, values[last]);
+        let start = of_lane(if lane() == LANES - 1 { earlier } else { end }, lane() + LANES - 1);
+        #[unroll]
+        for column in 1..width {
+            values[last - column + usize::from(EXCLUSIVE)] = combine(start, values[last - column]);
+        }
+        if EXCLUSIVE { values[first] = start } else { values[last] = end }
     }
 }
 
-pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool>(
+pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool, const BYTES: usize>(
     fold: F,
     x: &[T],
     cells: &[DeviceAtomicU64],
     out: ScatterSlice<F::Output>,
 ) {
-    let tiling = const { scan_tiling::<T, F::Total, F::Output>() };
+    let tiling = const { scan_tiling::<T, F::Total, F::Output>(BYTES) };
     tiling.require_grid(x.len());
+    tiling.fetch_ahead(x, size_of::<T>());
     let mut values = [fold.identity(); SLOTS];
     tiling.read(x, block(), |slot, element| values[slot] = fold.lift(element));
     scan_tile::<_, EXCLUSIVE>(tiling, &mut values, cells, fold.identity(), |a, b| fold.combine(a, b));
@@ -154,7 +164,7 @@ pub fn scan_segments<T: Copy, F: Fold<T>>(
     cells: &[DeviceAtomicU64],
     out: ScatterSlice<F::Output>,
 ) {
-    let tiling = const { scan_tiling::<T, Restarting<F::Total>, F::Output>() };
+    let tiling = const { scan_tiling::<T, Restarting<F::Total>, F::Output>(SCAN_BYTES) };
     tiling.require_grid(x.len());
     let identity = (fold.identity(), 0);
     let mut values = [identity; SLOTS];

@@ -1,6 +1,6 @@
 //! The kernels. `rutile.ops` compiles this same module, so it names nothing outside itself.
 //!
-//! An array's segments are given by `offsets`, or, if that is empty, they all have the length `length`.
+//! An array's segments are given by `offsets`, or, if there are fewer than two, they all have the length `length`.
 #![forbid(unsafe_code)]
 #![allow(clippy::needless_range_loop, reason = "a loop over slots must have a constant end, to be unrolled")]
 
@@ -14,7 +14,7 @@ pub mod tiles;
 
 /// The start and the end of a segment.
 fn bounds(offsets: &[usize], length: usize, segment: usize) -> (usize, usize) {
-    if offsets.is_empty() {
+    if offsets.len() < 2 {
         (segment * length, (segment + 1) * length)
     } else {
         (offsets[segment], offsets[segment + 1])
@@ -33,8 +33,8 @@ pub mod kernels {
 
     #[kernel]
     #[launch_contract(domain = 1, block = (256, 1, 1))]
-    pub fn reduce<T: Copy, F: Fold<T>>(fold: F, x: &[T], out: ScatterSlice<F::Output>) {
-        fold::reduce(fold, x, out);
+    pub fn reduce<T: Copy, F: Fold<T>, const BYTES: usize>(fold: F, x: &[T], out: ScatterSlice<F::Output>) {
+        fold::reduce::<T, F, BYTES>(fold, x, out);
     }
 
     #[kernel]
@@ -54,13 +54,13 @@ pub mod kernels {
     #[kernel]
     #[launch_bounds(256, 4)]
     #[launch_contract(domain = 1, block = (256, 1, 1))]
-    pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool>(
+    pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool, const BYTES: usize>(
         fold: F,
         x: &[T],
         cells: &[DeviceAtomicU64],
         out: ScatterSlice<F::Output>,
     ) {
-        fold::scan::<T, F, EXCLUSIVE>(fold, x, cells, out);
+        fold::scan::<T, F, EXCLUSIVE, BYTES>(fold, x, cells, out);
     }
 
     /// Marks the first element of each of `count` segments.
@@ -103,7 +103,7 @@ pub mod kernels {
     #[kernel]
     #[launch_bounds(256, 4)]
     #[launch_contract(domain = 1, block = (256, 1, 1))]
-    pub fn select_by<B: Copy, T: Copy, F: Test<B>>(
+    pub fn select_by<B: Copy, T: Copy, F: Test<B>, const BYTES: usize>(
         test: F,
         flags: &[B],
         x: &[T],
@@ -111,7 +111,7 @@ pub mod kernels {
         out: ScatterSlice<T>,
         count: ScatterSlice<u64>,
     ) {
-        select::select_by(test, flags, x, cells, out, count);
+        select::select_by::<B, T, BYTES>(test, flags, x, cells, out, count);
     }
 
     #[kernel]
@@ -149,14 +149,14 @@ pub mod kernels {
     }
 
     #[kernel]
-    #[launch_bounds(256, 3)]
+    #[launch_bounds(256, sort::resident::<T, ()>())]
     #[launch_contract(domain = 1, block = (256, 1, 1))]
     pub fn sort_pass<T: Plain, O: Order<T>, C: Cell>(order: O, byte: u32, cells: &[C], x: &[T], out: ScatterSlice<T>) {
         sort::pass::<T, (), C>(order, byte, cells, (x, out), None);
     }
 
     #[kernel]
-    #[launch_bounds(256, 3)]
+    #[launch_bounds(256, sort::resident::<T, V>())]
     #[launch_contract(domain = 1, block = (256, 1, 1))]
     pub fn sort_pairs_pass<T: Plain, V: Plain, O: Order<T>, C: Cell>(
         order: O,
@@ -185,7 +185,7 @@ pub mod kernels {
         if i < out.len() {
             let index = indices[i] as usize;
             let segment =
-                if offsets.is_empty() { index / length } else { offsets[1..].partition_point(|&end| end <= index) };
+                if offsets.len() < 2 { index / length } else { offsets[1..].partition_point(|&end| end <= index) };
             out[i] = segment as u64;
         }
     }

@@ -4,8 +4,8 @@ use super::chain;
 use super::tiles::{self, LANES, THREADS, Tiling, block, blocks, of_lane, scan_warp};
 use cuda_device::prelude::*;
 
-/// What each thread holds of a tile.
-const SELECT_BYTES: usize = 128;
+/// What each thread should hold of a tile, in a long array.
+pub const SELECT_BYTES: usize = 128;
 
 /// A question about an element. A closure is one.
 pub trait Test<T>: Copy {
@@ -29,8 +29,8 @@ impl<T, F: Fn(T, T) -> bool + Copy> Test<(T, T)> for Pairwise<F> {
 }
 
 /// One element a lane in each row, so that a vote gives the places of a row's elements, and they are stored side by side.
-pub const fn tiling<T>() -> Tiling {
-    Tiling::of(SELECT_BYTES, size_of::<T>())
+pub const fn tiling<T>(bytes: usize) -> Tiling {
+    Tiling::of(bytes, size_of::<T>())
 }
 
 /// Stores the value of each slot whose bit is set in `kept`, after those of all earlier slots of the launch.
@@ -69,8 +69,9 @@ pub fn select<T: Copy>(
     out: ScatterSlice<T>,
     count: ScatterSlice<u64>,
 ) {
-    let tiling = const { tiling::<T>() };
+    let tiling = const { tiling::<T>(SELECT_BYTES) };
     tiling.require_grid(x.len());
+    tiling.fetch_ahead(x, size_of::<T>());
     let (mut values, mut kept) = ([x[0]; tiles::SLOTS], 0);
     tiling.read(x, block(), |slot, element| {
         values[slot] = element;
@@ -80,7 +81,7 @@ pub fn select<T: Copy>(
 }
 
 /// Keeps the elements whose flags, in another array, pass a test.
-pub fn select_by<B: Copy, T: Copy>(
+pub fn select_by<B: Copy, T: Copy, const BYTES: usize>(
     test: impl Test<B>,
     flags: &[B],
     x: &[T],
@@ -88,8 +89,10 @@ pub fn select_by<B: Copy, T: Copy>(
     out: ScatterSlice<T>,
     count: ScatterSlice<u64>,
 ) {
-    let tiling = const { tiling::<T>() };
+    let tiling = const { tiling::<T>(BYTES) };
     tiling.require_grid(flags.len());
+    tiling.fetch_ahead(x, size_of::<T>() + size_of::<B>());
+    tiling.fetch_ahead(flags, size_of::<T>() + size_of::<B>());
     let (values, mut kept) = (tiling.read_padded(x), 0);
     tiling.read(flags, block(), |slot, flag| kept |= u32::from(test.passes(flag)) << slot);
     pack(tiling, kept, |slot| values[slot], cells, out, count);
@@ -103,8 +106,9 @@ pub fn run_ends<T: Copy>(
     ends: ScatterSlice<u64>,
     count: ScatterSlice<u64>,
 ) {
-    let tiling = const { tiling::<T>() };
+    let tiling = const { tiling::<T>(SELECT_BYTES) };
     tiling.require_grid(x.len());
+    tiling.fetch_ahead(x, size_of::<T>());
     let (mut values, mut kept) = ([x[0]; tiles::SLOTS], 0);
     tiling.read(x, block(), |slot, element| (values[slot], kept) = (element, kept | 1 << slot));
     tiling.read(&x[1..], block(), |slot, next| kept ^= u32::from(same.passes((values[slot], next))) << slot);

@@ -6,22 +6,23 @@
 //!
 //! The cells are rows of 256, one cell for each digit: first the counts of each byte, and then a row for each block.
 
-use super::fold::reduce_tiling;
+use super::fold::{REDUCE_BYTES, reduce_tiling};
 use super::keys::{Key, Order};
 use super::tiles::{self, LANES, Plain, SLOTS, THREADS, Tiling, WARPS, block, blocks, lane, scan_warp, warp};
 use cuda_device::__private::{match_byte, scratch};
 use cuda_device::atomic::AtomicOrdering::Relaxed;
 use cuda_device::prelude::*;
 
-const ATOMIC_RANK: bool = false;
 const DIGITS: usize = 256;
 /// The rows that a block looks back at in one go.
 const WINDOW: usize = 8;
 /// The rows before the first block's. They hold the counts, and leave room for a window.
 const HEAD: usize = 16;
-const MOST_SLOTS: usize = 24;
-/// The words of shared memory that each thread has for its elements and their values.
-const WORDS: usize = 40;
+/// The elements of each thread, if they are single words without values. Three such blocks fit a multiprocessor.
+const SMALL_SLOTS: usize = 24;
+/// Otherwise two do, and each thread has so many words of shared memory. The elements use it first, and then the values.
+const WORDS: usize = 48;
+const MOST_SLOTS: usize = 32;
 
 /// The longest array whose counts fit in cells of 32 bits.
 pub const MOST_NARROW: usize = 1 << 29;
@@ -31,7 +32,10 @@ pub const MOST_NARROW: usize = 1 << 29;
 /// Odd passes flip the top bit, so that the last pass's prefixes read as empty, and the cells need no new zeros.
 pub trait Cell: Sized {
     const BITS: u32;
+    /// An integer of that width.
+    type Index: Plain + Into<u64>;
 
+    fn index(wide: u64) -> Self::Index;
     fn get(&self) -> u64;
     fn add(&self, count: u32);
     fn publish(&self, byte: u32, count: u64, is_prefix: bool);
@@ -44,6 +48,11 @@ macro_rules! cells {
     ($($Atomic:ty: $t:ty),*) => {$(
         impl Cell for $Atomic {
             const BITS: u32 = <$t>::BITS;
+            type Index = $t;
+
+            fn index(wide: u64) -> $t {
+                wide as $t
+            }
 
             fn get(&self) -> u64 {
                 self.load(Relaxed) as u64
@@ -95,16 +104,27 @@ pub const fn cells(blocks: usize) -> usize {
     (HEAD + blocks) * DIGITS
 }
 
+const fn is_small<T: Plain, V: Plain>() -> bool {
+    T::WORDS + V::WORDS == 1
+}
+
+/// The blocks that should fit a multiprocessor.
+pub const fn resident<T: Plain, V: Plain>() -> u32 {
+    if is_small::<T, V>() { 3 } else { 2 }
+}
+
 pub const fn tiling<T: Plain, V: Plain>() -> Tiling {
-    assert!(T::WORDS + V::WORDS <= WORDS, "an element and its value are too large to sort; sort their indices");
-    let slots = WORDS / (T::WORDS + V::WORDS);
-    Tiling { slots: if slots > MOST_SLOTS { MOST_SLOTS } else { slots }, width: 1 }
+    let words = if T::WORDS > V::WORDS { T::WORDS } else { V::WORDS };
+    assert!(words <= WORDS, "the elements or the values are too large to sort; sort their indices");
+    let slots = if WORDS / words > MOST_SLOTS { MOST_SLOTS } else { WORDS / words };
+    Tiling { slots: if is_small::<T, V>() { SMALL_SLOTS } else { slots }, width: 1 }
 }
 
 /// Counts the digits of every byte of the keys. A block may take fewer than 2^32 elements.
 #[device]
 pub fn count_digits<T: Copy, O: Order<T>, C: Cell>(order: O, x: &[T], cells: &[C]) {
-    let (tiling, counts, mut tile) = (const { reduce_tiling::<T>() }, shared!([[BlockAtomicU32; DIGITS]; 8]), block());
+    let (tiling, counts, mut tile) =
+        (const { reduce_tiling::<T>(REDUCE_BYTES) }, shared!([[BlockAtomicU32; DIGITS]; 8]), block());
     while tile * tiling.len() < x.len() {
         tiling.read(x, tile, |_, element| {
             #[unroll]
@@ -139,17 +159,13 @@ fn sum_before(count: u32) -> u32 {
 }
 
 /// Gives each lane the next place for its digit, in the order of the lanes.
-fn rank(next: &[BlockAtomicU32], digit: usize) -> u32 {
-    let alike = match_byte(digit as u8);
+fn rank(next: &[BlockAtomicU32], digit: u32) -> u32 {
+    let (alike, next) = (match_byte(digit as u8), &next[digit as usize % DIGITS]);
     let (count, is_last) = ((alike & warp::lanemask_le()).count_ones(), alike & warp::lanemask_gt() == 0);
-    if ATOMIC_RANK {
-        let start = if is_last { next[digit].fetch_add(count, Relaxed) } else { 0 };
-        return warp::shuffle(start, 31u32.wrapping_sub(alike.leading_zeros())) + count - 1;
-    }
-    let end = next[digit].load(Relaxed) + count;
+    let end = next.load(Relaxed) + count;
     warp::sync_mask(u32::MAX);
     if is_last {
-        next[digit].store(end, Relaxed);
+        next.store(end, Relaxed);
     }
     warp::sync_mask(u32::MAX);
     end - 1
@@ -163,22 +179,31 @@ struct Planes<'a> {
 
 impl Planes<'_> {
     #[device]
-    fn set<T: Plain>(&self, first: usize, place: u32, value: T) {
+    fn set<T: Plain>(&self, place: u32, value: T) {
         #[unroll]
         for word in 0..T::WORDS {
-            self.words[(first + word) * self.len + place.min(self.len as u32 - 1) as usize]
-                .store(value.word(word), Relaxed);
+            self.words[word * self.len + place.min(self.len as u32 - 1) as usize].store(value.word(word), Relaxed);
         }
     }
 
-    fn get<T: Plain>(&self, first: usize, place: usize) -> T {
-        T::from_words(|word| self.words[(first + word) * self.len + place].load(Relaxed))
+    fn get<T: Plain>(&self, place: usize) -> T {
+        T::from_words(|word| self.words[word * self.len + place].load(Relaxed))
+    }
+
+    /// Replaces each slot's value by one from a row of the whole block.
+    #[device]
+    fn gather<T: Plain>(&self, tiling: Tiling, mut values: [T; SLOTS]) -> [T; SLOTS] {
+        #[unroll]
+        for slot in 0..tiling.slots {
+            values[slot] = self.get(slot * THREADS + tiles::thread());
+        }
+        values
     }
 }
 
 /// Sorts by one byte of the keys. The passes must go through the bytes in order, from byte 0.
 ///
-/// The last tile is filled up with copies of the last element. They rank behind it, and are dropped.
+/// The last tile is filled up with elements that are given the last digit. So they stay at its end, and are not written.
 #[device]
 pub fn pass<T: Plain, V: Plain, C: Cell>(
     order: impl Order<T>,
@@ -191,8 +216,9 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     tiling.require_grid(x.len());
     assert!(C::BITS == 64 || x.len() <= MOST_NARROW, "the cells are too narrow for the array");
     assert!(byte < 8 && out.len() == x.len() && values.as_ref().is_none_or(|(_, out)| out.len() == x.len()));
-    let words: &[_] = match const { T::WORDS + V::WORDS } {
-        1 => scratch::<{ MOST_SLOTS * THREADS }>(),
+    let words: &[_] = match const { (is_small::<T, V>(), T::WORDS <= 1 && V::WORDS <= 1) } {
+        (true, _) => scratch::<{ SMALL_SLOTS * THREADS }>(),
+        (_, true) => scratch::<{ MOST_SLOTS * THREADS }>(),
         _ => scratch::<{ WORDS * THREADS }>(),
     };
     let sorted = Planes { words, len: tiling.len() };
@@ -200,10 +226,21 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     let (offsets, own) = (Planes { words: offsets, len: DIGITS }, &counts[warp() * DIGITS..][..DIGITS]);
     let (whole, rest) = (tiling.len() as u32, x.len().wrapping_sub(block() * tiling.len()) as u32);
     let length = if block() + 1 == blocks() { rest.clamp(1, whole) } else { whole };
-    let is_real = |slot| (tiling.place(slot) as u32) < length;
 
     // Each warp counts its digits.
-    let mut elements = tiling.read_padded(x);
+    let (elements, mut digits) = (tiling.read_padded(x), [0; SLOTS]);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        digits[slot] = order.digit(elements[slot], byte) as u32;
+    }
+    if length < whole {
+        #[unroll]
+        for slot in 0..tiling.slots {
+            if tiling.place(slot) as u32 >= length {
+                digits[slot] = DIGITS as u32 - 1;
+            }
+        }
+    }
     #[unroll]
     for row in 0..DIGITS / LANES {
         own[row * LANES + lane()].store(0, Relaxed);
@@ -211,7 +248,7 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     warp::sync_mask(u32::MAX);
     #[unroll]
     for slot in 0..tiling.slots {
-        own[order.digit(elements[slot], byte)].fetch_add(1, Relaxed);
+        own[digits[slot] as usize % DIGITS].fetch_add(1, Relaxed);
     }
     thread::sync_threads();
 
@@ -221,9 +258,6 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     for warp in 0..WARPS {
         before_warp[warp] = count;
         count += counts[warp * DIGITS + thread].load(Relaxed);
-    }
-    if length < whole && order.digit(x[x.len() - 1], byte) == thread {
-        count -= whole - length;
     }
     let (cell, mut before) = (&cells[(HEAD + block()) * DIGITS + thread], 0);
     if block() == 0 {
@@ -237,61 +271,63 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     }
     thread::sync_threads();
 
-    // Sort the tile. The values load while the block looks back.
+    // Sort the tile, and find where each digit's run goes.
     let mut places = [0; SLOTS];
     #[unroll]
     for slot in 0..tiling.slots {
-        places[slot] = rank(own, order.digit(elements[slot], byte));
-        if is_real(slot) {
-            sorted.set(0, places[slot], elements[slot]);
-        }
+        places[slot] = rank(own, digits[slot]);
+        sorted.set(places[slot], elements[slot]);
     }
-    let loaded = values.as_ref().map(|(values, _)| tiling.read_padded(values));
     if block() > 0 {
         before = C::look_back(cells, byte);
         cell.publish(byte, before + u64::from(count), true);
     }
-    let offset = before.wrapping_sub(start.into());
-    if C::BITS == 32 {
-        offsets.set(0, thread as u32, offset as u32)
-    } else {
-        offsets.set(0, thread as u32, offset)
+    offsets.set(thread as u32, C::index(before.wrapping_sub(start.into())));
+    thread::sync_threads();
+
+    // Neighbouring threads write neighbouring elements of a run.
+    let (elements, mut indices) = (sorted.gather(tiling, elements), [C::index(0); SLOTS]);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        let offset: u64 = offsets.get::<C::Index>(order.digit(elements[slot], byte)).into();
+        indices[slot] = C::index(offset.wrapping_add((slot * THREADS + thread) as u64));
     }
-    if let Some(loaded) = &loaded {
+    if length < whole {
         #[unroll]
         for slot in 0..tiling.slots {
-            if is_real(slot) {
-                sorted.set(T::WORDS, places[slot], loaded[slot]);
+            if (slot * THREADS + thread) as u32 >= length {
+                indices[slot] = C::index(u64::MAX);
             }
         }
     }
-    thread::sync_threads();
-
-    // Neighbouring threads write neighbouring elements of a run. Past a short tile's end, they write its last again.
-    let (place_of, mut indices) =
-        (|slot: usize| ((slot * THREADS + thread) as u32).min(length - 1) as usize, [0; SLOTS]);
-    #[unroll]
-    for slot in 0..tiling.slots {
-        elements[slot] = sorted.get(0, place_of(slot));
-    }
-    #[unroll]
-    for slot in 0..tiling.slots {
-        let digit = order.digit(elements[slot], byte);
-        indices[slot] = match C::BITS {
-            32 => offsets.get::<u32>(0, digit).wrapping_add(place_of(slot) as u32) as usize,
-            _ => offsets.get::<usize>(0, digit).wrapping_add(place_of(slot)),
-        };
-    }
     let end = if C::BITS == 32 { x.len().min(MOST_NARROW) } else { x.len() };
-    let out = out.narrow(0, end);
+    write(tiling, &elements, &indices, out.narrow(0, end));
+
+    // The values take the same way.
+    let Some((values, out)) = values else { return };
+    let values = tiling.read_padded(values);
+    thread::sync_threads();
     #[unroll]
     for slot in 0..tiling.slots {
-        let value = sorted.get(T::WORDS, place_of(slot));
-        if indices[slot] < out.len() {
-            out.store(indices[slot], elements[slot]);
-            if let Some((_, out_values)) = &values {
-                out_values.narrow(0, end).store(indices[slot], value);
-            }
+        sorted.set(places[slot], values[slot]);
+    }
+    thread::sync_threads();
+    write(tiling, &sorted.gather(tiling, values), &indices, out.narrow(0, end));
+}
+
+/// Writes the values whose indices are in bounds.
+#[device]
+fn write<T: Copy, I: Copy + Into<u64>>(
+    tiling: Tiling,
+    values: &[T; SLOTS],
+    indices: &[I; SLOTS],
+    out: ScatterSlice<T>,
+) {
+    #[unroll]
+    for slot in 0..tiling.slots {
+        let index = indices[slot].into() as usize;
+        if index < out.len() {
+            out.store(index, values[slot]);
         }
     }
 }

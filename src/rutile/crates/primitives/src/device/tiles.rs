@@ -9,6 +9,10 @@ pub const WARPS: usize = THREADS / LANES;
 /// The most elements that a thread holds. An array of this length costs only the registers that are used.
 pub const SLOTS: usize = 32;
 
+/// How far ahead of its own tile a block has memory fetched, in bytes. That is a few microseconds of reading.
+const AHEAD: usize = 4 << 20;
+const LINE: usize = 128;
+
 /// Data that may pass between threads.
 pub trait Plain: DeviceCopy + Send + 'static {
     /// The number of 32-bit words that a value takes.
@@ -127,6 +131,20 @@ impl Tiling {
                 if let Some(&value) = part.get(self.place(slot)) {
                     visit(slot, value);
                 }
+            }
+        }
+    }
+
+    /// Starts to fetch the tile of a later block. A block waits for the slowest load of all blocks before it, and loads
+    /// that find their lines in the cache are all quick. `size` is that of an element in all the arrays that are read.
+    #[device]
+    pub fn fetch_ahead<T>(self, x: &[T], size: usize) {
+        let (start, step) = (block() * self.len() + AHEAD / size.max(1), (LINE / size_of::<T>().max(1)).max(1));
+        #[unroll]
+        for round in 0..self.slots.div_ceil(step) {
+            let place = (round * THREADS + thread()) * step;
+            if let Some(element) = x.get(start + place).filter(|_| place < self.len()) {
+                cuda_device::__private::prefetch(element);
             }
         }
     }
