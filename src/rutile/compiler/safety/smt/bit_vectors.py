@@ -11,9 +11,11 @@ from collections.abc import Iterable
 
 from rutile.compiler.analysis.symbols import Monomial, Polynomial
 from rutile.compiler.safety.algebra.terms import Node, NodeKind, atom_of
-from rutile.compiler.safety.smt.formulas import all_of, splits
+from rutile.compiler.safety.smt.formulas import all_of, implies, splits
 from rutile.compiler.safety.smt.queries import THREADS, TwoThreadQuery
 
+_TIED_BITS = 11
+"""A counterexample has small numbers, and converting wide ones is very slow."""
 _MAX_MULTIPLIED = 12
 """The most bits in the factors of a product that is modelled."""
 
@@ -46,7 +48,7 @@ class BitVectors:
         self._defined: dict[int, None] = {}
         """The atoms that have a vector in some thread."""
         self.ties: list[str] = []
-        """States that each vector with no rule has the value of its integer."""
+        """States that each vector with no rule has the value of its integer, if that is small."""
         launch = query.launch
         self._indices = {
             product: query.lift(launch.thread[axis], thread)
@@ -133,7 +135,10 @@ class BitVectors:
             self.formula.lines.append(f"(declare-const {name} (_ BitVec {width}))")
             ends = f"(bvsle {_literal(low, width)} {name})", f"(bvsle {name} {_literal(high, width)})"
             self.formula.require(all_of(*ends))
-            self.ties.append(f"(= {name} ((_ int2bv {width}) {self.formula.text(value)}))")
+            bits, number = min(width - 1, _TIED_BITS), self.formula.text(value)
+            if bits:
+                vector = _resized(f"((_ int2bv {bits}) {number})", bits, width, signed=False)
+                self.ties.append(implies(f"(< (- 1) {number} {1 << bits})", f"(= {name} {vector})"))
         self._declared[monomial] = name, width
 
     def _exponent(self, power: int, width: int) -> str:
