@@ -30,6 +30,7 @@ from rutile_benchmarks.parts import (
     shapes,
     simt,
     tiles,
+    training,
 )
 
 PARTS = {
@@ -49,6 +50,7 @@ PARTS = {
     "sorts": primitives.sorts,
     "copies": tiles.copies,
     "rows": tiles.rows,
+    "long-rows": tiles.long_rows,
     "gemm": matmuls.gemm,
     "tilings": matmuls.tilings,
     "variants": matmuls.variants,
@@ -64,6 +66,7 @@ PARTS = {
     "llama": llama.decoding,
     "irregular": irregular.irregular,
     "narrow-numbers": irregular.narrow_numbers,
+    "training": training.step,
     "tile-launch": matmuls.launch,
     "raw-product": raw.gemm,
     "recordings": runtime.recordings,

@@ -2,18 +2,16 @@
 
 import copy
 import inspect
-import os
 import pickle
 
 import pytest
 
 import rutile
-from tests.support import ROOT, finish, on_gpu, start_python
+from tests.support import ROOT, finish, heavy, on_gpu, start_python
 
 torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
 transformers = pytest.importorskip("transformers", reason="transformers is optional, and is not installed")
 pytestmark = pytest.mark.slow
-heavy = pytest.mark.skipif(not os.environ.get("RUTILE_TEST_HEAVY"), reason="it compiles many more kernels")
 
 DEVICE = "cuda" if on_gpu() else "cpu"
 FAMILIES = {
@@ -24,6 +22,9 @@ FAMILIES = {
     "Mixtral": {"num_local_experts": 4, "output_router_logits": True},
     "Qwen3Moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24},
 }
+
+
+EVERY_FAMILY = ["Llama", *(pytest.param(family, marks=heavy) for family in FAMILIES if family != "Llama")]
 
 
 def small_model(family, **changes):
@@ -58,16 +59,22 @@ def check_training(ours, theirs, ids, tolerance=1e-4, **inputs):
         assert (found - wanted).norm() <= tolerance * wanted.norm()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_training(family):
-    (ours, theirs), (ids, mask) = pair(family), batch()
+    (ours, theirs), (ids, _) = pair(family), batch()
     check_training(ours, theirs, ids)
-    check_training(ours, theirs, ids, attention_mask=mask, labels=ids.where(mask.roll(1, 1) * mask == 1, -100))
     assert ours(ids, labels=ids).logits is None
 
 
+@heavy
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_training_on_a_padded_batch(family):
+    ids, mask = batch()
+    check_training(*pair(family), ids, attention_mask=mask, labels=ids.where(mask.roll(1, 1) * mask == 1, -100))
+
+
+@pytest.mark.parametrize("family", EVERY_FAMILY)
+@pytest.mark.parametrize("cache", ["dynamic", pytest.param("static", marks=heavy)])
 def test_generation_from_a_padded_batch(family, cache):
     ids, mask = batch()
     options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
@@ -87,16 +94,22 @@ def test_several_tokens_after_a_cache_and_the_logits_of_an_evaluation():
         torch.testing.assert_close(found, theirs(ids).logits[:, 12:], atol=1e-4, rtol=1e-4)
 
 
-def test_checkpointing_packed_sequences_and_a_trainers_count():
+def test_checkpointing_and_a_trainers_count():
     (ours, theirs), (ids, _) = pair("Llama"), batch()
     ours.gradient_checkpointing_enable()
     calls = []
     ours.model.layers[0].self_attn.register_forward_hook(lambda *_: calls.append(1))
-    positions = (torch.arange(20, device=DEVICE) % 12).expand(2, -1)
-    check_training(ours, theirs, ids, position_ids=positions, use_cache=False, num_items_in_batch=torch.tensor(70))
+    check_training(ours, theirs, ids, use_cache=False, num_items_in_batch=torch.tensor(70))
     assert len(calls) == 2
 
 
+@heavy
+def test_packed_sequences():
+    positions = (torch.arange(20, device=DEVICE) % 12).expand(2, -1)
+    check_training(*pair("Llama"), batch()[0], position_ids=positions, use_cache=False)
+
+
+@heavy
 def test_compiled_into_one_graph():
     (ours, theirs), (ids, _) = pair("Llama", num_hidden_layers=1), batch()
     check_training(torch.compile(ours, fullgraph=True, backend="aot_eager"), theirs, ids)

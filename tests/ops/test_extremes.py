@@ -140,3 +140,19 @@ def test_every_kernel_of_attention_rounds_a_huge_score_alike(dtype):
     exact = [each.numpy().astype("f8") for each in (grad, q, k, v)]
     check([grad_v], formulas.attention(*exact)[2:], TOLERANCES[dtype], floor=1)
     assert all(np.isfinite(each.numpy().astype("f8")).all() for each in grad_qk)
+
+
+@pytest.mark.parametrize("tile_device", [None, pytest.param("sm_90", marks=pytest.mark.needs_rust)], indirect=True)
+def test_rows_that_a_cluster_shares(tile_device):
+    noise, weight = floats(33000), floats(33000, seed=1)
+    ramp, late = np.linspace(-40, 9, 33000), np.arange(33000) > 32900
+    x = np.array([noise + ramp, noise + 1e6, noise * 1e30, noise * 1e-30, noise * late], "f4")
+    for name, vectors in (("rms_norm", [weight]), ("layer_norm", [weight, noise])):
+        expected = getattr(references, name)(x.astype("f8"), *vectors, eps=0)
+        result = getattr(ops, name)(dev(x), *map(dev, vectors), eps=0).numpy()
+        np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
+    constant = ops.layer_norm(dev(np.full((1, 33000), 1e30, "f4")), dev(weight), dev(noise))
+    np.testing.assert_array_equal(constant.numpy()[0], noise)
+    x[4, :20000] = -np.inf
+    np.testing.assert_allclose(ops.softmax(dev(x)).numpy(), references.softmax(x.astype("f8")), rtol=2e-5, atol=1e-30)
+    assert ops.softmax(dev(x[:0])).shape == (0, 33000)

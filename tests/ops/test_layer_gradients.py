@@ -3,7 +3,11 @@
 import pytest
 
 from rutile import ops
-from tests.ops.test_autograd import check, layers, leaves, torch
+from tests.ops.test_autograd import check, layers, leaves
+from tests.support import heavy, on_gpu
+
+torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
+pytestmark = pytest.mark.slow
 
 
 def integers(high, shape, like, low=0):
@@ -33,6 +37,22 @@ def test_add_rms_norm_and_swiglu(rows):
     )
     check(lambda x: ops.add_rms_norm(x, residual, weight)[1], lambda x: x + residual, [x])
     check(lambda x: ops.swiglu(*x.chunk(2, 1)), lambda x: layers.silu(x[:, :50]) * x[:, 50:], [x])
+
+
+def test_the_norm_of_many_rows_takes_one_pass():
+    x, residual, weight = leaves(torch.bfloat16, (4301, 520), (4301, 520), (520,))
+    with torch.no_grad():
+        x[7] *= 1e30
+    check(
+        lambda x, weight: ops.rms_norm(x, weight),
+        lambda x, weight: layers.rms_norm(x, (520,), weight, 1e-6),
+        [x, weight],
+    )
+    check(
+        lambda x, weight: sum(ops.add_rms_norm(x, x, weight)),
+        lambda x, weight: layers.rms_norm(x + x, (520,), weight, 1e-6) + x + x,
+        [residual, weight],
+    )
 
 
 @pytest.mark.parametrize("shape", [(3, 70), (0,)])
@@ -84,7 +104,7 @@ def test_expert_matmul(tokens):
     )
 
 
-@pytest.mark.slow
+@heavy
 def test_a_model_with_experts_compiles_into_one_graph():
     table, cos, weight, router, matrices = inputs = leaves(
         torch.bfloat16, (2101, 40), (50, 20), (40,), (40, 20), (20, 40, 80)
@@ -105,3 +125,25 @@ def test_a_model_with_experts_compiles_into_one_graph():
         torch.testing.assert_close(
             *(torch.autograd.grad(loss, inputs, allow_unused=True) for loss, _ in (ours, theirs))
         )
+
+
+@heavy
+def test_repeated_calls_are_replayed_with_their_own_data():
+    def calls(seed):
+        torch.manual_seed(seed)
+        x, weight, row = (
+            torch.randn(shape).to("cuda" if on_gpu() else "cpu", torch.bfloat16)
+            for shape in ((300, 64), (90, 64), (2, 33000))
+        )
+        ids, (packed, scales) = integers(6, (300,), x), ops.quantize_int4(weight, 64)
+        yield ops.quantize_int4, weight, 64
+        yield ops.int4_matmul, x[:3], packed, scales
+        yield ops.linear_cross_entropy, x, weight, ids
+        yield ops.linear_cross_entropy, x.clone().requires_grad_(), weight, ids
+        yield ops.expert_matmul, x, weight[:48].view(6, 8, 64).mT, ids[:, None]
+        yield ops.rotary, x, weight[:, :32], weight[:, 32:], ids
+        yield ops.softmax, row
+
+    for seed in range(12):
+        for function, *arguments in calls(seed):
+            torch.testing.assert_close(function(*arguments), function.__wrapped__(*arguments), rtol=0, atol=0)

@@ -147,3 +147,7 @@ class Strided:
 
     def host(self):
         return self._over(self.whole())
+
+
+heavy = pytest.mark.skipif(not (on_gpu() or os.environ.get("RUTILE_TEST_HEAVY")), reason="it compiles many kernels")
+"""Marks a test that runs only on a GPU, or with `RUTILE_TEST_HEAVY=1`."""

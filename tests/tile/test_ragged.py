@@ -100,6 +100,13 @@ def test_parts_are_combined_in_order_and_keep_their_padding(kernels):
     assert sums.numpy().tolist() == [*range(1, 51), *[-1] * 50, *range(1, 29)]
 
 
+def test_every_part_gets_the_total_and_only_one_block_goes_on(kernels):
+    x, out, visits = np.arange(300, dtype="i4"), rutile.zeros(300, "i4"), rutile.zeros(1, "i4")
+    kernels.split_and_share[1](out, visits, dev(x))
+    assert_array_equal(out.numpy(), x - x.sum())
+    assert visits.numpy()[0] == 1
+
+
 @pytest.mark.needs_rust
 def test_a_kernel_that_writes_before_its_split_stays_in_one_block(monkeypatch):
     for name, value in {"RUTILE_EMULATE": "sm_90", "RUTILE_DEVICE": "cpu"}.items():
@@ -108,6 +115,9 @@ def test_a_kernel_that_writes_before_its_split_stays_in_one_block(monkeypatch):
     with pytest.warns(UserWarning, match="one after another.*every block would write or print at ragged.rs"):
         rutile.load(SOURCE).split_after_a_sum(total, visits)
     assert (total.numpy()[0], visits.numpy()[0]) == (6, 1)
+    with pytest.warns(UserWarning, match="one after another.*might read what is written at ragged.rs"):
+        rutile.load(SOURCE).split_and_read_an_output(total, visits)
+    assert (total.numpy()[0], visits.numpy()[0]) == (1, 1 + 4 * 4 * 6)
 
 
 @pytest.mark.needs_rust

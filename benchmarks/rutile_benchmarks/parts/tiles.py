@@ -76,6 +76,19 @@ def rows() -> Iterator[Row]:
         yield mean_of(f"ops.{name}", "the faster", found)
 
 
+def long_rows() -> Iterator[Row]:
+    """Times softmax and the norms against a copy of their input, at each power of two from 1,024 to 262,144."""
+    torch = require_torch()
+    source, target = torch.randn(2, _ELEMENTS, device="cuda", dtype=torch.bfloat16)
+    for name, vector_count in (("softmax", 0), ("rms_norm", 1), ("layer_norm", 2)):
+        for n in (1 << power for power in range(10, 19)):
+            x, vectors = source.view(-1, n), torch.randn(vector_count, n, device="cuda").bfloat16()
+            work = functools.partial(getattr(ops, name), x, *vectors)
+            check(name, _host(work()[-4:]), getattr(references, name)(_host(x[-4:]), *_host(vectors)), 1e-2)
+            ours, copied = _race(work, lambda: target.copy_(source))
+            yield Row(f"ops.{name}, bf16 rows of {n:,}", ours, "a copy", copied)
+
+
 def cpu_matmul() -> Iterator[Row]:
     a, b = np.random.default_rng().standard_normal((2, 1024, 1024), np.float32)
     on_device = rutile.to_device(a, "cpu"), rutile.to_device(b, "cpu")

@@ -6,6 +6,7 @@ from typing import Any
 
 from rutile.ops import tilings
 from rutile.ops.arrays import FLOATS, element, empty
+from rutile.ops.grids import on_grid
 from rutile.ops.matmuls.choice import Problem, choose
 from rutile.ops.operation import Operation
 
@@ -49,11 +50,18 @@ matmul: Operation = Operation(
 )
 
 
+def _split_rows(x: Any, is_norm: bool) -> dict[str, Any]:
+    """Gives the tiling and the grid of rows that a cluster of blocks should share, and otherwise nothing."""
+    tiling = tilings.split_rows(x.shape[1], is_norm)
+    return {**tiling, "grid": x.shape[0]} if tiling and tilings.hopper_multiprocessors(x) else {}
+
+
 softmax = Operation(
     "softmax",
     {"out": _like_x},
-    lambda x: {"E": element(x), **tilings.softmax(x.shape)},
+    lambda x: {"E": element(x), **(_split_rows(x, False) or tilings.softmax(x.shape))},
     lambda grad_out, out: {"grad_x": softmax_grad(grad_out, out)},
+    instantiate=on_grid("softmax"),
 )
 softmax_grad: Operation = Operation(
     "softmax_grad",
@@ -83,9 +91,9 @@ def _norm(kernel: str, centred: bool) -> Operation:
         return dict(zip(("grad_x", "grad_weight", "grad_bias"), gradients, strict=False))
 
     def generics(x: Any, weight: Any) -> dict[str, Any]:
-        return {"E": element(x), "W": element(weight), **tilings.norm(x.shape[1])}
+        return {"E": element(x), "W": element(weight), **(_split_rows(x, True) or tilings.norm(x.shape[1]))}
 
-    return Operation(kernel, {"out": _like_x}, generics, backward)
+    return Operation(kernel, {"out": _like_x}, generics, backward, instantiate=on_grid(kernel))
 
 
 def _norm_grad_x(centred: bool) -> Operation:
@@ -113,6 +121,11 @@ _norm_shares = Operation(
     dict.fromkeys(("for_weight", "for_bias"), lambda x: empty(x, (tilings.shares(*x.shape), x.shape[1]), "float32")),
     lambda x: {"E": element(x), **tilings.SHARES},
 )
+_rms_norm_grad = Operation(
+    "rms_norm_grad",
+    {"grad_x": _like_x, "for_weight": lambda x: empty(x, (tilings.FUSED_SHARES, x.shape[1]), "float32")},
+    lambda x, weight: {"E": element(x), "W": element(weight), **tilings.rms_norm_grad(x.shape[1])},
+)
 
 
 def norm_gradients(
@@ -125,6 +138,9 @@ def norm_gradients(
     vector_count = 2 if centred else 1
     if x.shape[1] == 0:  # No block would run to give the terms of the rows.
         return _like_x(x), *(_like_x(weight) for _ in range(vector_count))
+    if not centred and x.shape[0] >= 8 * tilings.FUSED_SHARES and 512 < x.shape[1] <= 8192 and x.shape[1] % 8 == 0:
+        grad_x, share = _rms_norm_grad(grad, x, weight, carried, epsilon)
+        return grad_x, _COLUMN_SUMS[element(weight)](share)
     grad_x, *terms = _NORM_GRAD_X[centred](grad, x, weight, carried, epsilon)
     shares = _norm_shares(grad, x, *terms)
     return grad_x, *(_COLUMN_SUMS[element(weight)](each) for each in shares[:vector_count])

@@ -16,7 +16,9 @@ from rutile.ops.operation import Operation
 def _for_rotary(x: Any, cos: Any, positions: Any) -> dict[str, Any]:
     half = tilings.power_of_two(x.shape[4], 8)
     index = "i64" if positions is None else element(positions, floats_only=False)
-    return {"E": element(x), "T": element(cos), "I": index, "R": max(512 // half, 1), "HALF": half}
+    size = 256 if x.shape[2] * half <= 256 else 1024
+    tiling = {"R": max(size // half, 1), "HALF": half, "warps": max(size, half) // 512 or 1}
+    return {"E": element(x), "T": element(cos), "I": index, **tiling}
 
 
 def _rotary_backward(
@@ -109,6 +111,7 @@ def _like_gate(gate: Any) -> Any:
 
 
 _swiglu_grad = Operation("swiglu_grad", dict.fromkeys(("grad_gate", "grad_up"), _like_gate), _for_swiglu)
+swiglu_and_grad = Operation("swiglu_and_grad", dict.fromkeys(("out", "grad_gate", "grad_up"), _like_gate), _for_swiglu)
 _swiglu = Operation(
     "swiglu",
     {"out": _like_gate},

@@ -40,8 +40,9 @@ pub mod layers {
         let rows = positions.map_or(numbers, |positions| checked(positions.gather([numbers]), cos.shape()[0]));
         let look_up = |table: &Tensor<T, { [-1, -1] }>| table.gather_rows(rows, const_shape![R, HALF], 0).reshape(half);
         let (cos, sin) = (look_up(cos).cast::<f32>(), look_up(sin).cast::<f32>() * direction);
-        let turned: Tile<f32, { [1, 1, R, 2, HALF] }> = cat(first * cos - second * sin, second * cos + first * sin, 3);
-        out.store(turned.cast());
+        let mut halves = out.partition_mut(half);
+        halves.store((first * cos - second * sin).cast(), [0, 0, 0, 0, 0]);
+        halves.store((second * cos + first * sin).cast(), [0, 0, 0, 1, 0]);
     }
 
     fn sigmoid<S: Dims>(x: Tile<f32, S>) -> Tile<f32, S> {
@@ -58,6 +59,19 @@ pub mod layers {
         out.store((gate * sigmoid(gate) * up).cast());
     }
 
+    /// Stores the gradients of SwiGLU's inputs, and gives its result.
+    fn write_swiglu_grad<E: ElementType, const S: [i32; 2]>(
+        (grad_gate, grad_up): (&mut Tensor<E, S>, &mut Tensor<E, S>),
+        (grad, gate, up): (&Tensor<E, { [-1, -1] }>, &Tensor<E, { [-1, -1] }>, &Tensor<E, { [-1, -1] }>),
+    ) -> Tile<f32, S> {
+        let load = |of: &Tensor<E, { [-1, -1] }>| of.load_tile_like(grad_up).cast::<f32>();
+        let (grad, gate, up) = (load(grad), load(gate), load(up));
+        let share = sigmoid(gate);
+        grad_gate.store((grad * up * share * (1.0 + gate * (1.0 - share))).cast());
+        grad_up.store((grad * gate * share).cast());
+        gate * share * up
+    }
+
     #[cutile::entry]
     fn swiglu_grad<E: ElementType, const S: [i32; 2]>(
         grad_gate: &mut Tensor<E, S>,
@@ -66,11 +80,19 @@ pub mod layers {
         gate: &Tensor<E, { [-1, -1] }>,
         up: &Tensor<E, { [-1, -1] }>,
     ) {
-        let load = |of: &Tensor<E, { [-1, -1] }>| of.load_tile_like(grad_up).cast::<f32>();
-        let (grad, gate, up) = (load(grad), load(gate), load(up));
-        let share = sigmoid(gate);
-        grad_gate.store((grad * up * share * (1.0 + gate * (1.0 - share))).cast());
-        grad_up.store((grad * gate * share).cast());
+        write_swiglu_grad((grad_gate, grad_up), (grad, gate, up));
+    }
+
+    #[cutile::entry]
+    fn swiglu_and_grad<E: ElementType, const S: [i32; 2]>(
+        out: &mut Tensor<E, S>,
+        grad_gate: &mut Tensor<E, S>,
+        grad_up: &mut Tensor<E, S>,
+        grad: &Tensor<E, { [-1, -1] }>,
+        gate: &Tensor<E, { [-1, -1] }>,
+        up: &Tensor<E, { [-1, -1] }>,
+    ) {
+        out.store(write_swiglu_grad((grad_gate, grad_up), (grad, gate, up)).cast());
     }
 
     #[cutile::entry]

@@ -38,7 +38,12 @@ def _multiply(out: Any, a: Any, b: Any) -> None:
 def _add_product(total: Any, a: Any, b: Any, is_first: bool) -> None:
     kind = element(a)
     tiling = tilings.matmul(kind, 1, *total.shape, tilings.hopper_multiprocessors(total))
-    instance("add_product", E=kind, **tiling)(total, a, b, is_first)
+    if is_first:
+        steps = tile_count(a.shape[1], tiling["BK"])
+        instance("matmul_parts", E=kind, **tiling)(total[None, None], a[None], b[None], steps)
+    else:
+        grid = tile_count(total.shape[1], tiling["BN"]), tile_count(total.shape[0], tiling["BM"])
+        instance("add_product", E=kind, **tiling)[grid](total, a, b)
 
 
 def outputs(x: Any, weight: Any, reduction: str, wants_x: bool, wants_weight: bool) -> tuple[Any, Any, Any, Any]:
@@ -65,8 +70,7 @@ def compute(
     losses, total = (result, empty(share, (1,))) if reduction == "none" else (empty(share, (rows,)), result)
     height = _chunk_height(rows, classes)
     workspace = empty(x, (height, 8 * tile_count(classes, 8)))
-    tiling = {"N": 16384, "warps": 32} if classes > 16384 else {"N": 2048}
-    cross_entropy = instance("cross_entropy_in_place", E=element(x), L=label_type, **tiling)
+    cross_entropy = instance("cross_entropy_in_place", E=element(x), L=label_type, N=4096)
     for start in range(0, max(rows, 1), height):
         chunk = slice(start, start + height)
         logits = workspace[: min(height, rows - start), :classes]

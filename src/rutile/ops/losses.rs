@@ -39,21 +39,20 @@ mod losses {
         }
     }
 
-    /// Computes `c += a · b`. If `is_first`, `c` counts as zeros.
+    /// Computes `c += a · b`. Each element gets one addition, so the result is the same in every run.
     #[cutile::entry]
     fn add_product<E: ElementType, const BM: i32, const BN: i32, const BK: i32>(
-        c: &mut Tensor<f32, { [BM, BN] }>,
+        c: &AtomicTensor<f32, { [-1, -1] }>,
         a: &Tensor<E, { [-1, -1] }>,
         b: &Tensor<E, { [-1, -1] }>,
-        is_first: bool,
     ) {
-        let (row, column, _) = get_tile_block_id();
+        let (column, row, _) = get_tile_block_id(); // Blocks that run together then share the larger factor.
         let (a, b) = (a.partition(const_shape![BM, BK]), b.partition(const_shape![BK, BN]));
-        let mut total = if is_first { constant(0.0, c.shape()) } else { c.load() };
+        let mut total = constant(0.0, const_shape![BM, BN]);
         for k in 0..num_tiles(&a, 1) {
             total = mma(a.load([row, k]), b.load([k, column]), total);
         }
-        c.store(total);
+        c.add_at(total, [BM * row, BN * column]);
     }
 
     /// Sums the losses, or averages those that have a label. `share` is the weight that each has in the result.

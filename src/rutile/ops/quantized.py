@@ -91,7 +91,7 @@ _quantize_int4 = Operation(
     "quantize_int4",
     {
         "packed": lambda x: empty(x, (x.shape[0], x.shape[1] // 2), "uint8"),
-        "scales": lambda x, _group: empty(x, (x.shape[0], x.shape[1] // _group)),
+        "scales": lambda x, _group: empty(x, (x.shape[1] // _group, x.shape[0])).swapaxes(0, 1),
     },
     lambda x, _group: {"E": element(x), "G": _group},
 )
@@ -100,7 +100,8 @@ _quantize_int4 = Operation(
 def quantize_int4(weight: Any, group: int = 128) -> tuple[Any, Any]:
     """Converts `weight[n, k]` to signed int4. Gives bytes of `[n, k / 2]`, and scales of `[n, k / group]` in its dtype.
 
-    The first of each two numbers is in the low bits of their byte.
+    The first of each two numbers is in the low bits of their byte. The scales are stored column by column, which is
+    how `int4_matmul` reads them fastest.
     """
     checks.operands("quantize_int4", weight)
     element(weight)
@@ -115,11 +116,13 @@ def quantize_int4(weight: Any, group: int = 128) -> tuple[Any, Any]:
 def _for_int4(x: Any, scales: Any) -> dict[str, Any]:
     (rows, depth), (columns, groups) = x.shape, scales.shape
     height = 8 if rows <= 8 else 16 if rows <= 16 else 64
-    blocks = tile_count(rows, height) * tile_count(columns, 64)
-    most = min(4 * tilings.hopper_multiprocessors(x) // max(blocks, 1), depth // 512, 8)
+    multiprocessors = tilings.hopper_multiprocessors(x)
+    width = 128 if 0 < 128 * multiprocessors <= columns and height < 64 else 64
+    blocks = tile_count(rows, height) * tile_count(columns, width)
+    most = min(2 * multiprocessors // max(blocks, 1), depth // 512, 8)
     parts = max(tilings.power_of_two(most + 1) // 2, 1)
     group = depth // groups if groups else _GROUPS[0]
-    return {"E": element(x), "S": element(scales), "BM": height, "BN": 64, "G": group, "SPLIT": parts}
+    return {"E": element(x), "S": element(scales), "BM": height, "BN": width, "G": group, "SPLIT": parts}
 
 
 _int4_matmul = Operation("int4_matmul", {"out": lambda x, packed: empty(x, (x.shape[0], packed.shape[0]))}, _for_int4)

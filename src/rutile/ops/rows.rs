@@ -1,7 +1,7 @@
 //! Kernels that reduce along rows: softmax, the norms and cross entropy, with their gradients.
 //!
 //! Each block takes `R` rows. If `WHOLE`, one tile of `N` columns holds them, and is loaded once. Longer rows are read
-//! again for each sum, a tile at a time.
+//! again for each sum, a tile at a time. The `split_` kernels instead divide the rows among the blocks of a cluster.
 //!
 //! A norm tries plain sums first. In the rare case that those are not accurate, it does its work again with more care.
 //! That pass reads the rows anew in tiles of only `NARROW` columns, so it adds no registers to the usual one.
@@ -11,6 +11,8 @@ pub mod rows {
     use cutile::core::*;
 
     type Matrix<E> = Tensor<E, { [-1, -1] }>;
+    /// Each row's maximum, and its sum of `exp(x - maximum)`.
+    type Terms<const R: i32> = (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>);
 
     /// Says how a norm maps the elements of each row: to `(x - centre) * scale - offset`.
     #[derive(Clone, Copy)]
@@ -22,6 +24,22 @@ pub mod rows {
     }
 
     impl<const R: i32> Norm<R> {
+        /// Makes the norm of plain sums, and says for which rows it is accurate.
+        ///
+        /// The squares must neither overflow nor vanish, and the squared mean may be only `spare` times the variance.
+        fn plain(
+            centre: Tile<f32, { [R, 1] }>,
+            variance: Tile<f32, { [R, 1] }>,
+            epsilon: f32,
+            spare: f32,
+        ) -> (Self, Tile<bool, { [R, 1] }>) {
+            let is_accurate = centre.zip_map(variance, |centre, variance| {
+                (1e-30..1e30).contains(&(variance + epsilon)) & (centre * centre <= spare * variance)
+            });
+            let (scale, offset) = (rsqrt(variance + epsilon, ftz::Disabled), constant(0.0, centre.shape()));
+            (Self { centre, scale, offset }, is_accurate)
+        }
+
         fn apply<const N: i32>(self, x: Tile<f32, { [R, N] }>, centred: bool) -> Tile<f32, { [R, N] }> {
             if centred {
                 (x - across(self.centre)) * across(self.scale) - across(self.offset)
@@ -40,26 +58,60 @@ pub mod rows {
         }
     }
 
-    /// Gives access to this block's rows of a matrix, in tiles of `N` columns.
+    /// Gives access to a range of columns of this block's rows of a matrix, in tiles of `N` columns.
+    #[derive(Clone, Copy)]
     struct Rows<'a, E, const R: i32, const N: i32> {
         matrix: &'a Matrix<E>,
         /// Is added to `matrix`, and the sum rounded as if it had been stored.
         residual: Option<&'a Matrix<E>>,
+        /// The first tile, which stays in registers if it is the only one.
+        held: Option<Tile<E, { [R, N] }>>,
+        /// The number of the tile of rows.
+        row: i32,
+        first: i32,
         tiles: i32,
+        columns: i32,
         padding: f32,
     }
 
     impl<'a, E: ElementType, const R: i32, const N: i32> Rows<'a, E, R, N> {
         fn new(matrix: &'a Matrix<E>, whole: bool, padding: f32) -> Self {
-            let tiles = if whole { 1 } else { num_tiles(&matrix.partition(const_shape![R, N]), 1) };
-            Self { matrix, residual: None, tiles, padding }
+            Self::part(matrix, 0, 1, padding).held_if(whole)
+        }
+
+        /// Takes one of `parts` runs of tiles.
+        fn part(matrix: &'a Matrix<E>, part: i32, parts: i32, padding: f32) -> Self {
+            let (length, all) = (matrix.shape()[1], num_tiles(&matrix.partition(const_shape![R, N]), 1));
+            let share = ceil_div(all, parts);
+            let (first, tiles) = (part * share, share.min(all - part * share));
+            let columns = if part + 1 == parts { length - first * N } else { tiles * N };
+            Self { matrix, residual: None, held: None, row: get_tile_block_id().0, first, tiles, columns, padding }
+        }
+
+        fn held_if(self, whole: bool) -> Self {
+            if whole { Self { held: Some(self.load(0)), tiles: 1, ..self } } else { self }
+        }
+
+        /// Gives the same columns in narrower tiles.
+        fn narrowed<const M: i32>(&self) -> Rows<'a, E, R, M> {
+            let Self { matrix, residual, row, columns, padding, .. } = *self;
+            let (first, tiles) = (self.first * (N / M), ceil_div(columns, M));
+            Rows { matrix, residual, held: None, row, first, tiles, columns, padding }
+        }
+
+        /// Gives the same rows and columns of another matrix.
+        fn of(&self, matrix: &'a Matrix<E>) -> Self {
+            Self { matrix, residual: None, held: None, ..*self }.held_if(self.held.is_some())
+        }
+
+        fn load(&self, column: i32) -> Tile<E, { [R, N] }> {
+            let at = [self.row, self.first + column];
+            let x = self.matrix.partition(const_shape![R, N]).with_padding(convert_scalar(self.padding)).load(at);
+            self.residual.map_or(x, |residual| x + residual.load_tile(const_shape![R, N], at))
         }
 
         fn tile(&self, column: i32) -> Tile<f32, { [R, N] }> {
-            let tiles = self.matrix.partition(const_shape![R, N]).with_padding(convert_scalar(self.padding));
-            let at = [get_tile_block_id().0, column];
-            let x = tiles.load(at);
-            self.residual.map_or(x, |residual| x + residual.load_tile(const_shape![R, N], at)).cast()
+            self.held.unwrap_or_else(|| self.load(column)).cast()
         }
 
         /// Sums each row of the tiles that `f` gives for each column of tiles.
@@ -68,7 +120,7 @@ pub mod rows {
         }
 
         fn mean(&self, f: impl Fn(i32) -> Tile<f32, { [R, N] }>) -> Tile<f32, { [R, 1] }> {
-            self.sum(f) / self.matrix.shape()[1] as f32
+            self.sum(f) / self.columns as f32
         }
 
         fn max(&self, f: impl Fn(i32) -> Tile<f32, { [R, N] }>) -> Tile<f32, { [R, 1] }> {
@@ -76,19 +128,36 @@ pub mod rows {
             (0..self.tiles).fold(constant(f32::NEG_INFINITY, const_shape![R, N]), step).row_max()
         }
 
+        /// Sums each row's elements if `centred`, and their squares, in one pass.
+        fn moments(&self, centred: bool) -> (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>) {
+            let (first, tiles) = (self.tile(0), (1..self.tiles).map(|column| self.tile(column)));
+            let (sums, squares) = tiles.fold((first, square(first)), |(sums, squares), x| (sums + x, squares + x * x));
+            (if centred { sums.row_sum() } else { constant(0.0, const_shape![R, 1]) }, squares.row_sum())
+        }
+
         /// Finds each row's norm from plain sums, and says for which rows that is accurate.
         fn plain_norm(&self, centred: bool, epsilon: f32) -> (Norm<R>, Tile<bool, { [R, 1] }>) {
-            let zeros = constant(0.0, const_shape![R, 1]);
-            let centre = if centred { self.mean(|column| self.tile(column)) } else { zeros };
-            let variance = self.mean(|column| {
-                let x = self.tile(column);
-                if centred { (x - across(centre)).padded(0.0).map(|x| x * x) } else { x * x }
-            });
-            // The squares must neither overflow nor vanish, and the mean's rounding must be small beside the deviation.
-            let is_accurate = centre.zip_map(variance, |centre, variance| {
-                (1e-30..1e30).contains(&(variance + epsilon)) & (centre * centre <= 64.0 * variance)
-            });
-            (Norm { centre, scale: rsqrt(variance + epsilon, ftz::Disabled), offset: zeros }, is_accurate)
+            if centred && size_of::<E>() >= 4 {
+                let centre = self.mean(|column| self.tile(column));
+                let variance = self.mean(|column| square((self.tile(column) - across(centre)).padded(0.0)));
+                return Norm::plain(centre, variance, epsilon, 64.0);
+            }
+            // This may lose six bits of the variance, which a result of 16 bits can spare.
+            let ((sum, squares), share) = (self.moments(centred), (self.columns as f32).recip());
+            let centre = if centred { sum * share } else { sum };
+            Norm::plain(centre, squares * share - square(centre), epsilon, 64.0)
+        }
+
+        /// Normalises a tile, and applies the weight. It is a layer norm if there is a bias.
+        fn weighted<W: ElementType>(
+            &self,
+            norm: Norm<R>,
+            weight: &Tensor<W, { [-1] }>,
+            bias: Option<&Tensor<W, { [-1] }>>,
+            column: i32,
+        ) -> Tile<f32, { [R, N] }> {
+            let scaled = norm.apply(self.tile(column), bias.is_some()) * down(weight, self.first + column);
+            bias.map_or(scaled, |bias| scaled + down(bias, self.first + column))
         }
 
         /// Finds each row's norm after moving its range to [-1, 1]. A constant row becomes exact zeros.
@@ -104,23 +173,20 @@ pub mod rows {
             let unit = radius.map(|radius| radius.max(epsilon.sqrt()).max(f32::MIN_POSITIVE).min(f32::MAX).recip());
             let moved = |column| (self.tile(column) - across(centre)) * across(unit);
             let mean = if centred { self.mean(|column| moved(column).padded(0.0)) } else { zeros };
-            let variance = self.mean(|column| (moved(column) - across(mean)).padded(0.0).map(|x| x * x));
+            let variance = self.mean(|column| square((moved(column) - across(mean)).padded(0.0)));
             let scale = rsqrt(variance + unit * epsilon * unit, ftz::Disabled);
             Norm { centre, scale: scale * unit, offset: mean * scale }
         }
 
-        /// Gives each row's maximum, and the sum of `exp(x - maximum)`, by an online softmax over the tiles.
-        fn softmax_terms(&self) -> (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>) {
+        /// Gives the terms of each row's softmax, by an online softmax over the tiles.
+        fn softmax_terms(&self) -> Terms<R> {
             let terms = |column| {
                 let x = self.tile(column);
                 // The bound keeps a tile of nothing but -inf from giving NaN.
                 let top = max_tile(x.row_max(), constant(f32::MIN, const_shape![R, 1]));
                 (top, exp_fast(x - across(top)).row_sum())
             };
-            (1..self.tiles).map(terms).fold(terms(0), |(a, sum_a), (b, sum_b)| {
-                let top = max_tile(a, b);
-                (top, sum_a * exp_fast(a - top) + sum_b * exp_fast(b - top))
-            })
+            (1..self.tiles).map(terms).fold(terms(0), merge_terms)
         }
 
         /// Stores the tile that `f` gives for each column of tiles.
@@ -131,6 +197,18 @@ pub mod rows {
                 tiles.store(f(column).cast(), [0, column]);
             }
         }
+
+        /// Does the same for one part of the rows, of which other blocks write the rest.
+        fn write_part(&self, out: &ScatterTensor<E, { [-1, -1] }>, f: impl Fn(i32) -> Tile<f32, { [R, N] }>) {
+            for column in 0..self.tiles {
+                out.store_at(f(column).cast(), [R * self.row, N * (self.first + column)]);
+            }
+        }
+    }
+
+    fn merge_terms<const R: i32>((a, sum_a): Terms<R>, (b, sum_b): Terms<R>) -> Terms<R> {
+        let top = max_tile(a, b);
+        (top, sum_a * exp_fast(a - top) + sum_b * exp_fast(b - top))
     }
 
     /// Repeats one number for each row across a tile.
@@ -151,6 +229,10 @@ pub mod rows {
         tile_to_scalar::<i32, i32>(failures.reshape(const_shape![])) == 0
     }
 
+    fn square<S: Dims>(x: Tile<f32, S>) -> Tile<f32, S> {
+        x * x
+    }
+
     pub fn exp_fast<S: Dims>(x: Tile<f32, S>) -> Tile<f32, S> {
         exp2(x * core::f32::consts::LOG2_E, ftz::Enabled)
     }
@@ -166,6 +248,29 @@ pub mod rows {
     }
 
     #[cutile::entry]
+    fn split_softmax<E: ElementType, const R: i32, const N: i32, const WHOLE: bool, const PARTS: i32>(
+        out: &ScatterTensor<E, { [-1, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+    ) {
+        // A part that is one tile keeps its exponentials, and has only to scale them.
+        let load = |part| {
+            let x = Rows::<E, R, N>::part(x, part, PARTS, f32::NEG_INFINITY).held_if(WHOLE);
+            let own = x.softmax_terms();
+            (x, own, WHOLE.then(|| exp_fast(x.tile(0) - across(own.0))))
+        };
+        split_all_reduce(
+            PARTS,
+            load,
+            |part| part.1,
+            merge_terms,
+            |(x, (own, _), powers), (top, sum)| {
+                let factor = across(exp_fast(own - top) / sum);
+                x.write_part(out, |column| powers.unwrap_or_else(|| exp_fast(x.tile(column) - across(own))) * factor)
+            },
+        );
+    }
+
+    #[cutile::entry]
     fn softmax_grad<E: ElementType, const R: i32, const N: i32, const WHOLE: bool>(
         grad_x: &mut Tensor<E, { [R, -1] }>,
         grad: &Tensor<E, { [-1, -1] }>,
@@ -176,20 +281,22 @@ pub mod rows {
         out.write(grad_x, |column| (grad.tile(column) - mean) * out.tile(column));
     }
 
-    fn write_rms_norm<E: ElementType, W: ElementType, const R: i32, const N: i32, const NARROW: i32>(
+    fn write_norm<E: ElementType, W: ElementType, const R: i32, const N: i32, const NARROW: i32>(
         out: &mut Tensor<E, { [R, -1] }>,
-        rows: &Rows<E, R, N>,
-        weight: &Tensor<W, { [-1] }>,
+        (rows, weight, bias): (Rows<E, R, N>, &Tensor<W, { [-1] }>, Option<&Tensor<W, { [-1] }>>),
         epsilon: f32,
     ) {
-        let (norm, is_accurate) = rows.plain_norm(false, epsilon);
-        if all(is_accurate) {
-            rows.write(out, |column| norm.apply(rows.tile(column), false) * down(weight, column));
-        } else {
-            let rows = Rows { residual: rows.residual, ..Rows::<E, R, NARROW>::new(rows.matrix, false, 0.0) };
-            let norm = norm.or_else(is_accurate, rows.careful_norm(false, epsilon));
-            rows.write(out, |column| norm.apply(rows.tile(column), false) * down(weight, column));
+        let (norm, is_accurate) = rows.plain_norm(bias.is_some(), epsilon);
+        // Rows that are read again anyway are stored without waiting for the test.
+        if rows.held.is_none() || all(is_accurate) {
+            rows.write(out, |column| rows.weighted(norm, weight, bias, column));
+            if rows.held.is_some() || all(is_accurate) {
+                return;
+            }
         }
+        let rows = rows.narrowed::<NARROW>();
+        let norm = norm.or_else(is_accurate, rows.careful_norm(bias.is_some(), epsilon));
+        rows.write(out, |column| rows.weighted(norm, weight, bias, column));
     }
 
     #[cutile::entry]
@@ -199,7 +306,7 @@ pub mod rows {
         weight: &Tensor<W, { [-1] }>,
         epsilon: f32,
     ) {
-        write_rms_norm::<E, W, R, N, NARROW>(out, &Rows::new(x, WHOLE, 0.0), weight, epsilon);
+        write_norm::<E, W, R, N, NARROW>(out, (Rows::new(x, WHOLE, 0.0), weight, None), epsilon);
     }
 
     #[cutile::entry]
@@ -218,9 +325,9 @@ pub mod rows {
         weight: &Tensor<W, { [-1] }>,
         epsilon: f32,
     ) {
-        let rows = Rows { residual: Some(residual), ..Rows::new(x, WHOLE, 0.0) };
+        let rows = Rows { residual: Some(residual), ..Rows::new(x, false, 0.0) }.held_if(WHOLE);
         rows.write(sum, |column| rows.tile(column));
-        write_rms_norm::<E, W, R, N, NARROW>(out, &rows, weight, epsilon);
+        write_norm::<E, W, R, N, NARROW>(out, (rows, weight, None), epsilon);
     }
 
     #[cutile::entry]
@@ -231,15 +338,70 @@ pub mod rows {
         bias: &Tensor<W, { [-1] }>,
         epsilon: f32,
     ) {
-        let rows = Rows::<E, R, N>::new(x, WHOLE, 0.0);
-        let (norm, is_accurate) = rows.plain_norm(true, epsilon);
-        if all(is_accurate) {
-            rows.write(out, |column| norm.apply(rows.tile(column), true) * down(weight, column) + down(bias, column));
-        } else {
-            let rows = Rows::<E, R, NARROW>::new(x, false, 0.0);
-            let norm = norm.or_else(is_accurate, rows.careful_norm(true, epsilon));
-            rows.write(out, |column| norm.apply(rows.tile(column), true) * down(weight, column) + down(bias, column));
-        }
+        write_norm::<E, W, R, N, NARROW>(out, (Rows::new(x, WHOLE, 0.0), weight, Some(bias)), epsilon);
+    }
+
+    /// Computes a norm of rows that are split into parts. It is a layer norm if there is a bias.
+    ///
+    /// If the plain sums are not accurate, each block reads the whole rows for the careful pass.
+    fn split_norm<E: ElementType, W: ElementType, const R: i32, const N: i32, const NARROW: i32>(
+        out: &ScatterTensor<E, { [-1, -1] }>,
+        (x, weight, bias): (&Matrix<E>, &Tensor<W, { [-1] }>, Option<&Tensor<W, { [-1] }>>),
+        (parts, whole): (i32, bool),
+        epsilon: f32,
+    ) {
+        let (centred, share) = (bias.is_some(), (x.shape()[1] as f32).recip());
+        let load = |part| Rows::<E, R, N>::part(x, part, parts, 0.0).held_if(whole);
+        let finish = |rows: Rows<E, R, N>, (sum, squares): (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>)| {
+            let centre = if centred { sum * share } else { constant(0.0, sum.shape()) };
+            let spare = if size_of::<E>() < 4 { 64.0 } else { 4.0 };
+            let (norm, is_accurate) = Norm::plain(centre, squares * share - square(centre), epsilon, spare);
+            if all(is_accurate) {
+                rows.write_part(out, |column| rows.weighted(norm, weight, bias, column));
+            } else {
+                let careful = Rows::<E, R, NARROW>::new(x, false, 0.0).careful_norm(centred, epsilon);
+                let (norm, rows) = (norm.or_else(is_accurate, careful), rows.narrowed::<NARROW>());
+                rows.write_part(out, |column| rows.weighted(norm, weight, bias, column));
+            }
+        };
+        split_all_reduce(parts, load, |rows| rows.moments(centred), |a, b| (a.0 + b.0, a.1 + b.1), finish);
+    }
+
+    #[cutile::entry]
+    fn split_rms_norm<
+        E: ElementType,
+        W: ElementType,
+        const R: i32,
+        const N: i32,
+        const NARROW: i32,
+        const WHOLE: bool,
+        const PARTS: i32,
+    >(
+        out: &ScatterTensor<E, { [-1, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+        weight: &Tensor<W, { [-1] }>,
+        epsilon: f32,
+    ) {
+        split_norm::<E, W, R, N, NARROW>(out, (x, weight, None), (PARTS, WHOLE), epsilon);
+    }
+
+    #[cutile::entry]
+    fn split_layer_norm<
+        E: ElementType,
+        W: ElementType,
+        const R: i32,
+        const N: i32,
+        const NARROW: i32,
+        const WHOLE: bool,
+        const PARTS: i32,
+    >(
+        out: &ScatterTensor<E, { [-1, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+        weight: &Tensor<W, { [-1] }>,
+        bias: &Tensor<W, { [-1] }>,
+        epsilon: f32,
+    ) {
+        split_norm::<E, W, R, N, NARROW>(out, (x, weight, Some(bias)), (PARTS, WHOLE), epsilon);
     }
 
     /// Stores the gradient of a norm's input.
@@ -250,14 +412,14 @@ pub mod rows {
         norm: Norm<R>,
         centred: bool,
     ) {
-        let grad = Rows { matrix: grad, ..*x };
+        let grad = x.of(grad);
         let normal = |column| norm.apply(x.tile(column), centred);
         let grad_normal = |column| grad.tile(column) * down(weight, column);
         let stretch = across(x.mean(|column| (grad_normal(column) * normal(column)).padded(0.0)));
         let shift = across(if centred { x.mean(grad_normal) } else { constant(0.0, const_shape![R, 1]) });
         x.write(grad_x, |column| {
             let own = (grad_normal(column) - shift - normal(column) * stretch) * across(norm.scale);
-            carried.map_or(own, |matrix| own + Rows { matrix, ..*x }.tile(column))
+            carried.map_or(own, |matrix| own + x.of(matrix).tile(column))
         });
     }
 
@@ -288,13 +450,42 @@ pub mod rows {
         let (mut norm, is_accurate) = rows.plain_norm(CENTRED, epsilon);
         write_norm_grad(grad_x, (grad, &rows, weight), carried, norm, CENTRED);
         if !all(is_accurate) {
-            let rows = Rows::<E, R, NARROW>::new(x, false, 0.0);
+            let rows = rows.narrowed::<NARROW>();
             norm = norm.or_else(is_accurate, rows.careful_norm(CENTRED, epsilon));
             write_norm_grad(grad_x, (grad, &rows, weight), carried, norm, CENTRED);
         }
         centres.store(norm.centre.reshape(const_shape![R]));
         scales.store(norm.scale.reshape(const_shape![R]));
         offsets.store(norm.offset.reshape(const_shape![R]));
+    }
+
+    /// Does the work of `norm_grad_x` and `norm_shares` in one pass, for an RMS norm of many rows that fit a tile.
+    #[cutile::entry]
+    fn rms_norm_grad<E: ElementType, W: ElementType, const R: i32, const N: i32, const NARROW: i32>(
+        grad_x: &ScatterTensor<E, { [-1, -1] }>,
+        for_weight: &mut Tensor<f32, { [1, N] }>,
+        grad: &Tensor<E, { [-1, -1] }>,
+        x: &Tensor<E, { [-1, -1] }>,
+        weight: &Tensor<W, { [-1] }>,
+        carried: Option<&Tensor<E, { [-1, -1] }>>,
+        epsilon: f32,
+    ) {
+        let (mut sums, shares) = (constant(0.0f32, const_shape![R, N]), get_num_tile_blocks().0);
+        let share = ceil_div(ceil_div(x.shape()[0], R), shares);
+        for row in get_tile_block_id().0 * share..((get_tile_block_id().0 + 1) * share).min(ceil_div(x.shape()[0], R)) {
+            let rows = Rows { row, ..Rows::<E, R, N>::new(x, false, 0.0) }.held_if(true);
+            let grad = rows.of(grad).tile(0);
+            let carried = carried.map_or(constant(E::ZERO, grad.shape()), |matrix| rows.of(matrix).load(0));
+            let (mut norm, is_accurate) = rows.plain_norm(false, epsilon);
+            if !all(is_accurate) {
+                norm = norm.or_else(is_accurate, rows.narrowed::<NARROW>().careful_norm(false, epsilon));
+            }
+            let (normal, grad_normal) = (norm.apply(rows.tile(0), false).padded(0.0), grad * down(weight, 0));
+            let stretch = across(rows.mean(|_| grad_normal * normal));
+            rows.write_part(grad_x, |_| (grad_normal - normal * stretch) * across(norm.scale) + carried.cast());
+            sums = sums + grad * normal;
+        }
+        for_weight.store(reduce_sum(sums, 0));
     }
 
     /// Computes partial sums over rows for the gradients of a norm's weight and bias, one to each row of the outputs.

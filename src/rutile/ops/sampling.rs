@@ -54,7 +54,8 @@ mod sampling {
         let (row, words, shape) = (get_tile_block_id().0, logits.shape()[1], const_shape![1, N]);
         let (steps, zeros) = (ceil_div(words, N), constant(0.0f32, shape));
         let tiles = || (0..steps).map(|step| load::<E, N>(logits, step));
-        let top = number(tiles().fold(constant(f32::NEG_INFINITY, shape), max_tile).row_max());
+        let tops = tiles().fold(constant(f32::NEG_INFINITY, shape), max_tile);
+        let top = number(tops.row_max());
         let is_kept = |x, least| ge_tile(x, constant(least, shape));
         let weights = |x, least| select(is_kept(x, least), exp_fast((x - top) * temperature.recip()), zeros);
         let count = |least| number(tiles().fold(zeros, |sum, x| sum + is_kept(x, least).cast()).row_sum());
@@ -62,11 +63,15 @@ mod sampling {
 
         let mut least = f32::NEG_INFINITY;
         if top_k < words {
-            least = greatest(BITS, |bound| count(bound) >= top_k as f32);
+            // Each of `tops` stands for up to `steps` words, which settles most tests without a pass over the row.
+            least = greatest(BITS, |bound| {
+                let (sure, wanted) = (number(is_kept(tops, bound).cast::<f32>().row_sum()), top_k as f32);
+                sure >= wanted || (sure * steps as f32 >= wanted && count(bound) >= wanted)
+            });
         }
         if top_p < 1.0 {
             let wanted = top_p * mass(least);
-            least = least.max(greatest(BITS, |bound| mass(bound) >= wanted));
+            least = least.max(greatest(BITS, |bound| bound <= least || (bound <= top && mass(bound) >= wanted)));
         }
 
         // The kept words lie end to end, and the last that starts at or before the goal is chosen.

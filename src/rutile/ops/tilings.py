@@ -16,6 +16,9 @@ _RATES = {(128, 256): 1.0, (256, 128): 0.99, (128, 128): 0.97, (64, 256): 0.9, (
 SHARES = {"R": 16, "N": 256}
 _LONGEST_ROW, _FEW_ROWS = 32768, 512
 PLAN = {"N": 256, "warps": 8}
+FUSED_SHARES = 4 * _NOMINAL_MULTIPROCESSORS
+"""How many blocks share the rows when an RMS norm's gradients are computed in one pass."""
+_MOST_PARTS = 8
 SINGLE_WAVE = {"resident": 1, "cluster": 1, "stages": 5}
 """The schedule of a matmul in one wave. No second block could hide anything, and a cluster's start is not won back."""
 
@@ -43,7 +46,29 @@ def softmax(shape: tuple[int, int], matrices: int = 1) -> dict[str, int]:
 def norm(length: int, matrices: int = 1) -> dict[str, int]:
     """Tiles the rows of a norm. Its careful pass takes narrower tiles, which need fewer registers than the usual."""
     tiling = rows(length, matrices, vectors=True)
-    return {**tiling, "NARROW": min(tiling["N"], max(tiling["N"] // 8, 256))}
+    schedule = {"warps": 2} if tiling["N"] == 1024 and not tiling["WHOLE"] else {}
+    if tiling["N"] == 8192 and tiling["WHOLE"] and matrices == 1:
+        schedule = {"resident": 4}
+    return {**tiling, "NARROW": min(tiling["N"], max(tiling["N"] // 8, 256)), **schedule}
+
+
+@functools.lru_cache(1024)
+def split_rows(length: int, is_norm: bool) -> dict[str, int]:
+    """Divides a long row among the blocks of a cluster, which hold it in their registers if they can."""
+    if length <= _LONGEST_ROW:
+        return {}
+    holds_more = is_norm and length % 8 == 0  # A softmax is faster if it reads a longer part again.
+    width = power_of_two(-(-length // _MOST_PARTS), 16384 if holds_more else 8192)
+    is_whole = width <= (_LONGEST_ROW if holds_more else 8192)
+    width = width if is_whole else 8192
+    tiles = -(-length // width)
+    parts = -(-tiles // -(-tiles // _MOST_PARTS))  # No part may be empty.
+    return {"R": 1, "N": width, "WHOLE": is_whole, "PARTS": parts, **({"NARROW": 1024} if is_norm else {})}
+
+
+def rms_norm_grad(length: int) -> dict[str, int]:
+    width = power_of_two(length, 1024)
+    return {"R": max(2048 // width, 1), "N": width, "NARROW": width // 4, "warps": max(width, 2048) // 512}
 
 
 def shares(rows: int, columns: int) -> int:

@@ -12,6 +12,8 @@ from transformers.masking_utils import sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
 from rutile import ops
+from rutile.ops import precision
+from rutile.patching import training
 
 NAME = "rutile"
 
@@ -57,16 +59,10 @@ def attention(
             module.is_causal if is_causal is None else is_causal,
         )
     is_windowed = causal and sliding_window is not None and key.shape[2] > sliding_window
-    out = ops.attention(
-        query,
-        key,
-        value,
-        causal=causal,
-        scale=scaling,
-        mask=mask,
-        window=sliding_window if is_windowed else None,
-    )
-    return out.transpose(1, 2).contiguous(), None
+    scoring: dict[str, Any] = {"causal": causal, "scale": scaling, "window": sliding_window if is_windowed else None}
+    if training.suits(module):
+        return training.Attention.apply(*precision.narrowed(query, key, value), mask, scoring)[0], None
+    return ops.attention(query, key, value, mask=mask, **scoring).transpose(1, 2).contiguous(), None
 
 
 def experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:

@@ -15,7 +15,8 @@ from typing import Any
 import torch
 
 from rutile import ops
-from rutile.patching import interfaces  # noqa: F401  A model that is unpickled needs them too.
+from rutile.ops import precision
+from rutile.patching import interfaces, training  # noqa: F401  A model that is unpickled needs the interfaces too.
 
 Forward = Callable[..., Any]
 
@@ -24,10 +25,55 @@ def is_patch(cls: type) -> bool:
     return "_rutile_kind" in vars(cls)
 
 
-def _is_bare(module: Any, kind: str) -> bool:
-    """Says whether a module is patched and nothing watches its calls, so that its parent may do its work for it."""
+def _is_watched(module: Any) -> bool:
+    """Says whether anything depends on seeing a module's calls. Otherwise its parent may do its work for it."""
     hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return getattr(type(module), "_rutile_kind", None) == kind and not hooks
+    return bool(hooks) or "forward" in module.__dict__
+
+
+def _is_plain_norm(module: Any, x: Any) -> bool:
+    is_patched = getattr(type(module), "_rutile_kind", None) == "RMSNorm"
+    return is_patched and not _is_watched(module) and module.weight.dtype == x.dtype
+
+
+def _trains_plainly(*linears: Any) -> bool:
+    """Says whether some layers are in training, and are no more than products with their weights."""
+    return all(
+        training.suits(each)
+        and type(each) is torch.nn.Linear
+        and each.bias is None
+        and type(each.weight) is torch.nn.Parameter
+        and not _is_watched(each)
+        for each in linears
+    )
+
+
+def _project(x: Any, *linears: Any) -> Any:
+    return training.Projections.apply(*precision.narrowed(x, *(each.weight for each in linears)))
+
+
+class _StandIn:
+    """Takes a module's place in its own `forward`, and passes on every attribute that it does not have itself."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+class _Projected(_StandIn):
+    """Stands in for attention, and computes its three projections together."""
+
+    def q_proj(self, x: Any) -> Any:
+        q, self._k, self._v = _project(x, self._module.q_proj, self._module.k_proj, self._module.v_proj)
+        return q
+
+    def k_proj(self, x: Any) -> Any:
+        return self._k
+
+    def v_proj(self, x: Any) -> Any:
+        return self._v
 
 
 def _rms_norm(self: Any, hidden_states: Any) -> Any:
@@ -36,7 +82,10 @@ def _rms_norm(self: Any, hidden_states: Any) -> Any:
 
 
 def _mlp(self: Any, x: Any) -> Any:
-    return self.down_proj(ops.swiglu(self.gate_proj(x), self.up_proj(x)))
+    if not _trains_plainly(self.gate_proj, self.up_proj, self.down_proj):
+        return self.down_proj(ops.swiglu(self.gate_proj(x), self.up_proj(x)))
+    gate, up = _project(x, self.gate_proj, self.up_proj)
+    return training.SwigluProjection.apply(*precision.narrowed(gate, up, self.down_proj.weight))
 
 
 def _rotate(q: Any, k: Any, cos: Any, sin: Any) -> tuple[Any, ...]:
@@ -54,18 +103,25 @@ def _attention(original: Any) -> Forward:
     renames_cache = "past_key_values" not in inspect.signature(function).parameters  # A decorator does that.
 
     def forward(self: Any, *positional: Any, **named: Any) -> Any:
-        return (original if renames_cache and "past_key_values" in named else rebound)(self, *positional, **named)
+        if renames_cache and "past_key_values" in named:
+            return original(self, *positional, **named)
+        is_plain = _trains_plainly(self.q_proj, self.k_proj, self.v_proj)
+        return rebound(_Projected(self) if is_plain else self, *positional, **named)
 
     return forward
 
 
 def _decoder_layer(original: Forward) -> Forward:
     def forward(self: Any, hidden_states: Any, *positional: Any, **named: Any) -> Any:
-        norm = self.post_attention_layernorm
-        if positional or not _is_bare(norm, "RMSNorm") or norm.weight.dtype != hidden_states.dtype:
+        first, second = self.input_layernorm, self.post_attention_layernorm
+        if positional or not (_is_plain_norm(first, hidden_states) and _is_plain_norm(second, hidden_states)):
             return original(self, hidden_states, *positional, **named)
-        attended, _ = self.self_attn(hidden_states=self.input_layernorm(hidden_states), **named)
-        normal, residual = ops.add_rms_norm(attended, hidden_states, norm.weight, norm.variance_epsilon)
+        if training.suits(self):
+            normal, residual = training.NormAndResidual.apply(hidden_states, first.weight, first.variance_epsilon)
+        else:
+            normal, residual = first(hidden_states), hidden_states
+        attended, _ = self.self_attn(hidden_states=normal, **named)
+        normal, residual = ops.add_rms_norm(attended, residual, second.weight, second.variance_epsilon)
         return residual + self.mlp(normal)
 
     return forward
@@ -80,14 +136,8 @@ class Head:
         return ops.linear_cross_entropy(input, self.weight, labels.to(input.device), reduction)
 
 
-class _WithoutLogits:
-    """Stands in for a causal language model in its own `forward`, and puts off the head until the loss is asked for."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
+class _WithoutLogits(_StandIn):
+    """Stands in for a causal language model, and puts off the head until the loss is asked for."""
 
     def lm_head(self, hidden_states: Any) -> None:
         self._hidden_states = hidden_states
@@ -107,8 +157,8 @@ class _WithoutLogits:
         labels = shift_labels.masked_fill(shift_labels == ignore_index, -1).reshape(self._hidden_states.shape[:-1])
         if num_items_in_batch is None:
             # A mixture of experts adds to the loss in place, which FSDP's hook on the head's output would not survive.
-            return self._model.lm_head(self._hidden_states, labels, "mean").clone()
-        loss = self._model.lm_head(self._hidden_states, labels, "sum")
+            return self._module.lm_head(self._hidden_states, labels, "mean").clone()
+        loss = self._module.lm_head(self._hidden_states, labels, "sum")
         return loss / (
             num_items_in_batch.to(loss.device) if torch.is_tensor(num_items_in_batch) else num_items_in_batch
         )

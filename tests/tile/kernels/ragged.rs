@@ -105,6 +105,27 @@ mod ragged {
         total.store(split_reduce(4, |part| constant(part, const_shape![1]), |x, y| x + y));
     }
 
+    /// Subtracts the sum of a vector from each of its elements.
+    #[cutile::entry]
+    fn split_and_share(out: &ScatterTensor<i32, { [-1] }>, visits: &AtomicTensor<i32, { [1] }>, x: &Numbers) {
+        split_all_reduce(
+            3,
+            |part| (part, x.load_tile(const_shape![128], [part])),
+            |(_, own)| reduce_sum(own, 0),
+            |a: Tile<i32, { [1] }>, b| a + b,
+            |(part, own), sum| out.store_at(own - sum.broadcast(own.shape()), [128 * part]),
+        );
+        visits.add_at(constant(1, const_shape![1]), [0]);
+    }
+
+    #[cutile::entry]
+    fn split_and_read_an_output(count: &mut Tensor<i32, { [1] }>, seen: &AtomicTensor<i32, { [1] }>) {
+        let one = constant(1, const_shape![1]);
+        let finish = |_, sum| seen.add_at(sum * count.partition(const_shape![1]).load([0]), [0]);
+        split_all_reduce(4, |_| one, |own| own, |a, b| a + b, finish);
+        count.store(one);
+    }
+
     #[cutile::entry]
     unsafe fn through_a_view(c: &mut Tensor<f32, { [64, 64] }>, start: *mut f16, rows: i32) {
         let (shape, strides) = (Shape::<{ [-1, 64] }> { dims: &[rows] }, Array::<{ [64, 1] }> { dims: &[] });

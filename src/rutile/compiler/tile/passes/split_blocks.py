@@ -1,10 +1,13 @@
 """Gives each part of a `split_reduce` a block of its own, in one cluster, as split-K and flash decoding do.
 
 All blocks of the cluster run the kernel up to the reduction. The first then reads the others' results from their shared
-memory, in order, and goes on alone. Where there are no clusters, one block computes the parts one after another.
+memory, in order, and goes on alone. In `split_all_reduce` every block reads them, and finishes its own part first.
+Where there are no clusters, one block computes the parts one after another.
 """
 
 from __future__ import annotations
+
+import itertools
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
@@ -12,11 +15,12 @@ from rutile.compiler.frontend import inline
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
 from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.clusters import Publish
 from rutile.compiler.tile.ir.lift import lift
-from rutile.compiler.tile.ir.operations import Buffer, Effect
+from rutile.compiler.tile.ir.operations import Buffer, Effect, Scatter
+from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.passes.plan import Plan
 
 _MEET = intrinsics.PREFIX + "sync_cluster"
@@ -56,7 +60,13 @@ def _obstacle(module: Module, questions: list[Value]) -> str:
     if any(map(memory.is_opaque_call, module.instructions())):
         return "a function is not inlined"
     before = program.flow.reaching([call.block for call in intrinsics.calls(module, "tile_split_leave")])
-    effects = [each.anchor for each in program.operations if Effect.WRITES_GLOBAL in each.effects]
+    # After the meeting, each block may scatter its own results. What it reads then, the first must not go on to write.
+    finishing = _after_meeting(program, before)
+    writes = [each for each in program.operations if Effect.WRITES_GLOBAL in each.effects]
+    if any(Effect.READS_GLOBAL in each.effects and each.anchor in finishing for each in program.operations):
+        if owned := [each.anchor for each in writes if not isinstance(each, Scatter)]:
+            return f"other blocks might read what is written at {source.location(owned[0])}"
+    effects = [each.anchor for each in writes if not (isinstance(each, Scatter) and each.anchor in finishing)]
     effects += intrinsics.calls(module, "print")
     for access in memory.accesses(module, program.function):
         if access.writes and any(root.op != Op.ALLOCA for root in memory.roots(access.address)):
@@ -65,6 +75,16 @@ def _obstacle(module: Module, questions: list[Value]) -> str:
         if effect.function != program.function or effect.block in before:
             return f"every block would write or print at {source.location(effect)}"
     return ""
+
+
+def _after_meeting(program: Program, blocks: set[Block]) -> set[Value]:
+    """Gives the instructions of some basic blocks that no meeting of the cluster can follow."""
+    meetings = set(intrinsics.calls(program.module, "tile_split_meet"))
+    earlier = program.flow.reaching([each for call in meetings for each in program.flow.predecessors[call.block]])
+    found: set[Value] = set()
+    for block in blocks - earlier:
+        found.update(itertools.takewhile(lambda each: each not in meetings, list(block.instructions())[::-1]))
+    return found
 
 
 def reserve_published(plan: Plan) -> None:

@@ -87,7 +87,7 @@ pub mod core {
     pub use crate::narrow::{f8e4m3fn, f8e5m2, f8e8m0fnu, tf32};
     pub use crate::nibbles::{f4e2m1fn, f4e2m1fnx2, i4};
     pub use crate::packing::{mmaf_scaled, pack, unpack};
-    pub use crate::split::split_reduce;
+    pub use crate::split::{split_all_reduce, split_reduce};
     pub use crate::tuples::{reduce_tiles, scan_tiles};
     pub use crate::views::{atomic_red_view_raw, load_view_raw, load_view_tko_mut, store_view_raw};
     pub use crate::{aliases::*, global::*, insert::insert};

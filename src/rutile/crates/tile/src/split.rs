@@ -70,3 +70,32 @@ pub fn split_reduce<T: Partial>(parts: i32, compute: impl Fn(i32) -> T, combine:
     }
     total
 }
+
+/// Reduces over parts as [`split_reduce`] does, and then gives every part the total, as a softmax of a long row needs.
+///
+/// The total is `(0..parts).map(load).map(summarize).reduce(combine)`, and `finish` gets it with each part's `load`. A
+/// block that has only one part loads it once, and keeps it in registers.
+pub fn split_all_reduce<P: Copy, T: Partial>(
+    parts: i32,
+    load: impl Fn(i32) -> P,
+    summarize: impl Fn(P) -> T,
+    combine: impl Fn(T, T) -> T,
+    finish: impl Fn(P, T),
+) {
+    require((1..=8).contains(&parts), "the number of parts of `split_all_reduce` must be a constant from 1 to 8");
+    if !raw::tile_splits(parts) {
+        let total = (1..parts).fold(summarize(load(0)), |total, part| combine(total, summarize(load(part))));
+        return (0..parts).for_each(|part| finish(load(part), total));
+    }
+    let part = raw::tile_split_part();
+    let own = load(part);
+    let published = T::each(summarize(own), publish);
+    raw::tile_split_meet();
+    let fetch = |part| T::each(published, |tile| raw::tile_fetch(tile, part));
+    let total = (1..parts).fold(fetch(0), |total, part| combine(total, fetch(part)));
+    raw::tile_split_meet();
+    finish(own, total);
+    if part != 0 {
+        raw::tile_split_leave();
+    }
+}
