@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 import rutile
-from tests.support import ROOT, finish, heavy, on_gpu, start_python
+from tests.support import ROOT, finish, heavy, on_gpu, panics, start_python
 
 torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
 transformers = pytest.importorskip("transformers", reason="transformers is optional, and is not installed")
@@ -123,6 +123,21 @@ def test_autocast(family):
     for model in (ours, theirs):
         model.forward = torch.autocast(DEVICE, torch.bfloat16)(model.forward)
     check_training(ours, theirs, ids, tolerance=0.1)
+
+
+def test_hooks_still_see_their_modules():
+    (ours, theirs), (ids, _) = pair("Llama"), batch()
+    for model in (ours, theirs):
+        layer = model.model.layers[0]
+        for module in (model.lm_head, layer.post_attention_layernorm, layer.self_attn.k_proj):
+            module.register_forward_hook(lambda module, inputs, output: output / 2)
+    check_training(ours, theirs, ids)
+
+
+def test_a_label_that_is_negative_but_not_ignored_panics():
+    (ours, _), (ids, _) = pair("Llama"), batch()
+    with panics("not one of the 101 classes"):
+        ours.train()(ids, labels=-torch.ones_like(ids))
 
 
 def test_it_is_saved_and_copied_as_before(tmp_path):

@@ -121,9 +121,10 @@ def test_sample_without_chance_takes_the_first_of_the_likeliest(shape):
     np.testing.assert_array_equal(cold.numpy(), exact(logits).argmax(-1))
 
 
-def test_sample_panics_if_no_word_has_a_chance():
+@pytest.mark.parametrize("row", [[-np.inf, -np.inf], [0, np.inf], [0, np.nan]])
+def test_sample_panics_if_a_row_is_no_distribution(row):
     with panics("the greatest logit of row 1 is not finite"):
-        ops.sample(dev([[0, 1], [-np.inf, -np.inf]], "f4"), rutile.zeros(2))
+        ops.sample(dev([[0, 1], row], "f4"), rutile.zeros(2))
 
 
 def test_adamw_takes_three_steps():
@@ -231,6 +232,8 @@ def test_bad_arguments_are_named():
         (lambda: ops.sample(x, x[:, 0], top_k=0), "a positive integer as `top_k`"),
         (lambda: ops.sample(x, x[:, 0], top_p=0), "0 < top_p <= 1"),
         (lambda: ops.adamw([x], [x[0]], [x], [x], 1), "one shape"),
+        (lambda: ops.swiglu(x[0, 0, ...], x[0, 0, ...]), "rows of one shape"),
+        (lambda: ops.adamw([x], [x], [x], [x], 1, betas=0.9), "two numbers as `betas`"),
         (lambda: ops.adamw([x], [], [x], [x], 1), "lists of one length"),
         (lambda: ops.adamw([x], [x], [x], [x], 0), "a positive integer as `step`"),
         (lambda: ops.linear_cross_entropy(x, x.T, ids), r"weight\[classes, width\]"),

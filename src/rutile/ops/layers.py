@@ -125,7 +125,7 @@ def swiglu(gate: Any, up: Any) -> Any:
     checks.operands("swiglu", gate, up)
     gate, up = precision.promoted(gate, up)
     checks.alike("swiglu", gate, up)
-    checks.require(gate.shape == up.shape, "swiglu", "arrays of one shape", gate, up)
+    checks.require(len(gate.shape) > 0 and gate.shape == up.shape, "swiglu", "rows of one shape", gate, up)
     return reshaped(_swiglu(merged(gate, 1), merged(up, 1)), *gate.shape)
 
 

@@ -32,6 +32,8 @@ def adamw(
     if not all(isinstance(each, list | tuple) and len(each) == len(parameters) for each in lists):
         raise LaunchError("adamw takes parameters, grads, means and variances as four lists of one length")
     step = checks.count("adamw", "step", step)
+    if not isinstance(betas, list | tuple) or len(betas) != 2:
+        raise LaunchError(f"adamw takes two numbers as `betas`, not {betas!r}")
     first, second = (checks.number("adamw", "betas", beta) for beta in betas)
     lr, eps = checks.number("adamw", "lr", lr), checks.number("adamw", "eps", eps)
     weight_decay = checks.number("adamw", "weight_decay", weight_decay)

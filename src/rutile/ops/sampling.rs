@@ -11,6 +11,10 @@ mod sampling {
         logits.load_tile(const_shape![1, N], [get_tile_block_id().0, step]).cast().padded(f32::NEG_INFINITY)
     }
 
+    fn nan_as_infinity<S: Dims>(x: Tile<f32, S>) -> Tile<f32, S> {
+        x.map(|x| if x.is_nan() { f32::INFINITY } else { x })
+    }
+
     fn number<E: ElementType>(tile: Tile<E, { [1, 1] }>) -> E {
         tile_to_scalar(tile.reshape(const_shape![]))
     }
@@ -31,7 +35,7 @@ mod sampling {
         type Best = (Tile<f32, { [1, 1] }>, Tile<i32, { [1, 1] }>);
         let share = ceil_div(ceil_div(logits.shape()[1], N), SPLIT);
         let of_tile = |step| {
-            let x = load::<E, N>(logits, step).map(|x| if x.is_nan() { f32::INFINITY } else { x });
+            let x = nan_as_infinity(load::<E, N>(logits, step));
             (x.row_max(), x.row_argmax() + step * N)
         };
         let better = |(a, i): Best, (b, j): Best| (max_tile(a, b), select(gt_tile(b, a), j, i));
@@ -54,7 +58,7 @@ mod sampling {
         let (row, words, shape) = (get_tile_block_id().0, logits.shape()[1], const_shape![1, N]);
         let (steps, zeros) = (ceil_div(words, N), constant(0.0f32, shape));
         let tiles = || (0..steps).map(|step| load::<E, N>(logits, step));
-        let tops = tiles().fold(constant(f32::NEG_INFINITY, shape), max_tile);
+        let tops = tiles().map(nan_as_infinity).fold(constant(f32::NEG_INFINITY, shape), max_tile);
         let top = number(tops.row_max());
         let is_kept = |x, least| ge_tile(x, constant(least, shape));
         let weights = |x, least| select(is_kept(x, least), exp_fast((x - top) * temperature.recip()), zeros);

@@ -25,10 +25,16 @@ def is_patch(cls: type) -> bool:
     return "_rutile_kind" in vars(cls)
 
 
-def _is_watched(module: Any) -> bool:
+def _is_watched(module: Any, known_hooks: int = 0) -> bool:
     """Says whether anything depends on seeing a module's calls. Otherwise its parent may do its work for it."""
-    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return bool(hooks) or "forward" in module.__dict__
+    has_others = len(module._forward_hooks) > known_hooks or len(module._forward_pre_hooks) > known_hooks
+    return has_others or bool(module._backward_hooks or module._backward_pre_hooks) or "forward" in module.__dict__
+
+
+def _is_plain_head(module: Any) -> bool:
+    """Says whether a head may give the loss in place of the logits. FSDP's hook before and after it do not mind."""
+    is_sharded = hasattr(module, "_get_fsdp_state")
+    return getattr(type(module), "_rutile_kind", None) == "Head" and not _is_watched(module, int(is_sharded))
 
 
 def _is_plain_norm(module: Any, x: Any) -> bool:
@@ -154,7 +160,9 @@ class _WithoutLogits(_StandIn):
     ) -> Any:
         if shift_labels is None:
             shift_labels = torch.nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index)
-        labels = shift_labels.masked_fill(shift_labels == ignore_index, -1).reshape(self._hidden_states.shape[:-1])
+        # Any other negative label is an error, as one that is too large is.
+        labels = shift_labels.masked_fill(shift_labels < 0, vocab_size).masked_fill(shift_labels == ignore_index, -1)
+        labels = labels.reshape(self._hidden_states.shape[:-1])
         if num_items_in_batch is None:
             # A mixture of experts adds to the loss in place, which FSDP's hook on the head's output would not survive.
             return self._module.lm_head(self._hidden_states, labels, "mean").clone()
@@ -170,7 +178,7 @@ def _causal_lm(original: Forward) -> Forward:
         is_fused = (
             self.training
             and named.get("labels") is not None
-            and getattr(type(self.lm_head), "_rutile_kind", None) == "Head"
+            and _is_plain_head(self.lm_head)
             and not hasattr(self, "_loss_function")
         )
         return original(_WithoutLogits(self) if is_fused else self, *positional, **named)
