@@ -54,7 +54,8 @@ def test_a_race_is_still_refused(monkeypatch):
 
 
 @pytest.mark.needs_rust
-def test_only_a_debug_build_is_marked_and_both_have_the_users_lines(debugged):
+def test_only_a_debug_build_is_marked_and_both_have_the_users_lines(debugged, monkeypatch):
+    monkeypatch.setenv("RUTILE_WITHOUT", "unroll_loops")  # The square root must be hoisted out of a loop.
     usual = rutile.load(SOURCE)
     for name in ("lengths", "waves"):
         assert ", debug" in debugged[name].ptx() and ", debug" not in usual[name].ptx()

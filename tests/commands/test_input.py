@@ -198,7 +198,7 @@ def test_update_is_not_cargos():
 
 def test_a_manifest_as_windows_saves_it(folder):
     (folder / "Cargo.toml").write_bytes('\ufeff[package.metadata.rutile]\r\ninstances = ["k<4>"]\r\n'.encode())
-    unit = type("Unit", (), {"variables": {}, "folder": folder})
+    unit = type("Unit", (), {"package_folder": folder})
     assert [(each.path, each.arguments) for each in instances.listed(unit)] == [("k", "4")]
 
 

@@ -425,11 +425,13 @@ def test_what_a_kernel_cannot_ask_of_cuda_cpp(legacy):
         #[kernel] unsafe fn narrow(out: *mut bool) { *out = is_odd(1) }
         #[kernel] unsafe fn whole(out: *mut f32) { *out = pair(Pair(1.0, 2.0)).0 }
         #[kernel] unsafe fn undefined() { absent() }
-        #[kernel] fn racy(out: &mut [f64]) { unsafe { clear(out.as_mut_ptr()) } }
+        #[kernel] fn alone(out: &mut [f64]) { unsafe { clear(out.as_mut_ptr()) } }
+        #[kernel] fn racy(out: &mut [f64]) { unsafe { clear(&raw mut out[thread::threadIdx_x() as usize / 2]) } }
     """)
     said = {verdict.kernel: verdict.summary for verdict in judge(open_source(legacy))[0]}
     assert "the declaration of `is_odd` differs" in said["narrow"] and "takes or returns a struct" in said["whole"]
     assert "nothing defines" in said["undefined"] and "`out`" in said["racy"] and "refused" in said["racy"]
+    assert said["alone"].endswith("launches: one thread")
 
 
 @pytest.mark.needs_rust

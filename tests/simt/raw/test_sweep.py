@@ -232,6 +232,10 @@ def entries():
 
 def refused_by_ptxas(chosen, arch, version):
     """The names whose PTX it complains of, when they are given made-up operands."""
+    if "match_byte" in chosen and len(chosen) > 1:  # Beside a made-up `wgmma`, ptxas 13.0 runs out of predicates.
+        others = dict(chosen)
+        alone = {"match_byte": others.pop("match_byte")}
+        return refused_by_ptxas(alone, arch, version) | refused_by_ptxas(others, arch, version)
     lines = []
     for name, entry in chosen.items():
         letters = entry.gpu.constraints.replace("=", "").replace("s", "r").replace("p", "l").split(",")
