@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 
 from rutile.bundle.messages import Location, Site
-from rutile.bundle.rules import Expression, LaunchRules
+from rutile.bundle.rules import Expression, LaunchRules, Verdicts
 from rutile.bundle.signature import Layout, Parameter, align_up, end_of
 from rutile.bundle.targets import Variant
 
@@ -165,6 +166,11 @@ class Code:
     @property
     def needed_shared_bytes(self) -> int:
         return self.shared_bytes + self.dynamic_shared_bytes
+
+    @functools.cached_property
+    def verdicts(self) -> Verdicts:
+        """Remembers which launches meet `conditions`, for only as long as this code is in use."""
+        return Verdicts(self.conditions)
 
 
 @dataclass(frozen=True)

@@ -138,3 +138,22 @@ def reads(expression: Expression) -> Iterator[int]:
             yield expression[1]
         for operand in expression[1:]:
             yield from reads(operand)
+
+
+class Verdicts:
+    """Evaluates some conditions once for each shape and each set of the values that they read."""
+
+    _MOST = 256
+
+    def __init__(self, conditions: tuple[Expression, ...]) -> None:
+        self._conditions = conditions
+        self._offsets = {offset for test in conditions for offset in reads(test)}
+        self._known: dict[object, bool] = {}
+
+    def on(self, arguments: bytes, shape: Shape) -> bool:
+        key = (shape, *(arguments[at : at + 8] for at in self._offsets))
+        if (verdict := self._known.get(key)) is None:
+            if len(self._known) >= self._MOST:
+                self._known.clear()
+            verdict = self._known[key] = all(evaluate(test, arguments, shape) for test in self._conditions)
+        return verdict

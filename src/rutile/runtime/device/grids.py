@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 import struct
@@ -10,14 +9,13 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rutile.bundle.model import Code, Kernel
-from rutile.bundle.rules import Condition, Expression, Inference, LaunchRules, Shape, Triple, evaluate, reads
+from rutile.bundle.rules import Condition, Inference, LaunchRules, Shape, Triple, evaluate
 from rutile.errors import LaunchError
 from rutile.runtime.device import notices
 
 MAX_GRID = ((1 << 31) - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 USUAL_THREADS, _LEAST_THREADS = 256, 64
-_MOST_VERDICTS = 256
 _NO_LIMITS = struct.pack("<3Q", *[1 << 62] * 3)
 
 
@@ -44,7 +42,7 @@ class Plan(NamedTuple):
     def meets(self, code: Code, arguments: bytes | bytearray) -> bool:
         """Tells whether this launch meets the conditions that some code was compiled under."""
         whole = bytes(arguments[: len(arguments) - len(self.limits)]) + self.limits
-        return not code.conditions or _verdicts(_Identical(code.conditions)).on(whole, self.shape)
+        return not code.conditions or code.verdicts.on(whole, self.shape)
 
     def in_groups(self, code: Code, arguments: bytes | bytearray) -> Plan:
         """Plans fewer threads, if the code can give each several elements.
@@ -63,35 +61,6 @@ class Plan(NamedTuple):
     @property
     def is_flat(self) -> bool:
         return self.shape.grid[1:] == self.shape.block[1:] == (1, 1)
-
-
-class _Identical(NamedTuple):
-    """Makes a cache's key of conditions, which are lists and so cannot be hashed."""
-
-    conditions: tuple[Expression, ...]
-
-    def __hash__(self) -> int:
-        return id(self.conditions)
-
-
-class _Verdicts:
-    """Evaluates some conditions once for each shape and each set of the values that they read."""
-
-    def __init__(self, key: _Identical) -> None:
-        self._conditions = key.conditions
-        self._offsets = {offset for test in key.conditions for offset in reads(test)}
-        self._known: dict[object, bool] = {}
-
-    def on(self, arguments: bytes, shape: Shape) -> bool:
-        key = (shape, *(arguments[at : at + 8] for at in self._offsets))
-        if (verdict := self._known.get(key)) is None:
-            if len(self._known) >= _MOST_VERDICTS:
-                self._known.clear()
-            verdict = self._known[key] = all(evaluate(test, arguments, shape) for test in self._conditions)
-        return verdict
-
-
-_verdicts = functools.lru_cache(_MOST_VERDICTS)(_Verdicts)
 
 
 class Room(NamedTuple):
