@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rutile
-from rutile.compiler.targets.nvidia import assembler
+from rutile.compiler.targets.nvidia import assembler, slow_spots
 from tests.simt.opt import KERNELS
 from tests.support import dev, in_process, line_of
 
@@ -73,6 +73,12 @@ def test_floats_saturate_to_integers_as_in_rust(kernels):
     whole = [int(each) for each in np.nan_to_num(x)]
     expected = [[[min(max(each, limit.min), limit.max) % 2**64 for limit in limits]] * 2 for each in whole]
     assert out.numpy().tolist() == expected
+
+
+def test_spills_are_found_in_a_listing_that_does_not_mark_them(kernels):
+    listing = assembler.disassemble(assembler.assemble(kernels.crowded.ptx(), "sm_90", keeps_lines=True).cubin)
+    lines = slow_spots.spills(listing.replace("SpillRefill", ""))
+    assert line_of(SOURCE, "sums[k] * each") in [line.number for line in lines]
 
 
 def loop_headers(ptx):

@@ -61,12 +61,16 @@ def byte_loops(ptx: str) -> list[Line]:
 
 
 def spills(sass: str) -> list[Line]:
-    """Gives the lines that spill a register or load it again, from a listing with lines."""
+    """Gives the lines that spill a register or load it again, from a listing with lines.
+
+    The nvdisasm of CUDA 13.0 does not mark spills, so with that every access to local memory counts.
+    """
     found, line = set[Line](), None
+    mark = re.compile("SpillRefill" if "SpillRefill" in sass else r"\b(STL|LDL)\b")
     for text in sass.splitlines():
         if place := re.search(r'//## File "(.*?)", line (\d+)', text):
             line = Line(place[1], int(place[2]))
-        elif "SpillRefill" in text and line and line.number:
+        elif mark.search(text) and line and line.number:
             found.add(line)
     return sorted(found)
 
