@@ -15,7 +15,7 @@ CHOICES = {
     "stages": tuple(range(2, 17)),
     "band": (1, 2, 4, 8, 16, 32, 64),
     "tma": _SWITCH,
-    "resident": (1, 2, 3, 4),
+    "resident": tuple(range(1, 17)),
     "persistent": _SWITCH,
     "cluster": (1, 2),
     "turns": _SWITCH,

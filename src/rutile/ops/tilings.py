@@ -47,8 +47,8 @@ def norm(length: int, matrices: int = 1) -> dict[str, int]:
     """Tiles the rows of a norm. Its careful pass takes narrower tiles, which need fewer registers than the usual."""
     tiling = rows(length, matrices, vectors=True)
     schedule = {"warps": 2} if tiling["N"] == 1024 and not tiling["WHOLE"] else {}
-    if tiling["N"] == 8192 and tiling["WHOLE"] and matrices == 1:
-        schedule = {"resident": 4}
+    if 2048 <= tiling["N"] <= 8192 and tiling["WHOLE"] and matrices == 1:
+        schedule = {"resident": _LONGEST_ROW // tiling["N"]}  # With 64 registers, ptxas neither spills nor takes more.
     return {**tiling, "NARROW": min(tiling["N"], max(tiling["N"] // 8, 256)), **schedule}
 
 
