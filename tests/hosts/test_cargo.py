@@ -39,6 +39,7 @@ def succeeds(outcome):
     return outcome[1] + outcome[2]
 
 
+@pytest.mark.slow
 def test_the_hosts_own_tests_pass():
     said = succeeds(cargo_rutile("test", "--workspace", "--exclude", "primitives"))
     assert "tests::a_panic_comes_back_once_with_its_line ... ok" in said
@@ -100,6 +101,7 @@ def on_path(tmp_path):
     return f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
+@pytest.mark.slow
 def test_a_new_project_works_with_plain_cargo_after_it_is_cloned(tmp_path, on_path):
     succeeds(cargo_rutile("new", "first-try", cwd=tmp_path))
     git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com")

@@ -126,6 +126,7 @@ def test_attention_on_huge_scores_with_shared_keys_and_queries_that_see_none():
 
 @pytest.mark.needs_rust
 @pytest.mark.parametrize("tile_device", ["sm_90"], indirect=True)
+@pytest.mark.slow
 def test_attention_on_huge_scores_as_lowered_for_hopper(tile_device):
     check_attention(BF16, (1, 2, 201, 72), (1, 1, 270, 72), causal=True, size=2.0**14)
 

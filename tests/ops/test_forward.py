@@ -154,6 +154,7 @@ def test_bad_arguments_are_named():
             call()
 
 
+@pytest.mark.slow
 def test_the_benchmarks_instances(tile_device):
     """This also prepares them for a machine without Rust."""
     if tile_device:
