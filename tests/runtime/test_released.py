@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import rutile
+from rutile import ops
 from rutile.bundle import archive
 from rutile.runtime.tuning import autotuner, trials
 from rutile_benchmarks import run
@@ -67,6 +68,12 @@ def test_a_tuning_result_of_format_1_is_found_and_followed(tmp_path, monkeypatch
     monkeypatch.setattr(trials.Trials, "race", lambda *arguments: pytest.fail("it was tuned again"))
     rutile.autotune(kernel, N=[1, 2])(data)
     assert (record["format"], record["best"], data.numpy().tolist()) == (1, "N=2", [2] * 100)
+
+
+@pytest.mark.parametrize("path", ["functions.attention", "functions.rotary", "gradients.attention_backward"])
+def test_a_pickled_operation_loads(path):
+    module, name = path.split(".")
+    assert pickle.loads(f"crutile.ops.{module}\n{name}\n.".encode()) is getattr(ops, name)
 
 
 def test_pickles_load():

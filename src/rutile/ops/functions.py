@@ -7,6 +7,7 @@ from typing import Any
 
 from rutile.ops import checks, launches, precision
 from rutile.ops.arrays import as_batch, element, is_contiguous, merged, reshaped
+from rutile.runtime.pickled_names import moved_to
 
 
 def add(a: Any, b: Any) -> Any:
@@ -67,3 +68,6 @@ def matmul(a: Any, b: Any) -> Any:
     a, b = precision.narrowed(a, b)
     checks.factors("matmul", a, b)
     return reshaped(launches.matmul(as_batch(a, b), merged(b, 2)), *a.shape[:-1], b.shape[-1])
+
+
+__getattr__ = moved_to("rutile.ops", ("attention", "rotary"))

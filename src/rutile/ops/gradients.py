@@ -7,6 +7,7 @@ from typing import Any
 
 from rutile.ops import checks, launches
 from rutile.ops.arrays import as_batch, element, merged, reshaped
+from rutile.runtime.pickled_names import moved_to
 
 
 def softmax_backward(grad: Any, out: Any) -> Any:
@@ -52,3 +53,6 @@ def matmul_backward(grad: Any, a: Any, b: Any) -> tuple[Any, Any]:
     checks.shaped("matmul_backward", "grad", grad, (*a.shape[:-1], b.shape[-1]), element(a))
     grad, left, right = as_batch(grad, b), as_batch(a, b).swapaxes(1, 2), merged(b, 2).swapaxes(1, 2)
     return reshaped(launches.matmul(grad, right), *a.shape), reshaped(launches.matmul(left, grad), *b.shape)
+
+
+__getattr__ = moved_to("rutile.ops", ("attention_backward",))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import sys
 import types
+from collections.abc import Callable, Collection
 from typing import Any
 
 _MOVED = {
@@ -34,6 +35,17 @@ class _StandIn(types.ModuleType):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         module, _, attribute = place.partition(":")
         return getattr(importlib.import_module(f"rutile.runtime.{module}"), attribute)
+
+
+def moved_to(module: str, names: Collection[str]) -> Callable[[str], Any]:
+    """Makes the `__getattr__` of a module that still exists, but has lost some names to another."""
+
+    def find(name: str) -> Any:
+        if name not in names:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(module), name)
+
+    return find
 
 
 def register() -> None:
