@@ -6,6 +6,7 @@ import functools
 import itertools
 import shutil
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,8 @@ def cpu_matmul() -> Iterator[Row]:
 def compile_time() -> Iterator[Row]:
     edits = itertools.count()
     with scratch() as folder:
-        path = shutil.copy(SOURCE.with_name("attention.rs"), folder)
+        path = Path(shutil.copytree(SOURCE.with_name("attentions"), Path(folder, "attentions")), "kernels.rs")
+        path.write_text("mod attention;\nmod flash;\n")
 
         def from_source() -> float:
             with open(path, "a") as file:

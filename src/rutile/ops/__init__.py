@@ -7,7 +7,7 @@ needed. Those of `primitives` are SIMT kernels, which also take integers and hav
 
 from rutile.ops import replays as _replays
 from rutile.ops.ahead import load_bundle, precompile
-from rutile.ops.attention_functions import (
+from rutile.ops.attentions.functions import (
     append_to_cache,
     attention,
     attention_backward,
@@ -15,7 +15,6 @@ from rutile.ops.attention_functions import (
     packed_attention_backward,
     paged_attention,
 )
-from rutile.ops.experts import expert_matmul, route
 from rutile.ops.functions import add, cross_entropy, layer_norm, matmul, rms_norm, softmax, transpose
 from rutile.ops.gradients import (
     cross_entropy_backward,
@@ -24,12 +23,13 @@ from rutile.ops.gradients import (
     rms_norm_backward,
     softmax_backward,
 )
-from rutile.ops.layers import add_rms_norm, embedding, rotary, swiglu
-from rutile.ops.losses import linear_cross_entropy
-from rutile.ops.optimizers import adamw
+from rutile.ops.models.experts import expert_matmul, route
+from rutile.ops.models.layers import add_rms_norm, embedding, rotary, swiglu
+from rutile.ops.models.losses import linear_cross_entropy
+from rutile.ops.models.optimizers import adamw
+from rutile.ops.models.quantized import fp8_matmul, int4_matmul, quantize_fp8, quantize_int4
+from rutile.ops.models.sampling import sample
 from rutile.ops.primitives import argsort, compress, cumsum, histogram, sort, sum, unique
-from rutile.ops.quantized import fp8_matmul, int4_matmul, quantize_fp8, quantize_int4
-from rutile.ops.sampling import sample
 
 __all__ = [
     "adamw",

@@ -14,7 +14,7 @@ from rutile.ops.definitions import DEFINITIONS, Definition
 
 _PACKAGE = Path(__file__).parent.parent
 _VERSION = cache.digest(
-    [cache.file_hash(path) for folder in ("ops", "frameworks") for path in sorted(_PACKAGE.glob(f"{folder}/*.py"))]
+    [cache.file_hash(path) for folder in ("ops", "frameworks") for path in sorted(_PACKAGE.glob(f"{folder}/**/*.py"))]
 )
 """Changes with any code that the backward passes run."""
 

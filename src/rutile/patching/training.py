@@ -8,8 +8,9 @@ import torch
 from torch.nn.functional import linear
 
 from rutile import ops
-from rutile.ops import launches, layers
+from rutile.ops import launches
 from rutile.ops.arrays import merged
+from rutile.ops.models import layers
 
 
 def suits(module: Any) -> bool:

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from rutile.errors import LaunchError
-from rutile.ops import checks, loss_chunks, precision
+from rutile.ops import checks, precision
 from rutile.ops.arrays import element, merged, reshaped
+from rutile.ops.models import loss_chunks
 from rutile.ops.operation import _are_all_pytorch, needs_operator
 
 
@@ -28,7 +29,7 @@ def linear_cross_entropy(x: Any, weight: Any, labels: Any, reduction: str = "mea
         raise LaunchError(f'{name} takes "mean", "sum" or "none" as `reduction`, not {reduction!r}')
     inputs = merged(x, 1), weight, reshaped(labels, math.prod(labels.shape))
     if needs_operator(*inputs) and _are_all_pytorch(inputs):
-        from rutile.ops import loss_operator
+        from rutile.ops.models import loss_operator
 
         loss = loss_operator.call(*inputs, reduction)
     else:

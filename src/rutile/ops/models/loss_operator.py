@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from rutile.frameworks import torch_autograd
-from rutile.ops import loss_chunks, pytorch
+from rutile.ops import pytorch
 from rutile.ops.arrays import element
+from rutile.ops.models import loss_chunks
 
 _operator = torch.library.custom_op(
     f"rutile::linear_cross_entropy_{pytorch._VERSION[:10]}",

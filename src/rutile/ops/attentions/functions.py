@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from rutile.errors import LaunchError
-from rutile.ops import attention_launches as launches
 from rutile.ops import checks, precision
 from rutile.ops.arrays import FLOATS, element, library_of, merged, reshaped
-from rutile.ops.attention_launches import NO_WINDOW, as_heads
+from rutile.ops.attentions import launches
+from rutile.ops.attentions.launches import NO_WINDOW, as_heads
 from rutile.ops.operation import needs_operator
 
 _LARGEST_SIZE = 256
