@@ -61,6 +61,7 @@ def test_a_bundle_serves_without_rust_or_a_cache(tmp_path):
     assert python(program).stdout == "right\n(40, 3) (3, 39)\n"
 
     bundle = archive.from_bytes(path.read_bytes(), "")
+    assert {"flash.rs", "layers.rs"} <= bundle.inputs.files.keys()
     bundle.inputs.files["rows.rs"] = "older"
     path.write_bytes(archive.to_bytes(bundle))
     with pytest.raises(rutile.SetupError, match="not a bundle of this version's operations"):

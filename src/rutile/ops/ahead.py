@@ -52,7 +52,7 @@ def _path(given: object) -> Path:
 
 def _sources() -> dict[str, str]:
     """Hashes the operations' Rust. Their Python suits only the kernels of its own version."""
-    return {path.name: cache.file_hash(path) for path in sorted(operation.SOURCE.parent.glob("*.rs"))}
+    return {path.name: cache.file_hash(path) for path in sorted(operation.SOURCE.parent.rglob("*.rs"))}
 
 
 def _bundle_of(kernels: Iterable[Kernel]) -> Bundle:
