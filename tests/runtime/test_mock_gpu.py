@@ -245,6 +245,16 @@ def a_copy_and_a_launch_wait_only_for_work_on_their_own_memory(mock, kernels):
 
 
 @check
+def a_launch_on_structs_of_arrays_is_prepared_as_the_tuner_does(mock, kernels):
+    runs = rutile.segments(rutile.zeros(8, "u4"), np.array([0, 4, 8]))
+    kernel, values = kernels.sum_runs, (runs, (rutile.zeros(4, "u4"), rutile.zeros(1, "u4")))
+    bound, device, plan = kernel._bind(None, values)
+    mock.launches.clear()
+    kernel._prepare(device, plan, bound, None, values)()
+    assert len(mock.launches) == 1
+
+
+@check
 def a_tma_descriptor_is_encoded_by_the_driver(mock, kernels):
     array = rutile.zeros((64, 64))
     assert rutile.tma_descriptor(array, (8, 8))._encoded.numpy().view("u8")[0] == array._address

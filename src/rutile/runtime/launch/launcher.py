@@ -311,6 +311,7 @@ class Launcher(Launchable):
         """Has later launches try the fast path for these types of arguments, which is written when first needed."""
         from rutile.runtime.launch.fast_paths import common, simt
 
+        values = self._split(values) if self._split else values
         types = (gpu.number, *map(type, values))
         if types not in self._fast_paths:
             self._fast_paths[types] = simt.build(gpu, aligned, values, bound)
