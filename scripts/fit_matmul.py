@@ -30,17 +30,13 @@ PULL = 0.05
 """How strongly a constant is held to its present value, which settles those that the timings say little about."""
 
 
-def estimate(problem: Problem, plan: Plan) -> float:
-    return costs.estimate(choice.work_of(problem, plan), costs.COSTS[choice.path_of(problem, plan)])
-
-
 def time_plans(m: int, n: int, k: int, is_transposed: bool) -> dict[str, Any]:
     a = contest.random_bf16(1, m, k)
     b = contest.random_bf16(1, n, k).mT if is_transposed else contest.random_bf16(1, k, n)
     c = a @ b
     problem = Problem.of(a, b, c)
-    limit = SLOWEST * estimate(problem, choice.choose_tiles(problem))
-    plans = [plan for plan in choice.candidates(problem) if estimate(problem, plan) <= limit]
+    limit = SLOWEST * choice.estimated_time(problem, choice.choose_tiles(problem))
+    plans = [plan for plan in choice.candidates(problem) if choice.estimated_time(problem, plan) <= limit]
     times = [1e6 * contest.timer(functools.partial(plan, c, a, b))() for plan in plans]
     return {"problem": problem, "plans": plans, "times": times, "cublas": 1e6 * contest.timer(lambda: a @ b)()}
 

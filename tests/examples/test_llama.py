@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rutile_benchmarks.peers import references
-from tests.support import ROOT, dev, finish, on_gpu, start_python
+from tests.support import ROOT, dev, finish, heavy, start_python
 
 EXAMPLE = ROOT / "examples/llama"
 WIDTH, HIDDEN, WORDS, HEADS, KV_HEADS, SIZE = 96, 160, 501, 4, 2, 24
@@ -73,7 +73,7 @@ def reference_logits(weights, text):
     [
         ([27], False),
         ([40, 1, 15], False),
-        pytest.param([27], True, marks=pytest.mark.skipif(not (HEAVY or on_gpu()), reason="it compiles many kernels")),
+        pytest.param([27], True, marks=heavy),
     ],
 )
 def test_logits_and_greedy_text(example, weights, lengths, int4):

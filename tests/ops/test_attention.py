@@ -4,7 +4,6 @@ Each case needs kernels of its own, so most run only on a GPU, or with `RUTILE_T
 """
 
 import itertools
-import os
 import re
 
 import ml_dtypes
@@ -14,13 +13,12 @@ import pytest
 import rutile
 from rutile import ops
 from rutile.ops import operation, tilings
-from tests.support import dev, floats, on_gpu, panics
+from tests.support import dev, floats, heavy, on_gpu, panics
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 BF16 = ml_dtypes.bfloat16
 TOLERANCES = {np.float32: 2e-5, np.float16: 3e-3, BF16: 2e-2}
-HEAVY = pytest.mark.skipif(not (on_gpu() or os.environ.get("RUTILE_TEST_HEAVY")), reason="it compiles many kernels")
 
 
 def inputs(dtype, *shapes):
@@ -90,7 +88,7 @@ def test_all_options_together(causal, window, lengths):
     check_batch(np.float32, (3, 4, 72, 24), (3, 2, 100, 24), 12, causal=causal, **options)
 
 
-@HEAVY
+@heavy
 @pytest.mark.parametrize(
     ("dtype", "size", "options"),
     [
@@ -119,7 +117,7 @@ def test_one_query_splits_its_keys(lengths):
     ("dtype", "size"),
     [
         pytest.param(np.float32, 16, marks=pytest.mark.slow),
-        *(pytest.param(BF16, size, marks=HEAVY) for size in (64, 72, 128)),
+        *(pytest.param(BF16, size, marks=heavy) for size in (64, 72, 128)),
     ],
 )
 def test_the_backward_pass_with_atomic_sums(dtype, size):
@@ -135,7 +133,7 @@ def test_a_product_takes_the_registers_of_those_that_are_dead():
     assert re.search(r"\.(req|max)ntid 384", ptx)
 
 
-@HEAVY
+@heavy
 @pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])
 def test_no_queries_or_no_keys(queries, keys):
     check_batch(np.float32, (1, 2, queries, 16), (1, 2, keys, 16), mask=np.ones((queries, keys), bool))
@@ -164,7 +162,7 @@ def test_packed_sequences(options):
     check_packed(np.float32, [37, 5, 0, 130, 1, 64, 0], **options)
 
 
-@pytest.mark.parametrize("starts", [[0], pytest.param([0, 0, 0], marks=HEAVY)])
+@pytest.mark.parametrize("starts", [[0], pytest.param([0, 0, 0], marks=heavy)])
 def test_no_packed_tokens(starts):
     x = rutile.zeros((0, 4, 16))
     assert ops.packed_attention(x, x, x, dev(np.array(starts))).shape == x.shape
@@ -174,7 +172,7 @@ def test_more_packed_sequences_than_one_block_plans():
     check_packed(np.float32, [40, 2, *[0, 3, 9] * 100], causal=True)
 
 
-@HEAVY
+@heavy
 @pytest.mark.parametrize(
     ("size", "value_size", "options"),
     [(128, 128, {"causal": True}), (64, 64, {}), (192, 128, {"causal": True, "window": 140, "soft_cap": 3.0})],
@@ -202,9 +200,9 @@ def paged(dtype, lengths, page, size, value_size, capacity):
         (np.float32, 1, 16, 16, 16, {}),
         (np.float32, 1, 16, 16, 16, {"window": 550}),
         (np.float32, 5, 16, 16, 16, {}),
-        pytest.param(BF16, 1, 16, 128, 128, {}, marks=HEAVY),
-        pytest.param(BF16, 1, 1, 64, 64, {"window": 50}, marks=HEAVY),
-        pytest.param(np.float16, 200, 24, 96, 64, {"soft_cap": 3.0}, marks=HEAVY),
+        pytest.param(BF16, 1, 16, 128, 128, {}, marks=heavy),
+        pytest.param(BF16, 1, 1, 64, 64, {"window": 50}, marks=heavy),
+        pytest.param(np.float16, 200, 24, 96, 64, {"soft_cap": 3.0}, marks=heavy),
     ],
 )
 def test_a_paged_cache(dtype, queries, page, size, value_size, options):
@@ -215,7 +213,7 @@ def test_a_paged_cache(dtype, queries, page, size, value_size, options):
     compare(ops.paged_attention(dev(q), *cache, return_lse=True, **options), expected[:2], dtype)
 
 
-@HEAVY
+@heavy
 @pytest.mark.parametrize(("size", "page", "options"), [(128, 64, {}), (64, 64, {"soft_cap": 3.0})])
 def test_whole_pages(size, page, options):
     """On Hopper, a block takes all the heads of these. The table's room for many positions leads to that."""
@@ -278,7 +276,7 @@ def test_bad_arguments_are_named():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=HEAVY)])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=heavy)])
 def test_under_autograd(compiled):
     torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
     attend, device = torch.nn.functional.scaled_dot_product_attention, "cuda" if on_gpu() else "cpu"
@@ -302,7 +300,7 @@ def test_under_autograd(compiled):
             torch.testing.assert_close(result, wanted.float(), atol=2e-5, rtol=0)
 
 
-@HEAVY
+@heavy
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_step_of_decoding_on_tensors(compiled):
     torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")

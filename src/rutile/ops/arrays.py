@@ -34,10 +34,15 @@ _name = functools.lru_cache(64)(str)
 """Names a dtype, through a cache because NumPy takes microseconds to do it."""
 
 
+def dtype_name(array: Any) -> str:
+    """Names an array's dtype as NumPy would, whatever its library."""
+    dtype = array.dtype
+    return _name(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
 def element(array: Any, floats_only: bool = True) -> str:
     """Gives the name in Rust of an array's element type."""
-    dtype = array.dtype
-    name = _name(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    name = dtype_name(array)
     if name not in (FLOATS if floats_only else dtypes.RUST_NAMES):
         raise LaunchError(f"this operation takes {', '.join(FLOATS) if floats_only else 'numbers'}, not {name}")
     return dtypes.RUST_NAMES[name]

@@ -136,11 +136,15 @@ def rows(operation: str, x: Any, *vectors: Any) -> None:
     require(fits, operation, "rows, and vectors of their length", x, *vectors)
 
 
+def integer_labels(operation: str, labels: Any) -> None:
+    if element(labels, floats_only=False)[0] not in "iu":
+        raise LaunchError(f"{operation} takes integer labels, not {labels.dtype}")
+
+
 def labelled(operation: str, logits: Any, labels: Any) -> None:
     """Requires one integer label for each row of logits."""
     element(logits)
-    if element(labels, floats_only=False)[0] not in "iu":
-        raise LaunchError(f"{operation} takes integer labels, not {labels.dtype}")
+    integer_labels(operation, labels)
     fits = len(logits.shape) > 0 and logits.shape[-1] > 0 and tuple(logits.shape[:-1]) == tuple(labels.shape)
     require(fits, operation, "at least one class, and one label for each row", logits, labels)
 

@@ -14,7 +14,7 @@ import numpy as np
 from rutile.errors import LaunchError
 from rutile.ops import checks
 from rutile.ops import primitive_launches as launches
-from rutile.ops.arrays import empty, is_contiguous, library_of, reshaped
+from rutile.ops.arrays import dtype_name, empty, is_contiguous, library_of, reshaped
 from rutile.ops.operation import needs_operator
 from rutile.ops.primitive_launches import THREADS, kernel, kind
 from rutile.runtime.arguments import arrays, dtypes, host_copies, torch_modes
@@ -91,7 +91,7 @@ def compress(condition: Any, x: Any, axis: int | None = None) -> Any:
     else:
         indices = _selected(flags, launches.counting(values, length))
         kept = launches.gather(values, indices, math.prod(rest))
-    out = reshaped(_viewed(kept, _name(x)), indices.shape[0], *rest)
+    out = reshaped(_viewed(kept, dtype_name(x)), indices.shape[0], *rest)
     return out if axis is None else out.swapaxes(0, axis)
 
 
@@ -106,7 +106,7 @@ def sort(x: Any, axis: int | None = -1) -> Any:
         out, _ = launches.sort(rows)
     else:
         out = launches.gather(rows, launches.order_of_rows(rows, shape[-1]))
-    return _restored(_viewed(out, _name(x)), shape, axis)
+    return _restored(_viewed(out, dtype_name(x)), shape, axis)
 
 
 @_outside_graphs
@@ -137,7 +137,7 @@ def unique(x: Any, return_index: bool = False, return_inverse: bool = False, ret
         ends, count = launches.run_ends(ordered)
         ends = ends[: int(launches.fetched("unique", count)[0])]
     distinct, counts = launches.describe_runs(ordered, ends)
-    results = [_viewed(distinct, _name(x))]
+    results = [_viewed(distinct, dtype_name(x))]
     if wants_index:
         results.append(_viewed(launches.describe_runs(order, ends)[0], "int64"))
     if wants_inverse:
@@ -157,8 +157,8 @@ def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
     _check("histogram", x)
     flat = _flat(_orderable(x))
     edges = _edges(flat, bins, range)
-    is_wide = _name(flat) in ("int64", "uint64")  # Not every such integer is a `float64`.
-    compared = edges.astype(np.result_type(_name(flat), edges) if is_wide else np.float64)
+    is_wide = dtype_name(flat) in ("int64", "uint64")  # Not every such integer is a `float64`.
+    compared = edges.astype(np.result_type(dtype_name(flat), edges) if is_wide else np.float64)
     with np.errstate(all="ignore"):
         scale = float(np.nan_to_num((len(edges) - 1) / (np.float64(edges[-1]) - np.float64(edges[0])), posinf=0))
     counts, blocks = launches.zeros(flat, len(edges) - 1, "uint64"), launches.blocks_in_turn(flat) // 2 + 1
@@ -173,7 +173,9 @@ def _edges(x: Any, bins: Any, limits: Any) -> Any:
     if isinstance(bins, str):
         raise LaunchError(f"histogram takes a number of bins or their edges, and has no rule {bins!r}")
     bins = host_copies.read(bins, "histogram")
-    dtype = np.dtype("float32" if _name(x) == "bfloat16" else _name(x) if "float" in _name(x) else "float64")
+    dtype = np.dtype(
+        "float32" if dtype_name(x) == "bfloat16" else dtype_name(x) if "float" in dtype_name(x) else "float64"
+    )
     extremes = np.empty(0, dtype)
     if not bins.ndim and limits is None and x.shape[0]:
         extremes = launches.fetched("histogram", launches.span(x))[0].astype(dtype)
@@ -191,8 +193,10 @@ def _edges(x: Any, bins: Any, limits: Any) -> Any:
 def _check(operation: str, *given: Any) -> None:
     checks.operands(operation, *given)
     for x in given:
-        if _name(x) not in (*_NUMBERS, "bool"):
-            raise LaunchError(f"{operation} takes booleans, integers and floats of 16 bits or more, not {_name(x)}")
+        if dtype_name(x) not in (*_NUMBERS, "bool"):
+            raise LaunchError(
+                f"{operation} takes booleans, integers and floats of 16 bits or more, not {dtype_name(x)}"
+            )
         if not needs_operator(x):
             continue
         if not torch_modes.has_memory(x):
@@ -201,14 +205,10 @@ def _check(operation: str, *given: Any) -> None:
             raise LaunchError(f"{operation} has no gradient, so it cannot take a tensor that requires one: detach it")
 
 
-def _name(x: Any) -> str:
-    return str(x.dtype).removeprefix("torch.")
-
-
 def _sum_dtypes(operation: str, x: Any, dtype: Any) -> tuple[str, str]:
     """Gives the dtype to add in, and that of the result."""
     _check(operation, x)
-    name = _name(x)
+    name = dtype_name(x)
     try:
         result = name if "float" in name else "uint64" if name.startswith("u") else "int64"
         result = result if dtype is None else dtypes.as_numpy(dtype).name
@@ -272,7 +272,7 @@ def _copy_of_view(x: Any) -> Any:
 
 def _viewed(x: Any, dtype: str) -> Any:
     """Views an array as another dtype of the same size."""
-    if _name(x) == dtype:
+    if dtype_name(x) == dtype:
         return x
     if (library := library_of(x)) is not None:
         return x.view(getattr(library, dtype) if library.__name__ == "torch" else dtypes.as_numpy(dtype))
@@ -282,7 +282,7 @@ def _viewed(x: Any, dtype: str) -> Any:
 
 
 def _orderable(x: Any) -> Any:
-    return _viewed(x, "uint8") if _name(x) == "bool" else x
+    return _viewed(x, "uint8") if dtype_name(x) == "bool" else x
 
 
 def _selected(flags: Any, x: Any) -> Any:

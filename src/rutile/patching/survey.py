@@ -7,12 +7,12 @@ from typing import Any
 import torch
 import transformers
 
+from rutile.ops.attentions.functions import LARGEST_HEAD_SIZE
 from rutile.patching import interfaces, modules
 
 FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 _SOURCES = {f"transformers.models.{family}.modeling_{family}" for family in FAMILIES}
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_LARGEST_HEAD = 256
 
 
 def _kind(module: Any) -> str | None:
@@ -37,8 +37,8 @@ def _obstacle(module: Any, kind: str, keep_logits: bool) -> str | None:
         return "its activation is not SiLU"
     if kind == "Attention" and module.attention_dropout:
         return "it has dropout"
-    if kind == "Attention" and module.head_dim > _LARGEST_HEAD:
-        return f"its heads are larger than {_LARGEST_HEAD}"
+    if kind == "Attention" and module.head_dim > LARGEST_HEAD_SIZE:
+        return f"its heads are larger than {LARGEST_HEAD_SIZE}"
     if kind == "Experts" and getattr(module, "_is_expert_parallel", False):
         return "it is divided among devices"
     if kind == "ForCausalLM":

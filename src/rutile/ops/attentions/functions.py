@@ -12,7 +12,7 @@ from rutile.ops.attentions import launches
 from rutile.ops.attentions.launches import NO_WINDOW, as_heads
 from rutile.ops.operation import needs_operator
 
-_LARGEST_SIZE = 256
+LARGEST_HEAD_SIZE = 256
 
 
 def attention(
@@ -213,8 +213,8 @@ def _check_heads(name: str, q: Any, k: Any, v: Any, kv_heads: int) -> None:
     fits = kv_heads > 0 and q.shape[1] % kv_heads == 0
     checks.require(fits, name, "a count of heads that is a multiple of the keys' heads", q, k, v)
     checks.require(q.shape[-1] == k.shape[-1], name, "queries and keys of one size", q, k)
-    fits = 0 < q.shape[-1] <= _LARGEST_SIZE and 0 < v.shape[-1] <= _LARGEST_SIZE
-    checks.require(fits, name, f"a head size from 1 to {_LARGEST_SIZE}", q, v)
+    fits = 0 < q.shape[-1] <= LARGEST_HEAD_SIZE and 0 < v.shape[-1] <= LARGEST_HEAD_SIZE
+    checks.require(fits, name, f"a head size from 1 to {LARGEST_HEAD_SIZE}", q, v)
 
 
 def _check_batch(name: str, q: Any, k: Any, v: Any) -> None:

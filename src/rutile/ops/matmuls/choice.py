@@ -108,7 +108,11 @@ def _suits_vector_plan(problem: Problem) -> bool:
 def choose_tiles(problem: Problem) -> Plan:
     if not problem.multiprocessors or problem.kind == "f32" or 0 in problem[1:5]:
         return _by_rule(problem)
-    return min(candidates(problem), key=lambda plan: estimate(work_of(problem, plan), COSTS[path_of(problem, plan)]))
+    return min(candidates(problem), key=functools.partial(estimated_time, problem))
+
+
+def estimated_time(problem: Problem, plan: Plan) -> float:
+    return estimate(work_of(problem, plan), COSTS[path_of(problem, plan)])
 
 
 def _by_rule(problem: Problem) -> Plan:

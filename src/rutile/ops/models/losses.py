@@ -7,7 +7,7 @@ from typing import Any
 
 from rutile.errors import LaunchError
 from rutile.ops import checks, precision
-from rutile.ops.arrays import element, merged, reshaped
+from rutile.ops.arrays import merged, reshaped
 from rutile.ops.models import loss_chunks
 from rutile.ops.operation import _are_all_pytorch, needs_operator
 
@@ -21,8 +21,7 @@ def linear_cross_entropy(x: Any, weight: Any, labels: Any, reduction: str = "mea
     checks.operands(name, x, weight, labels)
     x, weight = precision.narrowed(x, weight)
     checks.alike(name, x, weight)
-    if element(labels, floats_only=False)[0] not in "iu":
-        raise LaunchError(f"{name} takes integer labels, not {labels.dtype}")
+    checks.integer_labels(name, labels)
     fits = len(weight.shape) == 2 and weight.shape[0] > 0 and tuple(x.shape) == (*labels.shape, weight.shape[1])
     checks.require(fits, name, "x[..., width], weight[classes, width] and labels[...]", x, weight, labels)
     if reduction not in ("mean", "sum", "none"):
