@@ -79,6 +79,12 @@ class ControlFlow:
             block = self.dominator[block]
         return block == above
 
+    def precedes(self, first: Value, second: Value) -> bool:
+        """Tells whether one instruction dominates another."""
+        if first.block == second.block:
+            return next(i for i in first.block.instructions() if i in (first, second)) == first
+        return {first.block, second.block} <= self.dominator.keys() and self.dominates(first.block, second.block)
+
     def post_dominator(self, block: Block) -> Block | None:
         """Gives the nearest other block that every path from a block to a return passes, if there is one."""
         later = self._post_dominators.get(block, set()) - {block}

@@ -36,7 +36,7 @@ def forward(module: Module) -> bool:
             continue
         match list(_overlapping(module, writes.get(local, []), local, offset, access.size or 0)):
             case [store] if store.op == Op.STORE and store.operand(0).type == load.type:
-                if split_address(module, store.operand(1)) == (local, offset) and _precedes(flow, store, load):
+                if split_address(module, store.operand(1)) == (local, offset) and flow.precedes(store, load):
                     found.append((load, store))
     for load, store in found:
         load.erase(store.operand(0))
@@ -63,10 +63,3 @@ def _overlapping(module: Module, writes: list[memory.Access], local: Value, star
         base, offset = split_address(module, write.address)
         if base != local or write.size is None or (offset < start + size and start < offset + write.size):
             yield write.instruction
-
-
-def _precedes(flow: ControlFlow, first: Value, second: Value) -> bool:
-    """Tells whether one instruction dominates another."""
-    if first.block == second.block:
-        return next(i for i in first.block.instructions() if i in (first, second)) == first
-    return {first.block, second.block} <= flow.dominator.keys() and flow.dominates(first.block, second.block)

@@ -14,7 +14,6 @@ from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.intrinsics import inline_ptx
 from rutile.compiler.intrinsics.lowerings import Ptx
 from rutile.compiler.llvm import types
-from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import constant_bytes, read_data, split_address
 from rutile.compiler.llvm.module import LlvmError, Module
@@ -37,7 +36,7 @@ def expand(module: Module) -> None:
             for letters in (inputs, outputs)
         )
         for place, size in ((operands, input_offsets.pop()), (results, output_offsets.pop())):
-            if place.op == Op.ALLOCA and module.size_of(types.Type(llvm.GetAllocatedType(place))) != size:
+            if place.op == Op.ALLOCA and module.size_of(place.allocated_type) != size:
                 raise LlvmError(f"the operands of `{name}` differ from the table's")
         builder, arguments = Builder(call), []
         for letter, offset in zip(inputs, input_offsets, strict=True):

@@ -56,7 +56,7 @@ def move_to_dynamic(module: Module, symbols: list[str], rules: LaunchRules) -> L
         rules,
         shared_bytes=end,
         own_shared_bytes=end,
-        conditions=(*conditions, Condition(expr.at_most(end, ["shared"]), message)),
+        conditions=(*conditions, Condition(expr.at_most(end, expr.shared_bytes()), message)),
     )
 
 
@@ -70,7 +70,7 @@ def _move(variable: Value, start: int) -> None:
 
 
 def _reads_shared(test: object) -> bool:
-    return isinstance(test, list) and (test == ["shared"] or any(map(_reads_shared, test)))
+    return isinstance(test, list) and (test == expr.shared_bytes() or any(map(_reads_shared, test)))
 
 
 def _static_bytes(module: Module, without: Collection[str] = ()) -> int:

@@ -125,6 +125,4 @@ def dynamic_shared_alignment(module: Module) -> int:
 def frame_bytes(module: Module) -> int:
     """Gives an upper bound on the stack that the variables of a call chain without recursion take."""
     slots = (instruction for instruction in module.instructions() if instruction.op == Op.ALLOCA)
-    return sum(
-        module.size_of(types.Type(llvm.GetAllocatedType(s))) * (s.operand(0).constant or 1) + s.alignment for s in slots
-    )
+    return sum(module.size_of(s.allocated_type) * (s.operand(0).constant or 1) + s.alignment for s in slots)

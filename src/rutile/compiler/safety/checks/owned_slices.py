@@ -26,7 +26,8 @@ def first_conflict_of_slices(
         outer = memory.derived(array.root, whole)
         visible = [access for address, access in whole.items() if address in outer]
         alone = next((access for access in visible if access.address not in tried), None)
-        accesses = [alone] if alone else visible + [a for a in array.accesses if a.address in outer - whole.keys()]
+        outside = outer - whole.keys()
+        accesses = [alone] if alone else visible + [a for a in array.accesses if a.address in outside]
         assumed = list(adopted)
         conflict = first_conflict(execution, solver, array._replace(accesses=accesses), assumed)
         if alone:

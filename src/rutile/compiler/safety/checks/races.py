@@ -92,15 +92,20 @@ class _Search:
         return any(terms.nodes[each].kind in BITWISE for each in terms.below(_subjects(accesses)))
 
 
+def place_atoms(accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[int]:
+    """Lists the atoms that the offsets and the sizes of two accesses are made of."""
+    return [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+
+
 def _subjects(accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[int]:
     """Lists the atoms of two accesses' places, and the tests on the way to them."""
-    atoms = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+    atoms = place_atoms(accesses)
     return atoms + [test for each in accesses for test in sorted(each.site.point.route)]
 
 
 def query_kinds(execution: Execution, accesses: tuple[SymbolicAccess, SymbolicAccess]) -> list[type[TwoThreadQuery]]:
     """Lists the kinds of query that are worth asking about two accesses, the cheapest first."""
-    starts = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+    starts = place_atoms(accesses)
     nodes = (execution.terms.nodes[each] for each in execution.terms.below(starts))
     if any(node.kind == NodeKind.CARRIED and execution.may_unroll(node.detail[0]) for node in nodes):
         return [TwoThreadQuery]  # The next attempt will know that variable, or at least that it cannot.

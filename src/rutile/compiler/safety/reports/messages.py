@@ -15,7 +15,7 @@ from rutile.compiler.llvm import debug
 from rutile.compiler.llvm.values import Kind, Value
 from rutile.compiler.safety.algebra.terms import NodeKind, Varies, number
 from rutile.compiler.safety.checks.divergence import Divergence, divergence_query, tests_of
-from rutile.compiler.safety.checks.races import Conflict, overlap_query, query_kinds
+from rutile.compiler.safety.checks.races import Conflict, overlap_query, place_atoms, query_kinds
 from rutile.compiler.safety.reports import reasons, remedies, replay, witness
 from rutile.compiler.safety.reports.witness import Witness
 from rutile.compiler.safety.smt.formulas import all_of
@@ -56,7 +56,7 @@ def _opening_notes(found: Witness | None, answer: Answer) -> list[str]:
 def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic:
     """Builds the diagnostic for two accesses that may race. It says that they do only if a replay confirms it."""
     array, accesses = conflict.array, conflict.accesses
-    indices = [atom for each in accesses for atom in sorted((each.offset + each.size).atoms)]
+    indices = place_atoms(accesses)
     guards = [test for each in accesses for test in sorted(each.site.point.route)]
     guards += [atom for each in accesses for phase in each.phases for atom in sorted(phase.atoms)]
     found = _example(execution, solver, conflict)

@@ -1,4 +1,8 @@
-"""Puts queries to Z3, which is imported at the first. Its limits count steps, so every machine gets one verdict."""
+"""Puts queries to Z3, which is imported at the first.
+
+Its limits count steps, so every machine gets one verdict. The exception is a hard query on which Z3 stalls, which a
+limit on its time ends.
+"""
 
 from __future__ import annotations
 

@@ -340,7 +340,7 @@ class Evaluation:
         if content is not None:
             found = [int.from_bytes(content[place : place + size], "little") for place in at]
         elif root.operand(0).constant == 1:
-            whole = self.facts.module.size_of(Type(llvm.GetAllocatedType(root)))
+            whole = self.facts.module.size_of(root.allocated_type)
             found = tables.local_entries(
                 self.facts, load, root, at := at[: len(range(at.start, whole - size + 1, at.step))]
             )

@@ -46,7 +46,7 @@ def local_entries(facts: KernelFacts, load: Value, root: Value, places: range) -
             return None
         for place in (place for place in places if start - size < place < start + access.size):
             is_inside = start <= place <= start + access.size - size
-            if place in entries or not is_inside or not _precedes(facts, write, load):
+            if place in entries or not is_inside or not facts.flow.precedes(write, load):
                 return None
             if (content := _written_bytes(facts, access)) is not None:
                 entries[place] = int.from_bytes(content[place - start :][:size], "little")
@@ -67,12 +67,6 @@ def _written_bytes(facts: KernelFacts, access: Access) -> bytes | None:
         content = constant_bytes(facts, source)
         return content[start : start + size] if content and 0 <= start <= len(content) - size else None
     return None
-
-
-def _precedes(facts: KernelFacts, first: Value, second: Value) -> bool:
-    if first.block == second.block:
-        return first == next(each for each in first.block.instructions() if each in (first, second))
-    return first.block in facts.flow.dominator and facts.flow.dominates(first.block, second.block)
 
 
 def places(terms: Terms, offset: Polynomial, room: int) -> range:

@@ -126,7 +126,7 @@ class _Instrumenter:
         """Gives the size of a variable on the stack, if that is a constant."""
         if root is None or root.op != Op.ALLOCA or (count := root.operand(0).constant) is None:
             return None
-        return count * self.module.size_of(types.Type(llvm.GetAllocatedType(root)))
+        return count * self.module.size_of(root.allocated_type)
 
     def _how(self, builder: Builder, access: Access, roots: set[Value]) -> tuple[How, Value]:
         """Gives the kind of an access, and the address of the value that goes with it, if there is one."""
