@@ -43,9 +43,10 @@ class DeviceBuild:
         needed = (unit for unit in self.units.values() if unit.name not in HOST_CRATES)
         bitcode = [self._folder(unit) / f"{unit.name}.bc" for unit in needed]
         environment = {name: value for name, value in os.environ.items() if name != "CARGO_MAKEFLAGS"}
-        command = self._command(self.root, ())
         if self.root.is_check:  # A library has no `main`, so nothing but its kernels is compiled.
             command = [*self._command(self.root, ("--crate-type",)), "--crate-type=rlib"]
+        else:
+            command = self._command(self.root, ())
         return Crate(command, Path(self.root.folder), environment, bitcode, overrides=_overrides(self.root))
 
     def _below(self, unit: Unit) -> list[Unit]:

@@ -12,7 +12,7 @@ from typing import Any
 from rutile.bundle import targets
 from rutile.cargo import project
 from rutile.cargo.registry import Registry
-from rutile.cli.cargo_setup import METADATA, Cargo, ask
+from rutile.cli.cargo_setup import METADATA, Cargo, ask, run_cargo
 from rutile.compiler.rustc import toolchain
 from rutile.compiler.rustc.packages import PACKAGES
 from rutile.errors import SetupError
@@ -149,7 +149,4 @@ def publish(cargo: Cargo, folder: Path, for_cargo: list[str]) -> None:
 
 def _pack(*words: str) -> None:
     """Runs `cargo package` in a way that asks no registry about anything."""
-    command = [toolchain.require().cargo(), "package", *_PACK, *words]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        raise SetupError(done.stderr.strip())
+    run_cargo("package", *_PACK, *words)

@@ -90,11 +90,16 @@ def prepare(options: argparse.Namespace) -> Cargo:
 
 def ask(*words: str) -> Any:
     """Runs a Cargo command that answers in JSON, and returns the answer."""
-    command = [toolchain.require().cargo(), *words, *registry_flags(cache.empty_folder())]
+    return json.loads(run_cargo(*words, *registry_flags(cache.empty_folder())))
+
+
+def run_cargo(*words: str) -> str:
+    """Runs a Cargo command, and returns what it prints. If it fails, the error has Cargo's own message."""
+    command = [toolchain.require().cargo(), *words]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise SetupError(done.stderr.strip())
-    return json.loads(done.stdout)
+    return done.stdout
 
 
 def _our_packages(members: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -82,7 +82,7 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
         if stage == "ptx":
             print(blob.decode())
         elif stage == "sass":
-            print(assembler.disassemble(assembler.assemble(blob.decode(), target).cubin))
+            print(assembler.disassemble(_assembled(blob.decode(), target).cubin))
         elif stage in ("passes", "tile", "threads") and not kernel.launch.tiled:
             print("It is no Tile kernel.")
         elif stage in ("passes", "tile") and isinstance(source, Source) and source.path:

@@ -41,8 +41,10 @@ class Plan(NamedTuple):
 
     def meets(self, code: Code, arguments: bytes | bytearray) -> bool:
         """Tells whether this launch meets the conditions that some code was compiled under."""
+        if not code.conditions:
+            return True
         whole = bytes(arguments[: len(arguments) - len(self.limits)]) + self.limits
-        return not code.conditions or code.verdicts.on(whole, self.shape)
+        return code.verdicts.on(whole, self.shape)
 
     def in_groups(self, code: Code, arguments: bytes | bytearray) -> Plan:
         """Plans fewer threads, if the code can give each several elements.

@@ -8,8 +8,8 @@
 mod device;
 mod sorting;
 
+use cuda_core::{__private::refused, SegmentOffsets};
 use cuda_core::{CudaStream, DeviceBuffer, DriverError, KernelSliceArg, LaunchConfig1D, LaunchContractError};
-use cuda_core::{SegmentOffsets, sys};
 use cuda_device::atomic::DeviceAtomicU64;
 use device::fold::{self, Monoid, REDUCE_BYTES, Restarting, SCAN_BYTES};
 use device::select::SELECT_BYTES;
@@ -35,19 +35,15 @@ macro_rules! launch {
 }
 use launch;
 
-fn refusal(message: String) -> DriverError {
-    DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_INVALID_VALUE, message)
-}
-
 fn plainly(error: LaunchContractError) -> DriverError {
     match error {
         LaunchContractError::Driver(error) => error,
-        other => refusal(other.to_string()),
+        other => refused(other.to_string()),
     }
 }
 
 fn grid(blocks: usize) -> Outcome<LaunchConfig1D> {
-    let blocks = blocks.try_into().map_err(|_| refusal(format!("no launch can have {blocks} blocks")))?;
+    let blocks = blocks.try_into().map_err(|_| refused(format!("no launch can have {blocks} blocks")))?;
     Ok(LaunchConfig1D::new(blocks, THREADS as u32, 0))
 }
 
@@ -72,7 +68,7 @@ fn blocks_in_turn(tiling: Tiling, length: usize) -> usize {
 fn require_cover(segments: &SegmentOffsets, length: usize) -> Outcome<()> {
     match segments.span() {
         span if span == (0..length) => Ok(()),
-        span => Err(refusal(format!("the segments cover {span:?}, and not all of an array of length {length}"))),
+        span => Err(refused(format!("the segments cover {span:?}, and not all of an array of length {length}"))),
     }
 }
 

@@ -4,7 +4,7 @@ use crate::device::fold::{REDUCE_BYTES, reduce_tiling};
 use crate::device::kernels;
 use crate::device::keys::{Itself, Order};
 use crate::device::sort::{self, Cell, MOST_NARROW};
-use crate::{Key, Outcome, Plain, blocks_in_turn, counters, launch, length_of, output, refusal, require_cover};
+use crate::{Key, Outcome, Plain, blocks_in_turn, counters, launch, length_of, output, refused, require_cover};
 use cuda_core::{CudaStream, DeviceBuffer, KernelSliceArg, SegmentOffsets};
 use cuda_device::atomic::DeviceAtomicU32;
 
@@ -85,7 +85,7 @@ fn sorted_pairs<K: Plain + Key, V: Plain>(
 }
 
 fn require_pairs(keys: usize, values: usize) -> Outcome<()> {
-    if keys == values { Ok(()) } else { Err(refusal(format!("cannot sort {keys} keys with {values} values"))) }
+    if keys == values { Ok(()) } else { Err(refused(format!("cannot sort {keys} keys with {values} values"))) }
 }
 
 pub fn sort<K: Plain + Key>(stream: &CudaStream, x: &(impl KernelSliceArg<K> + ?Sized)) -> Outcome<DeviceBuffer<K>> {

@@ -74,8 +74,7 @@ impl<T: Copy> DeviceBuffer<T> {
     /// # Safety
     /// No element may be read before it is written.
     pub unsafe fn uninitialized(stream: &CudaStream, length: usize) -> Result<Self, DriverError> {
-        let bytes = length.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-        let bytes = bytes.ok_or_else(|| refused(format!("a buffer of {length} elements is too large")))?;
+        let bytes = bytes_for::<T>(length)?;
         let allocation = Allocation::new(stream, bytes)?;
         Ok(unsafe { Self::from_allocation(allocation.address(), length, allocation) })
     }
@@ -150,6 +149,11 @@ fn part<T>(address: u64, length: usize, range: impl RangeBounds<usize>) -> (u64,
     };
     assert!(start <= end && end <= length, "the range {start}..{end} is outside a buffer of length {length}");
     (address + (start * size_of::<T>()) as u64, end - start)
+}
+
+pub(super) fn bytes_for<T>(length: usize) -> Result<usize, DriverError> {
+    let bytes = length.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
+    bytes.ok_or_else(|| refused(format!("a buffer of {length} elements is too large")))
 }
 
 pub(super) fn require_length(device: usize, other: usize) -> Result<(), DriverError> {

@@ -1,10 +1,10 @@
 //! Page-locked host memory, which a GPU copies while the host and other streams carry on.
 
 use super::allocation::Allocation;
-use super::buffer::require_length;
+use super::buffer::{bytes_for, require_length};
 use crate::DeviceCopy;
 use crate::host::driver::stream::CPU_STREAM;
-use crate::host::error::{DriverError, check, fetch, refused};
+use crate::host::error::{DriverError, check, fetch};
 use crate::host::{CudaContext, CudaEvent, CudaStream, DeviceBuffer, DeviceView, DeviceViewMut, lock, memory, sys};
 use cudarc::driver::sys as driver;
 use std::ops::{Deref, DerefMut};
@@ -26,8 +26,7 @@ unsafe impl<T: Sync> Sync for PinnedHostBuffer<T> {}
 impl<T: DeviceCopy> PinnedHostBuffer<T> {
     pub fn zeroed(context: &Arc<CudaContext>, length: usize) -> Result<Self, DriverError> {
         const { assert!(align_of::<T>() <= memory::ALIGNMENT) };
-        let bytes = length.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-        let bytes = bytes.ok_or_else(|| refused(format!("a buffer of {length} elements is too large")))?;
+        let bytes = bytes_for::<T>(length)?;
         let pin = |address| unsafe { driver::cuMemHostAlloc(address, bytes.max(1), driver::CU_MEMHOSTALLOC_PORTABLE) };
         let address: *mut u8 = match context.gpu {
             Some(gpu) => gpu.aside(|| unsafe { fetch(pin) })?.cast(),
