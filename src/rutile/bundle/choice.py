@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from rutile.bundle import vulkan
 from rutile.bundle.model import Bundle, Code, Kernel, code_name
-from rutile.bundle.targets import DEFAULT_GPUS, SMALL_GPU, Variant, gpu_number, max_shared_bytes
+from rutile.bundle.targets import DEFAULT_GPUS, SMALL_GPU, Variant, is_cpu, is_vulkan, record_of
 
 
 def candidates(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: Variant) -> Iterator[str]:
@@ -13,6 +14,8 @@ def candidates(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: 
 
     The variant counts for more than the architecture. Refusals are included, and so is code that does not fit.
     """
+    if is_vulkan(targets[0]):
+        targets = _vulkan_targets(bundle, targets[0])
     for each in dict.fromkeys([variant, variant.partition("+")[0], "general"]):
         for target in targets:
             code = bundle.code.get(name := code_name(kernel, target, each))
@@ -22,10 +25,18 @@ def candidates(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: 
                 yield name
 
 
+def _vulkan_targets(bundle: Bundle, own: str) -> list[str]:
+    """Lists a Vulkan device's target, and then the others in a bundle that it can run, best first."""
+    present = dict.fromkeys(name.partition("/")[0] for name in bundle.code if is_vulkan(name))
+    usable = filter(vulkan.parse(own).runs, map(vulkan.parse, present))
+    ranked = sorted(usable, key=lambda each: (len(each.matrices), each.subgroup_size, len(each.features)), reverse=True)
+    return list(dict.fromkeys([own, *(each.name for each in ranked)]))
+
+
 def fits(code: Code, target: str) -> bool:
     """Tells whether a target has the shared memory that some code needs."""
-    number = gpu_number(target)
-    return number is None or code.needed_shared_bytes <= max_shared_bytes(number)
+    record = None if is_cpu(target) else record_of(target)
+    return record is None or code.needed_shared_bytes <= record.shared_bytes
 
 
 def choose(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: Variant) -> str | None:

@@ -15,6 +15,9 @@ A Tile kernel has more variants, which `variants.py` describes."""
 
 ALIGNMENT = 16
 
+VULKAN = "vulkan"
+"""The portable Vulkan target, and the start of every other one's name. `vulkan.py` has their records."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -109,8 +112,26 @@ _X86_LEVELS = {
 
 
 def gpu_number(target: str) -> int | None:
-    """Gives a target's compute capability: 90 for `sm_90`, and None for a CPU target."""
+    """Gives a target's compute capability: 90 for `sm_90`, and None for a target that is not CUDA's."""
     return int(target.removeprefix("sm_")) if target.startswith("sm_") else None
+
+
+def is_cpu(target: str) -> bool:
+    return target.startswith("cpu")
+
+
+def is_vulkan(target: str) -> bool:
+    return target.startswith(VULKAN)
+
+
+def record_of(target: str) -> Target | None:
+    """Gives the GPU that a target's code is shaped for. A target such as `cpu+sm_90` runs that code on the CPU."""
+    if is_vulkan(target):
+        from rutile.bundle import vulkan
+
+        return vulkan.parse(target)
+    number = gpu_number(target.rpartition("+")[2])
+    return GPUS[number] if number else None
 
 
 def architecture(capability: int) -> Target:
@@ -170,6 +191,8 @@ def parse_target(name: str) -> str:
     """Checks a target that a user named. `cpu` is this machine's."""
     if name == "cpu":
         return cpu_targets()[0]
+    if is_vulkan(name) and (record := record_of(name)):
+        return record.name
     gpus = [f"sm_{number}" for number in GPUS]
     if name in gpus or name in cpu_targets():
         return name
@@ -178,10 +201,10 @@ def parse_target(name: str) -> str:
         return emulating(parse_target(cpu), last)
     if cpu.startswith("cpu") and last == "check" and "+" not in cpu:
         return checked(parse_target(cpu))
-    choices = ", ".join([*gpus, "cpu", *cpu_targets(), checked("cpu")])
+    choices = ", ".join([*gpus, VULKAN, "cpu", *cpu_targets(), checked("cpu")])
     raise SetupError(f"unknown architecture {name!r}; the choices are {choices}")
 
 
 def variants(target: str) -> tuple[Variant, ...]:
     """Lists the variants that are built ahead of time for a target."""
-    return ("general", "aligned") if gpu_number(target) else ("general",)
+    return ("general",) if is_cpu(target) else ("general", "aligned")

@@ -7,7 +7,7 @@ from pathlib import Path
 from rutile import outputs
 from rutile.bundle import archive
 from rutile.bundle.model import Bundle, Options
-from rutile.bundle.targets import DEFAULT_GPUS, gpu_number, parse_target
+from rutile.bundle.targets import DEFAULT_GPUS, is_cpu, is_vulkan, parse_target
 from rutile.cli.console import warn
 from rutile.cli.options import Destination
 from rutile.errors import SetupError
@@ -31,7 +31,7 @@ def run(
     """Checks that the options agree with each other, and builds what they ask for."""
     if unknown := set(forms) - set(FORMS):
         raise SetupError(f"--emit takes {', '.join(FORMS)}, and not {min(unknown)!r}")
-    cpus = [name for name in architectures if not gpu_number(parse_target(name))]
+    cpus = [name for name in architectures if is_cpu(parse_target(name))]
     if cpus and not with_cpu:
         warn(f"--arch {cpus[0]} is built in spite of --no-cpu")
     targets = [*(architectures or DEFAULT_GPUS), *(["cpu"] if with_cpu else [])]
@@ -46,6 +46,8 @@ def run(
     else:
         if cpus and "bundle" not in forms:
             warn(f"--arch {cpus[0]} is left out, since only a bundle holds code for a CPU")
+        if (others := [*filter(is_vulkan, architectures)]) and "bundle" not in forms:
+            warn(f"--arch {others[0]} is left out, since only a bundle holds code for Vulkan")
         if instances and not forms:
             warn("--instance is left out, since --export alone builds no kernel; add --emit header")
         build_files(path, output.path, targets, instances, options, forms, exports)

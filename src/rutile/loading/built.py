@@ -11,7 +11,7 @@ from typing import Any
 
 from rutile.bundle import archive, choice
 from rutile.bundle.model import Code, GenericKernel, Kernel, instance_name, scheduler_name
-from rutile.bundle.targets import Variant, gpu_number
+from rutile.bundle.targets import Variant, is_cpu
 from rutile.errors import SetupError
 
 
@@ -38,7 +38,7 @@ class Built:
         names, own = list(choice.candidates(self.bundle, kernel, targets, variant)), targets[:1]
         codes = [self.bundle.code[name] for name in names]
         for name, code in zip(names, codes, strict=True):
-            if code.refusal and (name.startswith(f"{own[0]}/") or not gpu_number(own[0])):
+            if code.refusal and (name.startswith(f"{own[0]}/") or is_cpu(own[0])):
                 return code, b""  # Building it again would not help.
         if sizes := [code.needed_shared_bytes for code in codes if not code.refusal]:
             raise self._missing(

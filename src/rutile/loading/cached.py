@@ -224,7 +224,7 @@ class Cached:
             codes = [bundle.code[code_name(kernel, *each)] for each in wanted]
             if codes and all(code.refusal for code in codes):
                 raise CompileError(codes[0].refusal)
-        if any(not targets.gpu_number(target) for target, _ in wanted):
+        if any(targets.is_cpu(target) for target, _ in wanted):
             bundle.blobs[scheduler_name()] = scheduler()
         return bundle
 
@@ -266,7 +266,7 @@ class Cached:
         for kernel in bundle.kernels:  # Another thread may have come first, and be adding code to its entry.
             self._entries.setdefault(kernel, (key, bundle))
         self._complete(key, bundle, prebuilt)
-        if any(not targets.gpu_number(target) for target, _ in prebuilt):
+        if any(targets.is_cpu(target) for target, _ in prebuilt):
             scheduler()
         return bundle
 

@@ -62,6 +62,6 @@ def _bundle_of(kernels: Iterable[Kernel]) -> Bundle:
     bundle = Bundle(own.source, own.options, inputs, dict(own.kernels), own.generics, own.constants)
     for kernel in kernels:
         bundle.merge(provider.compiled_so_far(kernel))
-    if any(not targets.gpu_number(name.partition("/")[0]) for name in bundle.code):
+    if any(targets.is_cpu(name.partition("/")[0]) for name in bundle.code):
         bundle.blobs[scheduler_name()] = provider.scheduler()
     return bundle

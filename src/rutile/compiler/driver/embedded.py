@@ -148,7 +148,7 @@ def default_cpus(support: Support) -> list[str]:
 def _targets(kernel: Kernel, module: Module, support: Support) -> list[str]:
     """Lists what a build compiles a kernel for: what the settings name, or else the defaults."""
     chosen = [targets.parse_target(name) for name in settings.architectures()]
-    gpus = [name for name in chosen if targets.gpu_number(name)]
+    gpus = [name for name in chosen if not targets.is_cpu(name)]
     # The settings can name only this machine's CPU.
     cpus = [name for name in chosen if name not in gpus and support.is_native] or default_cpus(support)
     if not chosen:

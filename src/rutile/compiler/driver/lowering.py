@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from rutile import settings
 from rutile.bundle.model import Bundle, Code, code_name, ir_name
-from rutile.bundle.targets import GPUS, Target, Variant, gpu_number, is_checked
+from rutile.bundle.targets import GPUS, Variant, gpu_number, is_checked, is_cpu, record_of
 from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.driver.request import dump_name
 from rutile.compiler.llvm.module import Module
@@ -34,15 +34,9 @@ def add_code(bundle: Bundle, wanted: Iterable[tuple[str, Variant]], support: Sup
             bundle.blobs.update({dump_name(stage, kernel.symbol): text.encode() for stage, text in job.dumps.items()})
 
 
-def _gpu_of(job: Job) -> Target | None:
-    """Gives the GPU that the code is shaped for. A target such as `cpu+sm_90` runs that code on the CPU device."""
-    number = gpu_number(job.target.rpartition("+")[2])
-    return GPUS[number] if number else None
-
-
 def _lower_simt(job: Job, bitcode: bytes) -> tuple[Code, bytes]:
     module = Module.read(bitcode)
-    if _gpu_of(job) is None or job.options.debug:
+    if record_of(job.target) is None or job.options.debug:
         return _emit(job, module)
     from rutile.compiler.frontend import shared
     from rutile.compiler.simt.opt import pipeline
@@ -61,10 +55,10 @@ def _lower_tile(job: Job, bitcode: bytes) -> tuple[Code, bytes]:
     from rutile.compiler.tile.lower import Lowerer
 
     lowerer = Lowerer(
-        bitcode, job.kernel, job.variant, job.options, job.dump, not gpu_number(job.target), is_checked(job.target)
+        bitcode, job.kernel, job.variant, job.options, job.dump, is_cpu(job.target), is_checked(job.target)
     )
     try:
-        module, tiled, resident, listings = lowerer.lower(_gpu_of(job))
+        module, tiled, resident, listings = lowerer.lower(record_of(job.target))
     except Diagnostic as diagnostic:
         diagnostic.notes.append(f"note: in kernel `{job.kernel.name}`, for {job.target}")
         raise diagnostic.to_error(None, job.kernel.location) from None
