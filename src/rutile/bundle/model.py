@@ -121,6 +121,23 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Shader:
+    """How to load and launch code for Vulkan. Its blob is a SPIR-V module, followed by a data segment."""
+
+    module_bytes: int
+    variables: dict[str, int] = field(default_factory=dict)
+    """The offset in the data segment of each variable that the runtime sets, such as `rutile_link`."""
+    relocations: tuple[int, ...] = ()
+    """The offsets of the segment's 64-bit words to which the segment's address must be added."""
+    words: tuple[int, ...] = ()
+    """The 64-bit words of the packed arguments that go into the push constants, by their indices."""
+    is_indirect: bool = False
+    """Whether it takes the address of all the packed arguments instead."""
+    uses_subgroups: bool = False
+    """Whether it relies on the size that its target gives a subgroup."""
+
+
+@dataclass(frozen=True)
 class Code:
     """What the runtime must know of one compiled kernel. The code itself is the blob of the same name."""
 
@@ -162,6 +179,7 @@ class Code:
     """Whether it waits by itself for the launch before it, so that it may be started early."""
     takes_requests: bool = False
     """Whether it reads each input's `request_slot`, which may ask for a prefetch and to let the next launch start."""
+    shader: Shader | None = None
 
     @property
     def needed_shared_bytes(self) -> int:

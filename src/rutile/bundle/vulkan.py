@@ -1,8 +1,9 @@
 """Vulkan targets. Devices differ too much for a table, so a target's name spells out the properties that code may use.
 
-    vulkan                              any device; code is refused at loading if it uses a feature that is absent
-    vulkan-32-48k-7ff-16x16x16_hh_hf    subgroups of 32, 48 KiB of shared memory, the first 11 of `FEATURES`, and
-                                        matrices of one shape, which take `f16` and give `f16` or `f32`
+    vulkan                                any device; code is refused at loading if it uses a feature that is absent
+    vulkan-32-48k-256-7ff-16x16x16_hh_hf  subgroups of 32, 48 KiB of shared memory, 256 bytes of push constants, the
+                                          first 11 of `FEATURES`, and matrices of one shape, which take `f16` and give
+                                          `f16` or `f32`
 
 `crates/core/src/host/program/choice.rs` reads the same names.
 """
@@ -37,6 +38,10 @@ FEATURES = (
     "clock",
     "fma",
     "untyped_pointers",
+    "special_values",  # Signed zeros, infinities and NaNs are kept, at every width.
+    "round_to_even",
+    "fusing",  # GLSL's `Fma` rounds once.
+    "exact_division",  # Division and square roots are IEEE's.
 )
 """What a device may lack. Names hold a bit for each, so a new one goes at the end.
 
@@ -46,7 +51,7 @@ buffer accesses of 8, 16 and 64 bits, and shuffles, votes and ballots in subgrou
 
 _LETTERS = {"f16": "h", "bf16": "b", "f32": "f", "i8": "c", "u8": "y", "i32": "i", "u32": "u", "e4m3": "e", "e5m2": "g"}
 _TYPES = {letter: name for name, letter in _LETTERS.items()}
-_NAME = re.compile(rf"{VULKAN}-(\d+)-(\d+)k-([0-9a-f]+)((?:-\d+x\d+x\d+(?:_[{''.join(_TYPES)}]{{2}})+)*)")
+_NAME = re.compile(rf"{VULKAN}-(\d+)-(\d+)k-(\d+)-([0-9a-f]+)((?:-\d+x\d+x\d+(?:_[{''.join(_TYPES)}]{{2}})+)*)")
 
 
 class Matrix(NamedTuple):
@@ -72,7 +77,8 @@ class VulkanTarget(Target):
     vendor: str = VULKAN
     subgroup_size: int = 0
     """The size that the runtime holds subgroups to, which is 32 wherever it can be. 0 means that it is not known."""
-    features: frozenset[str] = frozenset({"float16", "float64", "int64_atomics", "shared_int64_atomics"})
+    push_bytes: int = 128
+    features: frozenset[str] = frozenset({"float16", "float64", "int64_atomics"})
     matrices: tuple[Matrix, ...] = ()
 
     @property
@@ -84,12 +90,13 @@ class VulkanTarget(Target):
             f"-{m}x{n}x{k}" + "".join(f"_{_LETTERS[each.factors]}{_LETTERS[each.accumulator]}" for each in group)
             for (m, n, k), group in itertools.groupby(self.matrices, lambda each: each[:3])
         )
-        return f"{VULKAN}-{self.subgroup_size}-{self.shared_bytes >> 10}k-{mask:x}{''.join(shapes)}"
+        return f"{VULKAN}-{self.subgroup_size}-{self.shared_bytes >> 10}k-{self.push_bytes}-{mask:x}{''.join(shapes)}"
 
     def runs(self, other: VulkanTarget) -> bool:
         """Tells whether this device can be offered the code of another target."""
         return other == PORTABLE or (
             other.subgroup_size in (0, self.subgroup_size)
+            and other.push_bytes <= self.push_bytes
             and other.features <= self.features
             and set(other.matrices) <= set(self.matrices)
         )
@@ -108,15 +115,16 @@ def parse(name: str) -> VulkanTarget:
     """Gives the record that a name spells."""
     if name == VULKAN:
         return PORTABLE
-    if not (match := _NAME.fullmatch(name)) or int(match[3], 16) >> len(FEATURES):
+    if not (match := _NAME.fullmatch(name)) or int(match[4], 16) >> len(FEATURES):
         raise SetupError(f"{name!r} is no Vulkan target; give `{VULKAN}`, or the name that `rutile doctor` shows")
     matrices = []
-    for shape, *kinds in (part.split("_") for part in match[4].split("-")[1:]):
+    for shape, *kinds in (part.split("_") for part in match[5].split("-")[1:]):
         m, n, k = map(int, shape.split("x"))
         matrices += [Matrix(m, n, k, _TYPES[factors], _TYPES[accumulator]) for factors, accumulator in kinds]
     return VulkanTarget(
         subgroup_size=int(match[1]),
         shared_bytes=int(match[2]) << 10,
-        features=frozenset(feature for bit, feature in enumerate(FEATURES) if int(match[3], 16) >> bit & 1),
+        push_bytes=int(match[3]),
+        features=frozenset(feature for bit, feature in enumerate(FEATURES) if int(match[4], 16) >> bit & 1),
         matrices=tuple(matrices),
     )
