@@ -1,7 +1,7 @@
 """Makes long copies and fills, and all comparisons of memory, use the widest accesses that their addresses allow.
 
 LLVM's NVPTX back end would take them a byte at a time. Short copies and fills are left for the optimiser, which removes
-most, and `targets/nvidia/wide_copies.py` writes out the rest.
+most, and `targets/gpu/wide_copies.py` writes out the rest.
 """
 
 from __future__ import annotations
