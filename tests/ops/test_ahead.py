@@ -17,6 +17,7 @@ from tests.support import NO_RUST, dev, floats, python
 def test_it_compiles_in_other_threads_and_launches_nothing(monkeypatch):
     source = "#[kernel] fn add<const N: u32>(y: &mut [u32]) { y[thread::index_1d()] += N; } // "
     add, y, threads = rutile.compile(source + str(np.random.random())).add, rutile.zeros(4, "u4"), []
+    cached.scheduler()  # On an empty cache, it would be one more compile.
     compile_request = cached.run_compiler
     monkeypatch.setattr(
         cached, "run_compiler", lambda r: (threads.append(threading.get_ident()), compile_request(r))[1]
@@ -76,3 +77,20 @@ def test_it_replaces_no_other_file(tmp_path):
 
 def test_one_softmax_serves_all_short_lengths_of_a_few_rows():
     assert len({tuple(tilings.softmax((32, length)).items()) for length in range(1, 1025)}) == 1
+
+
+@pytest.mark.needs_rust
+def test_a_source_can_leave_modules_out_of_an_instance(tmp_path):
+    kernel = "#[kernel] fn {}<const N: u32>(y: &mut [u32]) {{ y[thread::index_1d()] = N + crate::READ; }}"
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.rs").write_text("use cuda_device::*; " + kernel.format(name))
+    (source := tmp_path / "all.rs").write_text("""
+        mod one;
+        #[cfg(any(not(rutile_instances), rutile_instances_of = "two"))]
+        mod two;
+        const READ: u32 = if cfg!(rutile_instances_of = "two") { 20 } else { 10 };
+    """)
+    kernels, y = rutile.load(source), rutile.zeros(2, "u4")
+    kernels.one.specialize(N=1)[1, 1](y[:1])
+    kernels.two.specialize(N=2)[1, 1](y[1:])
+    assert y.numpy().tolist() == [11, 22]

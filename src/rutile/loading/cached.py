@@ -121,6 +121,11 @@ def _with_real_paths(ptx: bytes, source: Path | None) -> bytes:
     return re.sub(rb'(\t\.file\t\d+ ")\./([^"]*)', place, ptx)
 
 
+def _is_part_of(part: Inputs, whole: Inputs) -> bool:
+    """Tells whether an instance read only what its source did. It may have left some modules out."""
+    return part.files.items() <= whole.files.items() and part.environment.items() <= whole.environment.items()
+
+
 def scheduler() -> bytes:
     """Gives the CPU device's scheduler, which is the same for all sources, and compiles it if need be."""
     key = cache.scheduler_key()
@@ -258,10 +263,7 @@ class Cached:
                 if (bundle := self._read(key)) is None:
                     bundle = self._compile(Request(None, self.options, instances, targets=prebuilt))
                     cache.write(key, bundle)
-        if instances and (bundle.inputs.files, bundle.inputs.environment) != (
-            self.bundle.inputs.files,
-            self.bundle.inputs.environment,
-        ):
+        if instances and not _is_part_of(bundle.inputs, self.bundle.inputs):
             raise self._changed()
         for kernel in bundle.kernels:  # Another thread may have come first, and be adding code to its entry.
             self._entries.setdefault(kernel, (key, bundle))

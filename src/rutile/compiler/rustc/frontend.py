@@ -140,6 +140,7 @@ def start_crate(
         outputs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rutile-")))
         environment = {**crate.environment, "RUTILE_INSTANCES": "\n".join(map("\t".join, instances))}
         command = [*crate.command, *invoke.DEVICE_FLAGS, *crate.overrides, "--color=never"]
+        command += _naming_files(instances)
         (outputs / "code").mkdir()
         started = time.time_ns()
         flags = {"code": ["--emit=dep-info"], "layouts": invoke.describing_flags(crate.folder.resolve(), debug)}
@@ -150,3 +151,11 @@ def start_crate(
             for name, own in flags.items()
         ]
         yield Running(crate, home, is_cargo, support, outputs, started, runs, debug, instances)
+
+
+def _naming_files(instances: Sequence[tuple[str, str]]) -> list[str]:
+    """Tells a source which files have the instances that are compiled, so that it can leave other modules out."""
+    places = (identity.partition("@")[2].rsplit(":", 2)[0] for identity, _ in instances)
+    stems = sorted({Path(place).stem for place in places})
+    named = [f'--cfg=rutile_instances_of="{stem}"' for stem in stems if stem.isidentifier()]
+    return ["--cfg=rutile_instances", *named] if instances else []
