@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import rutile
+from rutile.runtime.cuda.driver import call
 from rutile.tools.timing import device_time
-from rutile_benchmarks.kernels.applications import FOLDER, HALVES, SCALE, TWINS, Application
+from rutile_benchmarks.kernels.applications import FOLDER, SCALE, SETS, TWINS
+from rutile_benchmarks.kernels.applications.inputs import Application, flat
 from rutile_benchmarks.machine import require_gpu
 from rutile_benchmarks.measure import Row, check, with_means
-from rutile_benchmarks.parts.simt import Launches, best_times, results_of
+from rutile_benchmarks.parts.simt import Launches, best_times
 from rutile_benchmarks.peers import nvcc
 
 _PEER = "its CUDA twin"
@@ -19,28 +22,43 @@ _WAIT_CYCLES = 4_000_000
 
 def applications() -> Iterator[Row]:
     with require_gpu().current():
-        for half, makers in HALVES.items():
-            ours, twins = rutile.load(FOLDER / f"{half}.rs", device="cuda"), nvcc.load(TWINS / f"{half}.cu")
+        for which, makers in SETS.items():
+            ours, twins = rutile.load(FOLDER / f"{which}.rs", device="cuda"), nvcc.load(TWINS / f"{which}.cu")
             works = ((make.__name__, make(SCALE)) for make in makers)
             rows = (_race(name, work, ours[name], twins) for name, work in works)
-            yield from with_means(f"application kernels, {half} half", rows)
+            yield from with_means(f"application kernels, {which.replace('_', '-')} set", rows)
 
 
 def _race(name: str, work: Application, kernel: Any, twins: Callable[[str], Any]) -> Row:
     """Checks that a kernel and its twin agree, and times both."""
-    values = work.on("cuda", kernel)
+    values, originals = work.on("cuda", kernel), flat(work.on("cuda", kernel))
+    arrays = flat(values)
     contenders: list[Launches] = [
         [work.launch(kernel, values)],
-        [nvcc.launch(twins(name), *shape, [*values, work.items]) for shape in work.shapes],
+        [nvcc.launch(twins(name), *shape, [*arrays, *work.lengths, work.items]) for shape in work.shapes],
     ]
-    ours, theirs = (result.view(work.arguments[-1].dtype) for result in results_of(contenders, values[-1]))
-    check(name, ours, theirs, work.tolerance)
+
+    def restore(places: Iterable[int]) -> None:
+        for place in places:
+            call("cuMemcpyDtoDAsync", arrays[place]._address, originals[place]._address, arrays[place].nbytes, 0)
+
+    def result(launch: Callable[[], object]) -> Any:
+        restore([*work.spent, len(flat(values[:-1]))])
+        launch()
+        return work.result(values)
+
+    check(name, result(contenders[0][0]), result(contenders[1][0]), work.tolerance)
     wait = nvcc.launch(twins("wait"), (1, 1), (1, 1), [_WAIT_CYCLES])
+    renew = functools.partial(restore, work.spent)
 
     def time(launch: Callable[[], object]) -> float:
-        """Queues the launches behind a wait, so that the host's time does not count."""
+        """Queues the launches behind a wait, so that the host's time does not count. Nor does that of `renew`."""
         wait()
-        return device_time(launch)
+        both = device_time(lambda: (renew(), launch()))
+        if not work.spent:
+            return both
+        wait()
+        return both - device_time(renew)
 
     own_time, twin_time = best_times(contenders, time)
     return Row(name, own_time, _PEER, twin_time)

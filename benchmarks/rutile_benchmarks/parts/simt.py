@@ -55,7 +55,7 @@ def _kernel(name: str, work: workloads.Workload, n: int, baseline: Any) -> Itera
         contenders["PyTorch"] = [
             functools.partial(_IN_PYTORCH[name], torch, *(_as_tensor(torch, array) for array in arrays))
         ]
-    results = results_of(contenders.values(), arrays[-1])
+    results = _results_of(contenders.values(), arrays[-1])
     check(name, workloads.ends(results[0]), work.expected, work.tolerance)
     for peer, result in zip(list(contenders)[1:], results[1:], strict=True):
         if not np.array_equal(results[0].view(np.uint8), result.view(np.uint8)):
@@ -65,7 +65,7 @@ def _kernel(name: str, work: workloads.Workload, n: int, baseline: Any) -> Itera
         yield Row(f"{name}, n = {n:,}", best["Rutile"], peer, best[peer], charted=True)
 
 
-def results_of(contenders: Collection[Launches], output: Any) -> list[Any]:
+def _results_of(contenders: Collection[Launches], output: Any) -> list[Any]:
     """Runs each contender once, from the output's present contents, and returns what it leaves there."""
     before, results = output.numpy(), []
     for launches in contenders:

@@ -25,8 +25,9 @@ def load(source: Path) -> Callable[[str], Any]:
     return lambda name: call("cuModuleGetFunction", module, name.encode())
 
 
-def launch(kernel: Any, grid: tuple[int, int], block: tuple[int, int], values: Sequence[Any]) -> Callable[[], object]:
+def launch(kernel: Any, grid: Sequence[int], block: Sequence[int], values: Sequence[Any]) -> Callable[[], object]:
     """Returns a launch whose arguments are arrays on the GPU, and numbers that become `int` or `float`."""
     kinds = tuple(_SCALARS.get(type(value), ctypes.c_void_p) for value in values)
     arguments = tuple(value if type(value) in _SCALARS else value._address for value in values), kinds
-    return lambda: call("cuLaunchKernel", kernel, *grid, 1, *block, 1, 0, 0, arguments, 0)
+    shape = (*grid, 1, 1)[:3] + (*block, 1, 1)[:3]
+    return lambda: call("cuLaunchKernel", kernel, *shape, 0, 0, arguments, 0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rutile
-from rutile_benchmarks.kernels.applications import FOLDER, HALVES
+from rutile_benchmarks.kernels.applications import FOLDER, SETS
 from rutile_benchmarks.measure import check
 from tests.support import on_gpu
 
@@ -12,19 +12,19 @@ from tests.support import on_gpu
 def result(work, kernel, device):
     values = work.on(device, kernel)
     work.launch(kernel, values)()
-    return values[-1].numpy().view(work.arguments[-1].dtype)
+    return work.result(values)
 
 
 @pytest.mark.slow
 @pytest.mark.needs_rust
-@pytest.mark.parametrize("half", HALVES)
-def test_a_gpus_code_agrees_with_the_cpus(half, monkeypatch):
-    works = {make.__name__: make(1024) for make in HALVES[half]}
-    kernels = rutile.load(FOLDER / f"{half}.rs")
+@pytest.mark.parametrize("which", SETS)
+def test_a_gpus_code_agrees_with_the_cpus(which, monkeypatch):
+    works = {make.__name__: make(1024) for make in SETS[which]}
+    kernels = rutile.load(FOLDER / f"{which}.rs")
     expected = {name: result(work, kernels[name], "cpu") for name, work in works.items()}
     device = "cuda" if on_gpu() else "cpu"
     monkeypatch.setenv("RUTILE_EMULATE", "sm_90")
-    kernels = rutile.load(FOLDER / f"{half}.rs")
+    kernels = rutile.load(FOLDER / f"{which}.rs")
     for name, work in works.items():
         check(name, result(work, kernels[name], device), expected[name].astype(np.float64), work.tolerance)
         assert {variant for _, variant in kernels[name]._loaded} >= {"aligned"}, name

@@ -1,5 +1,5 @@
-// What the twins share. A twin takes the arguments of its Rust kernel, with a pointer for each slice, and then `count`:
-// the number of threads that have work.
+// What the twins share. A twin takes the arguments of its Rust kernel, with a pointer for each slice, then any
+// lengths that it needs, and then `count`: the number of threads that have work.
 #define KERNEL extern "C" __global__ void
 #define IN(T) const T* __restrict__
 #define OUT(T) T* __restrict__
