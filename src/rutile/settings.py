@@ -49,6 +49,11 @@ def device() -> str | None:
     return os.environ.get("RUTILE_DEVICE") or None
 
 
+def vulkan_target() -> str | None:
+    """RUTILE_VULKAN_TARGET: a target, such as `vulkan`, whose code a Vulkan device runs in place of its own."""
+    return os.environ.get("RUTILE_VULKAN_TARGET") or None
+
+
 def check() -> bool:
     """RUTILE_CHECK: 1 runs kernels on the CPU device under the checker, wherever the program does not choose."""
     return _switch("RUTILE_CHECK")

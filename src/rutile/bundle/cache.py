@@ -146,7 +146,7 @@ def _unwritable(error: OSError) -> SetupError:
 
 def folders() -> list[Path]:
     """Lists the cache's own folders. RUTILE_CACHE may name a folder that holds other things too."""
-    names = ("bundles", "cargo", "locks", "peers", "support", "toolchains")
+    names = ("bundles", "cargo", "locks", "peers", "pipelines", "support", "toolchains")
     return [folder for name in names if (folder := settings.cache_folder() / name).is_dir()]
 
 

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rutile.bundle import vulkan
 from rutile.bundle.model import Bundle, Code, Kernel, code_name
-from rutile.bundle.targets import DEFAULT_GPUS, SMALL_GPU, Variant, is_cpu, is_vulkan, record_of
+from rutile.bundle.targets import DEFAULT_GPUS, GPUS, SMALL_GPU, Target, Variant, gpu_number, is_cpu, is_vulkan
+
+
+def record_of(target: str) -> Target | None:
+    """Gives the GPU that a target's code is shaped for. A target such as `cpu+sm_90` runs that code on the CPU."""
+    if is_vulkan(target):
+        return vulkan.parse(target)
+    number = gpu_number(target.rpartition("+")[2])
+    return GPUS[number] if number else None
 
 
 def candidates(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: Variant) -> Iterator[str]:
@@ -28,9 +36,8 @@ def candidates(bundle: Bundle, kernel: Kernel, targets: Sequence[str], variant: 
 def _vulkan_targets(bundle: Bundle, own: str) -> list[str]:
     """Lists a Vulkan device's target, and then the others in a bundle that it can run, best first."""
     present = dict.fromkeys(name.partition("/")[0] for name in bundle.code if is_vulkan(name))
-    usable = filter(vulkan.parse(own).runs, map(vulkan.parse, present))
-    ranked = sorted(usable, key=lambda each: (len(each.matrices), each.subgroup_size, len(each.features)), reverse=True)
-    return list(dict.fromkeys([own, *(each.name for each in ranked)]))
+    usable = [name for name in present if vulkan.parse(own).runs(vulkan.parse(name))]
+    return list(dict.fromkeys([own, *sorted(usable, key=lambda name: vulkan.parse(name).rank, reverse=True)]))
 
 
 def fits(code: Code, target: str) -> bool:

@@ -38,7 +38,7 @@ def trim(folders: Iterable[Path], limit: int) -> None:
             used, size = entry.stat().st_mtime, _size(entry)
             if entry.parent.name == "cargo" and entry.is_file():
                 continue  # It is the wrapper, which Cargo would notice being touched. It has a few bytes.
-            if entry.suffix == ".rutile" or used < time.time() - _BUSY_SECONDS:
+            if entry.suffix == ".rutile" or entry.parent.name == "pipelines" or used < time.time() - _BUSY_SECONDS:
                 idle.append((used, size, entry))
             else:
                 busy_bytes += size

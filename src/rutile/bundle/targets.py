@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ ALIGNMENT = 16
 
 VULKAN = "vulkan"
 """The portable Vulkan target, and the start of every other one's name. `vulkan.py` has their records."""
+VULKAN_NAME = re.compile(r"vulkan-(\d+)-(\d+)k-(\d+)-([0-9a-f]+)((?:-\d+x\d+x\d+(?:_[hbfcyiueg]{2})+)*)")
 
 
 @dataclass(frozen=True)
@@ -124,16 +126,6 @@ def is_vulkan(target: str) -> bool:
     return target.startswith(VULKAN)
 
 
-def record_of(target: str) -> Target | None:
-    """Gives the GPU that a target's code is shaped for. A target such as `cpu+sm_90` runs that code on the CPU."""
-    if is_vulkan(target):
-        from rutile.bundle import vulkan
-
-        return vulkan.parse(target)
-    number = gpu_number(target.rpartition("+")[2])
-    return GPUS[number] if number else None
-
-
 def architecture(capability: int) -> Target:
     """Gives the record of a GPU, or for one that we do not know, that of the newest before it."""
     return GPUS[max(number for number in GPUS if number <= capability)]
@@ -191,8 +183,8 @@ def parse_target(name: str) -> str:
     """Checks a target that a user named. `cpu` is this machine's."""
     if name == "cpu":
         return cpu_targets()[0]
-    if is_vulkan(name) and (record := record_of(name)):
-        return record.name
+    if name == VULKAN or VULKAN_NAME.fullmatch(name):
+        return name
     gpus = [f"sm_{number}" for number in GPUS]
     if name in gpus or name in cpu_targets():
         return name

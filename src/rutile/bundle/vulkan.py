@@ -12,11 +12,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rutile.bundle.targets import VULKAN, Target
+from rutile.bundle.targets import VULKAN, VULKAN_NAME, Target
 from rutile.errors import SetupError
 
 FEATURES = (
@@ -51,7 +50,6 @@ buffer accesses of 8, 16 and 64 bits, and shuffles, votes and ballots in subgrou
 
 _LETTERS = {"f16": "h", "bf16": "b", "f32": "f", "i8": "c", "u8": "y", "i32": "i", "u32": "u", "e4m3": "e", "e5m2": "g"}
 _TYPES = {letter: name for name, letter in _LETTERS.items()}
-_NAME = re.compile(rf"{VULKAN}-(\d+)-(\d+)k-(\d+)-([0-9a-f]+)((?:-\d+x\d+x\d+(?:_[{''.join(_TYPES)}]{{2}})+)*)")
 
 
 class Matrix(NamedTuple):
@@ -85,12 +83,17 @@ class VulkanTarget(Target):
     def name(self) -> str:
         if self == PORTABLE:
             return VULKAN
-        mask = sum(1 << FEATURES.index(feature) for feature in self.features)
+        mask = sum(1 << bit for bit, feature in enumerate(FEATURES) if feature in self.features)
         shapes = (
             f"-{m}x{n}x{k}" + "".join(f"_{_LETTERS[each.factors]}{_LETTERS[each.accumulator]}" for each in group)
             for (m, n, k), group in itertools.groupby(self.matrices, lambda each: each[:3])
         )
         return f"{VULKAN}-{self.subgroup_size}-{self.shared_bytes >> 10}k-{self.push_bytes}-{mask:x}{''.join(shapes)}"
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Orders the targets that one device runs. The higher uses more of it."""
+        return len(self.matrices), self.subgroup_size, len(self.features)
 
     def runs(self, other: VulkanTarget) -> bool:
         """Tells whether this device can be offered the code of another target."""
@@ -115,16 +118,17 @@ def parse(name: str) -> VulkanTarget:
     """Gives the record that a name spells."""
     if name == VULKAN:
         return PORTABLE
-    if not (match := _NAME.fullmatch(name)) or int(match[4], 16) >> len(FEATURES):
+    if not (match := VULKAN_NAME.fullmatch(name)):
         raise SetupError(f"{name!r} is no Vulkan target; give `{VULKAN}`, or the name that `rutile doctor` shows")
-    matrices = []
+    mask, matrices = int(match[4], 16), []
+    unknown = (f"feature {bit}" for bit in range(len(FEATURES), mask.bit_length()))  # From a later release.
     for shape, *kinds in (part.split("_") for part in match[5].split("-")[1:]):
         m, n, k = map(int, shape.split("x"))
-        matrices += [Matrix(m, n, k, _TYPES[factors], _TYPES[accumulator]) for factors, accumulator in kinds]
+        matrices += [Matrix(m, n, k, _TYPES[kind[0]], _TYPES[kind[1]]) for kind in kinds]
     return VulkanTarget(
         subgroup_size=int(match[1]),
         shared_bytes=int(match[2]) << 10,
         push_bytes=int(match[3]),
-        features=frozenset(feature for bit, feature in enumerate(FEATURES) if int(match[4], 16) >> bit & 1),
+        features=frozenset(name for bit, name in enumerate((*FEATURES, *unknown)) if mask >> bit & 1),
         matrices=tuple(matrices),
     )

@@ -18,6 +18,7 @@ from rutile.errors import Error, SetupError
 from rutile.loading import trust
 from rutile.runtime import cuda
 from rutile.runtime.cuda import driver
+from rutile.runtime.vulkan import adapters
 
 _KERNEL = "#[kernel] fn count(out: &mut [usize]) { let i = thread::index_1d(); out[i] = i.get(); }"
 
@@ -39,6 +40,7 @@ def examine() -> bool:
         "cache": lambda: str(cache.writable("bundles").parent),
         "CPU device": lambda: f"{targets.cpu_targets()[0]}, {settings.cpu_threads()} threads; {_try_kernel('cpu')}",
         "GPU": _gpus,
+        "Vulkan": _vulkan_devices,
         "arrays": _array_libraries,
         "settings": lambda: (
             ", ".join(f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("RUTILE_")) or "none"
@@ -97,6 +99,48 @@ def _gpus() -> str:
         for n in range(count)
     )
     return f"driver for CUDA {version // 1000}.{version % 1000 // 10}; " + "; ".join(gpus)
+
+
+def _vulkan_devices() -> str:
+    """Describes each Vulkan device, and offers a real GPU to those who have no CUDA one.
+
+    A device that fails is a problem only if it was asked for, since a program must choose Vulkan to use it.
+    """
+    if not (found := adapters.adapters()):
+        if _wants_vulkan():
+            adapters.require(0)
+        raise _Absent(f"{adapters.why_no_device()}; a GPU of AMD or Intel needs its Vulkan driver")
+    lines, working = [], []
+    for ordinal, adapter in enumerate(found):
+        name = f"vulkan:{ordinal}"
+        if adapter.lacks:
+            lines.append(f"{name} is {adapter.name}, which lacks {', '.join(adapter.lacks)}")
+            continue
+        try:
+            outcome = _try_kernel(name)
+            working.append((name, adapter))
+        except Error as error:
+            outcome = f"a test kernel failed: {error}"
+        kind = "" if adapter.is_gpu else ", which is no GPU"
+        lines.append(f"{name} is {adapter.name}{kind}; {adapter.driver}; target {adapter.target.name}; {outcome}")
+    real = [name for name, adapter in working if adapter.is_gpu]
+    if real and not _wants_vulkan() and not _has_cuda_gpu():
+        lines.append(f'to run kernels on that GPU, set RUTILE_DEVICE={real[0]}, or pass device="{real[0]}"')
+    text = f"\n{'':21}".join(lines)
+    if not working:
+        raise SetupError(text) if _wants_vulkan() else _Absent(text)
+    return text
+
+
+def _wants_vulkan() -> bool:
+    return targets.is_vulkan(settings.device() or "")
+
+
+def _has_cuda_gpu() -> bool:
+    try:
+        return bool(driver.device_count())
+    except SetupError:
+        return False
 
 
 def _array_libraries() -> str:

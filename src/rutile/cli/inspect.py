@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
+import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,10 +33,11 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
     """Prints a summary of the kernel that `name` means, or of all kernels, each followed by its code at `stage`."""
     target = targets.parse_target(arch)
     number = targets.gpu_number(target)
-    stages = (*_COMPILER_STAGES, *(("ptx", "sass") if number else ("asm",)))
+    last = ("ptx", "sass") if number else ("asm",) if targets.is_cpu(target) else ("structured", "spirv")
+    stages = (*_COMPILER_STAGES, *last)
     if stage not in (None, *stages):
         raise SetupError(f"there is no stage {stage!r} for {target}; the stages are {', '.join(stages)}")
-    if not number and "+" not in target:  # Plain code for a CPU has only one variant.
+    if targets.is_cpu(target) and "+" not in target:  # Plain code for a CPU has only one variant.
         variant = "general"
     name, schedule = split_schedule(name or "")
     variant = variants.scheduled(variant, schedule)
@@ -67,7 +70,7 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
         warn(advice)
 
     dumps = Bundle()
-    if stage in (*_COMPILER_STAGES, "asm"):
+    if stage in (*_COMPILER_STAGES, "structured", "asm"):
         if not isinstance(source, Source):
             raise SetupError(f"a bundle does not keep the stage `{stage}`; inspect its source")
         dumps = run_compiler(
@@ -83,6 +86,8 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
             print(blob.decode())
         elif stage == "sass":
             print(assembler.disassemble(_assembled(blob.decode(), target).cubin))
+        elif stage == "spirv" and code.shader:
+            print(_disassembled(blob[: code.shader.module_bytes]))
         elif stage in ("passes", "tile", "threads") and not kernel.launch.tiled:
             print("It is no Tile kernel.")
         elif stage in ("passes", "tile") and isinstance(source, Source) and source.path:
@@ -91,6 +96,15 @@ def inspect(path: Path, name: str | None, stage: str | None, arch: str, variant:
             print(dumps.blobs[dump_name(stage, kernel.symbol)].decode())
     if generics and not name and not stage:
         print(f"generic, so name an instance to inspect it: {', '.join(generics)}")
+
+
+def _disassembled(spirv: bytes) -> str:
+    if (tool := shutil.which("spirv-dis")) is None:
+        raise SetupError("this needs spirv-dis, which is not on the PATH; it comes with the package spirv-tools")
+    done = subprocess.run([tool, "-"], input=spirv, capture_output=True)
+    if done.returncode:
+        raise SetupError(f"spirv-dis failed, and may be too old: {done.stderr.decode().strip()}")
+    return done.stdout.decode()
 
 
 def _warn_of_unused_options(path: Path, asked: Options, built: Options) -> None:
@@ -151,6 +165,11 @@ def _slow_spots(ptx: str, target: str) -> Iterator[str]:
 
 def _resources(code: Code, blob: bytes, target: str) -> str:
     """Describes the registers and the memory that code uses, as far as the installed tools can tell."""
+    if code.shader:
+        arguments = (
+            "by address" if code.shader.is_indirect else f"in {8 * len(code.shader.words)} bytes of push constants"
+        )
+        return f"{code.shader.module_bytes} bytes of SPIR-V, {code.shared_bytes} bytes shared, arguments {arguments}"
     if not targets.gpu_number(target):
         threads = "a fiber for each thread" if code.fibers else "a loop over threads"
         return f"{threads}, {code.shared_bytes} bytes shared"

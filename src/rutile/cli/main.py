@@ -39,7 +39,7 @@ def _options(
 def demo(
     output: Annotated[str | None, typer.Option("--output", "-o", help="By default rutile-demo.png.")] = None,
     device: Annotated[
-        str | None, typer.Option(help="cpu, cuda or cuda:N. By default the GPU, if there is one.")
+        str | None, typer.Option(help="cpu, cuda, cuda:N, vulkan or vulkan:N. By default a CUDA GPU, if there is one.")
     ] = None,
 ) -> None:
     """Compile and run some kernels, check their results, and write a picture."""
@@ -111,9 +111,12 @@ def inspect(
     kernel: Annotated[str | None, typer.Argument(help="One kernel, or an instance such as 'scale<f32, 4>'.")] = None,
     stage: Annotated[
         str | None,
-        typer.Option(help="rustc, shared, passes, tile, threads, lowered, optimized, ptx, sass, or asm for a CPU."),
+        typer.Option(
+            help="rustc, shared, passes, tile, threads, lowered, optimized; then ptx or sass; "
+            "structured or spirv for Vulkan; or asm for a CPU."
+        ),
     ] = None,
-    arch: Annotated[str, typer.Option(help="A GPU, or cpu.")] = "sm_90",
+    arch: Annotated[str, typer.Option(help="A GPU, vulkan or cpu.")] = "sm_90",
     aligned: Annotated[
         bool, typer.Option("--aligned/--general", help="The variant for 16-byte aligned arrays, or for any.")
     ] = True,

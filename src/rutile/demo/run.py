@@ -79,9 +79,7 @@ def _run_simt(output: Path, device: str) -> None:
 def _describe(device: int) -> str:
     if device == devices.CPU:
         return "the CPU device"
-    from rutile.runtime import cuda
-
-    return f"the GPU: {cuda.device(device).name}"
+    return f"{devices.name(device) if devices.is_vulkan(device) else 'the GPU'}: {devices.get(device).model()}"
 
 
 def _check(what: str, is_right: Any) -> None:

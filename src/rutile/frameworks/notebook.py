@@ -16,7 +16,7 @@ def register(shell: Any) -> None:
     """Adds the cell magic to an IPython shell."""
     parser = MagicArgumentParser("%%rutile", description="Compiles the cell as a file of Rust kernels.")
     parser.add_argument("name", nargs="?", help="The module's variable. Without it, each kernel gets its own.")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N.")
+    parser.add_argument("--device", help="cpu, cuda, cuda:N, vulkan or vulkan:N.")
     parser.add_argument("--check", action="store_true", default=None, help="Run under the checker.")
     parser.add_argument("--no-fuse", action="store_true", help="Round `a * b + c` twice.")
     parser.add_argument("--fast-math", action="store_true", help="Allow approximate functions and reordered sums.")

@@ -20,7 +20,7 @@ from rutile.frameworks.operators import Operator
 from rutile.runtime.arguments import binding, devices, dtypes, tensors
 from rutile.runtime.device import grids
 from rutile.runtime.device.bound import LEGACY_STREAM, Array
-from rutile.runtime.device.naming import CPU
+from rutile.runtime.device.naming import ANY_GPU, CPU, is_vulkan
 from rutile.runtime.launch.launcher import Launchable
 
 _DLPACK_CPU = 1
@@ -148,7 +148,9 @@ class JaxOp:
             problem = f"got an array of {dtype}, which XLA packs: pass its bytes as uint8, and `unpack` them"
             raise binding.bad_argument(self.__name__, name, problem)
         strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        device = CPU if pinned in (None, CPU) else max(pinned or 0, 0)
+        device = CPU if pinned is None else 0 if pinned == ANY_GPU else pinned
+        if is_vulkan(device):
+            raise binding.bad_argument(self.__name__, name, "is JAX's, whose arrays cannot be on a Vulkan device")
         return Array(None, "xla", address, shape, strides, dtype.itemsize, dtypes.describe(dtype), device)
 
     def _differentiably(self, inputs: dict[str, Any], gradients: Backward) -> dict[str, Any]:

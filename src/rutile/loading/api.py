@@ -29,10 +29,10 @@ def load(
 ) -> Module:
     """Loads the kernels of a Rust file, a Cargo library's folder, or a built bundle.
 
-    `device` is "cpu", "cuda" or "cuda:N"; without it, a kernel runs where its arrays are. `fuse` (on by default) makes
-    `a * b + c` round once. `fast_math` (off by default) allows approximate functions and reordered sums. `check` runs
-    kernels on the CPU device under the checker, which raises `CheckError` for races and other faults.
-    `features` turns on features of a Cargo library, beside its default ones.
+    `device` is "cpu", "cuda", "cuda:N", "vulkan" or "vulkan:N"; without it, a kernel runs where its arrays are.
+    `fuse` (on by default) makes `a * b + c` round once. `fast_math` (off by default) allows approximate functions and
+    reordered sums. `check` runs kernels on the CPU device under the checker, which raises `CheckError` for races and
+    other faults. `features` turns on features of a Cargo library, beside its default ones.
     """
     if not isinstance(source, str | os.PathLike):
         raise SetupError(f"rutile.load takes the path of a Rust file, a crate or a bundle, not {type(source).__name__}")

@@ -88,6 +88,8 @@ def hopper_multiprocessors(array: Any) -> int:
     if device == devices.CPU:
         targets = [settings.emulate()] if settings.emulate() else settings.prebuild()
         return _NOMINAL_MULTIPROCESSORS if "sm_90" in targets else 0
+    if devices.is_vulkan(device):
+        return 0
     from rutile.runtime import cuda
 
     gpu = cuda.device(device)

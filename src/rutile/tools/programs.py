@@ -34,8 +34,10 @@ def require(tool: str) -> str:
 
 
 def uses_gpu(device: str | None) -> bool:
-    """Says whether a program's kernels would run on a GPU. `device` is as for `rutile.load`."""
-    return devices.default(devices.parse(device)) != devices.CPU
+    """Says whether a program's kernels would run on a CUDA GPU. `device` is as for `rutile.load`."""
+    if devices.is_vulkan(number := devices.default(devices.parse(device))):
+        raise SetupError("this tool does not work on a Vulkan device; the same kernels run on cpu and on cuda")
+    return number != devices.CPU
 
 
 def resolve(command: Sequence[str]) -> list[str]:

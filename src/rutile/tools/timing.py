@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import statistics
 import time
@@ -20,10 +21,11 @@ from rutile.errors import LaunchError, SetupError
 from rutile.loading.api import open_source
 from rutile.loading.cached import Cached, Source
 from rutile.ops import operation, tilings
-from rutile.runtime import cuda
+from rutile.runtime import cuda, vulkan
 from rutile.runtime.arguments import devices, dtypes
 from rutile.runtime.cuda import driver
 from rutile.runtime.cuda.driver import call, seconds_between
+from rutile.runtime.device.interface import Copy
 from rutile.runtime.launch.launcher import Launcher
 from rutile.runtime.launch.state import ModuleState
 from rutile.tools import inputs
@@ -50,12 +52,12 @@ def run(path: Path, name: str, values: Sequence[str], shape: Shape, moved: str |
     arguments, launch = list(_arguments(kernel, values)), _with_shape(kernel, shape)
     size = sum(getattr(each, "nbytes", 0) for each in arguments) if moved is None else inputs.count("--bytes", moved)
     flops = 0 if operations is None else inputs.count("--flops", operations)
-    on_gpu = devices.default(devices.parse(None)) != devices.CPU
+    on_gpu = _number() != devices.CPU
     launch(*arguments)
     rutile.synchronize()
     times = _times(functools.partial(launch, *arguments), on_gpu)
     low, seconds, high = statistics.quantiles(times, n=4)
-    print(f"{kernel.name} on {current_gpu().name if on_gpu else 'the CPU device'}")
+    print(f"{kernel.name} on {devices.get(_number()).model() if on_gpu else 'the CPU device'}")
     if shapes := [f"{name} {'x'.join(map(str, each.shape))}" for name, each in _arrays(kernel, arguments)]:
         print(f"  arrays      {', '.join(shapes)}")
     middle = f"half took {low * 1e6:,.1f} to {high * 1e6:,.1f}"
@@ -84,6 +86,9 @@ def device_time(work: Callable[[], object], repeats: int = 5) -> float:
 
     The first run is not timed, and keeps the GPU busy while the others are queued.
     """
+    if gpu := _vulkan_gpu():
+        work()
+        return gpu.timer(is_cold=False)((), lambda: [work() for _ in range(repeats)]) / repeats
     start, end = call("cuEventCreate", 0), call("cuEventCreate", 0)
     work()
     call("cuEventRecord", start, 0)
@@ -99,6 +104,16 @@ def device_time(work: Callable[[], object], repeats: int = 5) -> float:
 
 def current_gpu() -> cuda.Gpu:
     return cuda.device(driver.current_device())
+
+
+def _number() -> int:
+    return devices.default(devices.parse(None))
+
+
+def _vulkan_gpu() -> vulkan.VulkanGpu | None:
+    """Gives the default device if it is one of Vulkan's."""
+    device = devices.get(_number())
+    return device if isinstance(device, vulkan.VulkanGpu) else None
 
 
 def _find(path: Path, name: str) -> Launcher:
@@ -163,6 +178,8 @@ def _times(work: Callable[[], object], on_gpu: bool) -> list[float]:
     """
     if not on_gpu:
         return _repeated(functools.partial(wall_time, work))
+    if gpu := _vulkan_gpu():
+        return _repeated(functools.partial(gpu.timer(is_cold=gpu.adapter.is_gpu), (), work))
     with current_gpu().current():
         flushed, start, end = rutile.zeros(_FLUSHED_BYTES, np.uint8), call("cuEventCreate", 0), call("cuEventCreate", 0)
 
@@ -188,6 +205,10 @@ def _bandwidth(on_gpu: bool) -> float:
     size = _COPIED_BYTES if on_gpu else _COPIED_BYTES // 8
     if on_gpu:
         source, target = rutile.zeros(size, np.uint8), rutile.zeros(size, np.uint8)
+        if gpu := _vulkan_gpu():
+            return (
+                2 * size / device_time(functools.partial(gpu.copy_within, Copy(target._address, source._address, size)))
+            )
         with current_gpu().current():
             seconds = device_time(lambda: call("cuMemcpyDtoDAsync", target._address, source._address, size, 0), 20)
         return 2 * size / seconds
@@ -201,8 +222,10 @@ def _matrix_rate(on_gpu: bool) -> tuple[float, str]:
 
     The matmul is that of `rutile.ops` on a GPU, and NumPy's on the CPU.
     """
-    size = _GPU_MATMUL_SIZE if on_gpu else _CPU_MATMUL_SIZE
-    kind = "float32" if not on_gpu else "bfloat16" if current_gpu().architecture.has_wide_mma else "float16"
+    other = _vulkan_gpu()
+    size = _GPU_MATMUL_SIZE if on_gpu and (not other or other.adapter.is_gpu) else _CPU_MATMUL_SIZE
+    has_bf16 = on_gpu and not other and current_gpu().architecture.has_wide_mma
+    kind = "bfloat16" if has_bf16 else "float16" if on_gpu else "float32"
     inputs.fill(matrix := np.zeros((size, size), dtypes.as_numpy(kind)), np.random.default_rng(0))
     if not on_gpu:
         return 2 * size**3 / min(wall_time(lambda: matrix @ matrix) for _ in range(_FEWEST_RUNS)), kind
@@ -211,5 +234,5 @@ def _matrix_rate(on_gpu: bool) -> tuple[float, str]:
     name = "bf16" if kind == "bfloat16" else "f16"
     tiling = tilings.matmul(name, *out.shape, tilings.hopper_multiprocessors(out))
     kernel = rutile.load(operation.SOURCE).matmul.specialize(E=name, **tiling)
-    with current_gpu().current():
+    with contextlib.nullcontext() if other else current_gpu().current():
         return 2 * size**3 / device_time(lambda: kernel(out, a, b), 20), kind

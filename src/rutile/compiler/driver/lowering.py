@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from rutile import settings
+from rutile.bundle.choice import record_of
 from rutile.bundle.model import Bundle, Code, code_name, ir_name
-from rutile.bundle.targets import GPUS, Variant, gpu_number, is_checked, is_cpu, record_of
+from rutile.bundle.targets import GPUS, Variant, gpu_number, is_checked, is_cpu
 from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.driver.request import dump_name
 from rutile.compiler.llvm.module import Module

@@ -16,7 +16,7 @@ from rutile.runtime.arguments import arrays, devices, dlpack, dtypes, host_copie
 from rutile.runtime.arguments.values import is_masked, shown
 from rutile.runtime.device.bound import LEGACY_STREAM, outline
 from rutile.runtime.device.interface import Span
-from rutile.runtime.device.naming import CPU
+from rutile.runtime.device.naming import CPU, is_vulkan, vulkan_ordinal
 
 _MAX_AXES, _MAX_BYTES = 64, 1 << 62
 """The largest array that NumPy can describe."""
@@ -180,6 +180,8 @@ class DeviceArray(arrays.OwnArray):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._device == CPU:
             raise AttributeError("the array is on the CPU device")
+        if is_vulkan(self._device):
+            raise AttributeError("the array is on a Vulkan device")
         described = {"descr": self.dtype.descr} if self.dtype.names else {}
         return {
             "version": 3,
@@ -192,6 +194,8 @@ class DeviceArray(arrays.OwnArray):
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
+        if is_vulkan(self._device):
+            return dlpack.VULKAN, vulkan_ordinal(self._device)
         return (dlpack.CPU, 0) if self._device == CPU else (dlpack.CUDA, self._device)
 
     def __dlpack__(
@@ -201,6 +205,8 @@ class DeviceArray(arrays.OwnArray):
         wanted = own if dl_device is None else tuple(dl_device)
         if wanted not in (own, (dlpack.CPU, 0)) or (wanted != own and copy is False):
             raise BufferError(f"an array on {self.device} cannot be shared with the DLPack device {wanted}")
+        if wanted[0] == dlpack.VULKAN:
+            raise BufferError(f"an array on {self.device} cannot be shared with another library; `numpy()` copies it")
         is_copy = bool(copy) or wanted != own
         array = to_device(self.numpy(), self.device if wanted == own else "cpu") if is_copy else self
         if array._device != CPU:

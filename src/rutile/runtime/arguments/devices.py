@@ -1,4 +1,4 @@
-"""Which device a launch or an allocation goes to. A device is a GPU's number, or `CPU`."""
+"""Which device a launch or an allocation goes to. A device is a number, as `naming.py` gives it."""
 
 from __future__ import annotations
 
@@ -6,21 +6,39 @@ import functools
 import glob
 import os
 import re
+import sys
 from collections.abc import Sequence
 
 from rutile import settings
 from rutile.errors import LaunchError, SetupError
 from rutile.runtime import cuda
 from rutile.runtime.cuda import driver
+from rutile.runtime.device import naming
 from rutile.runtime.device.interface import Device
-from rutile.runtime.device.naming import ANY_GPU, CPU, name
+from rutile.runtime.device.naming import ANY_GPU, ANY_VULKAN, CPU, is_vulkan, name
 from rutile.runtime.device.notices import warn
 
-__all__ = ["CPU", "choose", "default", "get", "name", "own_pin", "parse", "synchronize", "warn", "warn_of_idle_gpu"]
+__all__ = [
+    "CPU",
+    "choose",
+    "default",
+    "get",
+    "is_vulkan",
+    "name",
+    "own_pin",
+    "parse",
+    "synchronize",
+    "warn",
+    "warn_of_idle_gpu",
+]
 
 
 def get(number: int) -> Device:
     """Gives the device that has a number, and starts it if need be."""
+    if is_vulkan(number):
+        from rutile.runtime import vulkan
+
+        return vulkan.device(naming.vulkan_ordinal(number))
     if number != CPU:
         return cuda.device(number)
     from rutile.runtime import cpu
@@ -37,11 +55,13 @@ def parse(device: object, check: bool | None = None) -> int | None:
     text = settings.device() if device is None else str(device)
     if text is None:
         return None
-    if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", text)):
-        raise SetupError(f'the device must be "cpu", "cuda" or "cuda:N", not {text!r}')
+    if not (match := re.fullmatch(r"cpu|(cuda|vulkan)(?::(\d+))?", text)):
+        raise SetupError(f'the device must be "cpu", "cuda" or "cuda:N", or "vulkan" or "vulkan:N", not {text!r}')
     if text == "cpu":
         return CPU
-    return int(match[1]) if match[1] else ANY_GPU
+    if match[1] == "vulkan":
+        return naming.vulkan(int(match[2])) if match[2] else ANY_VULKAN
+    return int(match[2]) if match[2] else ANY_GPU
 
 
 def own_pin(device: object, check: bool | None) -> int | None:
@@ -53,10 +73,12 @@ def own_pin(device: object, check: bool | None) -> int | None:
 def default(pinned: int | None) -> int:
     """Chooses a device when no array decides.
 
-    A GPU that is there but does not work is an error, never a reason to use the CPU.
+    A GPU that is there but does not work is an error, never a reason to use the CPU. Vulkan is only by request.
     """
     if pinned == CPU:
         return CPU
+    if pinned == ANY_VULKAN:
+        return naming.vulkan(0)
     if pinned is None and not driver.device_count():
         return CPU
     return driver.current_device() if pinned in (None, ANY_GPU) else pinned or 0
@@ -75,7 +97,7 @@ def choose(kernel: str, pinned: int | None, places: Sequence[tuple[str, int]]) -
             raise LaunchError(
                 f"kernel `{kernel}`: parameter `{first}` is on {name(device)}, but `{parameter}` is on {name(other)}"
             )
-    if pinned not in (None, device) and not (pinned == ANY_GPU and device != CPU):
+    if not naming.satisfies(device, pinned):
         default(pinned)
         raise LaunchError(
             f"kernel `{kernel}` is pinned to {name(pinned or 0)}, but parameter `{first}` is on {name(device)}; "
@@ -99,5 +121,6 @@ def warn_of_idle_gpu() -> None:
 
 def synchronize() -> None:
     """Waits for the GPUs that have been used, shows what their kernels printed, and raises a pending `KernelPanic`."""
-    for gpu in cuda.started():
+    vulkan = sys.modules.get("rutile.runtime.vulkan.gpu")
+    for gpu in (*cuda.started(), *getattr(vulkan, "started", list)()):  # Another thread may be importing it.
         gpu.synchronize()

@@ -13,7 +13,7 @@ import numpy as np
 
 from rutile.runtime.arguments import dtypes
 
-CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+CPU, CUDA, CUDA_HOST, VULKAN, CUDA_MANAGED = 1, 2, 3, 7, 13
 """The types of device."""
 
 _VERSION = (1, 1)

@@ -91,7 +91,7 @@ class Cpu(Loader[ctypes.CDLL]):
         with self._lock:
             self._write(address, data)
 
-    def _open(self, kernel: Kernel, blob: bytes) -> tuple[ctypes.CDLL, int]:
+    def _open(self, kernel: Kernel, code: Code, blob: bytes) -> tuple[ctypes.CDLL, int]:
         library = open_library(blob, stays_open=b"\0.debug_info\0" in blob)
         return library, self._address(library, "rutile_entry") or 0
 
@@ -222,7 +222,7 @@ def _pack_launch(loaded: Loaded, shape: Shape, arguments_address: int, check_add
     )
 
 
-def _time(copies: Sequence[Copy], launch: Callable[[], None]) -> float:
+def _time(copies: Sequence[Copy], launch: Callable[[], object]) -> float:
     for copy in copies:
         ctypes.memmove(copy.destination, copy.source, copy.size)
     started = time.perf_counter()

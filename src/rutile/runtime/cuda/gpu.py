@@ -16,13 +16,13 @@ from rutile.bundle import targets
 from rutile.bundle.model import DESCRIPTOR_BYTES, Code, Kernel
 from rutile.bundle.rules import Shape
 from rutile.errors import Error, LaunchError, SetupError
-from rutile.runtime.cuda import descriptors, driver, watcher
+from rutile.runtime.cuda import descriptors, driver
 from rutile.runtime.cuda.context import Context
 from rutile.runtime.cuda.copies import Copies
 from rutile.runtime.cuda.driver import DriverError, call
 from rutile.runtime.cuda.launch_format import ArgumentBuffer, configuration
 from rutile.runtime.cuda.timing import EventStopwatch
-from rutile.runtime.device import grids
+from rutile.runtime.device import grids, watcher
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.device.interface import Allocation, DescribedTensor, Mode, Span, Stopwatch
 from rutile.runtime.device.loaded import Loaded, Loader, Statics, too_many_cooperative_blocks
@@ -103,7 +103,7 @@ class Gpu(Context, Loader[Any]):
         attribute = getattr(driver.api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(call("cuFuncGetAttribute", attribute, loaded.function))
 
-    def _open(self, kernel: Kernel, blob: bytes) -> tuple[Any, int]:
+    def _open(self, kernel: Kernel, code: Code, blob: bytes) -> tuple[Any, int]:
         log, option = bytearray(4096), driver.api().CUjit_option
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         try:
@@ -180,6 +180,17 @@ class Gpu(Context, Loader[Any]):
 
     def bind_launch(self, loaded: Loaded, shape: Shape, bound: Bound, mode: Mode) -> GpuLaunch:
         return GpuLaunch(self, loaded, shape, bound, bound.streams(self.number))
+
+    def configuration(self, loaded: Loaded, shape: Shape, stream: int) -> bytes:
+        """Packs the configuration for a fast path's launches, which will not ask if the stream is being captured."""
+        self.allow_shared_memory(loaded, shape)
+        if stream:  # Only the default stream is never captured.
+            loaded.may_be_in_graph = True
+        return configuration(shape, stream)
+
+    def argument_buffer(self, loaded: Loaded, arguments: bytes | bytearray) -> ArgumentBuffer:
+        with self.current():
+            return ArgumentBuffer(loaded, arguments)
 
     def launch(
         self, loaded: Loaded, shape: Shape, arguments: bytearray, streams: Sequence[int], borrowed: Sequence[Any]

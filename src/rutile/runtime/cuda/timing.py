@@ -20,7 +20,7 @@ class EventStopwatch:
         self._context, self._stream, self._synchronize = context, stream, synchronize
         self._flush = context.allocate(_FLUSH_BYTES)
 
-    def __call__(self, copies: Sequence[Copy], launch: Callable[[], None]) -> float:
+    def __call__(self, copies: Sequence[Copy], launch: Callable[[], object]) -> float:
         with self._context.current():
             start, end = call("cuEventCreate", 0), call("cuEventCreate", 0)
             try:

@@ -10,6 +10,7 @@ from rutile.bundle.rules import Shape
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.device.grids import Plan
 from rutile.runtime.device.loaded import Loaded, Statics
+from rutile.runtime.device.reports import Mailbox
 
 
 class Mode(NamedTuple):
@@ -62,7 +63,7 @@ class Copy(NamedTuple):
     size: int
 
 
-Stopwatch = Callable[[Sequence[Copy], Callable[[], None]], float]
+Stopwatch = Callable[[Sequence[Copy], Callable[[], object]], float]
 """Makes some copies, then runs a launch, and gives the seconds that the launch alone took."""
 
 
@@ -79,10 +80,10 @@ class Prepared(Protocol):
 
 
 class Device(Protocol):
-    """Something that runs kernels. `cuda.Gpu` and `cpu.Cpu` implement it."""
+    """Something that runs kernels. `cuda.Gpu`, `vulkan.VulkanGpu` and `cpu.Cpu` implement it."""
 
     number: int
-    """A GPU's ordinal, or `CPU`."""
+    """As `naming.py` gives it."""
 
     def model(self) -> str:
         """Names the kind of device. Devices of one kind share their tuning results."""
@@ -132,3 +133,34 @@ class Device(Protocol):
 
     def encode_descriptor(self, tensor: DescribedTensor) -> bytes:
         """Encodes a TMA descriptor in the form that this device reads."""
+
+
+class Arguments(Protocol):
+    """A launch's packed arguments, which a fast path changes in place."""
+
+    data: Any
+    pointers: Any
+    """What `launch_kernel` takes for them."""
+    descriptors: int
+    """The address of the first TMA descriptor."""
+
+
+class QueuedDevice(Device, Protocol):
+    """A device whose launches return before they have run, which is any but the CPU. The fast paths serve these."""
+
+    name: str
+    multiprocessors: int
+    mailbox: Mailbox
+    needs_attention: bool
+
+    @property
+    def launch_kernel(self) -> Callable[[Any, Any, Any, None], int]:
+        """Enqueues a launch, given its configuration, its function and its arguments. Gives 0 if it did."""
+
+    def configuration(self, loaded: Loaded, shape: Shape, stream: int) -> Any:
+        """Describes launches of one shape for `launch_kernel`."""
+
+    def argument_buffer(self, loaded: Loaded, arguments: bytes | bytearray) -> Arguments: ...
+
+    def synchronize(self) -> None:
+        """Waits for all work, shows what kernels printed, and raises a pending `KernelPanic`."""

@@ -98,12 +98,13 @@ class Loader(abc.ABC, Generic[Handle]):
     ) -> Loaded:
         """Finds code among what is loaded, or else opens it and fills in its variables."""
         owner = statics.token if code.statics or code.constants else None
-        key = (blob, kernel.name, kernel.sites, owner, stack_bytes, scheduler)
+        described = code.shader and repr((kernel, code))  # SPIR-V does not spell out a kernel's parameters.
+        key = (blob, kernel.name, kernel.sites, owner, stack_bytes, scheduler, described)
         if key not in self._loaded:
-            handle, function = self._open(kernel, blob)
+            handle, function = self._open(kernel, code, blob)
             if scheduler and (services := self._address(scheduler, "rutile_cpu_services")):
                 self._set(handle, "rutile_services", services.to_bytes(8, "little"))
-            if b"rutile_link" in blob:  # compute-sanitizer reports any search for a variable that fails.
+            if code.shader or b"rutile_link" in blob:  # compute-sanitizer reports a search that fails.
                 self._set(handle, "rutile_link", self._link(kernel, stack_bytes))
             for index, name in enumerate(code.statics):
                 address = statics.setdefault((self.number, name), self._address(handle, f"rutile_static_{index}") or 0)
@@ -153,7 +154,7 @@ class Loader(abc.ABC, Generic[Handle]):
         """Writes to the device's memory, after waiting for the launches that may read what is there."""
 
     @abc.abstractmethod
-    def _open(self, kernel: Kernel, blob: bytes) -> tuple[Handle, int]:
+    def _open(self, kernel: Kernel, code: Code, blob: bytes) -> tuple[Handle, int]:
         """Loads a blob, and gives its module and the kernel's entry."""
 
     @abc.abstractmethod

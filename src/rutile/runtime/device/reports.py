@@ -20,8 +20,9 @@ MAILBOX_BYTES = _HEADER_BYTES + PRINT_BYTES
 class Mailbox:
     """Host memory into which kernels write their reports. `crates/routines/src/reports.rs` has the device's side."""
 
-    def __init__(self, address: int) -> None:
-        self.address = address
+    def __init__(self, address: int, device_address: int | None = None) -> None:
+        """Takes the memory's address, and the one by which kernels reach it if that is another."""
+        self.address, self._device_address = address, device_address or address
         self.ready = ctypes.c_uint64.from_address(address)
         self._kernels: list[tuple[str, tuple[Site, ...]]] = []
         self._numbers: dict[tuple[str, tuple[Site, ...]], int] = {}
@@ -33,7 +34,7 @@ class Mailbox:
         if (key := (kernel.name, kernel.sites)) not in self._numbers:
             self._numbers[key] = len(self._kernels)
             self._kernels.append(key)
-        return struct.pack("<5Q", counters, self.address, PRINT_BYTES // 8, self._numbers[key], stack_bytes)
+        return struct.pack("<5Q", counters, self._device_address, PRINT_BYTES // 8, self._numbers[key], stack_bytes)
 
     def panic(self) -> KernelPanic | None:
         """Reads the pending panic, if there is one."""

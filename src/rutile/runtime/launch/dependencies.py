@@ -15,6 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rutile.bundle.model import Code
+from rutile.runtime.device.bound import Bound
+
 WINDOW = 1024
 """After so many launches, one follows all before it. That keeps the time to plan in proportion to their number."""
 
@@ -25,6 +28,23 @@ class Access(NamedTuple):
     low: int
     high: int
     writes: bool
+
+
+def accesses_of(code: Code, bound: Bound) -> list[Access] | None:
+    if not code.is_confined:
+        return None
+    return [Access(*array.span(), parameter.writes) for parameter, array in bound.arrays if not array.is_empty]
+
+
+def stages(launches: Sequence[Sequence[Access] | None]) -> list[list[int]]:
+    """Puts launches into as few groups as may run one after another, with a barrier between them and none within."""
+    depths: list[int] = []
+    groups: list[list[int]] = []
+    for number, earlier in enumerate(predecessors(launches)):
+        depths.append(depth := max((depths[each] + 1 for each in earlier), default=0))
+        groups += [[]] if depth == len(groups) else []
+        groups[depth].append(number)
+    return groups
 
 
 def predecessors(launches: Sequence[Sequence[Access] | None]) -> Iterator[list[int]]:

@@ -11,7 +11,7 @@ import keyword
 import re
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -22,10 +22,10 @@ from rutile.bundle.schedule import NAMES, Schedule
 from rutile.bundle.targets import Variant
 from rutile.errors import CompileError, LaunchError, SetupError
 from rutile.runtime.arguments import binding, devices, dtypes, structs, tensors, torch_modes
-from rutile.runtime.cuda import Gpu, descriptors
+from rutile.runtime.cuda import descriptors
 from rutile.runtime.device import grids, notices
 from rutile.runtime.device.bound import Bound
-from rutile.runtime.device.interface import Device, Mode, Prepared
+from rutile.runtime.device.interface import Device, Mode, Prepared, QueuedDevice
 from rutile.runtime.device.loaded import Loaded
 from rutile.runtime.device.naming import CPU
 from rutile.runtime.launch.recording import Launch, deferrer, is_recording, keep, recorders, storages_of
@@ -247,11 +247,12 @@ class Launcher(Launchable):
         if not request and not is_tiled:
             plan = device.with_best_block(loaded, plan, bytes(bound.buffer))
         shape = device.fitted(loaded, _shape_for(loaded, plan, bound))
-        if isinstance(device, Gpu):
+        if number != CPU:
+            gpu = cast(QueuedDevice, device)
             if is_tiled:
-                self._teach_tile_fast_path(device, loaded, shape, request, values, bound)
+                self._teach_tile_fast_path(gpu, loaded, shape, request, values, bound)
             elif variant == "aligned":
-                self._use_simt_fast_path(device, self._loaded[place, variant], values, bound)
+                self._use_simt_fast_path(gpu, self._loaded[place, variant], values, bound)
         return device.bind_launch(loaded, shape, bound, mode)
 
     def _warn_if_gpu_is_idle(self, bound: Bound) -> None:
@@ -298,7 +299,13 @@ class Launcher(Launchable):
         return "aligned" if bound.is_aligned and (plan.is_flat or not self._kernel.launch.flat) else "general"
 
     def _teach_tile_fast_path(
-        self, gpu: Gpu, loaded: Loaded, shape: Shape, request: grids.Request | None, values: Sequence[Any], bound: Bound
+        self,
+        gpu: QueuedDevice,
+        loaded: Loaded,
+        shape: Shape,
+        request: grids.Request | None,
+        values: Sequence[Any],
+        bound: Bound,
     ) -> None:
         from rutile.runtime.launch.fast_paths import common, tile
 
@@ -307,7 +314,7 @@ class Launcher(Launchable):
         fast_path.remember(gpu, loaded, shape, request, values, bound)
         self._fast_path = common.in_context(gpu, fast_path)
 
-    def _use_simt_fast_path(self, gpu: Gpu, aligned: Loaded, values: Sequence[Any], bound: Bound) -> None:
+    def _use_simt_fast_path(self, gpu: QueuedDevice, aligned: Loaded, values: Sequence[Any], bound: Bound) -> None:
         """Has later launches try the fast path for these types of arguments, which is written when first needed."""
         from rutile.runtime.launch.fast_paths import common, simt
 

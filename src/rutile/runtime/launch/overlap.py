@@ -19,7 +19,6 @@ from rutile.runtime.cuda import Gpu, GpuLaunch, graphs
 from rutile.runtime.device.bound import Array
 from rutile.runtime.device.interface import Span
 from rutile.runtime.launch import dependencies
-from rutile.runtime.launch.dependencies import Access
 
 _MOST_BYTES, _MOST_BYTES_OF_A_BLOCK = 2 << 20, 128 << 10
 """What one launch prefetches. A launch of few blocks reads little, however large its arrays are."""
@@ -42,18 +41,13 @@ def make_graph(gpu: Gpu, launches: Sequence[GpuLaunch]) -> Any:
 
 def edges_of(launches: Sequence[GpuLaunch]) -> list[graphs.Edge]:
     waits = [launch.loaded.code.waits_at_start and graphs.has_programmatic_edges() for launch in launches]
-    numbered = enumerate(dependencies.predecessors([_accesses(launch) for launch in launches]))
+    accesses = [dependencies.accesses_of(launch.loaded.code, launch.bound) for launch in launches]
+    numbered = enumerate(dependencies.predecessors(accesses))
     return [graphs.Edge(before, after, waits[before] and waits[after]) for after, each in numbered for before in each]
 
 
 def _is_small(launch: GpuLaunch) -> bool:
     return math.prod(launch.shape.grid) <= launch.gpu.multiprocessors
-
-
-def _accesses(launch: GpuLaunch) -> list[Access] | None:
-    if not launch.loaded.code.is_confined:
-        return None
-    return [Access(*array.span(), parameter.writes) for parameter, array in launch.bound.arrays if not array.is_empty]
 
 
 def _enqueue(launch: GpuLaunch, requests: dict[int, int], stream: int) -> None:

@@ -1,4 +1,7 @@
-"""`rutile.record`: launches that are checked once, and then run as often as wanted. On a GPU they are a CUDA graph."""
+"""`rutile.record`: launches that are checked once, and then run as often as wanted.
+
+On a CUDA GPU they are a graph, and on a Vulkan device a command buffer.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from rutile.runtime.arguments import arrays, devices, torch_modes
 from rutile.runtime.cuda.driver import call
 from rutile.runtime.device.bound import LEGACY_STREAM, Array, Bound
 from rutile.runtime.device.interface import Prepared
-from rutile.runtime.launch import overlap
+from rutile.runtime.launch import dependencies, overlap
 
 Result = TypeVar("Result")
 
@@ -125,7 +128,8 @@ class Recording(Generic[Result]):
         self._tensors = [(parameter, array) for parameter, array in used if array.library == "torch"]
         self._written = list({id(a.owner): a.owner for p, a in used if p.writes and a.library == "torch"}.values())
         self._storages = {address: storage for launch in launches for address, storage in launch.storages.items()}
-        self._graph = None if places <= {devices.CPU} else _Graph(launches)
+        kind = _CommandBuffer if any(map(devices.is_vulkan, places)) else _Graph
+        self._graph = None if places <= {devices.CPU} else kind(launches)
 
     def __repr__(self) -> str:
         return f"<recording of {len(self._launches)} launches>"
@@ -144,6 +148,17 @@ class Recording(Generic[Result]):
                 for launch in self._launches:
                     launch.run()
         return self._result
+
+
+class _CommandBuffer:
+    """Launches on a Vulkan device, with a barrier only where one needs another's results."""
+
+    def __init__(self, launches: list[Launch]) -> None:
+        from rutile.runtime.vulkan import VulkanLaunch
+
+        runs = [typing.cast(VulkanLaunch, launch.run) for launch in launches]
+        stages = dependencies.stages([dependencies.accesses_of(run.loaded.code, run.bound) for run in runs])
+        self.run = runs[0].gpu.record([[runs[number] for number in stage] for stage in stages])
 
 
 class _Graph:

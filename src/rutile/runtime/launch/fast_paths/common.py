@@ -12,13 +12,12 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from rutile.bundle.rules import Shape
 from rutile.bundle.signature import Parameter
 from rutile.runtime.arguments import torch_modes
 from rutile.runtime.arguments.binding import must_not_overlap
-from rutile.runtime.cuda import Gpu, driver, launch_format
+from rutile.runtime.cuda import Gpu, driver
 from rutile.runtime.device.grids import Request
-from rutile.runtime.device.loaded import Loaded
+from rutile.runtime.device.interface import QueuedDevice
 
 FastPath = Callable[[Request | None, Sequence[Any]], bool]
 """Tries to launch, and says whether it did."""
@@ -61,13 +60,6 @@ def written_tensors(parameters: Sequence[Parameter], library: str) -> list[int]:
     return [index for index, parameter in enumerate(parameters) if parameter.writes and parameter.kind != "value"]
 
 
-def configuration(loaded: Loaded, shape: Shape, stream: int) -> bytes:
-    """Packs the configuration for launches on a stream. They will not ask whether the stream is being captured."""
-    if stream:  # Only the default stream is never captured.
-        loaded.may_be_in_graph = True
-    return launch_format.configuration(shape, stream)
-
-
 class TorchCalls(NamedTuple):
     """The quickest ways to what a launch asks of PyTorch."""
 
@@ -91,9 +83,9 @@ def torch_calls() -> TorchCalls:
     )
 
 
-def in_context(gpu: Gpu, fast_path: FastPath) -> FastPath:
-    """Makes the GPU's context current around a fast path, unless another library has left it so."""
-    if gpu.is_current():
+def in_context(gpu: QueuedDevice, fast_path: FastPath) -> FastPath:
+    """Makes a CUDA GPU's context current around a fast path, unless another library has left it so."""
+    if not isinstance(gpu, Gpu) or gpu.is_current():
         return fast_path
     push, pop, context = driver.api().cuCtxPushCurrent, driver.api().cuCtxPopCurrent, gpu.context
 

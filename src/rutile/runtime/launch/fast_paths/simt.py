@@ -34,10 +34,9 @@ from rutile.bundle.targets import ALIGNMENT
 from rutile.errors import LaunchError
 from rutile.runtime.arguments import values
 from rutile.runtime.arguments.binding import buffer_size, outer_shape
-from rutile.runtime.cuda import Gpu
-from rutile.runtime.cuda.launch_format import ArgumentBuffer
 from rutile.runtime.device import grids
 from rutile.runtime.device.bound import Bound
+from rutile.runtime.device.interface import QueuedDevice
 from rutile.runtime.device.loaded import Loaded
 from rutile.runtime.launch.fast_paths import common, torch_guards
 
@@ -90,7 +89,7 @@ _LIBRARIES = {
 }
 
 
-def build(gpu: Gpu, loaded: Loaded, arguments: Sequence[Any], bound: Bound) -> common.FastPath | None:
+def build(gpu: QueuedDevice, loaded: Loaded, arguments: Sequence[Any], bound: Bound) -> common.FastPath | None:
     """Writes the fast path to a kernel's aligned code, or gives None if its arguments are not simple enough."""
     kernel = loaded.kernel
     libraries = {array.library for _, array in bound.arrays}
@@ -267,7 +266,7 @@ def _each(prefix: str, positions: Iterable[int], separator: str = ", ") -> str:
     return separator.join(f"{prefix}{position}" for position in positions)
 
 
-def _scope(gpu: Gpu, loaded: Loaded, library: str) -> dict[str, Any]:
+def _scope(gpu: QueuedDevice, loaded: Loaded, library: str) -> dict[str, Any]:
     """Makes the globals of the function `launch`, but for those of single arguments."""
     kernel, code = loaded.kernel, loaded.code
     parameters = [parameter for parameter in kernel.parameters if parameter.kind != "value"]
@@ -282,18 +281,18 @@ def _scope(gpu: Gpu, loaded: Loaded, library: str) -> dict[str, Any]:
         if not request:
             plan = gpu.with_best_block(loaded, plan, arguments)
         plan = plan.in_groups(code, arguments)
-        gpu.allow_shared_memory(loaded, plan.shape)
         template = arguments[: len(arguments) - len(plan.limits)] + plan.limits
         seen = (torch_guards.like(*arrays), *lengths) if library == "torch" else ()
         spans = [(0, length * parameter.layout.size) for parameter, length in zip(parameters, lengths, strict=True)]
         ranges = [end for first, second in pairs for end in common.overlap_range(spans[first], spans[second])]
-        return plans.remember(key, (common.configuration(loaded, plan.shape, stream), [], template, seen, *ranges))
+        return plans.remember(key, (gpu.configuration(loaded, plan.shape, stream), [], template, seen, *ranges))
 
     def new_buffer(template: bytes) -> tuple[Any, ...]:
         """Makes a buffer. A thread has one to itself during a launch, since the driver reads it without the GIL."""
-        buffer = ArgumentBuffer(loaded, template)
+        buffer = gpu.argument_buffer(loaded, template)
         data = memoryview(buffer.data).cast("B")
-        return data, data[: len(data) // 8 * 8].cast("Q"), ctypes.byref(buffer.pointers)
+        pointers = ctypes.byref(buffer.pointers) if isinstance(buffer.pointers, ctypes.Array) else buffer.pointers
+        return data, data[: len(data) // 8 * 8].cast("Q"), pointers
 
     scope = {
         "gpu": gpu,

@@ -17,9 +17,9 @@ from rutile.bundle.targets import ALIGNMENT
 from rutile.runtime.arguments.device_array import DeviceArray
 from rutile.runtime.cuda import Gpu, descriptors
 from rutile.runtime.cuda.driver import DriverError
-from rutile.runtime.cuda.launch_format import ArgumentBuffer
 from rutile.runtime.device.bound import LEGACY_STREAM, Array, Bound
 from rutile.runtime.device.grids import Request
+from rutile.runtime.device.interface import Arguments, QueuedDevice
 from rutile.runtime.device.loaded import Loaded
 from rutile.runtime.launch.fast_paths import common
 
@@ -34,7 +34,13 @@ class TileFastPath:
         self._entries = common.Memo[Repeatable](_MAX_ENTRIES)
 
     def remember(
-        self, gpu: Gpu, loaded: Loaded, shape: Shape, request: Request | None, values: Sequence[Any], bound: Bound
+        self,
+        gpu: QueuedDevice,
+        loaded: Loaded,
+        shape: Shape,
+        request: Request | None,
+        values: Sequence[Any],
+        bound: Bound,
     ) -> None:
         """Keeps a launch that the general path has accepted, unless it is unusual."""
         key, arrays = key_and_addresses(request, values)[0], [array for _, array in bound.arrays]
@@ -69,7 +75,7 @@ class TileFastPath:
 class Repeatable:
     """All that is known of a launch but for its arrays' addresses. Arrays go by their positions among the arrays."""
 
-    def __init__(self, gpu: Gpu, loaded: Loaded, shape: Shape, bound: Bound) -> None:
+    def __init__(self, gpu: QueuedDevice, loaded: Loaded, shape: Shape, bound: Bound) -> None:
         kernel, library = loaded.kernel, bound.arrays[0][1].library
         parameters = [parameter for parameter, _ in bound.arrays]
         spans = [_relative_span(array) for _, array in bound.arrays]
@@ -81,8 +87,8 @@ class Repeatable:
         ]
         # A pointer may have been given as a plain address, which is no array.
         self.written = [kernel.parameters.index(parameters[at]) for at in common.written_tensors(parameters, library)]
-        self._configurations = common.Memo[bytes](_MAX_STREAMS)
-        self._free_buffers: list[tuple[ArgumentBuffer, list[int]]] = []
+        self._configurations = common.Memo[Any](_MAX_STREAMS)
+        self._free_buffers: list[tuple[Arguments, list[int]]] = []
         """The buffers that no thread is launching with, each with the addresses that it holds."""
         self._loaded, self._shape, self._template = loaded, shape, bytes(bound.buffer)
         self._offsets = [parameter.offset for parameter in parameters]
@@ -95,8 +101,7 @@ class Repeatable:
         try:
             buffer, held = self._free_buffers.pop()
         except IndexError:
-            with self.gpu.current():
-                buffer, held = ArgumentBuffer(self._loaded, self._template), [-1] * len(addresses)
+            buffer, held = self.gpu.argument_buffer(self._loaded, self._template), [-1] * len(addresses)
         if held != addresses:
             for offset, address in zip(self._offsets, addresses, strict=False):
                 _ADDRESS.pack_into(buffer.data, offset, address)
@@ -114,13 +119,14 @@ class Repeatable:
     def launch(self, addresses: list[int], stream: int) -> None:
         """Launches on some addresses, or raises the reason why it cannot."""
         if not self.try_launch(addresses, stream):
+            assert isinstance(self.gpu, Gpu)  # No other device declines.
             arguments = bytearray(self._template)
             for offset, address in zip(self._offsets, addresses, strict=True):
                 _ADDRESS.pack_into(arguments, offset, address)
             self.gpu.launch(self._loaded, self._shape, arguments, [stream], ())
 
-    def _configure(self, stream: int) -> bytes:
-        return self._configurations.remember(stream, common.configuration(self._loaded, self._shape, stream))
+    def _configure(self, stream: int) -> Any:
+        return self._configurations.remember(stream, self.gpu.configuration(self._loaded, self._shape, stream))
 
 
 def _relative_span(array: Array) -> tuple[int, int]:

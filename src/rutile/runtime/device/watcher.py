@@ -11,24 +11,15 @@ import ctypes
 import os
 import sys
 import threading
-from typing import Protocol
 
 from rutile.errors import Error, KernelPanic
-from rutile.runtime.device.reports import PRINT_BYTES, Mailbox
+from rutile.runtime.device.interface import QueuedDevice
+from rutile.runtime.device.reports import PRINT_BYTES
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 
-class Watched(Protocol):
-    """What the watcher needs of a GPU."""
-
-    mailbox: Mailbox
-    needs_attention: bool
-
-    def synchronize(self) -> None: ...
-
-
-def watch(device: Watched) -> None:
+def watch(device: QueuedDevice) -> None:
     """Watches a GPU's mailbox until the program ends."""
     watcher = _Watcher(device)
     watcher.start()
@@ -36,7 +27,7 @@ def watch(device: Watched) -> None:
 
 
 class _Watcher(threading.Thread):
-    def __init__(self, device: Watched) -> None:
+    def __init__(self, device: QueuedDevice) -> None:
         super().__init__(name="rutile-watcher", daemon=True)
         self._device, self._process = device, os.getpid()
         self._finished = threading.Event()
