@@ -1,4 +1,7 @@
-"""One suite for either device: arrays go where `rutile.to_device` puts them, which is the GPU if there is one."""
+"""One suite for every device: arrays go where `rutile.to_device` puts them, which is the GPU if there is one.
+
+With `RUTILE_DEVICE=vulkan` it is a Vulkan device.
+"""
 
 import os
 
@@ -9,7 +12,7 @@ from rutile.bundle import cache
 from rutile.compiler.rustc import toolchain
 from rutile.loading.cached import Cached
 from rutile.runtime.arguments import devices
-from tests.support import BASIC, on_gpu, reaches_registry, sass
+from tests.support import BASIC, on_gpu, on_vulkan, reaches_registry, sass
 
 os.environ["RUTILE_VERIFY_IR"] = "1"
 
@@ -21,6 +24,8 @@ def pytest_runtest_setup(item):
         pytest.skip("the crate registry is out of reach")
     if item.get_closest_marker("needs_gpu") and not on_gpu():
         pytest.skip("there is no GPU")
+    if item.get_closest_marker("needs_vulkan") and not on_vulkan():
+        pytest.skip("RUTILE_DEVICE is not vulkan")
 
 
 @pytest.fixture(autouse=True)

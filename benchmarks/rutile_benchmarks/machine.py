@@ -12,7 +12,8 @@ from typing import Any
 from rutile.bundle import cache
 from rutile.compiler.rustc import toolchain
 from rutile.compiler.targets.nvidia import assembler
-from rutile.runtime import cuda
+from rutile.errors import SetupError
+from rutile.runtime import cuda, vulkan
 from rutile.runtime.cuda import driver
 from rutile.tools.timing import current_gpu
 
@@ -25,6 +26,17 @@ def require_gpu() -> cuda.Gpu:
     if not driver.device_count():
         raise Unavailable(driver.why_no_gpu())
     return current_gpu()
+
+
+def require_vulkan() -> vulkan.VulkanGpu:
+    """Gives the first Vulkan device, if it is a real GPU."""
+    try:
+        gpu = vulkan.device(0)
+    except SetupError as error:
+        raise Unavailable(str(error)) from None
+    if not gpu.adapter.is_gpu:
+        raise Unavailable(f"the Vulkan device is {gpu.name}, which is no GPU")
+    return gpu
 
 
 def require_nvcc() -> str:

@@ -31,6 +31,7 @@ from rutile_benchmarks.parts import (
     simt,
     tiles,
     training,
+    vulkan_host,
 )
 
 PARTS = {
@@ -73,6 +74,7 @@ PARTS = {
     "ops-calls": runtime.calls,
     "pinned-copies": runtime.copies,
     "first-step": runtime.first_step,
+    "vulkan-launch": vulkan_host.launch,
     "cpu-product": tiles.cpu_matmul,
     "tile-compile": tiles.compile_time,
 }

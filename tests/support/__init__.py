@@ -19,6 +19,7 @@ from rutile.compiler.rustc import toolchain
 from rutile.loading.cached import Source
 from rutile.loading.verdicts import judge
 from rutile.runtime import cuda
+from rutile.runtime.device.bound import outline
 
 TESTS = Path(__file__).parent.parent
 ROOT = TESTS.parent
@@ -28,8 +29,14 @@ NO_RUST = {"RUTILE_RUSTC": "/nowhere/rustc", "RUTILE_PREBUILD": ""}
 
 @functools.cache
 def on_gpu():
-    """Says whether arrays go to a GPU by default."""
-    return rutile.zeros(1).device != "cpu"
+    """Says whether arrays go to a CUDA GPU by default."""
+    return rutile.zeros(1).device.startswith("cuda")
+
+
+@functools.cache
+def on_vulkan():
+    """Says whether arrays go to a Vulkan device, which they do only if `RUTILE_DEVICE` says so."""
+    return rutile.zeros(1).device.startswith("vulkan")
 
 
 @functools.cache
@@ -134,6 +141,9 @@ class Strided:
         self._offset = view.ctypes.data - base.ctypes.data
         if self._whole.device == "cpu":
             self.array = self._over(np.from_dlpack(self._whole))
+        elif self._whole.device.startswith("vulkan"):
+            place = self._whole._address + self._offset
+            self.array = self._whole._view(outline(place, view.shape, view.strides, view.itemsize))
         else:
             data = (self._whole._address + self._offset, False)
             self.__cuda_array_interface__ = {**view.__array_interface__, "data": data, "strides": view.strides}

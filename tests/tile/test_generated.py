@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support import on_gpu
+from tests.support import on_gpu, on_vulkan
 from tests.tile.trial import trial
 
 
@@ -14,7 +14,7 @@ from tests.tile.trial import trial
 )
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RUTILE_TEST_SEEDS", "3"))))
 def test_generated_tile_kernels_match_numpy(seed, lowering):
-    if lowering == "gpu" and not on_gpu():
+    if lowering == "gpu" and not (on_gpu() or on_vulkan()):
         pytest.skip("there is no GPU")
     _, differences = trial(seed, [lowering], count=3)
     assert not differences, "\n".join(differences)

@@ -3,7 +3,7 @@
     python -m tests.tile.trial --seeds 0:250 --jobs 16 --seconds 300
 
 Each seed makes one source of several kernels. They run on the CPU device, under the checker as lowered for sm_80 and
-for sm_90, and on the GPU if there is one.
+for sm_90, and on the GPU if there is one, or on a Vulkan device with `RUTILE_DEVICE=vulkan`.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import rutile
 from rutile.bundle import cache
 from rutile.compiler.driver import worker
 from rutile.loading import cached
-from tests.support import Strided, on_gpu
+from tests.support import Strided, on_gpu, on_vulkan
 from tests.tile.generator import INPUTS, STATIC_SHAPE, WRITTEN, Panic, TileGenerator
 
 KERNELS = 8
@@ -137,7 +137,7 @@ def trial(seed, lowerings, count=KERNELS):
 def _trial_with_own_compiler(seed, lowerings):
     """Compiles in this process and into a cache of its own, which spares starting the compiler for each kernel."""
     cached.scheduler()
-    lowerings = lowerings or ["cpu", "sm_80", "sm_90", *(["gpu"] if on_gpu() else [])]
+    lowerings = lowerings or ["cpu", "sm_80", "sm_90", *(["gpu"] if on_gpu() or on_vulkan() else [])]
     with tempfile.TemporaryDirectory() as folder:
         for shared in ("support", "toolchains"):
             os.symlink(cache.writable(shared), f"{folder}/{shared}")

@@ -21,10 +21,10 @@ from rutile.bundle import archive, targets
 from rutile.bundle.model import scheduler_name
 from rutile.compiler.driver.request import Request
 from rutile.loading.cached import run_compiler, scheduler
-from rutile.runtime import cuda
+from rutile.runtime.arguments import devices
 from tests.safety.prover import race_generator
 from tests.safety.prover.race_generator import LENGTH, PARAMETERS
-from tests.support import Strided, on_gpu
+from tests.support import Strided, on_gpu, on_vulkan
 
 LAUNCHES = 6
 """The most launches of a kernel that are compared."""
@@ -149,8 +149,8 @@ def _build(kernels, folder):
     source.write_text(race_generator.source(kernels))
     checked = targets.parse_target("cpu+check")
     wanted = [(checked, "general"), (f"{checked}+sm_80", "general"), (f"{checked}+sm_90", "aligned")]
-    if on_gpu():
-        gpu = targets.gpu_targets(cuda.device(0).capability)[0]
+    if on_gpu() or on_vulkan():
+        gpu = devices.get(rutile.zeros(1)._device).mode(False).targets[0]
         wanted += [(gpu, variant) for variant in targets.variants(gpu)]
     bundle = run_compiler(Request(source, targets=tuple(wanted), verdicts=True))
     bundle.blobs[scheduler_name()] = scheduler()
@@ -201,6 +201,6 @@ def compare(kernels):
     with tempfile.TemporaryDirectory() as folder:
         built, accepted = _build(kernels.values(), folder)
         checked = rutile.load(built, check=True)
-        on_device = rutile.load(built, device="cuda", check=False) if on_gpu() else None
+        on_device = rutile.load(built, device=rutile.zeros(1).device, check=False) if on_gpu() or on_vulkan() else None
     for seed, kernel in kernels.items():
         yield _compare(seed, kernel, checked, on_device) if kernel.name in accepted else Result(seed)

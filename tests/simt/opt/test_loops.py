@@ -16,7 +16,7 @@ from rutile.runtime.arguments import binding
 from rutile.runtime.device import grids
 from tests.simt.opt import KERNELS
 from tests.simt.opt.loop_generator import LOOPS, PRELUDE, Generator
-from tests.support import TESTS, dev, native, on_gpu, panics
+from tests.support import TESTS, dev, native, on_gpu, on_vulkan, panics
 
 THREADS, FORMS = 11, len(LOOPS) + 3
 CASES = [(0, 0, 400), (1, 2, 400), (8, 2, 2500), (23, 3, 2500), (23, 0, 64), (13, 2, 22), (9, 5, 10)]
@@ -77,7 +77,7 @@ def trials():
 def compile_for_a_gpu(source, monkeypatch):
     """Without one, the CPU device runs code that has had the same optimisations."""
     kernels = rutile.compile(source)
-    if not on_gpu():
+    if not (on_gpu() or on_vulkan()):
         monkeypatch.setenv("RUTILE_EMULATE", "sm_90")
         target = targets.emulating(targets.cpu_targets()[0], "sm_90")
         kernels.__getstate__().provider.export((), ((target, "aligned"), (target, "general")))  # All in one process.
@@ -107,7 +107,8 @@ def test_results_and_panics_are_those_of_native_rust(seed, without, forms, monke
             message = f"{caught.value.line} {caught.value.message}"
             thread = caught.value.thread[0] if form < len(LOOPS) else messages.index(message)  # Groups take fewer.
             assert message == messages[thread], where
-            if not on_gpu():  # There, LLVM may drop a store that the next would have overwritten, but for the panic.
+            # On a GPU, LLVM may drop a store that the next would have overwritten, but for the panic.
+            if not (on_gpu() or on_vulkan()):
                 assert out.numpy()[thread] == int(values[thread]), where
 
 

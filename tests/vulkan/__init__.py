@@ -1,0 +1,1 @@
+"""Vulkan targets, and the Vulkan device."""
