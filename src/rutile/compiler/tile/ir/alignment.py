@@ -16,6 +16,7 @@ from rutile.compiler.llvm.constants import gep_terms
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Value, constant
 from rutile.compiler.tile.ir.boxes import MAX_RANK, TensorAxes
+from rutile.compiler.tile.ir.corners import are_apart
 from rutile.compiler.tile.ir.operations import Effect, Operation, Scatter, Window
 
 _MOST = 1 << 8
@@ -44,7 +45,7 @@ class AlignmentInfo:
         words, assumed = words_of(module.get(intrinsics.KERNEL), parameters), variants.assumptions(parameters, variant)
         for number, parameter in enumerate(parameters):
             own, rank = words[parameter.name], len(parameter.shape)
-            unit, is_aligned = assumed.get(parameter.name, (None, False))
+            unit, alignment = assumed.get(parameter.name, (None, 1))
             if parameter.kind == "tensor":
                 strides = [constant(64, 1) if axis == unit else own[1 + rank + axis] for axis in range(rank)]
                 self._tensors[own[0]] = number, strides
@@ -52,12 +53,12 @@ class AlignmentInfo:
                     self._read_only.add(own[0])
             if unit is not None:
                 own[1 + rank + unit].replace_uses(constant(64, 1))
-            if is_aligned:
-                self._divisors[own[0]] = ALIGNMENT
+            if alignment > 1:
+                self._divisors[own[0]] = alignment
                 counted = [own[1 + axis] if axis == unit else own[1 + rank + axis] for axis in range(rank)]
                 if unit is not None and parameter.shape[unit] == -1:
                     counted.append(own[1 + 2 * rank + unit])
-                self._divisors |= dict.fromkeys(counted, max(ALIGNMENT // max(parameter.layout.size, 1), 1))
+                self._divisors |= dict.fromkeys(counted, max(alignment // max(parameter.layout.size, 1), 1))
 
     def divisor(self, value: Value) -> int:
         """Gives a power of two that divides an integer, or an address in bytes.
@@ -166,9 +167,10 @@ class AlignmentInfo:
             return False
         if isinstance(a, Scatter) and isinstance(b, Scatter) and a.combine == b.combine:
             return False  # Their order is not specified.
-        first, second = (
-            memory.roots(window.origin) if (window := getattr(each, "window", None)) else set() for each in (a, b)
-        )
+        windows: list[Window | None] = [getattr(each, "window", None) for each in (a, b)]
+        first, second = (memory.roots(window.origin) if window else set() for window in windows)
+        if len(first) == 1 and first == second and first <= self._tensors.keys() and are_apart(*filter(None, windows)):
+            return False
         if any(roots and roots <= self._tensors.keys() for roots in (first, second)):
             is_untraced = any(root.kind != Kind.ARGUMENT and root.op != Op.INTTOPTR for root in first | second)
             return bool(first & second) or is_untraced

@@ -3,7 +3,7 @@
 use super::arguments::Bound;
 use super::layout::Layout;
 use super::request::{Request, Words};
-use super::variants::is_aligned;
+use super::variants::alignment;
 use cuda_async::error::DeviceError;
 use cuda_core::__private::{Argument, Kernel, Loaded, Packed, Parameter, Region, Shape, describe, submit};
 use cuda_core::{CudaContext, CudaStream};
@@ -26,8 +26,8 @@ pub struct Plan {
 /// What a plan relies on of one argument.
 pub struct Seen {
     pub words: Words,
-    /// Whether the argument is a multiple of 16, where the variant depends on that.
-    alignment: Option<bool>,
+    /// What the argument is a multiple of, where the variant depends on that.
+    alignment: Option<u64>,
     tensor: Option<SeenTensor>,
 }
 
@@ -55,7 +55,7 @@ impl Seen {
             _ => None,
         };
         // SAFETY: the only values that variants depend on are integers.
-        Self { words, alignment: is_specialised.then(|| unsafe { is_aligned(argument) }), tensor }
+        Self { words, alignment: is_specialised.then(|| unsafe { alignment(argument) }), tensor }
     }
 
     fn is_like(&self, argument: &Bound<'_>) -> bool {
@@ -75,7 +75,7 @@ impl Seen {
             (None, _) => true,
         };
         // SAFETY: it has the type of the argument that was seen.
-        has_layout && self.alignment.is_none_or(|was_aligned| was_aligned == unsafe { is_aligned(argument) })
+        has_layout && self.alignment.is_none_or(|seen| seen == unsafe { alignment(argument) })
     }
 }
 
