@@ -92,6 +92,23 @@ def test_an_operand_that_stays_for_many_stores(kernels):
     np.testing.assert_array_equal(result(kernels.stationary, (330, 200), a, b), a @ b.astype("f4"))
 
 
+@pytest.mark.parametrize("shift", [1, 2])
+def test_tiles_of_one_slab_are_stored_in_order(kernels, shift):
+    a, b = whole(100, 64), whole(64, 64)
+    product, slab = a.astype("f4") @ b.astype("f4"), np.full((100, 96), np.nan, "f4")
+    slab[:, :64] = product
+    slab[:, 32 * shift :][:, :32] = product[:, :32] + 1
+    found = result(kernels.side_by_side.specialize(SHIFT=shift), (100, 176), a, b)
+    np.testing.assert_array_equal(found, np.tile(slab, 2)[:, :176])
+
+
+@pytest.mark.needs_rust
+@pytest.mark.parametrize("shift", [1, 2])
+def test_tma_stores_the_tiles_of_a_slab_only_if_they_are_apart(shift):
+    ptx = rutile.load(SOURCE).side_by_side.specialize(SHIFT=shift).ptx()
+    assert (".global.shared::cta.bulk_group" in ptx, "st.global.v" in ptx) == (shift == 2, shift == 1)
+
+
 def test_computed_operands(kernels):
     a, b = whole(128, 128), whole(192, 128)
     expected = (a[:, :64] + a[:, 64:]) @ (2 * b[:64] + 2 * b[64:128] + b[128:]).astype("f4")

@@ -184,4 +184,18 @@ mod hopper {
         }
         c.store(total);
     }
+
+    /// Stores a product twice in a slab that is no power of two. The second starts `SHIFT` tiles of 32 after the first.
+    #[cutile::entry]
+    fn side_by_side<const SHIFT: i32>(
+        c: &mut Tensor<f32, { [64, 96] }>,
+        a: &Tensor<f16, { [-1, -1] }>,
+        b: &Tensor<f16, { [-1, -1] }>,
+    ) {
+        let left = a.load_tile(const_shape![64, 64], [get_tile_block_id().0, 0]);
+        let wide = mmaf(left, b.load_tile(const_shape![64, 64], [0, 0]), constant(0.0f32, const_shape![64, 64]));
+        let narrow = mmaf(left, b.load_tile(const_shape![64, 32], [0, 0]), constant(1.0f32, const_shape![64, 32]));
+        c.partition_mut(wide.shape()).store(wide, [0, 0]);
+        c.partition_mut(narrow.shape()).store(narrow, [0, SHIFT]);
+    }
 }

@@ -65,10 +65,13 @@ impl<E: ElementType> Window<E> {
         })
     }
 
-    /// Whether only the tensor's edge can cut a tile short.
-    fn is_boxed<D: Dims>(&self) -> bool {
-        let [a, b, c, d, e, f] = each_axis(|axis| self.extents[axis] & (i64::from(D::EXTENTS[axis]) - 1));
-        self.corner.is_none() || a | b | c | d | e | f == 0
+    /// Whether only the tensor's edge can cut the tile at an index short.
+    fn is_boxed<D: Dims>(&self, index: [i32; MAX_RANK]) -> bool {
+        let [a, b, c, d, e, f] = each_axis(|axis| {
+            let (extent, size) = (self.extents[axis], i64::from(D::EXTENTS[axis]));
+            (extent & (size - 1) == 0) | ((i64::from(index[axis]) + 1) * size <= extent)
+        });
+        self.corner.is_none() || a & b & c & d & e & f
     }
 
     pub(crate) fn permuted(&self, order: [i32; MAX_RANK]) -> Self {
@@ -94,7 +97,7 @@ impl<E: ElementType> Window<E> {
             return region.load(each_axis(|axis| i64::from(index[axis]) * i64::from(D::EXTENTS[axis])), self.padding);
         }
         let (origin, [a, b, c, d, e, f], [g, h, i, j, k, l]) = self.tile_at::<D>(index);
-        let ([p, q, r, s, t, u], boxed) = (self.strides, self.is_boxed::<D>());
+        let ([p, q, r, s, t, u], boxed) = (self.strides, self.is_boxed::<D>(index));
         let (padding, chosen) = (self.padding.map_or(0, to_bits), self.padding.is_some());
         // SAFETY: only the elements that are present are read.
         loaded(|form| unsafe {
@@ -105,7 +108,7 @@ impl<E: ElementType> Window<E> {
     pub(crate) fn store<D: Dims>(&self, tile: Tile<E, D>, index: [i32; MAX_RANK]) -> Token {
         require(self.region.is_none(), "a narrowed view of a tensor cannot be written; use a `ScatterTensor`");
         let (origin, [a, b, c, d, e, f], [g, h, i, j, k, l]) = self.tile_at::<D>(index);
-        let (form, [p, q, r, s, t, u], boxed) = (form::<E, D>(), self.strides, self.is_boxed::<D>());
+        let (form, [p, q, r, s, t, u], boxed) = (form::<E, D>(), self.strides, self.is_boxed::<D>(index));
         // SAFETY: only the elements that are present are written, and only owners of the window get here.
         unsafe { raw::tile_store(form, origin, a, b, c, d, e, f, p, q, r, s, t, u, g, h, i, j, k, l, boxed, tile.0) };
         Token
