@@ -107,6 +107,28 @@ mod kernels {
     }
 
     #[cutile::entry]
+    unsafe fn shares() {
+        let _ = unsafe { alloca::<f32, _>(4, 4, allocation::Global) };
+    }
+
+    #[cutile::entry]
+    unsafe fn sized(count: i64) {
+        let _ = unsafe { alloca::<f32, _>(count, 4, allocation::Local) };
+    }
+
+    #[cutile::entry]
+    unsafe fn viewed(out: &mut Tensor<f32, { [4] }>) {
+        let scratch = unsafe { alloca(4, 4, allocation::Local) };
+        let view = unsafe { make_tensor_view(scratch, shape![4], const_array![1], Token) };
+        out.store(view.load_tile(shape![4], [0]));
+    }
+
+    #[cutile::entry]
+    unsafe fn multicasts(x: *mut f32) {
+        let _ = unsafe { ptr_with_attr_multicast(pointer_to_tile(x)) };
+    }
+
+    #[cutile::entry]
     fn forges(mut z: MappedPartitionMut<i32, { [2, 2] }, { [1, 1] }>) {
         z.store(constant(1, shape![2, 2]), unsafe { z.index(0, 1, 1) });
     }
@@ -115,7 +137,38 @@ mod kernels {
 
 
 @pytest.mark.needs_rust
-def test_what_could_race_needs_an_unsafe_entry():
+def test_what_could_race_or_cannot_work_is_refused():
     said = verdicts(REFUSED)
     for kernel in ("adds", "forges"):
         assert "the entry must be an `unsafe fn`" in said[f"kernels::{kernel}"].error
+    reasons = {
+        "shares": "other blocks cannot reach",
+        "sized": "needs a positive constant count",
+        "viewed": "cannot come from `alloca`",
+        "multicasts": "does not support multicast memory",
+    }
+    for kernel, reason in reasons.items():
+        assert reason in said[f"kernels::{kernel}"].error
+
+
+@pytest.mark.needs_rust
+def test_a_library_of_tile_ir_is_refused():
+    with pytest.raises(rutile.CompileError, match="only NVIDIA's compiler can link"):
+        rutile.compile("#[cutile::module] mod library { #[cutile::foreign] pub unsafe fn fft(x: f32) -> f32; }")
+
+
+@pytest.mark.usefixtures("hopper_device")
+def test_each_block_has_its_own_scratch():
+    x, out = np.arange(5 * 512, dtype="i4") ** 2, rutile.zeros(5 * 512, "i4")
+    rutile.load(KERNELS / "newest.rs").through_scratch(out, dev(x))
+    assert_array_equal(out.numpy(), x.reshape(5, 512)[:, ::-1].ravel() + 7)
+
+
+def test_the_scale_with_a_fraction(newest):
+    exponent, fraction = np.divmod(np.arange(255), 8)
+    values = (np.minimum(exponent, 1) + fraction / 8) * 2.0 ** (np.maximum(exponent, 1) - 15)
+    x = np.concatenate([values, (values[1:] + values[:-1]) / 2, [1e9, -1, np.nan]])
+    narrow, wide = rutile.zeros(512, "u1"), rutile.zeros(512, "f4")
+    newest.scales(narrow, wide, dev(x, "f4"))
+    assert_array_equal(wide.numpy()[:256], [*values, np.nan])
+    assert narrow.numpy().tolist() == [*range(255), *(below + below % 2 for below in range(254)), 254, 255, 255]

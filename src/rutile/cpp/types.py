@@ -21,7 +21,7 @@ _SCALARS = {
     "tf32": "float",
     "bool": "bool",
     "ptr": "rutile_address",
-    **dict.fromkeys(("f8e4m3fn", "f8e5m2", "f8e8m0fnu", "f4e2m1fn", "f4e2m1fnx2", "i4"), "uint8_t"),
+    **dict.fromkeys(("f8e4m3fn", "f8e5m2", "f8e5m3fnu", "f8e8m0fnu", "f4e2m1fn", "f4e2m1fnx2", "i4"), "uint8_t"),
 }
 _HALVES = {"f16": ("cuda_fp16.h", "__half"), "bf16": ("cuda_bf16.h", "__nv_bfloat16")}
 _HALF = """#ifndef RUTILE_HAS_{0}

@@ -86,4 +86,24 @@ mod kernels {
             out.store(insert(raised, x, [scalar_to_tile(0), scalar_to_tile(0)]));
         }
     }
+
+    /// Reverses each slab through one piece of scratch, and adds what a second one holds.
+    #[cutile::entry]
+    unsafe fn through_scratch(out: &mut Tensor<i32, { [512] }>, x: &Tensor<i32, { [-1] }>) {
+        let (shape, scope) = (out.shape(), None::<scope::Device>);
+        let small = unsafe { alloca::<u8, _>(3, 1, allocation::Local) };
+        let large = unsafe { alloca::<i32, _>(512, 16, allocation::Local) }.reshape(shape![1]).broadcast(shape);
+        let (at, none) = (iota::<i32, _>(shape), Latency::<0>);
+        store_ptr_tko(small.offset(2), constant(7, shape![]), ordering::Weak, scope, None, None, none);
+        store_ptr_tko(large.offset_tile(at), x.load_tile_like(out), ordering::Weak, scope, None, None, none);
+        let (reversed, _) = load_ptr_tko(large.offset_tile(at ^ 511), ordering::Weak, scope, None, None, None, none);
+        let (seven, _) = load_ptr_tko(small.offset(2), ordering::Weak, scope, None, None, None, none);
+        out.store(reversed + tile_to_scalar::<u8, u8>(seven) as i32);
+    }
+
+    #[cutile::entry]
+    fn scales(narrow: &mut Tensor<u8, { [256] }>, wide: &mut Tensor<f32, { [256] }>, x: &Tensor<f32, { [-1] }>) {
+        narrow.store(x.load_tile_like(narrow).cast::<f8e5m3fnu>().map(f8e5m3fnu::to_bits));
+        wide.store(iota::<i32, _>(wide.shape()).map(|bits| f8e5m3fnu(bits as u8)).cast());
+    }
 }

@@ -27,7 +27,7 @@ _MAX_ARGUMENT_BYTES = 4000
 _HALVES = {
     "cuda_device::half::f16": "f16",
     "cuda_device::half::bf16": "bf16",
-    **{f"cutile::narrow::{name}": name for name in ("tf32", "f8e4m3fn", "f8e5m2", "f8e8m0fnu")},
+    **{f"cutile::narrow::{name}": name for name in ("tf32", "f8e4m3fn", "f8e5m2", "f8e5m3fnu", "f8e8m0fnu")},
     **{f"cutile::nibbles::{name}": name for name in ("f4e2m1fn", "f4e2m1fnx2", "i4")},
     "half::binary16::f16": "f16",
     "half::bfloat::bf16": "bf16",

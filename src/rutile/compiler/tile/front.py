@@ -23,7 +23,7 @@ from rutile.compiler.llvm.enums import Memory
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Value, constant
 from rutile.compiler.rustc.support import Support
-from rutile.compiler.tile import grid, signature
+from rutile.compiler.tile import allocas, grid, signature
 from rutile.compiler.tile.ir import elements, tuples
 from rutile.compiler.tile.ir.alignment import words_of
 from rutile.compiler.tile.ir.lift import NotStatic, lift
@@ -101,6 +101,7 @@ def compile_entry(
         floats.fuse(module)
     if options.fast_math:
         floats.allow_fast_math(module)
+    allocas.lay_out(program)
     messages.guard_recursion()
     verify(module, "lifting")
     return Kernel(declaration.name, declaration.symbol, declaration.location, parameters, rules, tuple(messages.sites))

@@ -15,7 +15,7 @@ from rutile.compiler import intrinsics
 from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.frontend import entry, inline, threads
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.tile import lists
+from rutile.compiler.tile import allocas, lists
 from rutile.compiler.tile.codegen import cpu, gpu
 from rutile.compiler.tile.ir import printer, verifier
 from rutile.compiler.tile.ir.alignment import AlignmentInfo
@@ -70,6 +70,7 @@ PORTABLE: Sequence[Pass] = (
     coalescing.coalesce_pointer_accesses,
     scratch.reserve_scratch,
     split_blocks.reserve_published,
+    allocas.reserve_shared_memory,
     barriers.insert_barriers,
     cp_async.choose_stages,
     prefetch.prefetch_loads,
@@ -101,6 +102,7 @@ WARP_SPECIALIZED: Sequence[Pass] = (
     coalescing.coalesce_pointer_accesses,
     scratch.reserve_scratch,
     split_blocks.reserve_published,
+    allocas.reserve_shared_memory,
     barriers.insert_barriers,
     async_mma.issue_asynchronously,
     pipelining.insert_releases,
@@ -223,6 +225,7 @@ class Lowerer:
                 history.append((each.__name__, text))
         listings = _listings(history)
         gpu.emit(plan, RULES)
+        allocas.place_in_shared_memory(plan)
         if plan.scheduler.split > 1:
             split_blocks.outlive_readers(plan)
         code = Code(
@@ -250,6 +253,7 @@ class Lowerer:
         listings = _listings([("lift", printer.show(program))] if self.wants_listing else [])
         # The checker must see which accesses are to the buffers of tiles.
         cpu.emit(program, optimises=not self.options.debug and not self.is_checked)
+        allocas.place_on_stack(module)
         _finish(program, code)
         return Lowered(module, code, 0, listings)
 

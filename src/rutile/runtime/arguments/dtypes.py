@@ -17,7 +17,7 @@ NAMES = {
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
     "bool": "bool",
-    **{f"f8{form}": f"float8_{form}" for form in ("e4m3fn", "e5m2", "e8m0fnu")},
+    **{f"f8{form}": f"float8_{form}" for form in ("e4m3fn", "e5m2", "e5m3fnu", "e8m0fnu")},
     "f4e2m1fn": "float4_e2m1fn",
     "i4": "int4",
 }

@@ -6,6 +6,7 @@ falls back to single elements. That also serves addresses that come from data, a
 
 from __future__ import annotations
 
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.llvm.values import Kind, Op
 from rutile.compiler.tile.ir import layouts
@@ -26,7 +27,9 @@ def coalesce_pointer_accesses(plan: Plan) -> None:
 
 
 def _may_point_outside_global_memory(program: Program) -> bool:
-    """Tells whether the address of a thread's own variable, or of a constant, becomes an integer anywhere."""
+    """Tells whether the address of scratch, of a thread's own variable or of a constant becomes an integer anywhere."""
+    if intrinsics.calls(program.module, "tile_scratch"):
+        return True
     casts = (instruction for instruction in program.module.instructions() if instruction.op == Op.PTRTOINT)
     roots = {root for cast in casts for root in memory.roots(cast.operand(0))}
     has_constants = any(each.section == memory.CONSTANT_SECTION for each in program.module.globals())

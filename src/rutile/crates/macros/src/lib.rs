@@ -81,6 +81,14 @@ pub fn entry(options: TokenStream, item: TokenStream) -> TokenStream {
     kernel::expand_tile(options, item.clone()).unwrap_or_else(|error| error.beside(item))
 }
 
+/// In cutile-rs, declares a function of a library that is compiled to NVIDIA's Tile IR. Rutile refuses it.
+#[proc_macro_attribute]
+pub fn foreign(_options: TokenStream, _item: TokenStream) -> TokenStream {
+    let message = "Rutile cannot call a library of Tile IR, which only NVIDIA's compiler can link; \
+        write the function in Rust";
+    Error::new(proc_macro::Span::call_site(), message).beside(TokenStream::new())
+}
+
 /// Prints once for each block. Each `{}` takes a scalar or a tile.
 #[proc_macro]
 pub fn cuda_tile_print(input: TokenStream) -> TokenStream {

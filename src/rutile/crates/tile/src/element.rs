@@ -115,6 +115,11 @@ macro_rules! widened {
     }};
 }
 
+/// Whether it is one of the 8-bit floats without a sign, which serve as scale factors.
+pub(crate) const fn is_scale<E: ElementType>() -> bool {
+    same_name(E::NAME, "f8e8m0fnu") || same_name(E::NAME, "f8e5m3fnu")
+}
+
 /// Whether a float has the range of `f32`. In any other, every integer that `f32` cannot hold is out of range.
 const fn has_wide_range<T: ElementType>() -> bool {
     same_name(T::NAME, "bf16") || same_name(T::NAME, "tf32") || same_name(T::NAME, "f8e8m0fnu")

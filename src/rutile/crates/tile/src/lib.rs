@@ -41,6 +41,7 @@ mod irregular;
 mod mapped;
 mod math;
 mod modes;
+mod multicast;
 mod narrow;
 mod nibbles;
 mod operators;
@@ -63,7 +64,7 @@ mod views;
 pub use ::half;
 #[cfg(not(feature = "half"))]
 pub use cuda_device::half;
-pub use cuda_macros::{entry, module};
+pub use cuda_macros::{entry, foreign, module};
 #[cfg(feature = "host")]
 pub use host::{DType, api, cuda_async, cuda_core, error, jit_cache, prelude, tensor, tile_kernel, tune, utils};
 
@@ -84,7 +85,8 @@ pub mod core {
     pub use crate::half::{bf16, f16};
     pub use crate::irregular::{AtomicTensor, IndexElement, Narrowed, ScatterTensor};
     pub use crate::mapped::{MappedPartitionMut, PartitionIndex, StoreIndex, swizzle_partition_index_2d};
-    pub use crate::narrow::{f8e4m3fn, f8e5m2, f8e8m0fnu, tf32};
+    pub use crate::multicast::memory_fence_alias_tko;
+    pub use crate::narrow::{f8e4m3fn, f8e5m2, f8e5m3fnu, f8e8m0fnu, tf32};
     pub use crate::nibbles::{f4e2m1fn, f4e2m1fnx2, i4};
     pub use crate::packing::{mmaf_scaled, pack, unpack};
     pub use crate::split::{split_all_reduce, split_reduce};

@@ -23,6 +23,7 @@ macro_rules! modes {
         }
     )*};
 }
+pub(crate) use modes;
 
 modes! {
     /// Whether subnormal `f32` values become zero.
@@ -73,6 +74,8 @@ modes! {
     /// Promises, which are not used: integers always wrap.
     overflow { None, NoSignedWrap, NoUnsignedWrap, NoWrap }
     atomic { Add, AddF, And, Or, Xor, Max, Min, Umax, Umin, Xchg }
+    /// Whether other blocks may use the memory of an `alloca`.
+    allocation { Local, Global }
     reverse { Forward, Reverse }
     /// The order of a sort.
     direction { Ascending, Descending }

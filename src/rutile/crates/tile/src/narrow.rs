@@ -22,6 +22,11 @@ pub struct f8e5m2(pub u8);
 #[repr(transparent)]
 pub struct f8e8m0fnu(pub u8);
 
+/// A scale factor with 5 bits of exponent, 3 of fraction and no sign. A conversion from a negative number gives NaN.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct f8e5m3fnu(pub u8);
+
 /// Drops the low `count` bits, rounding to nearest even.
 fn round_off(bits: u32, count: u32) -> u32 {
     (bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count
@@ -83,6 +88,21 @@ impl f8e8m0fnu {
     }
 }
 
+impl f8e5m3fnu {
+    pub fn from_f32(value: f32) -> Self {
+        Self(if value >= 0.0 { rounded_magnitude(value, 3, 15, 114688.0) } else { 0xff })
+    }
+
+    pub fn to_f32(self) -> f32 {
+        let normal = f32::from_bits((u32::from(self.0) << 20) + ((127 - 15) << 23));
+        match self.0 {
+            0..8 => f32::from(self.0) / (1 << 17) as f32,
+            0xff => f32::NAN,
+            _ => normal,
+        }
+    }
+}
+
 macro_rules! common {
     ($($t:ident $bits:ident),*) => {$(
         impl $t {
@@ -101,4 +121,4 @@ macro_rules! common {
         narrow_floats!($t $bits);
     )*};
 }
-common!(tf32 u32, f8e4m3fn u8, f8e5m2 u8, f8e8m0fnu u8);
+common!(tf32 u32, f8e4m3fn u8, f8e5m2 u8, f8e5m3fnu u8, f8e8m0fnu u8);

@@ -4,7 +4,7 @@ use crate::atomics::{self, atomically};
 use crate::dims::{Dims, Dims0, Shape};
 use crate::element::{ElementType, is_float, same_bits, same_name};
 use crate::intrinsics::{self as raw, Function, OWNER, form, require, role};
-use crate::modes::{Latency, Token, atomic, ordering, scope};
+use crate::modes::{Latency, Token, allocation, atomic, ordering, scope};
 use crate::tile::{Tile, map2, splat, tile_to_scalar};
 use ::core::marker::PhantomData;
 use ::core::sync::atomic::Ordering;
@@ -43,6 +43,23 @@ impl<E: ElementType, S: Dims> PointerTile<*mut E, S> {
 
 pub fn pointer_to_tile<E: ElementType>(pointer: *const E) -> PointerTile<*mut E, Dims0> {
     PointerTile(splat(pointer as u64), PhantomData)
+}
+
+/// Gives the block scratch memory for `count` elements. The count and the alignment must be constants.
+///
+/// # Safety
+/// Each element must be written before it is read, and no access may follow the end of the calling scope.
+pub unsafe fn alloca<E: ElementType, G: allocation::Mode>(
+    count: i64,
+    alignment: i64,
+    _visibility: G,
+) -> PointerTile<*mut E, Dims0> {
+    require(
+        G::WHICH == allocation::Which::Local,
+        "scratch is in the block's shared memory, which other blocks cannot reach; pass a tensor as their workspace",
+    );
+    let least = if alignment > 0 { align_of::<E>() as i64 } else { alignment };
+    pointer_to_tile(raw::tile_alloca(count.saturating_mul(size_of::<E>() as i64), alignment.max(least)).cast::<E>())
 }
 
 pub fn tile_to_pointer<E: ElementType>(pointers: PointerTile<*mut E, Dims0>) -> *mut E {

@@ -3,7 +3,7 @@
 //! NaN is greater than every number. All NaNs have one rank, so a NaN loses its sign and its payload.
 
 use crate::dims::{Dims, MAX_RANK, each_axis};
-use crate::element::{Class, ElementType, from_bits, is_float, same_name, to_bits};
+use crate::element::{Class, ElementType, from_bits, is_float, is_scale, same_name, to_bits};
 use crate::intrinsics::require;
 use crate::nibbles::width;
 use crate::tile::{Tile, map2, splat};
@@ -15,10 +15,6 @@ pub fn top<E: ElementType>() -> u64 {
 
 fn sign<E: ElementType>() -> u64 {
     const { 1 << (width::<E>() - 1) }
-}
-
-const fn is_scale<E: ElementType>() -> bool {
-    same_name(E::NAME, "f8e8m0fnu")
 }
 
 fn has_sign_and_magnitude<E: ElementType>() -> bool {

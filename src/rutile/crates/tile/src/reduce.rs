@@ -94,9 +94,9 @@ pub fn mmaf<EI: ElementType, EO: ElementType, A: Dims, B: Dims, C: Dims>(
         "a matrix product's inputs and accumulator are all floats or all integers",
     );
     if const { matches!(EO::CLASS, Class::F32) } {
-        // A narrower accumulator is rounded once for each product. Every 8-bit float but the scale is an `f16`.
+        // A narrower accumulator is rounded once for each product. Every 8-bit float but the scales is an `f16`.
         let wide = accumulator.cast::<f32>();
-        if const { size_of::<EI>() == 1 && !crate::element::same_name(EI::NAME, "f8e8m0fnu") } {
+        if const { size_of::<EI>() == 1 && !crate::element::is_scale::<EI>() } {
             return product(as_f16(a), as_f16(b), wide).cast();
         }
         return product(a, b, wide).cast();

@@ -14,6 +14,9 @@ use crate::views::{Tiling, View, ViewIndex, atomic_red_view_raw, load_view_raw};
 use ::core::marker::PhantomData;
 
 pub use crate::aliases::ptr_with_attr_none as ptr_with_attr_unicast;
+pub use crate::multicast::{
+    multimem, multimem_load_reduce_view_tko, multimem_reduce_view_tko, multimem_store_view_tko, ptr_with_attr_multicast,
+};
 
 /// A view whose index along the axis `SPARSE` is a tile of coordinates. Along the others it is the first coordinate.
 pub struct GatherScatterView<'a, E, D, const SPARSE: i32>(Window<E>, PhantomData<(&'a (), D)>);

@@ -37,8 +37,8 @@ pub mod prelude {
 }
 
 const _: () = {
-    use crate::narrow::{f8e4m3fn, f8e5m2, f8e8m0fnu, tf32};
-    cuda_core::__dtypes!(tf32, f8e4m3fn, f8e5m2, f8e8m0fnu: |value| Self::from_f64(value));
+    use crate::narrow::{f8e4m3fn, f8e5m2, f8e5m3fnu, f8e8m0fnu, tf32};
+    cuda_core::__dtypes!(tf32, f8e4m3fn, f8e5m2, f8e5m3fnu, f8e8m0fnu: |value| Self::from_f64(value));
 };
 
 const _: () = {
