@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from rutile import settings
+from rutile.bundle import vulkan
 from rutile.bundle.choice import record_of
 from rutile.bundle.model import Bundle, Code, code_name, ir_name
-from rutile.bundle.targets import GPUS, Variant, gpu_number, is_checked, is_cpu
+from rutile.bundle.targets import GPUS, Variant, gpu_number, is_checked, is_cpu, is_vulkan
 from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.driver.request import dump_name
 from rutile.compiler.llvm.module import Module
@@ -80,6 +81,10 @@ def _emit(job: Job, module: Module) -> tuple[Code, bytes]:
         from rutile.compiler.targets.nvidia import ptx
 
         return ptx.lower(job, module, GPUS[number])
+    if is_vulkan(job.target):
+        from rutile.compiler.targets.spirv import shader
+
+        return shader.lower(job, module, vulkan.parse(job.target))
     from rutile.compiler.targets.cpu import library
 
     return library.lower(job, module)

@@ -32,6 +32,7 @@ _STAGES = (
     "tile.front",
     "tile.lower",
     "targets.nvidia.ptx",
+    "targets.spirv.shader",
     "targets.cpu.library",
 )
 

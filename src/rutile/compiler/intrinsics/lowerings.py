@@ -50,6 +50,8 @@ class Routine(NamedTuple):
     """A function of the `rutile-routines` crate."""
 
     name: str
+    constants: tuple[int, ...] = ()
+    """What it takes after the intrinsic's own operands."""
 
 
 class Model(NamedTuple):
@@ -74,11 +76,17 @@ class Half(NamedTuple):
     widens: bool
 
 
+class Spirv(NamedTuple):
+    """A SPIR-V instruction with the same operands, such as `spirv.FDiv` or `glsl.Exp2`."""
+
+    name: str
+
+
 class Special(NamedTuple):
     """A lowering that a pass of its own does, before the table is applied."""
 
 
-Lowering = Register | Ptx | Routine | Model | PlaceField | Half | Special
+Lowering = Register | Ptx | Routine | Model | PlaceField | Half | Spirv | Special
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ class Intrinsic:
     """The threads that must reach a collective operation together. A mask of lanes is its first operand."""
     constants_below: int = 0
     """What its constant operands must be below, if anything."""
+    vulkan: Lowering | None = None
+    """None if Vulkan has nothing like it."""
 
     def runs_on(self, gpu: Target) -> bool:
         return gpu.number == self.min_arch if self.is_specific else gpu.number >= self.min_arch

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Model, Ptx, qualifier
+from dataclasses import replace
+
+from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Model, Ptx, Routine, Spirv, qualifier
 
 FAMILIES = Families()
 
@@ -13,14 +15,25 @@ _MODIFIERS = ("ftz", "sat", "relu", "nan", "xorsign_abs", "rz", "rna", "satfinit
 _PERMUTATIONS = ("", "f4e", "b4e", "rc8", "ecl", "ecr", "rc16")
 _ROUNDED = ("add", "mul", "div", "fma", "rcp", "sqrt")
 _ROUNDINGS = ("rn", "rz", "rm", "rp")
-_APPROXIMATE = ("sin", "cos", "lg2", "ex2", "tanh", "rcp", "rsqrt", "sqrt")
+_APPROXIMATE: dict[str, Spirv | Routine] = {
+    "sin": Spirv("glsl.Sin"),
+    "cos": Spirv("glsl.Cos"),
+    "lg2": Spirv("glsl.Log2"),
+    "ex2": Spirv("glsl.Exp2"),
+    "tanh": Routine("vulkan_tanh_f32"),
+    "rcp": Routine("vulkan_rough_reciprocal"),
+    "rsqrt": Spirv("glsl.InverseSqrt"),
+    "sqrt": Spirv("glsl.Sqrt"),
+}
+"""The approximate functions, each with its form for `f32` on Vulkan."""
 
 
 def _pure(
     opcode: str, constraints: str, model: Model, min_arch: int = 75, order: str = "", version: int = 0
 ) -> Intrinsic:
     operands = ", ".join(f"${n}" for n in order or range(constraints.count(",") + 1))
-    return Intrinsic(Effect.PURE, Ptx(f"{opcode} {operands};", constraints, version=version), model, min_arch)
+    ptx = Ptx(f"{opcode} {operands};", constraints, version=version)
+    return Intrinsic(Effect.PURE, ptx, model, min_arch, vulkan=model)
 
 
 def _modifiers(text: str) -> int:
@@ -54,12 +67,15 @@ def _on_floats(name: str, inputs: int, model: Model, min_arch: int = 75) -> Intr
 def _rounded(name: str, operation: str, rounding: str, modifiers: str, kind: str) -> Intrinsic:
     inputs = {"fma": 3, "rcp": 1, "sqrt": 1}.get(operation, 2)
     constants = _ROUNDED.index(operation), _ROUNDINGS.index(rounding), _modifiers(modifiers), inputs
-    return _on_floats(name, inputs, Model(f"rounded_{kind}", constants))
+    return replace(_on_floats(name, inputs, Model(f"rounded_{kind}", constants)), vulkan=None)
 
 
 @FAMILIES.add(rf"(({'|'.join(_APPROXIMATE)})_approx(_ftz)?_(f32|f64))")
 def _approximation(name: str, function: str, modifiers: str, kind: str) -> Intrinsic:
-    return _on_floats(name, 1, Model(f"approximate_{kind}", (_APPROXIMATE.index(function), _modifiers(modifiers))))
+    entry = _on_floats(
+        name, 1, Model(f"approximate_{kind}", (list(_APPROXIMATE).index(function), _modifiers(modifiers)))
+    )
+    return replace(entry, vulkan=_APPROXIMATE[function]) if kind == "f32" else entry
 
 
 @FAMILIES.add(r"((min|max)((?:_ftz|_nan|_xorsign_abs)*)_f32)")
@@ -101,7 +117,8 @@ def _dot_product(count: str, kind: str) -> Intrinsic:
 @FAMILIES.add(r"lop3_(\d+)")
 def _logic(table: str) -> Intrinsic:
     """Makes a function of three words, bit by bit, from its truth table."""
-    return Intrinsic(Effect.PURE, Ptx(f"lop3.b32 $0, $1, $2, $3, {table};", "=r,r,r,r"), Model("logic", (int(table),)))
+    model = Model("logic", (int(table),))
+    return Intrinsic(Effect.PURE, Ptx(f"lop3.b32 $0, $1, $2, $3, {table};", "=r,r,r,r"), model, vulkan=model)
 
 
 @FAMILIES.add(r"prmt(?:_(f4e|b4e|rc8|ecl|ecr|rc16))?")

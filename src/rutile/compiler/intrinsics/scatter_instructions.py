@@ -5,7 +5,7 @@ Each takes an address, a predicate, and its elements packed into 32-bit words. S
 
 from __future__ import annotations
 
-from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Model, Ptx, registers
+from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Model, Ptx, Special, registers
 
 FAMILIES = Families()
 _STORE_TYPES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
@@ -25,7 +25,7 @@ def _scatter(element_bytes: str, count: str) -> Intrinsic:
     else:
         text = f"@$1 st.relaxed.gpu.global.{kind} [$0], {operand};"
     model = Model("scatter", (int(element_bytes), int(count)))
-    return Intrinsic(Effect.MEMORY, Ptx(text, "l,b" + ",r" * words, True), model)
+    return Intrinsic(Effect.MEMORY, Ptx(text, "l,b" + ",r" * words, True), model, vulkan=Special())
 
 
 @FAMILIES.add(r"sum_(f32|f16|bf16)_x(\d)")
@@ -43,4 +43,4 @@ def _sum(element: str, count: str) -> Intrinsic:
         text = f"{opcode}.v{words}.{kind} [$0], {registers(2, words)};"
     ptx = Ptx(text, "l,b" + ",r" * max(words, 1), True, _VECTOR_PTX_VERSION if words > 1 else 0)
     model = Model("sum", (element_bytes, int(count), int(element == "bf16")))
-    return Intrinsic(Effect.MEMORY, ptx, model, 90 if words > 1 or element == "bf16" else 75)
+    return Intrinsic(Effect.MEMORY, ptx, model, 90 if words > 1 or element == "bf16" else 75, vulkan=Special())

@@ -21,6 +21,8 @@ from rutile.compiler.intrinsics.lowerings import (
     Ptx,
     Register,
     Routine,
+    Special,
+    Spirv,
     Table,
     registers,
 )
@@ -31,12 +33,14 @@ KERNEL = "rutile.kernel"
 
 
 def _routine(effect: Effect, name: str, below: int = 0) -> Intrinsic:
-    return Intrinsic(effect, Routine(name), Routine(name), below=below)
+    return Intrinsic(effect, Routine(name), Routine(name), below=below, vulkan=Routine(name))
 
 
 def _collective(name: str, text: str, constraints: str = "") -> Intrinsic:
     lowerings = Ptx(text, constraints, name.startswith("sync")), Routine(f"cpu_{name}")
-    return Intrinsic(Effect.COLLECTIVE, *lowerings, meeting="mask" if constraints else "block")
+    return Intrinsic(
+        Effect.COLLECTIVE, *lowerings, meeting="mask" if constraints else "block", vulkan=Routine(f"vulkan_{name}")
+    )
 
 
 AXES = "xyz"
@@ -61,11 +65,14 @@ def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
         constraints = ",".join(["=r"] * words + ["l", "b", *map(str, range(words))])
         for name, space in (("load_global", "global"), ("load_constant", "global.nc")):
             text = f"@${words + 1} ld.{space}.{suffix} {registers(0, words)}, [${words}];"
-            yield f"{name}_{size}", Intrinsic(Effect.MEMORY, Ptx(text, constraints, True), Model("load", (size,)))
+            yield (
+                f"{name}_{size}",
+                Intrinsic(Effect.MEMORY, Ptx(text, constraints, True), Model("load", (size,)), vulkan=Special()),
+            )
         store = Ptx(f"@$1 st.global.{suffix} [$0], {registers(2, words)};", "l,b" + ",r" * words, True)
-        yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)))
+        yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)), vulkan=Special())
     load = Ptx("@$2 ld.global.nc.b64 $0, [$1];", "=l,l,b,0", True)  # It takes and gives one number of 64 bits.
-    yield "load_constant_u64", Intrinsic(Effect.MEMORY, load, Model("load_u64"))
+    yield "load_constant_u64", Intrinsic(Effect.MEMORY, load, Model("load_u64"), vulkan=Special())
 
 
 def _asynchronous_copies() -> Iterator[tuple[str, Intrinsic]]:
@@ -85,11 +92,18 @@ def _observers() -> Iterator[tuple[str, Intrinsic]]:
     for name in ("smid", "nsmid", "warpid", "nwarpid", "clock", "gridid", "clock64", "globaltimer"):
         bits, letter = (64, "l") if name in ("gridid", "clock64", "globaltimer") else (32, "r")
         model = Model("clock" if "clock" in name or "timer" in name else name)
-        yield name, Intrinsic(Effect.INTERNAL, Ptx(f"mov.u{bits} $0, %{name};", f"={letter}"), model)
-    yield "breakpoint", Intrinsic(Effect.INTERNAL, Ptx("brkpt;"), Model("nothing"))
-    yield "prof_trigger", Intrinsic(Effect.INTERNAL, Ptx("pmevent $0;", "n"), Model("nothing"))
-    yield "prefetch_l2", Intrinsic(Effect.INTERNAL, Ptx("prefetch.L2 [$0];", "l"), Model("nothing"))
-    yield "nanosleep", Intrinsic(Effect.INTERNAL, Ptx("nanosleep.u32 $0;", "r"), Model("nothing"))
+        vulkan = Routine(f"vulkan_{name}") if name in ("warpid", "clock", "clock64") else None
+        yield name, Intrinsic(Effect.INTERNAL, Ptx(f"mov.u{bits} $0, %{name};", f"={letter}"), model, vulkan=vulkan)
+    yield "breakpoint", Intrinsic(Effect.INTERNAL, Ptx("brkpt;"), Model("nothing"), vulkan=Model("nothing"))
+    yield "prof_trigger", Intrinsic(Effect.INTERNAL, Ptx("pmevent $0;", "n"), Model("nothing"), vulkan=Model("nothing"))
+    yield (
+        "prefetch_l2",
+        Intrinsic(Effect.INTERNAL, Ptx("prefetch.L2 [$0];", "l"), Model("nothing"), vulkan=Model("nothing")),
+    )
+    yield (
+        "nanosleep",
+        Intrinsic(Effect.INTERNAL, Ptx("nanosleep.u32 $0;", "r"), Model("nothing"), vulkan=Model("nothing")),
+    )
 
 
 _TILE_OPERATIONS = """
@@ -115,19 +129,30 @@ _ENTRIES: dict[str, Intrinsic] = {
     },
     **{f"tile_{name}": Intrinsic(Effect.INTERNAL) for name in ("splits", "split_part", "split_meet", "split_leave")},
     **{f"tile_{name}": Intrinsic(Effect.INTERNAL) for name in ("alloca", "scratch")},
-    "exp2_flushed": Intrinsic(Effect.PURE, Ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f"), Routine("cpu_exp2_flushed")),
+    "exp2_flushed": Intrinsic(
+        Effect.PURE, Ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f"), Routine("cpu_exp2_flushed"), vulkan=Spirv("glsl.Exp2")
+    ),
     "divide_approximately": Intrinsic(
-        Effect.PURE, Ptx("div.full.ftz.f32 $0, $1, $2;", "=f,f,f"), Routine("cpu_divide_flushed")
+        Effect.PURE,
+        Ptx("div.full.ftz.f32 $0, $1, $2;", "=f,f,f"),
+        Routine("cpu_divide_flushed"),
+        vulkan=Spirv("spirv.FDiv"),
     ),
     **{
-        f"{name}_{axis}": Intrinsic(Effect.PURE, Register(f"{register}.{axis}"), PlaceField(at + 4 * i), below=ends[i])
+        f"{name}_{axis}": Intrinsic(
+            Effect.PURE,
+            Register(f"{register}.{axis}"),
+            PlaceField(at + 4 * i),
+            below=ends[i],
+            vulkan=Routine(f"vulkan_{name}_{axis}"),
+        )
         for name, (register, at, ends) in _POSITIONS.items()
         for i, axis in enumerate(AXES)
     },
     **{f"global_{a}": _routine(Effect.PURE, f"global_{a}", MAX_GRID[i] * MAX_BLOCK[i]) for i, a in enumerate(AXES)},
     "index_1d": _routine(Effect.PURE, "index_1d"),
     "is_2d": _routine(Effect.PURE, "is_2d"),
-    "lane": Intrinsic(Effect.PURE, Register("laneid"), Routine("cpu_lane"), below=32),
+    "lane": Intrinsic(Effect.PURE, Register("laneid"), Routine("cpu_lane"), below=32, vulkan=Routine("vulkan_lane")),
     "shared_storage": Intrinsic(Effect.INTERNAL),
     **{name: Intrinsic(Effect.INTERNAL) for name in ("slice", "slice_end")},
     **{name: Intrinsic(Effect.PURE) for name in ("architecture", "is_cpu", "cluster_x", "cluster_y", "cluster_z")},
@@ -137,7 +162,7 @@ _ENTRIES: dict[str, Intrinsic] = {
     "sync_grid": Intrinsic(Effect.COLLECTIVE, Routine("sync_grid"), Model("sync_grid"), meeting="block"),
     **{
         f"atom_add_{kind}": Intrinsic(
-            Effect.ATOMIC, Ptx(f"atom.add.noftz.{kind} $0, [$1], $2;", "=r,p,r", True), min_arch=arch
+            Effect.ATOMIC, Ptx(f"atom.add.noftz.{kind} $0, [$1], $2;", "=r,p,r", True), min_arch=arch, vulkan=Special()
         )
         for kind, arch in (("f16x2", 75), ("bf16x2", 90))
     },
@@ -145,11 +170,18 @@ _ENTRIES: dict[str, Intrinsic] = {
     "atom_add_bf16": Intrinsic(
         Effect.ATOMIC, Ptx("atom.relaxed.sys.add.noftz.bf16 $0, [$1], $2;", "=h,p,h", True), min_arch=90
     ),
-    "dynamic_shared": Intrinsic(Effect.PURE),
-    "dynamic_shared_size": Intrinsic(Effect.PURE, Ptx("mov.u32 $0, %dynamic_smem_size;", "=r"), PlaceField(64)),
-    "f16_to_f32": Intrinsic(Effect.PURE, Half("f16", True), Half("f16", True)),
-    "f32_to_f16": Intrinsic(Effect.PURE, Half("f16", False), Half("f16", False)),
-    "f32_to_bf16": Intrinsic(Effect.PURE, Half("bf16", False), Routine("cpu_f32_to_bf16")),
+    "dynamic_shared": Intrinsic(Effect.PURE, vulkan=Special()),
+    "dynamic_shared_size": Intrinsic(
+        Effect.PURE,
+        Ptx("mov.u32 $0, %dynamic_smem_size;", "=r"),
+        PlaceField(64),
+        vulkan=Routine("vulkan_dynamic_shared_size"),
+    ),
+    "f16_to_f32": Intrinsic(Effect.PURE, Half("f16", True), Half("f16", True), vulkan=Special()),
+    "f32_to_f16": Intrinsic(Effect.PURE, Half("f16", False), Half("f16", False), vulkan=Special()),
+    "f32_to_bf16": Intrinsic(
+        Effect.PURE, Half("bf16", False), Routine("cpu_f32_to_bf16"), vulkan=Routine("cpu_f32_to_bf16")
+    ),
     "sync_threads": _collective("sync_threads", "bar.sync 0;"),
     "sync_threads_any": Intrinsic(
         Effect.COLLECTIVE,
@@ -172,13 +204,13 @@ _ENTRIES: dict[str, Intrinsic] = {
         name: Intrinsic(Effect.ATOMIC)
         for name in ("fence", "atomic_16", "atomic_32", "atomic_64", "compare_exchange_32", "compare_exchange_64")
     },
-    **{name: Intrinsic(Effect.REPORT) for name in ("panic", "panic_and_resume", "print", "printf")},
+    **{name: Intrinsic(Effect.REPORT, vulkan=Special()) for name in ("panic", "panic_and_resume", "print", "printf")},
     "poll": _routine(Effect.INTERNAL, "poll"),
     "exit_if_panicked": _routine(Effect.INTERNAL, "exit_if_panicked"),
     "freeze": Intrinsic(Effect.PURE),
     "check_stack": _routine(Effect.INTERNAL, "check_stack"),
-    "exit": Intrinsic(Effect.INTERNAL, Ptx("exit;", touches_memory=True), Routine("cpu_exit")),
-    "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause")),
+    "exit": Intrinsic(Effect.INTERNAL, Ptx("exit;", touches_memory=True), Routine("cpu_exit"), vulkan=Special()),
+    "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause"), vulkan=Model("nothing")),
     "stack_used": Intrinsic(Effect.INTERNAL, cpu=Routine("cpu_stack_used")),
 }
 _FAMILY_MODULES = (warp_instructions, matrix_instructions, number_instructions, scatter_instructions, inline_ptx)

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Model, Ptx, qualifier, registers
+from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Model, Ptx, Routine, qualifier, registers
 
 FAMILIES = Families()
 
 _REDUCTIONS = ("add", "and", "or", "xor", "min_u32", "max_u32", "min_i32", "max_i32")
 
 
-def _masked(text: str, constraints: str, model: Model, arch: int = 75) -> Intrinsic:
-    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), model, arch, meeting="mask")
+def _masked(text: str, constraints: str, model: Model, arch: int = 75, vulkan: Routine | None = None) -> Intrinsic:
+    return Intrinsic(Effect.COLLECTIVE, Ptx(text, constraints), model, arch, meeting="mask", vulkan=vulkan)
 
 
 @FAMILIES.add(r"match_(any|all)(_i64)?_sync")
 def _match(mode: str, wide: str) -> Intrinsic:
     text = f"match.{mode}.sync.b{64 if wide else 32} $0, $2, $1;"
-    return _masked(text, f"=r,r,{'l' if wide else 'r'}", Model("match", (mode == "all",)))
+    vulkan = Routine(f"vulkan_match_{mode}{wide}_sync")
+    return _masked(text, f"=r,r,{'l' if wide else 'r'}", Model("match", (mode == "all",)), vulkan=vulkan)
 
 
 @FAMILIES.add(rf"redux_sync_({'|'.join(_REDUCTIONS)})")
 def _reduction(name: str) -> Intrinsic:
     operation, _, kind = name.partition("_")
     kind = kind.replace("i", "s") or ("u32" if operation == "add" else "b32")
-    return _masked(
-        f"redux.sync.{operation}.{kind} $0, $2, $1;", "=r,r,r", Model("redux", (_REDUCTIONS.index(name),)), 80
-    )
+    text, number = f"redux.sync.{operation}.{kind} $0, $2, $1;", (_REDUCTIONS.index(name),)
+    return _masked(text, "=r,r,r", Model("redux", number), 80, Routine("vulkan_redux", number))
 
 
 @FAMILIES.add(r"(ld|st)matrix_x([124])(_trans)?")
@@ -57,13 +57,17 @@ def _match_byte() -> Intrinsic:
         ".reg .pred p; .reg .b32 v<8>, ones; mov.u32 v0, %lanemask_le; mov.u32 v1, %lanemask_gt; or.b32 ones, v0, v1;"
     )
     text = f"{{ {start} {' '.join(votes + joins)} lop3.b32 $0, v0, v7, $1, 0x80; }}"
-    return _masked(text, "=r,r,r", Model("match", (False,)))
+    return _masked(text, "=r,r,r", Model("match", (False,)), vulkan=Routine("vulkan_match_byte"))
 
 
 TABLE = {
     "match_byte": _match_byte(),
     "active_mask": Intrinsic(
-        Effect.COLLECTIVE, Ptx("activemask.b32 $0;", "=r"), Model("active_mask", is_numbered=True), meeting="none"
+        Effect.COLLECTIVE,
+        Ptx("activemask.b32 $0;", "=r"),
+        Model("active_mask", is_numbered=True),
+        meeting="none",
+        vulkan=Routine("vulkan_active_mask"),
     ),
     "elect_sync": _masked("elect.sync $0|$1, $2;", "=r,=b,r", Model("elect_among"), 90),
     "movmatrix_trans_b16": Intrinsic(

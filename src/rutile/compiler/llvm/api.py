@@ -27,6 +27,7 @@ _ENUMERATIONS: dict[str, type[enum.Enum]] = {
     "C": enums.Compare,
     "D": enums.Record,
     "F": enums.FastMath,
+    "G": enums.FloatCompare,
     "I": enums.Visibility,
     "K": enums.Kind,
     "L": enums.Linkage,
@@ -58,13 +59,14 @@ _FUNCTIONS = {
         DoubleTypeInContext BuildRetVoid BuildUnreachable GetInsertBlock GetDiagInfoDescription ValueAsMetadata
         BasicBlockAsValue GetFirstParam GetNextParam GetParamParent
         DIGlobalVariableExpressionGetVariable IsAConstantInt InstructionClone GetFirstDbgRecord GetNextDbgRecord
-        IsAConstantFP DbgVariableRecordGetVariable""",
+        IsAConstantFP DbgVariableRecordGetVariable GetIndices GetTypeAttributeValue""",
     "sp": "GetSection GetSectionName",
     "ip": """GetNumOperands IsDeclaration IsGlobalConstant GetVolatile IsThreadLocal StripModuleDebugInfo
         CanValueUseFastMathFlags GetIsDisjoint GetNUW IsAtomic""",
     "Cp": "GetICmpPredicate",
     "Dp": "DbgRecordGetKind",
     "Fp": "GetFastMathFlags",
+    "Gp": "GetFCmpPredicate",
     "Ip": "GetVisibility",
     "Kp": "GetValueKind",
     "Lp": "GetLinkage",
@@ -80,12 +82,13 @@ _FUNCTIONS = {
     "vpR": "SetOrdering",
     "up": """GetIntTypeWidth CountBasicBlocks GetNumArgOperands GetNumSuccessors CountIncoming GetAlignment
         CountStructElementTypes GetVectorSize DILocationGetLine DILocationGetColumn GetMDNodeNumOperands
-        GetPointerAddressSpace GetAtomicSyncScopeID DITypeGetAlignInBits GetFunctionCallConv CountParamTypes""",
+        GetPointerAddressSpace GetAtomicSyncScopeID DITypeGetAlignInBits GetFunctionCallConv CountParamTypes
+        GetNumIndices""",
     "hp": "GetDINodeTag",
     "qp": """ConstIntGetZExtValue GetBufferSize GetArrayLength2 DITypeGetSizeInBits DITypeGetOffsetInBits
         GetEnumAttributeValue""",
     "vp": """InstructionEraseFromParent InstructionRemoveFromParent
-        RemoveBasicBlockFromParent DeleteFunction DeleteGlobal DisposeModule
+        RemoveBasicBlockFromParent DeleteBasicBlock DeleteFunction DeleteGlobal DisposeModule
         DisposeMemoryBuffer DisposeMessage ContextDispose DisposeModuleFlagsMetadata DisposeTargetMachineOptions
         DisposeBuilder DisposePassBuilderOptions InstallFatalErrorHandler GlobalClearMetadata""",
     "ppu": """GetOperand GetSuccessor GetIncomingValue GetIncomingBlock GetAggregateElement StructGetTypeAtIndex
@@ -96,9 +99,9 @@ _FUNCTIONS = {
     "dpp": "ConstRealGetDouble",
     "pps": "GetNamedFunction GetNamedGlobal",
     "psp": "ModuleCreateWithNameInContext",
-    "ppp": """GetValueName2 GetAsString DIFileGetFilename DIFileGetDirectory DITypeGetName GetMDString MetadataAsValue
+    "ppp": """GetValueName2 GetRawDataValues DIFileGetFilename DIFileGetDirectory DITypeGetName GetMDString
         BuildRet BuildBr ConstAddrSpaceCast GetInlineAsmAsmString GlobalCopyAllMetadata CopyModuleFlagsMetadata
-        GetStringAttributeValue""",
+        GetStringAttributeValue ConstBitCast ConstIntToPtr MetadataAsValue""",
     "ipu": "ModuleFlagEntriesGetFlagBehavior",
     "vpsp": "GetNamedMetadataOperands",
     "ipp": "LinkModules2",
@@ -153,6 +156,7 @@ _FUNCTIONS = {
     "ppppp": "BuildCondBr",
     "ppOpps": "BuildBinOp BuildCast",
     "ppCpps": "BuildICmp",
+    "ppGpps": "BuildFCmp",
     "ppppps": "BuildSelect BuildInsertElement",
     "pppppus": "BuildCall2 BuildGEP2",
     "pppus": "BuildExtractValue",

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import array, llvm
+from rutile.compiler.llvm.enums import FloatCompare
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Ordering, Update, Value, constant
@@ -103,6 +104,9 @@ class Builder:
 
     def compare(self, predicate: Compare, a: Value, b: Value) -> Value:
         return Value(llvm.BuildICmp(self.handle, predicate, a, b, b""))
+
+    def compare_floats(self, predicate: FloatCompare, a: Value, b: Value) -> Value:
+        return Value(llvm.BuildFCmp(self.handle, predicate, a, b, b""))
 
     def select(self, test: Value, a: Value, b: Value) -> Value:
         return Value(llvm.BuildSelect(self.handle, test, a, b, b""))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rutile.compiler.llvm.api import counted_bytes, llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import LlvmError, Module
-from rutile.compiler.llvm.types import Type, TypeKind
+from rutile.compiler.llvm.types import Type, TypeKind, integer
 from rutile.compiler.llvm.values import Kind, Op, Value, undefined
 
 AGGREGATES = (Kind.ARRAY, Kind.STRUCT, Kind.VECTOR)
@@ -25,15 +25,19 @@ class Data(NamedTuple):
 
 
 def read_data(module: Module, value: Value) -> Data:
-    """Reads an initialiser in the forms that rustc emits: byte strings and pointers, in packed structs."""
+    """Reads an initialiser: byte strings and pointers from rustc, or the tables of numbers that LLVM makes."""
     content, pointers = bytearray(module.size_of(value.type)), {}
 
     def visit(part: Value, offset: int) -> None:
         kind = part.type
         if part.kind == Kind.UNKNOWN or kind.kind == TypeKind.UNKNOWN:
             raise LlvmError(f"cannot read the constant {part}")
-        if part.kind == Kind.DATA_ARRAY and kind.element.bits == 8:
-            content[offset : offset + kind.count] = counted_bytes(llvm.GetAsString, part)
+        if part.kind in (Kind.DATA_ARRAY, Kind.DATA_VECTOR):
+            raw = counted_bytes(llvm.GetRawDataValues, part)
+            content[offset : offset + len(raw)] = raw
+        elif part.kind in (Kind.INTEGER, Kind.FLOAT):
+            size = module.stored_size(kind)
+            content[offset : offset + size] = bits_of(module, part).to_bytes(size, "little")
         elif part.kind in AGGREGATES:
             for index, member in enumerate(part.operands):
                 if kind.kind == TypeKind.STRUCT:
@@ -45,6 +49,13 @@ def read_data(module: Module, value: Value) -> Data:
 
     visit(value, 0)
     return Data(bytes(content), pointers)
+
+
+def bits_of(module: Module, number: Value) -> int:
+    """Gives the bits of a constant integer or float."""
+    if number.kind == Kind.FLOAT:
+        number = Value(llvm.ConstBitCast(number, integer(8 * module.stored_size(number.type))))
+    return number.constant or 0
 
 
 def gep_terms(module: Module, gep: Value) -> Iterator[tuple[Value | None, int]]:

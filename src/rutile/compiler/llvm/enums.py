@@ -142,6 +142,26 @@ class Compare(enum.IntEnum):
         return Compare[self.name.replace("S", "U")]
 
 
+class FloatCompare(enum.IntEnum):
+    """The predicates of `fcmp`. One that starts with O is false if an operand is NaN, and one with U is true."""
+
+    UNKNOWN = -1
+    OEQ = 1
+    OGT = auto()
+    OGE = auto()
+    OLT = auto()
+    OLE = auto()
+    ONE = auto()
+    ORD = auto()
+    UEQ = auto()
+    UGT = auto()
+    UGE = auto()
+    ULT = auto()
+    ULE = auto()
+    UNE = auto()
+    UNO = auto()
+
+
 class Ordering(enum.IntEnum):
     """The orderings of atomic accesses, weakest first."""
 

@@ -13,6 +13,7 @@ from rutile.compiler.llvm.enums import (
     Convention,
     FastMath,
     FlagBehaviour,
+    FloatCompare,
     Kind,
     Linkage,
     Memory,
@@ -246,6 +247,8 @@ def _learn_instructions(examples: _Examples) -> None:
         _note(op, "GetInstructionOpcode", examples.instruction(text))
     comparisons = {each: f"icmp {each.name.lower()} i32 %n, %n" for each in Compare if each != Compare.UNKNOWN}
     _note_all("GetICmpPredicate", examples.instruction, comparisons)
+    tests = {each: f"fcmp {each.name.lower()} float %x, %x" for each in FloatCompare if each != FloatCompare.UNKNOWN}
+    _note_all("GetFCmpPredicate", examples.instruction, tests)
     _note_all("GetOrdering", examples.instruction, _ORDERINGS)
     for update in Update:
         if update == Update.UNKNOWN:

@@ -170,6 +170,11 @@ class Value(int):
     def allocated_type(self) -> Type:
         return Type(llvm.GetAllocatedType(self))
 
+    @property
+    def indices(self) -> list[int]:
+        """The path to the member that `extractvalue` or `insertvalue` names."""
+        return list((ctypes.c_uint * llvm.GetNumIndices(self)).from_address(llvm.GetIndices(self)))
+
     def case_value(self, successor: int) -> Value:
         """Gives the value that takes a switch to one of its successors."""
         return Value(llvm.GetSwitchCaseValue(self, successor))
@@ -241,6 +246,10 @@ class Value(int):
         """Gives the text of a function's attribute, which is empty if it has none of that name."""
         attribute = llvm.GetStringAttributeAtIndex(self, FUNCTION, name.encode(), len(name))
         return counted_bytes(llvm.GetStringAttributeValue, attribute).decode() if attribute else ""
+
+    def type_attribute(self, name: str, index: int) -> Type | None:
+        attribute = llvm.GetEnumAttributeAtIndex(self, index, _attribute_kind(name))
+        return Type(llvm.GetTypeAttributeValue(attribute)) if attribute else None
 
     def argument_alignment(self, position: int) -> int:
         """Gives the alignment that a call promises for an address that it is given."""

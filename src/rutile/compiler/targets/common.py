@@ -23,13 +23,17 @@ DEBUG_PASSES = "always-inline,function(instsimplify,simplifycfg),globaldce"
 """All that a debug build gets in place of optimisation."""
 
 
-def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic], Lowering]) -> None:
+def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic], Lowering | None]) -> None:
     """Replaces the intrinsics that are routines or LLVM instructions on this target. Routines may use more of them."""
     while True:
         for name, function in intrinsics.used(module).items():
             match choose(intrinsics.TABLE[name]):
-                case Routine(routine):
+                case Routine(routine, ()):
                     function.replace_uses(module.declare(ROUTINE + routine, function.value_type))
+                case Routine(routine, constants):
+                    for call in function.calls:
+                        arguments = [*call.arguments, *(constant(32, each) for each in constants)]
+                        call.erase(Builder(call).call_named(ROUTINE + routine, call.type, arguments))
                 case Model() as model:
                     for number, call in enumerate(function.calls):
                         call.erase(_call_model(call, model, number))

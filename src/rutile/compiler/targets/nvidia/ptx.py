@@ -20,7 +20,7 @@ from rutile.compiler.llvm.enums import Convention, Memory
 from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.targets import architecture, common, lines, reports
-from rutile.compiler.targets.gpu import checks, confinement, short_warps, wide_copies, wide_loads
+from rutile.compiler.targets.gpu import checks, confinement, wide_copies, wide_loads
 from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.nvidia import (
     conversions,
@@ -30,6 +30,7 @@ from rutile.compiler.targets.nvidia import (
     libdevice,
     local_atomics,
     peepholes,
+    short_warps,
     wgmma_waits,
 )
 

@@ -60,7 +60,7 @@ def depth_on_tensor_cores(product: Mma, target: Target) -> int:
     a = product.a.type
     if a.element not in _TYPES or product.type.element != ("i32" if a.element_bits == 8 else "f32"):
         return 0
-    if a.element != "f16" and not target.has_wide_mma:
+    if target.vendor != "nvidia" or (a.element != "f16" and not target.has_wide_mma):
         return 0
     depth = 8 if a.element == "f16" and (not target.has_wide_mma or a.shape[-1] == 8) else 256 // a.element_bits
     return depth if a.shape[-1] >= depth else 0

@@ -17,6 +17,20 @@ unsafe fn fold(mask: u64, value: u64, first: u32, step: impl Fn(u32, u32, u64) -
     }
 }
 
+/// Combines two values as `redux.sync` does.
+pub(crate) fn reduced(operation: u32, a: u32, b: u32) -> u32 {
+    match operation {
+        0 => a.wrapping_add(b),
+        1 => a & b,
+        2 => a | b,
+        3 => a ^ b,
+        4 => a.min(b),
+        5 => a.max(b),
+        6 => (a as i32).min(b as i32) as u32,
+        _ => (a as i32).max(b as i32) as u32,
+    }
+}
+
 routines! {
     #[inline(never)]
     fn model_match(operands: *const u64, results: *mut u32, needs_all: u32) {
@@ -28,17 +42,7 @@ routines! {
     #[inline(never)]
     fn model_redux(operands: *const u64, results: *mut u32, operation: u32) {
         let own = *operands.add(1);
-        let combine = |a: u32, b: u32| match operation {
-            0 => a.wrapping_add(b),
-            1 => a & b,
-            2 => a | b,
-            3 => a ^ b,
-            4 => a.min(b),
-            5 => a.max(b),
-            6 => (a as i32).min(b as i32) as u32,
-            _ => (a as i32).max(b as i32) as u32,
-        };
-        let others = |total, lane, value| if lane == cpu_lane() { total } else { combine(total, value as u32) };
+        let others = |total, lane, value| if lane == cpu_lane() { total } else { reduced(operation, total, value as u32) };
         *results = fold(*operands, own, own as u32, others).0;
     }
 

@@ -41,4 +41,5 @@ pub mod position;
 pub mod products;
 pub mod reports;
 pub mod scatters;
+pub mod vulkan;
 pub mod wide;

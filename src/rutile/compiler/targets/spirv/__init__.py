@@ -1,0 +1,1 @@
+"""The back end for Vulkan. `shader.py` lists its steps."""

@@ -1,0 +1,115 @@
+"""Finds out what a kernel's barriers must do: which memory they order, and whether every thread is sure to come."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from rutile.compiler.analysis import memory
+from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Block, Kind, Op, Value, constant
+from rutile.compiler.targets.spirv import calls, spaces
+from rutile.compiler.targets.spirv.binary import Scope
+from rutile.compiler.targets.spirv.spaces import Space
+
+_OWN_BUILTINS = (27, 41)
+"""`LocalInvocationId` and `SubgroupLocalInvocationId`."""
+
+
+def of_block(module: Module) -> list[Value]:
+    return [call for call in calls.native_calls(module, "spirv.barrier") if call.operand(0).constant == Scope.WORKGROUP]
+
+
+def narrow(module: Module, function: Value) -> None:
+    """Has a barrier order only shared memory, unless some array may be written before it and accessed after it.
+
+    Positions are in reverse post-order, and all of a loop counts as both before and after anything in it.
+    """
+    if not (barriers := calls.native_calls(module, "spirv.barrier")):
+        return
+    flow, known = ControlFlow(function), spaces.Spaces()
+    position = {each: n for n, each in enumerate(i for block in flow.order for i in block.instructions())}
+    loops: dict[Block, tuple[int, int]] = {}
+    for header, body in flow.bodies.items():
+        extent = position[next(header.instructions())], max(position[block.terminator] for block in body)
+        loops = dict.fromkeys(body, extent) | loops
+
+    def span(instruction: Value) -> tuple[int, int]:
+        return loops.get(instruction.block, (position[instruction],) * 2)
+
+    found = [
+        (access, memory.roots(spaces.address_of(access)))
+        for access in spaces.accesses(module)
+        if access in position and access.block in flow.returning and not access.has_metadata("invariant.load")
+        if known.accessed_by(access) & (Space.GLOBAL | Space.UNKNOWN)
+    ]
+    # The launcher has checked that arrays do not overlap. A raw pointer or a loaded address may be in any of them.
+    arrays = {each for n, each in enumerate(function.parameters, 1) if function.has_attribute("nonnull", n)}
+    are_apart = all(roots <= arrays for _, roots in found)
+    written: dict[Value | None, int] = {}
+    accessed: dict[Value | None, int] = {}
+    for access, roots in found:
+        for root in roots if are_apart else [None]:
+            accessed[root] = max(accessed.get(root, 0), span(access)[1])
+            if access.op != Op.LOAD:
+                written[root] = min(written.get(root, len(position)), span(access)[0])
+    for barrier in filter(position.__contains__, barriers):
+        if not any(first <= span(barrier)[1] and accessed[root] >= span(barrier)[0] for root, first in written.items()):
+            barrier.set_operand(1, constant(1, 0))
+
+
+def are_uniform(function: Value, barriers: list[Value]) -> bool:
+    """Tells whether all the threads of a block are sure to reach each barrier together, even if some panic.
+
+    This is the usual divergence analysis. A branch on a value that differs between threads makes all that is computed
+    before its paths meet again differ too.
+    """
+    flow, known = ControlFlow(function), spaces.Spaces()
+    later, meetings = _post_dominators(flow), {barrier.block for barrier in barriers}
+    bit = {block: 1 << n for n, block in enumerate(flow.order)}
+    pending = [each for each in function.instructions() if _differs_by_itself(each, known)]
+    differing, divergent = set(pending), set[Block]()
+    while pending:
+        value = pending.pop()
+        found = value.users
+        if value.op == Op.BR and value.block not in divergent:
+            ends, ahead, seen = later[value.block] & ~bit[value.block], [value.block], set[Block]()
+            while ahead:
+                for block in set(flow.successors[ahead.pop()]) - seen:
+                    seen.add(block)
+                    if ends & bit[block]:
+                        found += [each for each in block.instructions() if each.op == Op.PHI]
+                    elif block in meetings:
+                        return False
+                    else:
+                        ahead.append(block)
+                        found += [] if block in divergent else block.instructions()
+                        divergent.add(block)
+        pending += (fresh := [each for each in dict.fromkeys(found) if each not in differing])
+        differing.update(fresh)
+    return True
+
+
+def _differs_by_itself(instruction: Value, known: spaces.Spaces) -> bool:
+    op = instruction.op
+    if op == Op.LOAD:
+        return memory.synchronises(instruction) or known.accessed_by(instruction) == Space.LOCAL
+    if op == Op.CALL and instruction.callee.kind == Kind.FUNCTION:
+        name = calls.native_name(instruction.callee_name)
+        return instruction.operand(0).constant in _OWN_BUILTINS if name == "spirv.builtin" else not calls.is_pure(name)
+    return op in (Op.ATOMICRMW, Op.CMPXCHG)
+
+
+def _post_dominators(flow: ControlFlow) -> dict[Block, int]:
+    """Gives the blocks that every way out of the function passes, as bits by their places in the order."""
+    ending = flow.reaching(block for block in flow.order if not flow.successors[block])
+    found, has_changed = {block: -1 if block in ending else 0 for block in flow.order}, True
+    while has_changed:
+        has_changed = False
+        for n, block in reversed(list(enumerate(flow.order))):
+            following = [found[each] for each in flow.successors[block]] if block in ending else []
+            common = functools.reduce(operator.and_, following) if following else 0
+            has_changed |= found[block] != common | 1 << n
+            found[block] = common | 1 << n
+    return found

@@ -1,0 +1,50 @@
+"""Has all the short panics of a kernel share one report, which follows the kernel's own function.
+
+Each only notes its site and its values, and ends the thread. A driver compiles every copy of a report in full.
+"""
+
+from __future__ import annotations
+
+from rutile.compiler import intrinsics
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Compare, Op, constant
+from rutile.compiler.targets.reports import ROUTINE
+from rutile.compiler.targets.spirv import calls
+
+_HELD = intrinsics.PREFIX + "spirv.panic"
+BODY = intrinsics.PREFIX + "spirv.body"
+"""Stands in the entry for the kernel's own function."""
+
+
+def hold(module: Module) -> None:
+    """Keeps the routine from being linked, so that LLVM sees only a call that does not return."""
+    if routine := module.find(ROUTINE + "panic"):
+        routine.rename(_HELD)
+        for attribute in ("noreturn", "cold"):
+            routine.add_attribute(attribute)
+
+
+def report(module: Module, at_once: bool) -> None:
+    """Lowers the panics that were held. They must report `at_once` if other threads may be waiting for the flag."""
+    if not (held := module.find(_HELD)) or not held.is_used:
+        return
+    if at_once:
+        held.rename(ROUTINE + "panic")
+        return
+    kinds = held.value_type.parameters
+    for call in held.calls:
+        builder, (site, *values) = Builder(call), call.arguments
+        for index, value in enumerate([builder.binary(Op.ADD, site, constant(32, 1)), *values]):
+            builder.call_named(f"{intrinsics.PREFIX}spirv.set.{index}", types.void(), [value])
+        builder.call_named(intrinsics.PREFIX + "exit", types.void()).add_attribute("noreturn")
+        call.erase()
+    entry = module.declare(calls.ENTRY, types.function(types.void(), []))
+    start, failed, end = (Builder.in_new_block(entry) for _ in range(3))
+    start.call_named(BODY, types.void())
+    site, *values = (start.call_named(f"{intrinsics.PREFIX}spirv.get.{n}", kind) for n, kind in enumerate(kinds))
+    start.branch_if(start.compare(Compare.NE, site, constant(32, 0)), failed.block, end.block)
+    failed.call_named(ROUTINE + "panic", types.void(), [failed.binary(Op.SUB, site, constant(32, 1)), *values])
+    failed.unreachable()
+    end.ret()

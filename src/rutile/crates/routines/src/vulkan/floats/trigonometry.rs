@@ -1,0 +1,102 @@
+//! Trigonometric functions, for angles of any size, and their inverses.
+
+use super::arithmetic::quotient;
+use super::numbers::*;
+use super::{F, fma, square_root};
+use core::f64::consts::{FRAC_2_PI, FRAC_PI_2, SQRT_2};
+
+/// What is left of a right angle after `Pair::HALF_PI`.
+const HALF_PI_REST: F = match IS_DOUBLE {
+    true => -1.4973849048591698e-33_f64 as F,
+    false => (FRAC_PI_2 - Pair::HALF_PI.0 as f64 - Pair::HALF_PI.1 as f64 + 6.123233995736766e-17) as F,
+};
+
+/// The bits of `2 / pi`, after 64 zeros.
+#[rustfmt::skip]
+static TWO_OVER_PI: [u64; 21] = [
+    0, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041, 0xfe5163abdebbc561, 0xb7246e3a424dd2e0,
+    0x06492eea09d1921c, 0xfe1deb1cb129a73e, 0xe88235f52ebb4484, 0xe99c7026b45f7e41, 0x3991d639835339f4,
+    0x9c845f8bbdf9283b, 0x1ff897ffde05980f, 0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7, 0x4f463f669e5fea2d,
+    0x7527bac7ebe5f17b, 0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b6bab, 0xf0cfbc209af4361d,
+];
+
+/// Reduces a large angle by Payne and Hanek's method, which skips the bits of `2 / pi` that only add whole turns.
+#[inline(never)]
+fn reduced_exactly(x: F) -> (F, i32) {
+    let (significand, exponent) = parts(x);
+    let start = (exponent + 62) as usize;
+    let product = |n: usize| {
+        // SAFETY: the table reaches 256 bits beyond the greatest exponent.
+        let [high, low] = [0, 1].map(|next| unsafe { *TWO_OVER_PI.get_unchecked(start / 64 + n + next) });
+        u128::from(high << (start % 64) | low >> 1 >> (63 - start % 64)) * significand as u128
+    };
+    let turns = (product(0) << 64).wrapping_add(product(1)).wrapping_add(product(2) >> 64);
+    let (quadrant, fraction) = ((turns.wrapping_add(1 << 125) >> 126) as i32, (turns << 2) as i128);
+    let shift = fraction.unsigned_abs().leading_zeros();
+    let top = fraction.unsigned_abs().wrapping_shl(shift) >> 64;
+    let magnitude = rounded_wide(top * 0xc90fdaa22168c235, -127 - shift as i32);
+    let angle = if (fraction < 0) != (x < 0.0) { -magnitude } else { magnitude };
+    (if x.is_finite() { angle } else { F::NAN }, if x < 0.0 { -quadrant } else { quadrant })
+}
+
+/// Gives the sine and the cosine of what is left of an angle after some right angles, and the number of those.
+#[inline(always)]
+fn in_quadrant(x: F) -> (F, F, i32) {
+    let (multiple, n) = nearest_product(x, FRAC_2_PI as F);
+    let r = [Pair::HALF_PI.0, Pair::HALF_PI.1, HALF_PI_REST].iter().fold(x, |r, part| fma(-multiple, *part, r));
+    let (r, n) = if x.abs() > power(terms(16, 30) as i32) { reduced_exactly(x) } else { (r, n) };
+    let square = r * r;
+    let sine = fma(-r * square, polynomial(square, const { inverse_factorials::<{ terms(4, 8) }>(3, 2, -1.0) }), r);
+    (sine, polynomial(square, const { inverse_factorials::<{ terms(6, 9) }>(0, 2, -1.0) }), n)
+}
+
+/// Gives the angle of a point in the first quadrant.
+fn angle(y: F, x: F) -> Pair {
+    let is_steep = y > x;
+    let slope = if is_steep { x } else { y } / if is_steep { y } else { x };
+    let is_wide = slope > (SQRT_2 - 1.0) as F;
+    let t = if is_wide { quotient(slope - 1.0, slope + 1.0) } else { slope };
+    let small = fma(t * t * t, polynomial(t * t, const { inverse_odds::<{ terms(8, 20) }>(3, -1.0, -1.0) }), t);
+    let right_angles = if is_wide { 0.5 } else { F::from(is_steep) };
+    Pair(right_angles * Pair::HALF_PI.0, right_angles * Pair::HALF_PI.1 + if is_steep { -small } else { small })
+}
+
+functions! {
+    fn sin(x: F) -> F {
+        let (sine, cosine, n) = in_quadrant(x);
+        let magnitude = if n & 1 == 0 { sine } else { cosine };
+        if x == 0.0 { x } else if n & 2 == 0 { magnitude } else { -magnitude }
+    }
+
+    fn cos(x: F) -> F {
+        let (sine, cosine, n) = in_quadrant(x);
+        let magnitude = if n & 1 == 0 { cosine } else { sine };
+        if n.wrapping_add(1) & 2 == 0 { magnitude } else { -magnitude }
+    }
+
+    fn tan(x: F) -> F {
+        let (sine, cosine, n) = in_quadrant(x);
+        let (above, below) = if n & 1 == 0 { (sine, cosine) } else { (-cosine, sine) };
+        if x == 0.0 { x } else { quotient(above, below) }
+    }
+
+    fn atan(x: F) -> F {
+        angle(x.abs(), 1.0).value().copysign(x)
+    }
+
+    fn atan2(y: F, x: F) -> F {
+        let (rise, run) = (y.abs(), x.abs());
+        let (rise, run) = if rise == run { (F::from(!is_zero(y)), 1.0) } else { (rise, run) };
+        let Pair(high, low) = angle(rise, run);
+        let behind = (2.0 * Pair::HALF_PI.0 - high) + (2.0 * Pair::HALF_PI.1 - low);
+        (if x.is_sign_negative() { behind } else { high + low }).copysign(y)
+    }
+
+    fn asin(x: F) -> F {
+        angle(x.abs(), square_root(fma(-x, x, 1.0))).value().copysign(x)
+    }
+
+    fn acos(x: F) -> F {
+        atan2(square_root(fma(-x, x, 1.0)), x)
+    }
+}
