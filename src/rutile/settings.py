@@ -139,6 +139,11 @@ def emulate() -> str | None:
     return os.environ.get("RUTILE_EMULATE") or None
 
 
+def run_as() -> str | None:
+    """RUTILE_RUN_AS: a GPU, such as sm_86, whose code and limits the GPU at hand takes in place of its own."""
+    return os.environ.get("RUTILE_RUN_AS") or None
+
+
 def without() -> tuple[str, ...]:
     """RUTILE_WITHOUT: optimisations of SIMT kernels to leave out, to see what they gain or whether one is at fault."""
     given = os.environ.get("RUTILE_WITHOUT", "").replace(",", " ").split()
