@@ -124,3 +124,19 @@ def test_a_static_is_one_variable_for_all_kernels_of_a_load():
         kernels.bump[2, 3]()
         kernels.read_static.specialize(TIMES=2)(out)
         assert out.numpy().tolist() == [212]
+
+
+def test_shared_statics_may_exceed_48_kib():
+    kernel = rutile.compile("""
+        #[kernel]
+        unsafe fn k(out: &mut [u32]) {
+            static mut LARGE: SharedArray<u32, 13000, 1024> = SharedArray::UNINIT;
+            static mut SMALL: SharedArray<u32, 2> = SharedArray::UNINIT;
+            let t = thread::threadIdx_x() as usize;
+            (LARGE[12999 * t], SMALL[t]) = (10 + t as u32, 100 << t);
+            thread::sync_threads();
+            out[t] = LARGE[12999 * (1 - t)] + SMALL[1 - t] + (&raw const LARGE as usize % 1024) as u32;
+        }
+    """).k
+    kernel[1, 2](out := rutile.zeros(2, "u4"))
+    assert out.numpy().tolist() == [211, 110]

@@ -91,10 +91,10 @@ def test_host_code_that_no_kernel_reaches_is_fine():
         ),
         (
             (
-                "unsafe fn k(i: usize) { static mut S: SharedArray<f32, 20000> = SharedArray::UNINIT; "
+                "unsafe fn k(i: usize) { static mut S: SharedArray<f32, 60000> = SharedArray::UNINIT; "
                 "unsafe { S[i] = 1.0 } }"
             ),
-            "80000 bytes, and the limit is 49152",
+            "240000 bytes, and no GPU gives a block more than",
         ),
     ],
 )

@@ -1,8 +1,7 @@
-"""Moves `shared!` arrays into dynamic shared memory, when they exceed what a GPU allows a kernel to declare."""
+"""Moves shared arrays into dynamic shared memory, when they exceed what a GPU allows a kernel to declare."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from rutile.bundle import expressions as expr
@@ -22,25 +21,24 @@ from rutile.compiler.llvm.values import Value, constant
 MAX_STATIC_BYTES = 48 << 10
 
 
-def check_size(module: Module, symbols: Collection[str]) -> None:
-    """Refuses shared memory that no GPU has room for. `symbols` name the arrays that can be moved."""
-    total, fixed = _static_bytes(module), _static_bytes(module, without=symbols)
-    if fixed > MAX_STATIC_BYTES:
-        message = f"the kernel's shared statics take {fixed} bytes, and the limit is {MAX_STATIC_BYTES}"
-        raise Diagnostic(message, notes=["help: a `shared!` or a `DynamicSharedArray` can be larger"])
+def check_size(module: Module, can_move: bool) -> None:
+    """Refuses shared memory that no GPU has room for, or that would have to be moved and cannot be."""
+    total = _static_bytes(module)
+    if total > MAX_STATIC_BYTES and not can_move:
+        raise Diagnostic(f"the kernel's shared statics take {total} bytes, and the limit is {MAX_STATIC_BYTES}")
     if total > (most := max(map(max_shared_bytes, GPUS))):
         raise Diagnostic(f"the kernel's shared memory takes {total} bytes, and no GPU gives a block more than {most}")
     if total > MAX_STATIC_BYTES and (calls := intrinsics.calls(module, "dynamic_shared", "dynamic_shared_size")):
         message = (
-            f"the kernel's `shared!` memory takes {total} bytes, and beside dynamic shared memory the limit is "
+            f"the kernel's shared arrays take {total} bytes, and beside dynamic shared memory the limit is "
             f"{MAX_STATIC_BYTES}"
         )
         raise Diagnostic(message, source.location(calls[0]))
 
 
-def move_to_dynamic(module: Module, symbols: list[str], rules: LaunchRules) -> LaunchRules:
+def move_to_dynamic(module: Module, rules: LaunchRules) -> LaunchRules:
     """Moves the largest arrays until the others fit, and gives rules by which every launch has room for them."""
-    variables = [variable for symbol in symbols if (variable := module.find(symbol))]
+    variables = [variable for variable in module.globals() if memory.is_shared(variable)]
     end = 0
     while _static_bytes(module) > MAX_STATIC_BYTES:
         variables.remove(largest := max(variables, key=lambda each: module.size_of(each.value_type)))
@@ -50,7 +48,7 @@ def move_to_dynamic(module: Module, symbols: list[str], rules: LaunchRules) -> L
     if not end:
         return rules
     intrinsics.declare_effects(module)
-    message = f"needs {end} bytes of dynamic shared memory for its `shared!` arrays; ask for none, and it gets them"
+    message = f"needs {end} bytes of dynamic shared memory for its shared arrays; ask for none, and it gets them"
     conditions = [each for each in rules.conditions if not _reads_shared(each.test)]
     return replace(
         rules,
@@ -73,6 +71,5 @@ def _reads_shared(test: object) -> bool:
     return isinstance(test, list) and (test == expr.shared_bytes() or any(map(_reads_shared, test)))
 
 
-def _static_bytes(module: Module, without: Collection[str] = ()) -> int:
-    shared = (each for each in module.globals() if memory.is_shared(each) and each.name not in without)
-    return sum(module.size_of(variable.value_type) for variable in shared)
+def _static_bytes(module: Module) -> int:
+    return sum(module.size_of(each.value_type) for each in module.globals() if memory.is_shared(each))

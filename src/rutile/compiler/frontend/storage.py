@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from rutile.bundle.messages import Location
 from rutile.compiler.analysis import source
 from rutile.compiler.analysis.memory import SHARED_SECTION
@@ -52,7 +50,7 @@ def _where(holder: Value) -> Location | None:
     return source.location(user) if user else None
 
 
-def check_statics(module: Module, movable: Collection[str] = ()) -> None:
+def check_statics(module: Module, can_move: bool = False) -> None:
     """Refuses a constant that holds a mutable static's address, and shared memory that is too large.
 
     Each block has its own shared statics, and kernels find the others at run time, so no such address is a constant.
@@ -64,4 +62,4 @@ def check_statics(module: Module, movable: Collection[str] = ()) -> None:
             if holder.kind == Kind.GLOBAL:
                 message = f"the address of the mutable static `{variable.path}` is stored in another static or constant"
                 raise Diagnostic(message, _where(holder), ["help: take the address in the kernel's code"])
-    large_shared.check_size(module, movable)
+    large_shared.check_size(module, can_move)

@@ -89,7 +89,7 @@ def compile_kernel(
         slices.keep_only(module, {facts.word(p) for p in parameters if p.name in mutable})
     shared.refuse_unplaced(module)
     host_code.refuse(module)
-    storage.check_statics(module, movable=[each.symbol for each in placed])
+    storage.check_statics(module, can_move=True)
     instructions.check_constants(module)
     if not contract.is_cooperative:
         threads.refuse_stray_grid_barrier(module)
@@ -128,7 +128,7 @@ def compile_kernel(
     shared.free_loads(module)
     unwritten = [each.symbol for each in placed if each.is_fresh and each.symbol not in proof.written_first]
     shared.zero(module, unwritten, contract.block)
-    rules = large_shared.move_to_dynamic(module, [each.symbol for each in placed], rules)
+    rules = large_shared.move_to_dynamic(module, rules)
     if rules.inference and rules.inference.limited:
         entry.add_limits(module, parameters, axes)
     rules = _fold_index_1d(module, rules)
