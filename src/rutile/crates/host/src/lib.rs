@@ -13,15 +13,19 @@
 //! # Ok::<(), cuda_core::DriverError>(())
 //! ```
 
+pub mod kernel_family;
 #[cfg(feature = "async")]
 mod lazy;
+pub mod tiling;
 
 pub use cuda_core::__private::{CudaKernel, GenericCudaKernel, type_key as type_id_u128};
 pub use cuda_core::AtomicSliceArg;
 pub use cuda_core::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned, SegmentOffsets};
 pub use cuda_macros::{cuda_launch, cuda_module};
 pub use embedded::{EmbeddedModuleError, load_embedded_module};
+pub use kernel_family::*;
 pub use ltoir::{LtoirError, load_kernel_module};
+pub use tiling::*;
 #[cfg(feature = "async")]
 pub use {cuda_macros::cuda_launch_async, lazy::Lazy};
 
