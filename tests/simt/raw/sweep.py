@@ -18,7 +18,7 @@ ON_NUMBERS = {
             *names("rcp|sqrt", ROUNDINGS, "|ftz", "f32"),
             *names("sin|cos|lg2|ex2|rsqrt|sqrt", "approx", "|ftz", "f32"),
             *names("tanh_approx|rcp_approx_ftz", "f32"),
-            *names("cvt", "rna|rn|rz|rn_relu|rz_relu", "tf32_f32"),
+            *names("cvt", "rna|rna_satfinite|rn|rz|rn_relu|rz_relu", "tf32_f32"),
         ],
         "a, b": [
             *names("add", ROUNDINGS, "|ftz", "|sat", "f32"),
@@ -59,6 +59,24 @@ OTHERS = [
     *names("wgmma_n8", "f16_f16|s8_u8|e4m3_e5m2", "|sparse0"),
 ]
 """Members of the table's other families."""
+NARROW = "e4m3|e5m2|e3m2|e2m3|e2m1"
+OF_BLACKWELL = [
+    *names("tcgen05", "alloc|dealloc|relinquish_alloc_permit|commit|commit_multicast|shift", "1"),
+    *names("tcgen05", "fence_before_thread_sync|fence_after_thread_sync|wait_ld|wait_st"),
+    *names("tcgen05_cp", "128x256b|4x256b|64x128b_warpx2_01_23|32x128b_warpx4", "|b4x16_p64|b6x16_p32", "1"),
+    *names("tcgen05_ld", "32x32b|16x64b|16x128b|16x256b|16x32bx2", "x1|x8", "raw|pack16"),
+    *names("tcgen05_st", "32x32b|16x64b|16x128b|16x256b|16x32bx2", "x1|x8", "raw|unpack16"),
+    *names("tcgen05_mma", "|sp", "shared|tensor|tensor_ashift", "0|1|2|3", "1", "0|1"),
+    *names("tcgen05_mma_ws", "|sp", "shared|tensor", "|zero_col_mask", "0|3", "0|3", "2|3"),
+    *names("tcgen05_mma_scaled", "shared|tensor", "0|1|2|3", "1"),
+    *names("clc", "try_cancel|try_cancel_multicast|query_is_canceled|query_get_first_ctaid_z"),
+    *names("cvt", "rn|rz", "|relu", "satfinite_tf32_f32"),
+    *names("ldmatrix", "m8n16_x1|m8n16_x4|m16n16_x1_trans|m16n16_x2_trans", "b8x16_b4x16_p64|b8x16_b6x16_p32"),
+    *names("mma_narrow", "m16n8k32|sparse_m16n8k64", "f32|f16", "e3m2|e2m3|e2m1", NARROW),
+    *names("mma_narrow", "m16n8k32|sparse_m16n8k64", "f32", NARROW, "e4m3|e2m1", "ue8m0"),
+    *names("mma_narrow", "m16n8k64|sparse_m16n8k128", "f32_e2m1_e2m1", "ue8m0|ue4m3"),
+]
+"""Members of Blackwell's families. Those for a pair of blocks cannot be in one kernel with the others."""
 
 
 def numbers_source():

@@ -225,7 +225,7 @@ def test_the_products_of_a_warpgroup_assemble():
 def entries():
     """All of the table that has PTX, with a member of each family for each variant."""
     names = [name for families in sweep.ON_NUMBERS.values() for family in families.values() for name in family]
-    names += [*(product.entry for product in sweep.OF_A_WARP), *sweep.OTHERS, *intrinsics.TABLE]
+    names += [*(product.entry for product in sweep.OF_A_WARP), *sweep.OTHERS, *sweep.OF_BLACKWELL, *intrinsics.TABLE]
     found = {name: intrinsics.TABLE[name] for name in names if not name.startswith(inline_ptx.PREFIX)}
     return {name: entry for name, entry in found.items() if isinstance(entry.gpu, Ptx) and entry.gpu.text}
 
@@ -245,7 +245,7 @@ def refused_by_ptxas(chosen, arch, version):
         ]
         lines.append(re.sub(r"\$(\d+)", lambda match, operands=operands: operands[int(match[1])], entry.gpu.text))
     kinds = {"f": "f32", "d": "f64", "h": "b16", "r": "b32", "l": "b64", "b": "pred"}
-    head = f".version {version / 10} .target sm_{arch}{'a' if arch == 90 else ''} .address_size 64 .entry k() {{"
+    head = f".version {version / 10} .target sm_{arch}{'a' if arch >= 90 else ''} .address_size 64 .entry k() {{"
     head += " ".join(f".reg .{kind} %{letter}<40>;" for letter, kind in kinds.items())
     try:
         assembler.assemble("\n".join([head, *lines, "}"]), f"sm_{arch}")
@@ -255,10 +255,10 @@ def refused_by_ptxas(chosen, arch, version):
 
 
 @pytest.mark.needs_rust
-@pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 120])
+@pytest.mark.parametrize("arch", [75, 80, 86, 89, 90, 100, 103, 120])
 def test_the_table_and_ptxas_agree_on_what_an_architecture_has(arch):
     table = entries()
-    lacking = {name for name, e in table.items() if e.min_arch > arch or (e.is_specific and e.min_arch != arch)}
+    lacking = {name for name, e in table.items() if not e.runs_on(GPUS[arch])}
     assert refused_by_ptxas(table, arch, 88) == lacking
     versions = {name: max(GPUS[arch].ptx_version, e.gpu.version, 80 * (e.min_arch >= 90)) for name, e in table.items()}
     for version in set(versions.values()):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from rutile.bundle.targets import GPUS
 from rutile.compiler.intrinsics.lowerings import Effect, Intrinsic, Model, Ptx, registers
 
 
@@ -95,8 +96,9 @@ def _synchronisation() -> Iterator[tuple[str, Intrinsic]]:
     yield _entry("sync_group", "bar.sync $0, $1;", "r,r", 1, model="group_barrier", min_arch=75)
     yield _entry("arrive_group", "bar.arrive $0, $1;", "r,r", 0, model="group_barrier", min_arch=75)
     yield _entry("elect", "elect.sync _|$0, -1;", "=b")
+    later = tuple(number for number in GPUS if number > 90)
     for name, direction in (("raise_registers", "inc"), ("lower_registers", "dec")):
-        yield _entry(name, f"setmaxnreg.{direction}.sync.aligned.u32 $0;", "n", model="nothing")
+        yield _entry(name, f"setmaxnreg.{direction}.sync.aligned.u32 $0;", "n", model="nothing", only_on=later)
 
 
 def _tensor_copies() -> Iterator[tuple[str, Intrinsic]]:
@@ -104,13 +106,15 @@ def _tensor_copies() -> Iterator[tuple[str, Intrinsic]]:
 
     Each copy takes (enabled, descriptor, shared), a load its barrier, and then the coordinates, the unit axis first.
 
-    A load for `many` takes a mask of blocks last.
+    A load for `many` takes a mask of blocks last. One for `own` can reach only its own block.
     """
     for rank in range(1, 6):
         copy, numbers = f"@$0 cp.async.bulk.tensor.{rank}d", ",r" * rank
         load = f"{copy}.shared::cluster.global.mbarrier::complete_tx::bytes"
         operands = f"[$2], [$1, {registers(4, rank)}], [$3]"
         yield _entry(f"tensor_load_{rank}", f"{load} {operands};", f"b,p,s,s{numbers}", rank, 0, model="tensor_load")
+        own = Ptx(f"{load.replace('::cluster', '::cta')} {operands};", f"b,p,s,s{numbers}", True, 86)
+        yield _entry(f"tensor_load_own_{rank}", own.text, own.constraints, rank, 0, model="tensor_load", gpu=own)
         multicast = f"{load}.multicast::cluster {operands}, 3;"
         yield _entry(f"tensor_load_pair_{rank}", multicast, f"b,p,s,s{numbers}", rank, 1, model="tensor_load")
         multicast = f"{load}.multicast::cluster {operands}, ${4 + rank};"

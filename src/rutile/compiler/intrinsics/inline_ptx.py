@@ -6,11 +6,19 @@ import re
 from collections.abc import Iterable
 
 from rutile.compiler.diagnostics import Diagnostic
-from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, Ptx
+from rutile.compiler.intrinsics.blackwell_instructions import NARROW_MMA, TENSOR_MEMORY
+from rutile.compiler.intrinsics.lowerings import Effect, Families, Intrinsic, NoModel, Ptx
 
 FAMILIES = Families()
 PREFIX = "ptx_asm\x1f"
-_VERSION = 84
+_VERSION, _BLACKWELL_VERSION = 84, 88
+_SPECIFIC = {
+    r"\bwgmma\.": (90,),
+    r"\btcgen05\.|\.cta_group::": TENSOR_MEMORY,
+    r"\bmma\.\S*\.kind::": NARROW_MMA,
+    r"\bsetmaxnreg\.": (90, *TENSOR_MEMORY, *NARROW_MMA),
+}
+"""The architectures that have the instructions which take a target with an `a`."""
 _CALL = f"{PREFIX}memory,call="
 _HEADING = re.compile(r"\.version\s+(\d+)\.(\d)\s+\.target\s+sm_(\d+)(a?).*")
 
@@ -59,9 +67,25 @@ def _snippet(fields: str) -> Intrinsic:
     text = re.sub(r"%%|\$|%(\d+)", translate, template)
     if f"{PREFIX}{fields}".startswith(_CALL) and (heading := _HEADING.search(spliced[0])):
         ptx = Ptx(text, ",".join(constraints), True, int(heading[1] + heading[2]))
-        return Intrinsic(Effect.COLLECTIVE, ptx, min_arch=int(heading[3]), is_specific=bool(heading[4]), meeting="none")
-    is_specific = bool(re.search(r"\b(wgmma|setmaxnreg)\.", text))
-    ptx = Ptx(text, ",".join(constraints), "memory" in options, _VERSION, "register_only" not in options)
+        return Intrinsic(
+            Effect.COLLECTIVE, ptx, NoModel(), min_arch=int(heading[3]), is_specific=bool(heading[4]), meeting="none"
+        )
+    only_on = next((numbers for pattern, numbers in _SPECIFIC.items() if re.search(pattern, text)), ())
+    ptx = Ptx(
+        text,
+        ",".join(constraints),
+        "memory" in options,
+        _BLACKWELL_VERSION if only_on and only_on[0] > 90 else _VERSION,
+        "register_only" not in options,
+    )
     # The prover takes a pure result to be the same in all threads, which a snippet's need not be.
     effect = Effect.INTERNAL if "may_diverge" in options else Effect.COLLECTIVE
-    return Intrinsic(effect, ptx, min_arch=90 if is_specific else 75, is_specific=is_specific, meeting="none")
+    return Intrinsic(
+        effect,
+        ptx,
+        NoModel(),
+        min_arch=min(only_on, default=75),
+        is_specific=bool(only_on),
+        only_on=only_on,
+        meeting="none",
+    )

@@ -86,7 +86,11 @@ class Special(NamedTuple):
     """A lowering that a pass of its own does, before the table is applied."""
 
 
-Lowering = Register | Ptx | Routine | Model | PlaceField | Half | Spirv | Special
+class NoModel(NamedTuple):
+    """Says that the CPU device cannot run an instruction."""
+
+
+Lowering = Register | Ptx | Routine | Model | PlaceField | Half | Spirv | Special | NoModel
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,9 @@ class Intrinsic:
     below: int = 0
     """What the result is known to be below, if anything."""
     is_specific: bool = False
-    """Whether architectures after `min_arch` lack it."""
+    """Whether it takes a target with an `a`, whose code no other architecture runs."""
+    only_on: tuple[int, ...] = ()
+    """If it is specific, the architectures that have it, where those are more than `min_arch`."""
     meeting: Literal["none", "mask", "warp", "block"] = "warp"
     """The threads that must reach a collective operation together. A mask of lanes is its first operand."""
     constants_below: int = 0
@@ -107,7 +113,7 @@ class Intrinsic:
     """None if Vulkan has nothing like it."""
 
     def runs_on(self, gpu: Target) -> bool:
-        return gpu.number == self.min_arch if self.is_specific else gpu.number >= self.min_arch
+        return gpu.number in (self.min_arch, *self.only_on) if self.is_specific else gpu.number >= self.min_arch
 
     @property
     def ptx_version(self) -> int:

@@ -89,6 +89,9 @@ def _narrowing(modifiers: str, kind: str, pair: str) -> Intrinsic:
     """Makes a conversion from `f32`. A pair takes its low half first, where PTX takes it last."""
     opcode = f"cvt{modifiers.replace('_', '.')}.{kind}{pair}.f32"
     model = Model("narrow", (_FORMATS.index(kind), _modifiers(modifiers), 2 if pair else 1))
+    if not pair and "satfinite" in modifiers:
+        min_arch, version = (80, 81) if "rna" in modifiers else (100, 86)
+        return _pure(opcode, "=r,f", model, min_arch, version=version)
     if not pair:
         return _pure(opcode, "=r,f", model, 80 if modifiers == "_rna" else 90)
     if kind.endswith("f16"):

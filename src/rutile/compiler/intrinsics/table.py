@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rutile.compiler.intrinsics import (
+    blackwell_instructions,
     hopper_instructions,
     inline_ptx,
     matrix_instructions,
@@ -213,5 +214,12 @@ _ENTRIES: dict[str, Intrinsic] = {
     "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause"), vulkan=Model("nothing")),
     "stack_used": Intrinsic(Effect.INTERNAL, cpu=Routine("cpu_stack_used")),
 }
-_FAMILY_MODULES = (warp_instructions, matrix_instructions, number_instructions, scatter_instructions, inline_ptx)
+_FAMILY_MODULES = (
+    blackwell_instructions,
+    warp_instructions,
+    matrix_instructions,
+    number_instructions,
+    scatter_instructions,
+    inline_ptx,
+)
 TABLE = Table(_ENTRIES, (family for module in _FAMILY_MODULES for family in module.FAMILIES))

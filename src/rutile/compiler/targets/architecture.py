@@ -7,7 +7,8 @@ from rutile.bundle.targets import GPUS, Target
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import source
 from rutile.compiler.frontend import instructions
-from rutile.compiler.intrinsics import inline_ptx, mathematics
+from rutile.compiler.intrinsics import mathematics
+from rutile.compiler.intrinsics.lowerings import NoModel
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import constant
 
@@ -27,20 +28,22 @@ def fold_queries(module: Module, gpu: Target | None) -> None:
 
 def unmet_need(kernel: Kernel, module: Module, gpu: Target) -> str:
     """Says why a GPU cannot run the kernel, as an error. It is empty if the GPU can."""
-    needs = []
+    needs: list[tuple[tuple[int, ...], str, object]] = []
     if kernel.launch.min_arch > gpu.number:
         lacks_clusters = kernel.launch.cluster and not gpu.has_clusters
         asker = "`#[cluster_launch]`" if lacks_clusters else "`min_compute_capability`"
-        needs.append((kernel.launch.min_arch, f"its {asker}", kernel.location))
+        needs.append(((kernel.launch.min_arch,), f"its {asker}", kernel.location))
     for name, function in intrinsics.used(module).items():
         entry, call = intrinsics.TABLE[name], function.calls[0]
         if not entry.runs_on(gpu):
-            needs.append((entry.min_arch, instructions.describe(call), source.location(call) or kernel.location))
+            having = tuple(sorted({entry.min_arch, *entry.only_on}))
+            needs.append((having, instructions.describe(call), source.location(call) or kernel.location))
     if not needs:
         return ""
-    least, what, where = max(needs, key=lambda need: need[0])
+    having, what, where = max(needs, key=lambda need: need[0])
+    names = " or ".join(f"sm_{number}" for number in having)
     return (
-        f"error: kernel `{kernel.name}` needs sm_{least} for {what}, and the target is {gpu.name}\n --> {where}\n"
+        f"error: kernel `{kernel.name}` needs {names} for {what}, and the target is {gpu.name}\n --> {where}\n"
         "  = help: a kernel can choose its code with `arch::compute_capability()`"
     )
 
@@ -48,9 +51,11 @@ def unmet_need(kernel: Kernel, module: Module, gpu: Target) -> str:
 def unmodelled(kernel: Kernel, module: Module) -> str:
     """Says why the CPU device cannot run the kernel, as an error. It is empty if it can."""
     for function in module.declarations():
-        is_snippet = function.name.startswith(intrinsics.PREFIX + inline_ptx.PREFIX)
-        if is_snippet or function.name.startswith(mathematics.LIBDEVICE):
-            what = instructions.describe(function.users[0]) if is_snippet else f"`{function.name}`"
+        is_ours = function.name.startswith(intrinsics.PREFIX)
+        entry = intrinsics.TABLE.find(function.name.removeprefix(intrinsics.PREFIX)) if is_ours else None
+        is_instruction = entry is not None and isinstance(entry.cpu, NoModel)
+        if is_instruction or function.name.startswith(mathematics.LIBDEVICE):
+            what = instructions.describe(function.users[0]) if is_instruction else f"`{function.name}`"
             where = source.location(function.users[0]) or kernel.location
             return (
                 f"error: kernel `{kernel.name}` uses {what}, which the CPU device cannot run\n --> {where}\n"

@@ -42,7 +42,7 @@ _TRIP_COUNT_BUDGET, _USUAL_BUDGET = 8, 4
 """What a loop's trip count may cost for the loop to be unrolled, and LLVM's own limit. A `usize` costs double."""
 _LARGE_PARAMETERS = 81
 """The version of PTX from which a kernel's parameters may exceed 4 KiB."""
-_UNENDING = ("sync_group", "arrive_group", "wgmma_n", "raise_registers", "tensor_load")
+_UNENDING = ("sync_group", "arrive_group", "wgmma_n", "raise_registers", "tensor_load", "tcgen05", "clc_try")
 """Intrinsics whose waits or work cannot be called off."""
 
 

@@ -9,6 +9,7 @@ pub struct CuSimd<T, const N: usize>([T; N]);
 
 each!((Name, T, N) in [
     (Float2, f32, 2), (Float4, f32, 4), (Double2, f64, 2), (Int2, i32, 2), (Int4, i32, 4), (Uint2, u32, 2), (Uint4, u32, 4),
+    (TmemRegs4, f32, 4), (TmemRegs8, f32, 8), (TmemRegs16, f32, 16), (TmemRegs32, f32, 32),
 ] => pub type @Name = CuSimd<@T, @N>;);
 
 impl<T: Copy, const N: usize> CuSimd<T, N> {

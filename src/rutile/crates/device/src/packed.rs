@@ -85,6 +85,8 @@ pub mod convert {
     each!(form in [rna, rn, rz, rn_relu, rz_relu] => instructions! {
         /// The bits of an `f32` with 10 digits. `rna` needs sm_80, and the others sm_90.
         safe fn @[cvt_ @form _tf32_f32](value: f32) -> u32;
+        /// The same, but never infinite. `rna` needs sm_80, and the others sm_100.
+        safe fn @[cvt_ @form _satfinite_tf32_f32](value: f32) -> u32;
     });
 
     each!(kind in [e4m3x2, e5m2x2], relu in ["", _relu] => instructions! {
@@ -92,18 +94,6 @@ pub mod convert {
         safe fn @[cvt_rn_satfinite @relu _ @kind _f32](low: f32, high: f32) -> u16;
         /// Widens two 8-bit floats. It needs sm_89.
         safe fn @[cvt_rn @relu _f16x2_ @kind](pair: u16) -> u32;
-    });
-}
-
-/// The functions of this module's that need no Blackwell. Rutile has none of the others.
-pub mod tcgen05 {
-    pub use super::convert::cvt_bf16x2_f32 as cvt_f32x2_bf16x2;
-
-    cuda_macros::each!(form in ["", _trans] => instructions! {
-        /// As [`crate::wmma::stmatrix_x2`].
-        unsafe fn @[stmatrix_m8n8_x2 @form](row: *mut u8, a: u32, b: u32) = @[stmatrix_x2 @form](row, a, b);
-        /// As [`crate::wmma::stmatrix_x4`].
-        unsafe fn @[stmatrix_m8n8_x4 @form](row: *mut u8, a: u32, b: u32, c: u32, d: u32) = @[stmatrix_x4 @form](row, a, b, c, d);
     });
 }
 

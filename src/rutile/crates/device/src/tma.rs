@@ -27,6 +27,9 @@ macro_rules! copies {
         /// Starts loading a box into each block of the cluster that `blocks` has a bit for, on that block's own barrier.
         unsafe fn @[cp_async_bulk_tensor_ @rank d_g2s_multicast](target: *mut u8, map: *const TmaDescriptor, $($c: i32,)* barrier: *mut Barrier, blocks: u16)
             = @[tensor_load_many_ @rank](true, map, target, barrier $(, $c)*, blocks);
+        /// The same where a barrier may be in the other block of a pair that shares [`crate::tcgen05`]'s products.
+        unsafe fn @[cp_async_bulk_tensor_ @rank d_g2s_multicast_cg2](target: *mut u8, map: *const TmaDescriptor, $($c: i32,)* barrier: *mut Barrier, blocks: u16)
+            = @[tensor_load_across_ @rank](true, map, target, barrier $(, $c)*, blocks);
         /// Starts storing a box.
         unsafe fn @[cp_async_bulk_tensor_ @rank d_s2g](source: *const u8, map: *const TmaDescriptor $(, $c: i32)*)
             = @[tensor_store_ @rank](true, map, source $(, $c)*);

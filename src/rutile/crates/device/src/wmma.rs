@@ -9,7 +9,10 @@
 //! # Safety
 //! All 32 lanes call these together. The address of a row is in shared memory, and a multiple of 16 bytes.
 
+mod narrow;
+
 use cuda_macros::each;
+pub use narrow::*;
 
 type Two = [u32; 2];
 type Four = [u32; 4];
@@ -64,6 +67,12 @@ families! {
     s32 [(b1, b1_b1)] [(_xor_popc, _xor), (_and_popc, _and)]:
         dense [(m8n8k128, [i32; 2], u32, u32), (m16n8k128, [i32; 4], Two, u32), (m16n8k256, [i32; 4], Four, Two)];
 }
+
+// Other names for the products of FP8.
+each!(total in [f32, f16], shape in [m16n8k16, m16n8k32], (short, both) in [(e4m3, e4m3_e4m3), (e5m2, e5m2_e5m2), (e4m3_e5m2, e4m3_e5m2), (e5m2_e4m3, e5m2_e4m3)] =>
+    pub use @[mma_ @shape _ @total _ @short] as @[mma_ @shape _fp8_ @total _ @both];
+);
+each!(total in [f32, f16], kind in [e4m3, e5m2] => pub use @[mma_m16n8k32_ @total _ @kind] as @[mma_m16n8k32_ @total _ @kind _ @kind];);
 
 each!((shape, C, A, B) in [
     (m8n8k4, [f64; 2], f64, f64), (m16n8k4, [f64; 4], [f64; 2], f64), (m16n8k8, [f64; 4], [f64; 4], [f64; 2]),

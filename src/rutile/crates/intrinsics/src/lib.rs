@@ -11,7 +11,7 @@
 //! ```
 #![no_std]
 
-pub use cuda_device::{async_copy, atomic, barrier, cluster, debug, tma, warp, wgmma};
+pub use cuda_device::{async_copy, atomic, barrier, clc, cluster, debug, tcgen05, tma, warp, wgmma};
 pub use cuda_device::{bf16, bf16x2, convert, dotprod, f16, f16x2, float, prmt};
 
 /// Special registers.
