@@ -57,6 +57,20 @@ def doctor() -> None:
 
 
 @app.command(cls=Command)
+def conformance(
+    device: Annotated[
+        str | None, typer.Option(help="Such as cuda:1 or vulkan. By default the CUDA GPU, if there is one.")
+    ] = None,
+    only: Annotated[list[str] | None, typer.Option(help="Part of a check's name, such as atomics; repeat it.")] = None,
+    timeout: Annotated[float, typer.Option(min=1, max=86400, help="The seconds that one check may take.")] = 180,
+) -> None:
+    """Check that a device computes what Rust and NumPy do, and print a report. Fails if a check does."""
+    from rutile.conformance.report import run
+
+    raise typer.Exit(0 if run(device, only or [], timeout) else 1)
+
+
+@app.command(cls=Command)
 def new(
     folder: Annotated[Path, typer.Argument(help="The project's folder, which gives it its name.")],
     tile: Annotated[bool, typer.Option("--tile/--simt", help="The track of its first kernel.")] = False,
