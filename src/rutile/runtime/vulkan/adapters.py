@@ -111,7 +111,9 @@ class Adapter:
             shared_bytes=self.limits.maxComputeSharedMemorySize & -1024,
             subgroup_size=self.subgroup_size,
             push_bytes=min(self.limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
-            features=frozenset(stated | features.BY_VENDOR.get(self.properties.vendorID, set())),
+            features=frozenset(
+                stated | features.unstated(self.properties.vendorID, self.properties.driverVersion, self.subgroup_size)
+            ),
             matrices=tuple(sorted(self._matrices())) if "cooperativeMatrix" in self.features else (),
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from rutile.bundle.targets import cpu_targets
 from rutile.runtime.vulkan.api import VERSION_1_2, VERSION_1_3, VERSION_1_4
 from rutile.runtime.vulkan.structures import declare
 
@@ -122,5 +123,14 @@ OPTIONAL = {
 }
 """What a device must say of itself for each of a target's features."""
 
-BY_VENDOR = {0x10DE: {"fusing"}, 0x1002: {"fusing"}, 0x8086: {"fusing"}, 0x10005: {"exact_division"}}
-"""The features that Vulkan has no word for. The vendors are NVIDIA, AMD, Intel and Mesa's own, which lavapipe gives."""
+_FUSING_VENDORS, _MESA = (0x10DE, 0x1002, 0x8086), 0x10005
+"""NVIDIA, AMD and Intel; and Mesa's own number, which lavapipe gives."""
+_FUSING_LAVAPIPE = 26 << 22 | 2 << 12
+
+
+def unstated(vendor: int, driver_version: int, subgroup_size: int) -> set[str]:
+    """Gives the features that Vulkan has no word for. lavapipe fuses only on an AVX2 processor's wide vectors."""
+    if vendor != _MESA:
+        return {"fusing"} if vendor in _FUSING_VENDORS else set()
+    fuses = driver_version >= _FUSING_LAVAPIPE and subgroup_size >= 8 and "cpu-x86-64-v3" in cpu_targets()
+    return {"exact_division", "fusing"} if fuses else {"exact_division"}

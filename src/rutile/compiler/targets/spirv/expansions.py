@@ -118,10 +118,23 @@ def _copy_sign(magnitude: Number, sign: Number) -> Number:
     return (magnitude.to_bits() & top - 1 | sign.to_bits() & top).cast(Op.BITCAST, magnitude.value.type)
 
 
+def _whole(x: Number, way: str) -> Number:
+    """Rounds as one of GLSL's functions does. Those of lavapipe are wrong for an `f64` that does not fit 32 bits."""
+    if x.bits < 64:
+        return x.native(f"glsl.{way}")
+    magnitude, shift = x.native("glsl.FAbs"), 2.0**52
+    nearest = magnitude.apply(Op.FADD, shift).apply(Op.FSUB, shift)
+    if way != "RoundEven":
+        below = nearest.unless(nearest.test("ogt", magnitude), nearest.apply(Op.FSUB, 1.0))
+        above = nearest.unless(nearest.test("olt", magnitude), nearest.apply(Op.FADD, 1.0))
+        nearest = below if way == "Trunc" else below.unless(x.test("olt" if way == "Floor" else "ogt", 0.0), above)
+    return x.unless(magnitude.test("olt", shift), _copy_sign(nearest, x))
+
+
 def _round(x: Number) -> Number:
     """Rounds halves away from zero, by adding the number just below a half."""
     nearly_half = (x.like(0.5).to_bits() - 1).cast(Op.BITCAST, x.value.type)
-    return x.apply(Op.FADD, _copy_sign(nearly_half, x)).native("glsl.Trunc")
+    return _whole(x.apply(Op.FADD, _copy_sign(nearly_half, x)), "Trunc")
 
 
 def _extreme(a: Number, b: Number, is_greater: bool) -> Number:
@@ -182,11 +195,9 @@ _EXPANSIONS: dict[str, Expansion] = {
     "ptrmask": _masked_address,
     **dict.fromkeys(("expect", "canonicalize", "launder"), lambda x, *_: x),
     "fabs": _native("glsl.FAbs"),
-    "floor": _native("glsl.Floor"),
-    "ceil": _native("glsl.Ceil"),
-    "trunc": _native("glsl.Trunc"),
+    **{way.lower(): functools.partial(_whole, way=way) for way in ("Floor", "Ceil", "Trunc", "RoundEven")},
     "sqrt": _native("glsl.Sqrt"),
-    **dict.fromkeys(("rint", "nearbyint", "roundeven"), _native("glsl.RoundEven")),
+    **dict.fromkeys(("rint", "nearbyint"), functools.partial(_whole, way="RoundEven")),
     **dict.fromkeys(("minnum", "minimumnum"), _native("glsl.NMin")),
     **dict.fromkeys(("maxnum", "maximumnum"), _native("glsl.NMax")),
     "minimum": functools.partial(_extreme, is_greater=False),

@@ -158,7 +158,9 @@ def _widen_accesses(job: Job, module: Module) -> None:
     if not job.kernel.launch.tiled:
         wide_loads.raise_alignments(module)
         wide_loads.join_fields(module, job.kernel)
-    module.run(f"function({_ADDRESSES},load-store-vectorizer),{_SCALARS}", machine())
+    module.run(f"function({_ADDRESSES},load-store-vectorizer)", machine())
+    transfers.fill_gaps(module)
+    module.run(_SCALARS)
     interface.mark_read_only(module)
 
 

@@ -10,7 +10,7 @@ from rutile.compiler.analysis.addresses import Alignments
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Op, Ordering, Update, Value, constant, undefined
+from rutile.compiler.llvm.values import Kind, Op, Ordering, Update, Value, constant, undefined
 from rutile.compiler.targets.spirv.numbers import Number
 
 _LOAD = re.compile(r"load_(global|constant)_(\w+)")
@@ -109,3 +109,26 @@ def lower_copies(module: Module) -> None:
             value = builder.load(word, builder.gep(types.integer(8), source, [at.value]), unit)
         builder.store(value, builder.gep(types.integer(8), target, [at.value])).set_alignment(unit)
         call.erase()
+
+
+def fill_gaps(module: Module) -> None:
+    """Loads the whole of each aligned vector of which LLVM's vectoriser wanted only some elements."""
+    for call in [
+        call for each in module.declarations() if each.name.startswith("llvm.masked.load.") for call in each.calls
+    ]:
+        if (alignment := call.argument_alignment(0)) >= module.stored_size(call.type) and call.operand(
+            2
+        ).kind == Kind.POISON:
+            call.erase(Builder(call).load(call.type, call.operand(0), alignment))
+        else:
+            _load_elements(call, alignment)
+
+
+def _load_elements(call: Value, alignment: int) -> None:
+    builder, (address, mask, vector), element = Builder(call), call.arguments, call.type.element
+    for index in range(call.type.count):
+        if builder.extract(mask, index).constant:
+            at = index * builder.module.size_of(element)
+            value = builder.load(element, builder.offset(address, at), math.gcd(alignment, at))
+            vector = builder.insert(vector, value, index)
+    call.erase(vector)
