@@ -140,7 +140,10 @@ def _convert(emitter: Emitter, instruction: Value) -> Sequence[Id]:
         return [_fitted(emitter, whole, instruction.type)]
     if op == Op.SITOFP:
         return [out.make("ConvertSToF", part.kind, signed(emitter, source))]
-    return [out.make("ConvertUToF" if op == Op.UITOFP else "FConvert", part.kind, _unsigned(emitter, source))]
+    if op == Op.UITOFP:
+        return [out.make("ConvertUToF", part.kind, _unsigned(emitter, source))]
+    out.decorate(converted := out.make("FConvert", part.kind, emitter.one(source)), "NoContraction")
+    return [converted]
 
 
 def _select(emitter: Emitter, instruction: Value) -> Sequence[Id]:

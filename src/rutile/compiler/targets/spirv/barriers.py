@@ -7,6 +7,8 @@ import operator
 
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Kind, Op, Value, constant
 from rutile.compiler.targets.spirv import calls, spaces
@@ -15,6 +17,11 @@ from rutile.compiler.targets.spirv.spaces import Space
 
 _OWN_BUILTINS = (27, 41)
 """`LocalInvocationId` and `SubgroupLocalInvocationId`."""
+
+
+def add(builder: Builder) -> None:
+    """Builds a barrier of the whole block that orders shared memory."""
+    calls.native(builder, "spirv.barrier", types.void(), [constant(32, Scope.WORKGROUP), constant(1, 0)])
 
 
 def of_block(module: Module) -> list[Value]:

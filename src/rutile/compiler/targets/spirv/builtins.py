@@ -98,8 +98,13 @@ def _convert_half(emitter: Emitter, call: Value) -> Sequence[Id]:
     out, value = emitter.out, emitter.one(call.operand(0))
     half, short = out.scalar("f16"), out.scalar("u16")
     if call.type.bits:
-        return [out.make("UConvert", out.word, out.make("Bitcast", short, out.make("FConvert", half, value)))]
-    return [out.make("FConvert", out.scalar("f32"), out.make("Bitcast", half, out.make("UConvert", short, value)))]
+        converted = out.make("FConvert", half, value)
+    else:
+        converted = out.make(
+            "FConvert", out.scalar("f32"), out.make("Bitcast", half, out.make("UConvert", short, value))
+        )
+    out.decorate(converted, "NoContraction")  # Otherwise a driver drops a conversion there and back.
+    return [out.make("UConvert", out.word, out.make("Bitcast", short, converted)) if call.type.bits else converted]
 
 
 BUILTINS: dict[str, Rule] = {

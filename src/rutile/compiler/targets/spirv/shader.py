@@ -33,6 +33,7 @@ from rutile.compiler.targets.spirv import (
     spaces,
     structure,
     transfers,
+    waits,
     warps,
 )
 from rutile.compiler.targets.spirv.binary import Binary
@@ -65,7 +66,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     if not intrinsics.calls(module, "panic"):
         for call in intrinsics.calls(module, "poll", "exit_if_panicked"):
             call.erase()
-    waits = bool(intrinsics.calls(module, "poll", "exit_if_panicked"))
+    polls = bool(intrinsics.calls(module, "poll", "exit_if_panicked"))
     calls.make_direct(module)
     calls.inline(module, keeps_routines=False)
     structs = interface.unwrap_structs(kernel)
@@ -80,13 +81,14 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     job.finished("lowered", module)
 
     module.run("default<O3>", machine())
-    panics.report(module, at_once=waits)
+    panics.report(module, at_once=polls)
     _supply_routines(job, module, device)
     _widen_accesses(job, module)
     job.finished("optimized", module)
 
     barriers.narrow(module, kernel)
     words = interface.read_arguments(kernel, job.kernel.slots(job.has_table), structs, device.push_bytes)
+    warnings = tuple(waits.take_turns(kernel))
     spaces.separate(module)
     atomics.lower(module, device)
     mathematics.widen_halves(module)
@@ -110,7 +112,9 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     shader = Shader(
         len(binary), segment.variables, segment.relocations, words or (), words is None, _uses_subgroups(out)
     )
-    code = Code(layout.shared_bytes, statics, constants=constants, is_confined=is_confined, shader=shader)
+    code = Code(
+        layout.shared_bytes, statics, constants=constants, warnings=warnings, is_confined=is_confined, shader=shader
+    )
     return code, binary + segment.content
 
 

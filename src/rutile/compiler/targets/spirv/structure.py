@@ -29,7 +29,6 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.values import Block, Op, Value, constant, undefined
 from rutile.compiler.targets.spirv import barriers, calls, warps
-from rutile.compiler.targets.spirv.binary import Scope
 from rutile.compiler.targets.spirv.numbers import Number
 from rutile.compiler.targets.spirv.variables import Variables
 
@@ -351,5 +350,5 @@ class _Nesting:
         if barrier:
             self._block(barrier)
         else:
-            calls.native(self.cursor, "spirv.barrier", types.void(), [constant(32, Scope.WORKGROUP), constant(1, 0)])
+            barriers.add(self.cursor)
         self._if(self._read(place).test("ne", number).value, self._break, None)
