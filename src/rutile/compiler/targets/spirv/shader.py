@@ -95,7 +95,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     expansions.expand(module, device)
     calls.declare_effects(module)
     module.run(_REDUCIBLE)
-    structures = {function: structure.structure(function) for function in module.definitions()}
+    structures = {function: structure.structure(function, polls) for function in module.definitions()}
     module.run("function(mem2reg)")
     job.finished("structured", module)
 

@@ -36,6 +36,9 @@ END = Block(0)
 """The target of a thread that has finished."""
 _MOST_COPIED = 16
 """The instructions of the longest way out of a function that is copied to each branch that takes it."""
+_DEEPEST, _MOST_RETURNS = 16, 40
+"""How deeply conditions nest in one loop, and how many returns a run of code has, which Mesa turns into nesting.
+lavapipe computes wrongly beyond 80 levels."""
 
 
 @dataclass
@@ -47,15 +50,18 @@ class Structure:
     continues: dict[Block, Block] = field(default_factory=dict)
 
 
-def structure(function: Value) -> Structure:
-    """Rewrites a function that has no switches and no irreducible loops. Its variables must then be promoted."""
+def structure(function: Value, may_wait: bool) -> Structure:
+    """Rewrites a function that has no switches and no irreducible loops. Its variables must then be promoted.
+
+    If a loop `may_wait` for another thread, then a panic ends all the loops that are in lockstep.
+    """
     own = [call for call in barriers.of_block(Builder.at_entry(function).module) if call.function == function]
     in_lockstep = own if own and not barriers.are_uniform(function, own) else []
     for barrier in in_lockstep:
         for first in (barrier, barrier.following):
             control.split_before(first).branch(first.block)
     _copy_exits(function)
-    return _Nesting(function, {barrier.block for barrier in in_lockstep}).run()
+    return _Nesting(function, {barrier.block for barrier in in_lockstep}, may_wait).run()
 
 
 def _is_exit(block: Block) -> bool:
@@ -107,6 +113,7 @@ class _Region:
         self.children: dict[Block | None, list[Block]] = {node: [] for node in (None, *self.nodes)}
         """The nodes that each dominates most nearly. A way through a barrier counts as one from outside."""
         sources: dict[Block, list[Block]] = {node: [] for node in self.nodes}
+        depth: dict[Block, int] = {}
         above: dict[Block | None, Block | None] = {None: None}
         place: dict[Block | None, int] = {None: -1} | {node: n for n, node in enumerate(self.nodes)}
         for node in self.nodes:
@@ -116,6 +123,13 @@ class _Region:
                 other: Block | None = source
                 while common and common != other:
                     common, other = (above[common], other) if place[common] > place[other] else (common, above[other])
+            if common:
+                closes = len(sources[node]) > 1 and all(
+                    each == common or (above[each] == common and self.targets[each] == [node]) for each in sources[node]
+                )
+                depth[node] = depth.get(common, 0) + (len(self.targets[common]) > 1 and not closes)
+                if depth[node] > _DEEPEST and self.targets[node] != [END]:
+                    common, depth[node] = None, 0
             above[node] = common
             self.children[common].append(node)
             if sources[node] == [common] and common not in self.loops:
@@ -133,7 +147,7 @@ class _Region:
 class _Nesting:
     """Relinks a function's blocks. Each step that emits code gives the targets that may be pending after it."""
 
-    def __init__(self, function: Value, in_lockstep: set[Block]) -> None:
+    def __init__(self, function: Value, in_lockstep: set[Block], may_wait: bool) -> None:
         self.function, self.barriers = function, in_lockstep
         self.flow = flow = ControlFlow(function)
         # An exit stays inside the loop that it leaves, where it is a plain return.
@@ -148,10 +162,16 @@ class _Nesting:
         place = {block: n for n, block in enumerate(flow.order)}
         paths = {block: [*(place[each] for each in self._loops_of(block)), place[block]] for block in flow.order}
         self.numbers = {block: n for n, block in enumerate([END, *sorted(flow.order, key=paths.__getitem__)])}
-        self.result, self.may_return = Structure(), not in_lockstep
+        self.has_few_returns = (
+            function.value_type.result != types.void() or sum(b not in self.innermost for b in exits) <= _MOST_RETURNS
+        )
+        self.result, self.may_return = Structure(), self.has_few_returns and not in_lockstep
+        living = flow.reaching([*in_lockstep, *flow.returning]) if may_wait and in_lockstep else set(flow.order)
+        self.failing = set(flow.order) - living
+        """The blocks that lead only to a panic, if others must hear of that."""
         self.cursor = control.new_entry_block(function)
         self.variables = Variables(function)
-        self.pending, self.votes = (self.variables.new(types.integer(32)) for _ in range(2))
+        self.pending, self.votes, self.has_failed = (self.variables.new(types.integer(32)) for _ in range(3))
         self._open: list[tuple[_Region, Block]] = []
         """The regions that the cursor is in, each with the block that follows it."""
         self._starts: dict[Block, Block] = {}
@@ -174,7 +194,11 @@ class _Nesting:
     def run(self) -> Structure:
         self.result.order.append(self.cursor.block)
         self.variables.demote_phis(self.flow.order)
-        self.cursor.store(constant(32, 0), self.votes)
+        for variable in (self.votes, self.has_failed):
+            self.cursor.store(constant(32, 0), variable)
+        if self.failing:
+            self.cursor.store(constant(64, 0), warps.scratch(self.cursor.module, "failures", 2)).set_alignment(4)
+            barriers.add(self.cursor)
         self._set_pending(self.flow.entry)
         if self._region(_Region(self, None), END, {self.flow.entry}):
             self.cursor.ret()
@@ -235,7 +259,8 @@ class _Nesting:
     def _leaves_at_once(self, target: Block) -> bool:
         """Tells whether a jump to the target is a return or a break."""
         region = self._open[-1][0]
-        return (target == END and self.may_return) or (target not in region.blocks and not region.in_lockstep)
+        is_break = bool(region.header) and target not in region.blocks and not region.in_lockstep
+        return is_break or (target == END and self.may_return)
 
     # Nodes
 
@@ -246,7 +271,7 @@ class _Nesting:
             self._vote(region.header, None)
         remaining = set(region.meetings)
         for node in region.children[None]:
-            self.may_return |= not region.header and not remaining
+            self.may_return |= self.has_few_returns and not region.header and not remaining
             remaining.discard(node)
             if node not in region.meetings:
                 arriving = self._guarded(node, arriving)
@@ -304,6 +329,8 @@ class _Nesting:
         return all(map(self._leaves_at_once, region.frontier[target] if target in region.nested else [target]))
 
     def _go(self, target: Block) -> set[Block]:
+        if target in self.failing:
+            self.cursor.store(constant(32, 1), self.has_failed)
         if target in self._open[-1][0].nested:
             return self._node(target)
         self._set_pending(target := self._resolved(target))
@@ -337,18 +364,27 @@ class _Nesting:
         Those inside write the number of the vote. Two words take turns, so that no write overtakes a read. If a word
         holds that number by chance, all the threads see it, and only go round once more.
         """
-        word = types.integer(32)
         number = self._read(self.votes) + 1
         self.cursor.store(number.value, self.votes)
-        place = self.cursor.gep(word, warps.scratch(self.cursor.module, "votes", 2), [(number & 1).value])
-
-        def sign() -> set[Block]:
-            self.cursor.store(number.value, place)
-            return set()
-
-        self._if(self._is_inside(header), sign, None)
+        signs = self._sign("votes", number, self._is_inside(header))
+        failures = (
+            self._sign("failures", number, self._read(self.has_failed).test("ne", 0).value) if self.failing else None
+        )
         if barrier:
             self._block(barrier)
         else:
             barriers.add(self.cursor)
-        self._if(self._read(place).test("ne", number).value, self._break, None)
+        is_over = self._read(signs).test("ne", number)
+        self._if((is_over | self._read(failures).test("ne", 0) if failures else is_over).value, self._break, None)
+
+    def _sign(self, name: str, number: Number, test: Value) -> Value:
+        """Writes a vote's number to one of two words if a test holds, and gives the word."""
+        turn = Number(self.cursor, number.value) & 1
+        place = self.cursor.gep(types.integer(32), warps.scratch(self.cursor.module, name, 2), [turn.value])
+
+        def write() -> set[Block]:
+            self.cursor.store(number.value, place)
+            return set()
+
+        self._if(test, write, None)
+        return place
