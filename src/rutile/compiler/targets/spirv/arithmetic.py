@@ -33,6 +33,14 @@ _LOGICAL = {
     Op.OR: "LogicalOr",
 }
 _FLOAT = {Op.FADD: "FAdd", Op.FSUB: "FSub", Op.FMUL: "FMul", Op.FDIV: "FDiv", Op.FNEG: "FNegate"}
+_CONVERSIONS = {
+    Op.FPTOUI: "ConvertFToU",
+    Op.FPTOSI: "ConvertFToS",
+    Op.UITOFP: "ConvertUToF",
+    Op.SITOFP: "ConvertSToF",
+    Op.FPEXT: "FConvert",
+    Op.FPTRUNC: "FConvert",
+}
 _RELATIONS = {
     "EQ": "Equal",
     "NE": "NotEqual",
@@ -134,16 +142,10 @@ def _compare_floats(emitter: Emitter, instruction: Value) -> Sequence[Id]:
 
 def _convert(emitter: Emitter, instruction: Value) -> Sequence[Id]:
     out, op, source, (part,) = emitter.out, instruction.op, instruction.operand(0), emitter.shape(instruction.type)
-    if op in (Op.FPTOUI, Op.FPTOSI):
-        kind = out.word if part.bits <= 32 else out.long
-        whole = out.make("ConvertFToU" if op == Op.FPTOUI else "ConvertFToS", kind, emitter.one(source))
-        return [_fitted(emitter, whole, instruction.type)]
-    if op == Op.SITOFP:
-        return [out.make("ConvertSToF", part.kind, signed(emitter, source))]
-    if op == Op.UITOFP:
-        return [out.make("ConvertUToF", part.kind, _unsigned(emitter, source))]
-    out.decorate(converted := out.make("FConvert", part.kind, emitter.one(source)), "NoContraction")
-    return [converted]
+    kind = out.word if part.kind == out.boolean else part.kind
+    result = out.make(_CONVERSIONS[op], kind, (signed if op == Op.SITOFP else _unsigned)(emitter, source))
+    out.decorate(result, "NoContraction")  # Otherwise a driver drops a conversion there and back.
+    return [_fitted(emitter, result, instruction.type) if instruction.type.bits else result]
 
 
 def _select(emitter: Emitter, instruction: Value) -> Sequence[Id]:
@@ -178,7 +180,7 @@ RULES: dict[Op, Rule] = {
     **dict.fromkeys(_INTEGER, _integer),
     **dict.fromkeys(_FLOAT, _float),
     **dict.fromkeys((Op.TRUNC, Op.ZEXT, Op.SEXT, Op.PTRTOINT, Op.INTTOPTR), _resize),
-    **dict.fromkeys((Op.FPTOUI, Op.FPTOSI, Op.UITOFP, Op.SITOFP, Op.FPEXT, Op.FPTRUNC), _convert),
+    **dict.fromkeys(_CONVERSIONS, _convert),
     **dict.fromkeys((Op.EXTRACTVALUE, Op.EXTRACTELEMENT), lambda e, each: e.parts(each.operand(0))[_member(e, each)]),
     **dict.fromkeys((Op.INSERTVALUE, Op.INSERTELEMENT), _insert),
     Op.BITCAST: _reinterpret,
