@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rutile
-from rutile_benchmarks.kernels.applications import FOLDER, held_out
+from rutile_benchmarks.kernels.applications import FOLDER, solvers_and_searches
 from rutile_benchmarks.kernels.applications.inputs import flat, graph, integers, uniform
 from tests.simt import KERNELS
 from tests.support import dev, on_gpu
@@ -22,12 +22,12 @@ def kernels():
 
 
 @pytest.fixture(scope="module")
-def run_held_out():
+def run_application():
     """Runs one of the benchmark's kernels, and gives its arguments from before the launch and its arrays from after."""
-    kernels = rutile.load(FOLDER / "held_out.rs")
+    kernels = rutile.load(FOLDER / "solvers_and_searches.rs")
 
     def run(name):
-        work, kernel = getattr(held_out, name)(1024), kernels[name]
+        work, kernel = getattr(solvers_and_searches, name)(1024), kernels[name]
         values = work.on("cuda" if on_gpu() else "cpu", kernel)
         work.launch(kernel, values)()
         return work.arguments, [value.numpy() for value in flat(values) if hasattr(value, "numpy")]
@@ -44,8 +44,8 @@ def firsts_of(bins, count):
     return np.searchsorted(np.sort(bins), np.arange(count)).astype(np.uint32)
 
 
-def test_red_black_sweep(run_held_out):
-    (n, _, _, colour, omega, rhs, p), (*_, result) = run_held_out("red_black_sweep")
+def test_red_black_sweep(run_application):
+    (n, _, _, colour, omega, rhs, p), (*_, result) = run_application("red_black_sweep")
     p, at = p.reshape(n, n, n), np.indices((n, n, n))
     around = sum(np.roll(p, shift, axis) for shift in (-1, 1) for axis in range(3))
     is_swept = (at.sum(0) % 2 == colour) & ((at > 0) & (at < n - 1)).all(0)
@@ -64,8 +64,8 @@ def test_euler_step(kernels):
     assert_allclose(new.numpy().view(np.float64), (old - 0.1 * (faces - np.roll(faces, 1, 0))).ravel(), atol=1e-13)
 
 
-def test_diffuse_columns(run_held_out):
-    (n, diffusivity, old, _), (*_, new) = run_held_out("diffuse_columns")
+def test_diffuse_columns(run_application):
+    (n, diffusivity, old, _), (*_, new) = run_application("diffuse_columns")
     differences = np.diff(np.eye(64), axis=0)
     systems = np.eye(64) + differences.T * diffusivity.reshape(63, n).T[:, None] @ differences
     assert_allclose(new, np.linalg.solve(systems, old.reshape(64, n).T[..., None]).T.ravel(), 1e-5)
@@ -81,8 +81,8 @@ def test_bin_particles(kernels):
     assert sorted(moved.numpy().tolist()) == sorted(positions.tolist())
 
 
-def test_lennard_jones(run_held_out):
-    (side, cutoff, atoms, counts, neighbours, _), (*_, forces) = run_held_out("lennard_jones")
+def test_lennard_jones(run_application):
+    (side, cutoff, atoms, counts, neighbours, _), (*_, forces) = run_application("lennard_jones")
     apart = atoms[:, :3].astype(np.float64) - atoms[neighbours.reshape(-1, len(atoms)), :3]
     apart -= side * np.round(apart / side)
     r = np.linalg.norm(apart, axis=2, keepdims=True)
@@ -102,8 +102,8 @@ def test_keep_live_sparks(kernels):
     assert_allclose(result[result[:, 3].argsort()], expected[expected[:, 3].argsort()], atol=1e-6)
 
 
-def test_equilibrate_rows(run_held_out):
-    (starts, columns, scales, (values, _)), (*_, result, _) = run_held_out("equilibrate_rows")
+def test_equilibrate_rows(run_application):
+    (starts, columns, scales, (values, _)), (*_, result, _) = run_application("equilibrate_rows")
     scaled = values * scales[columns]
     assert_allclose(result, scaled / np.maximum.reduceat(abs(scaled), starts[:-1])[rows_of(starts)], 1e-6)
 
@@ -117,8 +117,8 @@ def test_transpose_csr(kernels):
     assert sorted(entries) == sorted(zip(columns, rows, values, strict=True))
 
 
-def test_sparse_times_dense(run_held_out):
-    (starts, columns, values, dense, _), (*_, product) = run_held_out("sparse_times_dense")
+def test_sparse_times_dense(run_application):
+    (starts, columns, values, dense, _), (*_, product) = run_application("sparse_times_dense")
     assert_allclose(
         product, np.add.reduceat(values[:, None] * dense.reshape(-1, 64)[columns], starts[:-1]).ravel(), 1e-5
     )
@@ -134,8 +134,8 @@ def test_page_rank_step(kernels):
     assert_allclose(change.numpy(), abs(expected - old).sum(), 1e-13)
 
 
-def test_expand_frontier(run_held_out):
-    (depth, starts, targets, frontier, before, _), (*_, after, found, count) = run_held_out("expand_frontier")
+def test_expand_frontier(run_application):
+    (depth, starts, targets, frontier, before, _), (*_, after, found, count) = run_application("expand_frontier")
     expected = np.unique(targets[np.isin(rows_of(starts), frontier) & (before[targets] == 2**32 - 1)])
     assert_array_equal(np.sort(found[: count[0]]), expected)
     assert_array_equal(after, np.where(np.isin(np.arange(len(before)), expected), depth, before))
@@ -149,8 +149,8 @@ def test_floyd_warshall_rest(kernels):
     assert_array_equal(distances.numpy(), expected)
 
 
-def test_nearest_triangle(run_held_out):
-    (far, triangles, rays, _), (*_, distances) = run_held_out("nearest_triangle")
+def test_nearest_triangle(run_application):
+    (far, triangles, rays, _), (*_, distances) = run_application("nearest_triangle")
     rays = rays[::7, None].astype(np.float64)
     systems = np.stack(np.broadcast_arrays(triangles[:, 3:6], triangles[:, 6:], -rays[..., 3:]), 3)
     u, v, along = np.linalg.solve(systems, (rays[..., :3] - triangles[:, :3])[..., None]).T[0]
@@ -172,8 +172,8 @@ def test_march_torus(kernels):
     assert_allclose(rgba.numpy(), np.stack([grey, grey, grey // 2, np.full(1200, 255)], 1).ravel(), atol=1)
 
 
-def test_walk_voxels(run_held_out):
-    (side, solid, origins, directions, _), (*_, hits) = run_held_out("walk_voxels")
+def test_walk_voxels(run_application):
+    (side, solid, origins, directions, _), (*_, hits) = run_application("walk_voxels")
     voxels = np.flatnonzero(solid)
     corners = np.stack(np.unravel_index(voxels, (side,) * 3)[::-1], 1)
     planes = np.stack([(corners + face - origins[:, None]) / directions[:, None] for face in (0, 1)])
@@ -189,8 +189,8 @@ def test_sobel(kernels):
     assert_allclose(edges.numpy(), np.hypot(np.tensordot(windows, weights), np.tensordot(windows, weights.T)), 1e-6)
 
 
-def test_stereo_disparity(run_held_out):
-    (n, _, left, right, _), (*_, disparities) = run_held_out("stereo_disparity")
+def test_stereo_disparity(run_application):
+    (n, _, left, right, _), (*_, disparities) = run_application("stereo_disparity")
     differences = [abs(left.astype(int) - np.roll(right, shift)).reshape(n, n) for shift in range(32)]
     best = sliding_window_view(differences, (5, 5), (1, 2)).sum((3, 4)).argmin(0)
     assert_array_equal(disparities, np.pad(best[:, 32:], ((2, 2), (34, 2))).ravel())
@@ -204,8 +204,8 @@ def test_rgb_to_nv12(kernels):
     assert_array_equal(chroma.numpy(), (sums.ravel() + 512) // 1024 + 128)
 
 
-def test_hash_insert(run_held_out):
-    (keys, values, *_), (*_, table, stored) = run_held_out("hash_insert")
+def test_hash_insert(run_application):
+    (keys, values, *_), (*_, table, stored) = run_application("hash_insert")
     assert sorted(zip(table[table > 0], stored[table > 0], strict=True)) == sorted(zip(keys, values, strict=True))
     homes = (keys ^ keys >> 16) * np.uint32(0x85EBCA6B)
     homes = (homes ^ homes >> 13) * np.uint32(0xC2B2AE35)
@@ -230,8 +230,8 @@ def test_chacha20(kernels):
     assert_array_equal(result.numpy(), words ^ (np.concatenate([a, b, c, d]).T + start).ravel()[:-5])
 
 
-def test_crc32_sectors(run_held_out):
-    (words, _), (_, checksums) = run_held_out("crc32_sectors")
+def test_crc32_sectors(run_application):
+    (words, _), (_, checksums) = run_application("crc32_sectors")
     assert checksums.tolist() == [zlib.crc32(sector) for sector in words.reshape(-1, 128)]
 
 
@@ -245,8 +245,8 @@ def test_bond_yields(kernels):
     assert_allclose(durations.numpy(), (when * worths).sum(0) / worths.sum(0) / (1 + rates), 1e-10)
 
 
-def test_libor_swaption(run_held_out):
-    (period, strike, initial, volatilities, normals, _), (*_, payoffs) = run_held_out("libor_swaption")
+def test_libor_swaption(run_application):
+    (period, strike, initial, volatilities, normals, _), (*_, payoffs) = run_application("libor_swaption")
     rates = np.tile(initial.astype(np.float64)[:, None], len(payoffs))
     for n, shocks in enumerate(normals.reshape(20, -1) * period**0.5):
         live, volatility = rates[n + 1 :], volatilities[: 39 - n, None]

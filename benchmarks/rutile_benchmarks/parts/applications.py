@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -22,11 +23,16 @@ _WAIT_CYCLES = 4_000_000
 
 def applications() -> Iterator[Row]:
     with require_gpu().current():
-        for which, makers in SETS.items():
-            ours, twins = rutile.load(FOLDER / f"{which}.rs", device="cuda"), nvcc.load(TWINS / f"{which}.cu")
-            works = ((make.__name__, make(SCALE)) for make in makers)
-            rows = (_race(name, work, ours[name], twins) for name, work in works)
-            yield from with_means(f"application kernels, {which.replace('_', '-')} set", rows)
+        for is_held_out, sources in itertools.groupby(SETS, lambda source: source == "held_out"):
+            which = "held-out" if is_held_out else "tuning"
+            yield from with_means(f"application kernels, {which} set", _rows(sources))
+
+
+def _rows(sources: Iterable[str]) -> Iterator[Row]:
+    for source in sources:
+        ours, twins = rutile.load(FOLDER / f"{source}.rs", device="cuda"), nvcc.load(TWINS / f"{source}.cu")
+        for make in SETS[source]:
+            yield _race(make.__name__, make(SCALE), ours[make.__name__], twins)
 
 
 def _race(name: str, work: Application, kernel: Any, twins: Callable[[str], Any]) -> Row:

@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rutile_benchmarks.kernels.applications import held_out, tuning
+from rutile_benchmarks.kernels.applications import solvers_and_searches, tuning
 from rutile_benchmarks.kernels.applications.inputs import Application
 
 FOLDER = Path(__file__).parent
 TWINS = FOLDER.parent.parent / "peers" / "applications"
 SCALE = 1 << 22
-SETS: dict[str, Sequence[Callable[[int], Application]]] = {"tuning": tuning.ALL, "held_out": held_out.ALL}
-"""The kernels of each set, by the name of its sources."""
+SETS: dict[str, Sequence[Callable[[int], Application]]] = {
+    "tuning": tuning.ALL,
+    "solvers_and_searches": solvers_and_searches.ALL,
+}
+"""The kernels, by the name of their sources. All but `held_out` belong to the tuning set."""

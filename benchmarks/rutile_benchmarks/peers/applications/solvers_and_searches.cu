@@ -1,4 +1,4 @@
-// The twins of `kernels/applications/held_out.rs`.
+// The twins of `kernels/applications/solvers_and_searches.rs`.
 #include "common.cuh"
 
 KERNEL red_black_sweep(int nx, int ny, int nz, int colour, float omega, IN(float) rhs, OUT(float) p, int count) {

@@ -1,4 +1,4 @@
-"""The inputs and launches of the kernels in `held_out.rs`."""
+"""The inputs and launches of the kernels in `solvers_and_searches.rs`."""
 
 from __future__ import annotations
 
