@@ -293,7 +293,7 @@ def test_the_doctor_offers_a_real_gpu_where_there_is_no_cuda_one(gpu, monkeypatc
         for adapter in doctor.adapters.adapters():
             monkeypatch.setattr(adapter, "is_gpu", is_gpu)
         monkeypatch.setattr(doctor.driver, "device_count", lambda count=has_cuda: count)
-        assert ("set RUTILE_DEVICE=vulkan:0" in doctor._vulkan_devices()) == (is_gpu and not has_cuda)
+        assert ("set RUTILE_DEVICE=vulkan" in doctor._vulkan_devices()) == (is_gpu and not has_cuda)
 
 
 @pytest.mark.skipif("validation" not in os.environ.get("VK_INSTANCE_LAYERS", ""), reason="nothing validates")

@@ -125,7 +125,7 @@ def _vulkan_devices() -> str:
         lines.append(f"{name} is {adapter.name}{kind}; {adapter.driver}; target {adapter.target.name}; {outcome}")
     real = [name for name, adapter in working if adapter.is_gpu]
     if real and not _wants_vulkan() and not _has_cuda_gpu():
-        lines.append(f'to run kernels on that GPU, set RUTILE_DEVICE={real[0]}, or pass device="{real[0]}"')
+        lines.append(f'to run kernels on that GPU, set RUTILE_DEVICE=vulkan, or pass device="{real[0]}"')
     text = f"\n{'':21}".join(lines)
     if not working:
         raise SetupError(text) if _wants_vulkan() else _Absent(text)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rutile.bundle.model import Shader
 from rutile.bundle.rules import Triple
@@ -13,6 +14,8 @@ from rutile.bundle.signature import align_up
 from rutile.runtime.vulkan import api
 
 _COMPUTE_POINT = 1
+_as_argument = ctypes.c_void_p.from_param
+"""Converts a handle once, where ctypes would at each call."""
 
 
 class ArgumentBuffer:
@@ -32,14 +35,14 @@ class Commands(NamedTuple):
     bind: api.Direct
     push: api.Direct
     dispatch: api.Direct
-    layout: ctypes.c_uint64
+    layout: Any
     most_blocks: int
     """How many blocks one dispatch can have along x."""
 
     @classmethod
     def of(cls, functions: api.Functions, layout: int, most_blocks: int) -> Commands:
         bind, push, dispatch = map(functions.direct, ("vkCmdBindPipeline", "vkCmdPushConstants", "vkCmdDispatch"))
-        return cls(bind, push, dispatch, ctypes.c_uint64(layout), most_blocks)
+        return cls(bind, push, dispatch, _as_argument(layout), most_blocks)
 
 
 class Dispatch:
@@ -47,17 +50,21 @@ class Dispatch:
 
     def __init__(self, commands: Commands, pipeline: int, shader: Shader, segment: int, grid: Triple) -> None:
         self.is_indirect = shader.is_indirect
-        self._commands, self._pipeline, self._segment, self._grid = commands, ctypes.c_uint64(pipeline), segment, grid
-        self._words = (0,) if shader.is_indirect else shader.words
-        self._pack = struct.Struct(f"<QII{len(self._words)}Q").pack
-        self._firsts = range(0, grid[0], commands.most_blocks)
+        self._commands, self._pipeline = commands, _as_argument(pipeline)
+        words = (0,) if shader.is_indirect else shader.words
+        constants = struct.Struct(f"<QII{len(words)}Q")
+        # A getter of one index gives no sequence, and one of a slice does.
+        self._pick = operator.itemgetter(*words if len(words) > 1 else [slice(sum(words), sum(words) + len(words))])
+        self._pack, self._size, self._segment, self._grid = constants.pack, constants.size, segment, grid
+        most = commands.most_blocks
+        self._parts = [(first, min(grid[0] - first, most)) for first in range(0, grid[0], most)]
 
     def record(self, buffer: ctypes.c_void_p, arguments: Sequence[int]) -> None:
         """Records the launch, given the words of its arguments, or their address alone if it is indirect."""
-        bind, push, dispatch, layout, most_blocks = self._commands
-        (x, y, z), words = self._grid, [arguments[index] for index in self._words]
+        bind, push, dispatch, layout, _ = self._commands
+        x, y, z = self._grid
         bind(buffer, _COMPUTE_POINT, self._pipeline)
-        for first in self._firsts:
-            constants = self._pack(self._segment, x, first, *words)
-            push(buffer, layout, api.COMPUTE_STAGE, 0, len(constants), constants)
-            dispatch(buffer, min(x - first, most_blocks), y, z)
+        for first, count in self._parts:
+            constants = self._pack(self._segment, x, first, *self._pick(arguments))
+            push(buffer, layout, api.COMPUTE_STAGE, 0, self._size, constants)
+            dispatch(buffer, count, y, z)

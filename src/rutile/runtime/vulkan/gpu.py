@@ -279,6 +279,7 @@ class VulkanGpu(Loader[_Module]):
     def synchronize(self) -> None:
         """Waits for all work, shows what kernels printed, and raises a pending `KernelPanic`."""
         api.instance()  # It refuses a process that was forked.
+        self._heap.tidy()
         self._queue.wait()
         self.needs_attention = False
         if not (self.mailbox.show_prints() or self.mailbox.ready.value):

@@ -125,22 +125,23 @@ class Heap:
         """Takes back the memory of arrays that were dropped, and gives the driver what is too much to keep."""
         if keeps_unused and not self._dropped:
             return
-        while self._dropped:
-            start, size = self._dropped.popleft()
-            end, buffer = start + size, self.locate(start)[0]
-            first, last = _bounds(buffer)
-            if start != first and start in self._run_to:
-                self._take(start := self._run_to[start])
-            if end != last and end in self._run_from:
-                end = self._take(end)
-            self._give(start, end)
-            if (start, end) == (first, last):
-                self._unused[buffer] = None
-        while sum(each.size for each in self._unused) > (self._most_unused_bytes if keeps_unused else 0):
-            del self._unused[buffer := next(iter(self._unused))]
-            self._take(_bounds(buffer)[0])
-            self._buffers.remove(buffer)
-            self._queue.after_work(buffer.destroy)
+        with self._queue.lock:
+            while self._dropped:
+                start, size = self._dropped.popleft()
+                end, buffer = start + size, self.locate(start)[0]
+                first, last = _bounds(buffer)
+                if start != first and start in self._run_to:
+                    self._take(start := self._run_to[start])
+                if end != last and end in self._run_from:
+                    end = self._take(end)
+                self._give(start, end)
+                if (start, end) == (first, last):
+                    self._unused[buffer] = None
+            while sum(each.size for each in self._unused) > (self._most_unused_bytes if keeps_unused else 0):
+                del self._unused[buffer := next(iter(self._unused))]
+                self._take(_bounds(buffer)[0])
+                self._buffers.remove(buffer)
+                self._queue.after_work(buffer.destroy)
 
     def _find(self, size: int) -> int | None:
         """Finds a run. A small array never goes into a large one's buffer, which it would keep from being freed."""
