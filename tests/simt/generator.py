@@ -7,8 +7,9 @@ FLOATS = ["f32", "f64"]
 
 
 class Generator:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, flushes=False):
+        """With `flushes`, a subnormal result becomes zero, as it does on some Vulkan devices."""
+        self.random, self.flushes = random.Random(seed), flushes
         self.variables = []
 
     def function(self, name):
@@ -83,4 +84,7 @@ class Generator:
                 f"({a}.{pick(['count_ones', 'leading_zeros', 'trailing_zeros', 'swap_bytes', 'reverse_bits'])}() as "
                 f"{kind})"
             ]
+        if self.flushes and kind in FLOATS:
+            flush = f"|r: {kind}| if r.abs() < {kind}::MIN_POSITIVE {{ 0{kind}.copysign(r) }} else {{ r }}"
+            return f"({flush})({pick(forms)})"
         return pick(forms)

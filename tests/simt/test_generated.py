@@ -7,7 +7,7 @@ import pytest
 
 import rutile
 from tests.simt.generator import Generator
-from tests.support import dev, native, panics
+from tests.support import dev, flushes_subnormals, native, panics
 
 FUNCTIONS = 10
 LINTS = "#![allow(unconditional_panic, arithmetic_overflow)]\n"
@@ -24,7 +24,7 @@ MAIN = """fn main() {
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RUTILE_TEST_SEEDS", "6"))))
 def test_generated_kernels_match_native_rust(seed):
-    generator = Generator(seed)
+    generator = Generator(seed, flushes_subnormals())
     functions = LINTS + "".join(generator.function(f"f{n}") for n in range(FUNCTIONS))
     inputs = [
         0,

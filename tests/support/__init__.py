@@ -19,6 +19,7 @@ from rutile.compiler.rustc import toolchain
 from rutile.loading.cached import Source
 from rutile.loading.verdicts import judge
 from rutile.runtime import cuda
+from rutile.runtime import vulkan
 from rutile.runtime.device.bound import outline
 
 TESTS = Path(__file__).parent.parent
@@ -37,6 +38,11 @@ def on_gpu():
 def on_vulkan():
     """Says whether arrays go to a Vulkan device, which they do only if `RUTILE_DEVICE` says so."""
     return rutile.zeros(1).device.startswith("vulkan")
+
+
+def flushes_subnormals():
+    """Says whether the default device is one of Vulkan's that may take a subnormal `f32` or `f64` for zero."""
+    return on_vulkan() and not {"denormals32", "denormals64"} <= vulkan.device(0).adapter.target.features
 
 
 @functools.cache

@@ -67,7 +67,8 @@ def _on_floats(name: str, inputs: int, model: Model, min_arch: int = 75) -> Intr
 def _rounded(name: str, operation: str, rounding: str, modifiers: str, kind: str) -> Intrinsic:
     inputs = {"fma": 3, "rcp": 1, "sqrt": 1}.get(operation, 2)
     constants = _ROUNDED.index(operation), _ROUNDINGS.index(rounding), _modifiers(modifiers), inputs
-    return replace(_on_floats(name, inputs, Model(f"rounded_{kind}", constants)), vulkan=None)
+    entry = _on_floats(name, inputs, Model(f"rounded_{kind}", constants))
+    return replace(entry, vulkan=Routine(f"vulkan_directed_{inputs}_{kind}", constants[:3]))
 
 
 @FAMILIES.add(rf"(({'|'.join(_APPROXIMATE)})_approx(_ftz)?_(f32|f64))")

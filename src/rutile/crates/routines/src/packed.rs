@@ -3,7 +3,7 @@
 use crate::instructions::unpack;
 
 pub(crate) const FTZ: u32 = 1;
-const SAT: u32 = 2;
+pub(crate) const SAT: u32 = 2;
 const RELU: u32 = 4;
 const NAN: u32 = 8;
 const XORSIGN_ABS: u32 = 16;

@@ -2,7 +2,8 @@
 
 use super::super::{rough_inverse_root, rough_quotient};
 use super::numbers::*;
-use super::{F, U, fma, square_root};
+use super::{F, I, U, fma, square_root};
+use crate::packed::{FTZ, SAT};
 
 /// Gives `1 / x` to about half a unit in the last place. Both must be normal numbers of `f32`.
 pub fn reciprocal(x: F) -> F {
@@ -37,7 +38,7 @@ fn is_within(x: F, exponent: i32) -> bool {
 
 /// Divides any two numbers, a bit at a time.
 #[inline(never)]
-fn long_division(a: F, b: F) -> F {
+fn long_division(a: F, b: F, rounding: u32) -> F {
     let sign = F::from_bits(a.to_bits() ^ b.to_bits());
     if !is_ordinary(a) | !is_ordinary(b) {
         let is_undefined = a.is_nan() | b.is_nan() | (is_zero(a) & is_zero(b)) | (a.is_infinite() & b.is_infinite());
@@ -51,16 +52,52 @@ fn long_division(a: F, b: F) -> F {
         let fits = rest >= divisor;
         (bits, rest) = (bits << 1 | U::from(fits), (if fits { rest - divisor } else { rest }) << 1);
     }
-    rounded(bits << 1 | U::from(rest != 0), above - below - DIGITS - 3).copysign(sign)
+    rounded(bits << 1 | U::from(rest != 0), above - below - DIGITS - 3, sign.is_sign_negative(), rounding)
 }
 
 #[inline(never)]
-fn extreme_root(x: F) -> F {
+fn any_root(x: F, rounding: u32) -> F {
     if !is_ordinary(x) | x.is_sign_negative() {
         return if is_zero(x) | (x > 0.0) { x } else { F::NAN };
     }
     let (significand, exponent) = parts(x);
-    root(significand as F * power(exponent & 1)) * power(exponent >> 1)
+    let square = significand as F * power(exponent & 1);
+    let nearest = root(square);
+    let excess = if rounding == NEAREST { 0.0 } else { fma(nearest, nearest, -square) };
+    let step = if rounding == UP { I::from(excess < 0.0) } else { -I::from(excess > 0.0) };
+    F::from_bits(nearest.to_bits().wrapping_add_signed(step)) * power(exponent >> 1)
+}
+
+/// Computes `a * b + c` in integers.
+#[inline(never)]
+fn long_fma(a: F, b: F, c: F, rounding: u32) -> F {
+    let is_negative = a.is_sign_negative() != b.is_sign_negative();
+    let cancelled = if rounding == DOWN { -0.0 } else { 0.0 };
+    if !a.is_finite() | !b.is_finite() {
+        let is_undefined = a.is_nan() | b.is_nan() | is_zero(a) | is_zero(b);
+        return c + if is_undefined {
+            F::NAN
+        } else if is_negative {
+            F::NEG_INFINITY
+        } else {
+            F::INFINITY
+        };
+    }
+    if !c.is_finite() | is_zero(a) | is_zero(b) {
+        return if is_zero(c) & (c.is_sign_negative() != is_negative) { cancelled } else { c };
+    }
+    // Both terms start near the top of 128 bits. The smaller is shifted down, with a sticky last bit.
+    let ((x, first), (y, second), (z, third)) = (parts(a), parts(b), parts(c));
+    let product = ((x as u128 * y as u128) << (126 - 2 * DIGITS), first + second - (126 - 2 * DIGITS));
+    let addend = if is_zero(c) { (0, product.1) } else { ((z as u128) << (126 - DIGITS), third - (126 - DIGITS)) };
+    let exponent = product.1.max(addend.1);
+    let aligned = |(bits, own): (u128, i32), is_negative: bool| {
+        let shift = (exponent - own).min(127);
+        let kept = (bits >> shift | u128::from(bits >> shift << shift != bits)) as i128;
+        if is_negative { -kept } else { kept }
+    };
+    let sum = aligned(product, is_negative) + aligned(addend, c.is_sign_negative());
+    if sum == 0 { cancelled } else { rounded_wide(sum.unsigned_abs(), exponent, sum < 0, rounding) }
 }
 
 /// Gives `|a| mod |b|` for ordinary numbers, and whether the quotient is odd.
@@ -73,7 +110,7 @@ fn modulo(a: F, b: F) -> (F, bool) {
         is_odd = rest >= divisor;
         rest = (if is_odd { rest - divisor } else { rest }) << (left > 0) as u32;
     }
-    (if rest == 0 { 0.0 } else { rounded(rest, below) }, is_odd)
+    (if rest == 0 { 0.0 } else { rounded(rest, below, false, NEAREST) }, is_odd)
 }
 
 fn special_remainder(a: F, b: F) -> F {
@@ -83,35 +120,43 @@ fn special_remainder(a: F, b: F) -> F {
 functions! {
     fn divide(a: F, b: F) -> F {
         let (above, below) = if IS_DOUBLE { (800, 120) } else { (75, 50) };
-        if is_within(a, above) & is_within(b, below) { quotient(a, b) } else { long_division(a, b) }
+        if is_within(a, above) & is_within(b, below) { quotient(a, b) } else { long_division(a, b, NEAREST) }
     }
 
     fn sqrt(x: F) -> F {
-        if (x >= power(-100)) & (x <= power(120)) { root(x) } else { extreme_root(x) }
+        if (x >= power(-100)) & (x <= power(120)) { root(x) } else { any_root(x, NEAREST) }
     }
 
     /// For a device that cannot fuse.
-    #[inline(never)]
     fn fused(a: F, b: F, c: F) -> F {
-        if !is_ordinary(a) | !is_ordinary(b) | is_zero(c) {
-            return if is_ordinary(a) & is_ordinary(b) { a * b } else { a * b + c };
-        }
-        if !c.is_finite() {
-            return c;
-        }
-        // Both terms start near the top of 128 bits. The smaller is shifted down, with a sticky last bit.
-        let ((x, first), (y, second), (z, third)) = (parts(a), parts(b), parts(c));
-        let is_negative = a.is_sign_negative() != b.is_sign_negative();
-        let product = ((x as u128 * y as u128) << (126 - 2 * DIGITS), first + second - (126 - 2 * DIGITS));
-        let addend = ((z as u128) << (126 - DIGITS), third - (126 - DIGITS));
-        let exponent = product.1.max(addend.1);
-        let [product, addend] = [(product, is_negative), (addend, c.is_sign_negative())].map(|((bits, own), is_negative)| {
-            let shift = (exponent - own).min(127);
-            let kept = (bits >> shift | u128::from(bits >> shift << shift != bits)) as i128;
-            if is_negative { -kept } else { kept }
+        long_fma(a, b, c, NEAREST)
+    }
+
+    /// PTX's arithmetic with a chosen rounding, for each number of operands. `floats.rs` has the CPU's models.
+    fn directed_3(a: F, b: F, c: F, operation: u32, rounding: u32, modifiers: u32) -> F {
+        let flushed = |x: F| if modifiers & FTZ != 0 && x.abs() < F::MIN_POSITIVE { (0.0 as F).copysign(x) } else { x };
+        let (a, b, c) = (flushed(a), flushed(b), flushed(c));
+        let result = flushed(match (operation, rounding) {
+            (0, NEAREST) => a + b,
+            (1, NEAREST) => a * b,
+            (2, NEAREST) => a / b,
+            (3, NEAREST) => fma(a, b, c),
+            (0, _) => long_fma(a, 1.0, b, rounding),
+            (1, _) => long_fma(a, b, if rounding == DOWN { 0.0 } else { -0.0 }, rounding),
+            (2, _) => long_division(a, b, rounding),
+            (3, _) => long_fma(a, b, c, rounding),
+            (4, _) => long_division(1.0, a, rounding),
+            _ => any_root(a, rounding),
         });
-        let magnitude = rounded_wide((product + addend).unsigned_abs(), exponent);
-        if product + addend < 0 { -magnitude } else { magnitude }
+        if modifiers & SAT == 0 { result } else if result > 0.0 { result.min(1.0) } else { 0.0 }
+    }
+
+    fn directed_2(a: F, b: F, operation: u32, rounding: u32, modifiers: u32) -> F {
+        directed_3(a, b, 0.0, operation, rounding, modifiers)
+    }
+
+    fn directed_1(a: F, operation: u32, rounding: u32, modifiers: u32) -> F {
+        directed_3(a, 0.0, 0.0, operation, rounding, modifiers)
     }
 
     #[inline(never)]
@@ -140,7 +185,7 @@ functions! {
 
     fn ldexp(x: F, exponent: i32) -> F {
         let (significand, own) = parts(x);
-        if is_ordinary(x) { rounded(significand, own + exponent.clamp(-4 * BIAS, 4 * BIAS)).copysign(x) } else { x }
+        if is_ordinary(x) { rounded(significand, own + exponent.clamp(-4 * BIAS, 4 * BIAS), x.is_sign_negative(), NEAREST) } else { x }
     }
 
     /// Multiplies in the order of the compiler's own library, as the CPU device does.
@@ -161,11 +206,11 @@ functions! {
     }
 
     fn from_u128(number: u128) -> F {
-        rounded_wide(number, 0)
+        rounded_wide(number, 0, false, NEAREST)
     }
 
     fn from_i128(number: i128) -> F {
-        if number < 0 { -from_u128(number.unsigned_abs()) } else { from_u128(number as u128) }
+        rounded_wide(number.unsigned_abs(), 0, number < 0, NEAREST)
     }
 
     /// Truncates a number that fits `i128` or `u128`.

@@ -34,25 +34,39 @@ pub fn parts(x: F) -> (U, i32) {
     ((bits << shift) & ((1 << (DIGITS - 1)) - 1) | 1 << (DIGITS - 1), biased - BIAS - (DIGITS - 1))
 }
 
-/// Rounds `significand * 2^exponent` to the nearest float. The significand is not 0, and its last bit may be sticky.
-pub fn rounded(significand: U, exponent: i32) -> F {
-    let shift = significand.leading_zeros() as i32;
-    let (top, biased) = (significand << shift, exponent - shift + U::BITS as i32 - 1 + BIAS);
-    let dropped = U::BITS as i32 - DIGITS + (1 - biased).max(0);
-    if biased > 2 * BIAS || dropped > U::BITS as i32 {
-        return if biased > 0 { F::INFINITY } else { 0.0 };
-    }
-    let (kept, rest) = (top >> 1 >> (dropped - 1), top << (U::BITS as i32 - dropped));
-    let rounds_up = rest | (kept & 1) > 1 << (U::BITS - 1);
-    F::from_bits((((biased - 1).max(0) as U) << (DIGITS - 1)) + kept + U::from(rounds_up))
+/// The ways to round, numbered as in `intrinsics/number_instructions.py`.
+pub const NEAREST: u32 = 0;
+pub const DOWN: u32 = 2;
+pub const UP: u32 = 3;
+
+/// Whether a way of rounding takes a number with this sign away from zero.
+pub fn goes_outward(rounding: u32, is_negative: bool) -> bool {
+    rounding == if is_negative { DOWN } else { UP }
 }
 
-/// The same for a significand of 128 bits.
-pub fn rounded_wide(significand: u128, exponent: i32) -> F {
+/// Rounds `significand * 2^exponent`, with a sign. The significand is not 0, and its last bit may be sticky.
+pub fn rounded(significand: U, exponent: i32, is_negative: bool, rounding: u32) -> F {
+    let (shift, is_outward) = (significand.leading_zeros() as i32, goes_outward(rounding, is_negative));
+    let (top, biased) = (significand << shift, exponent - shift + U::BITS as i32 - 1 + BIAS);
+    let dropped = U::BITS as i32 - DIGITS + (1 - biased).max(0);
+    let bits = if biased > 2 * BIAS {
+        F::MAX.to_bits() + U::from(rounding == NEAREST || is_outward)
+    } else if dropped > U::BITS as i32 {
+        U::from(is_outward)
+    } else {
+        let (kept, rest) = (top >> 1 >> (dropped - 1), top << (U::BITS as i32 - dropped));
+        let grows = if rounding == NEAREST { rest | (kept & 1) > 1 << (U::BITS - 1) } else { is_outward && rest != 0 };
+        (((biased - 1).max(0) as U) << (DIGITS - 1)) + kept + U::from(grows)
+    };
+    F::from_bits(bits | U::from(is_negative) << (U::BITS - 1))
+}
+
+/// The same for a significand of 128 bits, which may be 0.
+pub fn rounded_wide(significand: u128, exponent: i32, is_negative: bool, rounding: u32) -> F {
     let shift = significand.leading_zeros();
     let top = significand.wrapping_shl(shift);
     let kept = (top >> (128 - U::BITS)) as U | U::from(top << U::BITS != 0);
-    if significand == 0 { 0.0 } else { rounded(kept, exponent + 128 - (U::BITS + shift) as i32) }
+    if significand == 0 { 0.0 } else { rounded(kept, exponent + 128 - (U::BITS + shift) as i32, is_negative, rounding) }
 }
 
 /// Rounds `a * b` to an integer, which it gives as both types. The product must be far below `2^DIGITS`.

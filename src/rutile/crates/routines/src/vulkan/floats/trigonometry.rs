@@ -34,8 +34,7 @@ fn reduced_exactly(x: F) -> (F, i32) {
     let (quadrant, fraction) = ((turns.wrapping_add(1 << 125) >> 126) as i32, (turns << 2) as i128);
     let shift = fraction.unsigned_abs().leading_zeros();
     let top = fraction.unsigned_abs().wrapping_shl(shift) >> 64;
-    let magnitude = rounded_wide(top * 0xc90fdaa22168c235, -127 - shift as i32);
-    let angle = if (fraction < 0) != (x < 0.0) { -magnitude } else { magnitude };
+    let angle = rounded_wide(top * 0xc90fdaa22168c235, -127 - shift as i32, (fraction < 0) != (x < 0.0), NEAREST);
     (if x.is_finite() { angle } else { F::NAN }, if x < 0.0 { -quadrant } else { quadrant })
 }
 
