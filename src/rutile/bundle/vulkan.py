@@ -41,6 +41,7 @@ FEATURES = (
     "round_to_even",
     "fusing",  # GLSL's `Fma` rounds once.
     "exact_division",  # Division and square roots are IEEE's.
+    "even_by_default",  # Arithmetic rounds to even without being asked to.
 )
 """What a device may lack. Names hold a bit for each, so a new one goes at the end.
 

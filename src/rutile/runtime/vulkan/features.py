@@ -130,6 +130,8 @@ _FUSING_LAVAPIPE = 26 << 22 | 2 << 12
 
 def unstated(vendor: int, driver_version: int, subgroup_size: int) -> set[str]:
     """Gives the features that Vulkan has no word for. lavapipe fuses only on an AVX2 processor's wide vectors."""
+    if vendor == _FUSING_VENDORS[0]:
+        return {"fusing", "even_by_default"}
     if vendor != _MESA:
         return {"fusing"} if vendor in _FUSING_VENDORS else set()
     fuses = driver_version >= _FUSING_LAVAPIPE and subgroup_size >= 8 and "cpu-x86-64-v3" in cpu_targets()

@@ -144,14 +144,16 @@ class Place:
         is_private = not self.emitter.orders_global_memory or access.has_metadata("invariant.load")
         return [Access.ALIGNED if is_private else Access.ALIGNED | Access.NON_PRIVATE, width]
 
+    def read_as(self, load: Value, at: int, kind: Id, width: int) -> Id:
+        pointer = self.pointer(at, kind, width, load.has_metadata("invariant.load"))
+        return self.out.make("Load", kind, pointer, *self._operands(load, width))
+
     def read(self, load: Value, at: int, width: int) -> list[Field]:
         out = self.out
         if width < 4 and self.has_only_words:
             moved = out.op("ShiftRightLogical", self.read(load, at, 4)[0][0], self.shift(at))
             return [(out.op_with("BitwiseAnd", moved, (1 << 8 * width) - 1), 8 * width)]
-        kind = self._type(width)
-        pointer = self.pointer(at, kind, width, load.has_metadata("invariant.load"))
-        value = out.make("Load", kind, pointer, *self._operands(load, width))
+        value = self.read_as(load, at, self._type(width), width)
         if width <= 4:
             return [(out.convert("UConvert", out.word, value), 8 * width)]
         return [(out.make("CompositeExtract", out.word, value, n), 32) for n in range(width // 4)]
@@ -205,7 +207,9 @@ def _leaves(emitter: Emitter, kind: Type, start: int = 0) -> Iterator[tuple[int,
 def _load(emitter: Emitter, load: Value) -> Sequence[Id]:
     if load.is_atomic:
         return _atomic(emitter, load)
-    place, parts = _place_of(emitter, load), []
+    place, parts, shape = _place_of(emitter, load), [], emitter.shape(load.type)
+    if place.space == Space.GLOBAL and [part.bits for part in shape] == [64] and load.alignment >= 8:
+        return [place.read_as(load, 0, shape[0].kind, 8)]  # As two words, it would cost moves after a predicated load.
     for start, kind in _leaves(emitter, load.type):
         pieces = place.pieces(start, emitter.module.stored_size(kind), load.alignment)
         parts += emitter.assemble([field for at, width in pieces for field in place.read(load, at, width)], kind)

@@ -127,7 +127,7 @@ def _reinterpret(emitter: Emitter, instruction: Value) -> Sequence[Id]:
 
 def _float(emitter: Emitter, instruction: Value) -> Sequence[Id]:
     result = emitter.out.op(_FLOAT[instruction.op], *map(emitter.one, instruction.operands))
-    if FastMath.REASSOCIATE not in llvm.GetFastMathFlags(instruction):
+    if instruction.op != Op.FNEG and FastMath.REASSOCIATE not in llvm.GetFastMathFlags(instruction):
         emitter.out.decorate(result, "NoContraction")
     return [result]
 

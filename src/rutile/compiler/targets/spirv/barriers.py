@@ -10,8 +10,8 @@ from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Block, Kind, Op, Value, constant
-from rutile.compiler.targets.spirv import calls, spaces
+from rutile.compiler.llvm.values import Block, Kind, Op, Ordering, Value, constant
+from rutile.compiler.targets.spirv import atomics, calls, spaces
 from rutile.compiler.targets.spirv.binary import Scope
 from rutile.compiler.targets.spirv.spaces import Space
 
@@ -64,6 +64,17 @@ def narrow(module: Module, function: Value) -> None:
     for barrier in filter(position.__contains__, barriers):
         if not any(first <= span(barrier)[1] and accessed[root] >= span(barrier)[0] for root, first in written.items()):
             barrier.set_operand(1, constant(1, 0))
+
+
+def order_global_memory(function: Value) -> bool:
+    """Tells whether a function has a barrier, a fence or an atomic operation that orders accesses to global memory."""
+
+    def orders(each: Value) -> bool:
+        if calls.native_name(each.callee_name) == "spirv.barrier":
+            return bool(each.operand(1).constant)
+        return (each.op == Op.FENCE or each.is_atomic) and atomics.ordering_of(each) > Ordering.RELAXED
+
+    return any(map(orders, function.instructions()))
 
 
 def are_uniform(function: Value, barriers: list[Value]) -> bool:

@@ -93,19 +93,21 @@ def _is_pointed_to(function: Value) -> bool:
 
 
 def inline(module: Module, keeps_routines: bool) -> None:
-    """Inlines every call. It may keep those of the routines that are marked for it and only compute on numbers."""
+    """Inlines every call. It may keep those of the routines that are marked for it and take only numbers."""
     for function in module.definitions():
         if function.name in (intrinsics.KERNEL, ENTRY):
             function.add_attribute("noinline")
             continue
         function.set_linkage(Linkage.INTERNAL)
-        if not (keeps_routines and function.has_attribute("noinline") and _only_computes(function)):
+        if not (keeps_routines and function.has_attribute("noinline") and _can_stay(function)):
             for each in (function, *function.calls):
                 each.remove_attributes("noinline", "optnone")
             function.add_attribute("alwaysinline")
     module.run("always-inline,globaldce")
 
 
-def _only_computes(function: Value) -> bool:
+def _can_stay(function: Value) -> bool:
+    """A function that ends the thread counts if it never returns, since its caller then returns too."""
     kind = function.value_type
-    return kind.result != types.void() and not any(each.is_pointer for each in (kind.result, *kind.parameters))
+    is_void = kind.result == types.void() and not function.has_attribute("noreturn")
+    return not is_void and not any(each.is_pointer for each in (kind.result, *kind.parameters))

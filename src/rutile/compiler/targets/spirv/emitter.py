@@ -35,21 +35,16 @@ class Part(NamedTuple):
 
 class Emitter:
     def __init__(
-        self,
-        module: Module,
-        device: VulkanTarget,
-        out: Binary,
-        layout: Layout,
-        rules: dict[Op, Rule],
-        orders_global_memory: bool,
+        self, module: Module, device: VulkanTarget, out: Binary, layout: Layout, rules: dict[Op, Rule]
     ) -> None:
-        self.orders_global_memory = orders_global_memory
         self.module, self.device, self.out, self.layout, self.rules = module, device, out, layout, rules
         self.spaces = Spaces()
         self.values: dict[Value, Sequence[Id]] = {}
         self.functions: dict[Value, Id] = {}
         self.current = Value(0)
         """The instruction that is being written."""
+        self.orders_global_memory = False
+        """Whether threads may rely on each other's plain accesses to global memory, in the function at hand."""
         self._shapes: dict[Type, list[Part]] = {}
 
     def refuse(self, what: str, *notes: str) -> Diagnostic:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rutile.compiler import intrinsics
 from rutile.compiler.llvm.values import Block, Op, Value
-from rutile.compiler.targets.spirv import accesses, arithmetic, builtins
+from rutile.compiler.targets.spirv import accesses, arithmetic, barriers, builtins
 from rutile.compiler.targets.spirv.binary import Id
 from rutile.compiler.targets.spirv.emitter import Emitter, Rule
 from rutile.compiler.targets.spirv.structure import Structure
@@ -15,6 +15,7 @@ RULES: dict[Op, Rule] = arithmetic.RULES | accesses.RULES | builtins.RULES
 def write(emitter: Emitter, function: Value, structure: Structure) -> None:
     out, labels = emitter.out, {block: emitter.out.new_id() for block in structure.order}
     emitter.current = next((each for each in function.calls), Value(0))
+    emitter.orders_global_memory = barriers.order_global_memory(function)
     parameters = [] if function.name == intrinsics.KERNEL else function.parameters
     kinds = [part.kind for parameter in parameters for part in emitter.shape(parameter.type)]
     result = builtins.result_type(emitter, function)

@@ -19,7 +19,7 @@ from rutile.compiler.llvm.values import Kind, Op, Value, constant, undefined
 from rutile.compiler.targets.spirv import calls, spaces
 from rutile.compiler.targets.spirv.numbers import Number
 
-HEADER_BYTES = 16
+GRID_OFFSET, HEADER_BYTES = 8, 16
 _SET_BY_HOST = ("rutile_link", "rutile_slot_", "rutile_constant_")
 """The variables that no kernel changes."""
 

@@ -1,6 +1,7 @@
-"""Has all the short panics of a kernel share one report, which follows the kernel's own function.
+"""Keeps short panics out of the way of a kernel's usual path.
 
-Each only notes its site and its values, and ends the thread. A driver compiles every copy of a report in full.
+Each is a call of one function, and a return. A driver inlines every call, so if there are many, each only notes its
+site and its values, and one report follows the kernel's own function. That costs the usual path a few registers.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from rutile.compiler.llvm.values import Compare, Op, constant
 from rutile.compiler.targets.reports import ROUTINE
 from rutile.compiler.targets.spirv import calls
 
+_MOST_CALLS = 32
 _HELD = intrinsics.PREFIX + "spirv.panic"
 BODY = intrinsics.PREFIX + "spirv.body"
 """Stands in the entry for the kernel's own function."""
@@ -30,7 +32,7 @@ def report(module: Module, at_once: bool) -> None:
     """Lowers the panics that were held. They must report `at_once` if other threads may be waiting for the flag."""
     if not (held := module.find(_HELD)) or not held.is_used:
         return
-    if at_once:
+    if at_once or len(held.calls) <= _MOST_CALLS:
         held.rename(ROUTINE + "panic")
         return
     kinds = held.value_type.parameters

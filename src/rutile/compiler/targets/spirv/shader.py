@@ -16,7 +16,7 @@ from rutile.compiler.frontend import inline
 from rutile.compiler.intrinsics.lowerings import Intrinsic, Lowering, Model, Spirv
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import LlvmError, Module, machine
-from rutile.compiler.llvm.values import Op, Ordering, Value
+from rutile.compiler.llvm.values import Value
 from rutile.compiler.targets import architecture, common, reports
 from rutile.compiler.targets.gpu import checks, confinement, wide_copies, wide_loads
 from rutile.compiler.targets.job import Job
@@ -105,7 +105,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
         raise Diagnostic(
             f"uses {layout.shared_bytes} bytes of shared memory, and this device has {device.shared_bytes}"
         )
-    binary = _write(Emitter(module, device, out, layout, functions.RULES, _orders_global_memory(module)), structures)
+    binary = _write(Emitter(module, device, out, layout, functions.RULES), structures)
     if settings.verify_ir():
         _validate(binary)
     segment = layout.segment
@@ -168,14 +168,6 @@ def _widen_accesses(job: Job, module: Module) -> None:
     interface.mark_read_only(module)
 
 
-def _orders_global_memory(module: Module) -> bool:
-    """Tells whether threads may rely on each other's plain accesses to global memory."""
-    if any(call.operand(1).constant for call in calls.native_calls(module, "spirv.barrier")):
-        return True
-    ordered = (each for each in module.instructions() if each.op == Op.FENCE or each.is_atomic)
-    return any(atomics.ordering_of(each) > Ordering.RELAXED for each in ordered)
-
-
 def _uses_subgroups(out: Binary) -> bool:
     return any(name.startswith(("GroupNonUniform", "CooperativeMatrix")) for name in out.capabilities)
 
@@ -192,6 +184,8 @@ def _write(emitter: Emitter, structures: dict[Value, structure.Structure]) -> by
             "RoundingModeRTE": "round_to_even",
             "DenormPreserve": f"denormals{bits}",
         }
+        if bits > 16 and "even_by_default" in features:  # Asking for it makes NVIDIA's driver optimise less.
+            del modes["RoundingModeRTE"]
         for mode in (mode for mode, feature in modes.items() if feature in features):
             out.need(mode)
             out.set_mode(mode, bits)

@@ -1,5 +1,6 @@
 //! Exponentials, logarithms, powers and hyperbolic functions.
 
+use super::super::rough_exp2;
 use super::arithmetic::{quotient, reciprocal};
 use super::numbers::*;
 use super::{F, I, U, fma, rint, square_root};
@@ -30,21 +31,42 @@ pub fn exp_of_pair(x: Pair, factor: F) -> F {
     scaled(small_exp(if x.0.abs() < BEYOND { r + x.1 } else { r }) * factor, n)
 }
 
-/// Splits a positive number into `2^n * (1 + s) / (1 - s)`, where `|s| < 0.172`. Its logarithm is a series in `s`.
-fn split(x: F) -> (Pair, F) {
+/// Splits a positive number into `2^n * (1 + f)`, where `1 + f` is within a factor of the square root of 2 from 1.
+fn near_one(x: F) -> (F, F) {
     const LEAST: U = (core::f64::consts::FRAC_1_SQRT_2 as F).to_bits();
     let is_subnormal = x < F::MIN_POSITIVE;
-    let normal = if is_subnormal { x.to_bits() as F } else { x };
+    let normal = if is_subnormal { x * power(DIGITS) } else { x };
     let n = normal.to_bits().wrapping_sub(LEAST) as I >> (DIGITS - 1);
     let f = F::from_bits(normal.to_bits().wrapping_sub((n << (DIGITS - 1)) as U)) - 1.0;
+    (f, (n as i32 - if is_subnormal { DIGITS } else { 0 }) as F)
+}
+
+/// Splits a positive number into `2^n * (1 + s) / (1 - s)`, where `|s| < 0.172`. Its logarithm is a series in `s`.
+fn split(x: F) -> (Pair, F) {
+    let (f, n) = near_one(x);
     let inverse = reciprocal(f + 2.0);
     let s = f * inverse;
-    let n = n as i32 - if is_subnormal { BIAS + DIGITS - 2 } else { 0 };
-    (Pair(s, fma(-s, f, fma(-2.0, s, f)) * inverse), n as F)
+    (Pair(s, fma(-s, f, fma(-2.0, s, f)) * inverse), n)
 }
 
 /// Gives `ln(m)` and `n`, where the number is `m * 2^n`.
 fn log_parts(x: F) -> (Pair, F) {
+    if !IS_DOUBLE {
+        // A Chebyshev fit of `(ln(1 + f) - f) / f^2`.
+        let fit = [
+            -0.49999997,
+            0.3333333,
+            -0.2500078,
+            0.20001234,
+            -0.16626646,
+            0.14204855,
+            -0.13127555,
+            0.12722673,
+            -0.07673641,
+        ];
+        let (f, n) = near_one(x);
+        return (Pair(f, f * f * polynomial(f, fit)), n);
+    }
     let (Pair(s, rest), n) = split(x);
     let series = polynomial(s * s, const { inverse_odds::<{ terms(4, 10) }>(3, 2.0, 1.0) });
     (Pair(2.0 * s, fma(s * s * s, series, 2.0 * rest)), n)
@@ -61,14 +83,14 @@ pub fn precise_log(x: F) -> Pair {
 
 /// Gives `usual`, unless the logarithm of `x` is infinite or undefined.
 fn logarithm(x: F, usual: F) -> F {
-    let special = if is_zero(x) {
+    let special = if x == 0.0 {
         F::NEG_INFINITY
     } else if x > 0.0 {
         x
     } else {
         F::NAN
     };
-    if x.to_bits().wrapping_sub(1) < F::MAX.to_bits() { usual } else { special }
+    if (x > 0.0) & (x < F::INFINITY) { usual } else { special }
 }
 
 fn half_exp(x: F) -> F {
@@ -77,12 +99,21 @@ fn half_exp(x: F) -> F {
 }
 
 functions! {
+    /// For `f32` it takes the device's `2^x` near 0. Far outside the range of `n`, that overflows or underflows by itself.
     fn exp(x: F) -> F {
+        if !IS_DOUBLE {
+            let (whole, n) = nearest_product(x.max(-87.3).min(88.0), Pair::LOG2_E.0);
+            return rough_exp2(fma(x, Pair::LOG2_E.1, fma(x, Pair::LOG2_E.0, -whole)) as f32) as F * power(n);
+        }
         let (r, n) = reduced(limited(x, BEYOND));
         scaled(small_exp(r), n)
     }
 
     fn exp2(x: F) -> F {
+        if !IS_DOUBLE {
+            let (whole, n) = nearest_product(x.max(-126.0).min(127.0), 1.0);
+            return rough_exp2((x - whole) as f32) as F * power(n);
+        }
         let x = limited(x, (BIAS + DIGITS + 8) as F);
         let (whole, n) = nearest_product(x, 1.0);
         scaled(small_exp((x - whole) * Pair::LN_2.0), n)
@@ -137,10 +168,10 @@ functions! {
     fn cbrt(x: F) -> F {
         let (significand, exponent) = parts(x);
         let exponent = exponent + DIGITS - 1;
-        let near_one = significand as F * power(exponent.rem_euclid(3) + 1 - DIGITS);
-        let guess = exp(log(near_one) * (1.0 / 3.0));
+        let small = significand as F * power(exponent.rem_euclid(3) + 1 - DIGITS);
+        let guess = exp(log(small) * (1.0 / 3.0));
         let cube = Pair(guess, 0.0).by(guess).by(guess);
-        let root = fma(near_one - cube.0 - cube.1, reciprocal(3.0 * guess * guess), guess);
+        let root = fma(small - cube.0 - cube.1, reciprocal(3.0 * guess * guess), guess);
         if x.is_finite() & !is_zero(x) { (root * power(exponent.div_euclid(3))).copysign(x) } else { x }
     }
 

@@ -1,10 +1,11 @@
 //! Float functions for Vulkan, whose own may be wrong by thousands of units in the last place, or absent.
 //!
 //! They are written once, over the types `F`, `U` and `I`, and compiled for `f32` and for `f64`. Those of `f32` use no
-//! `f64`, which some devices lack. All rest on sums, products and a fused multiply-add, so devices agree on them.
+//! `f64`, which some devices lack. They rest on sums, products and a fused multiply-add, and on the three
+//! approximations below.
 //! `docs/vulkan.md` gives their accuracy.
 #![allow(clippy::duplicate_mod, clippy::unnecessary_cast, reason = "each file serves both widths")]
-#![allow(clippy::eq_op, clippy::neg_cmp_op_on_partial_ord, reason = "NaN is handled on purpose")]
+#![allow(clippy::eq_op, clippy::manual_clamp, reason = "NaN is handled on purpose")]
 
 /// Exports each function as `vulkan_<name>_<type>`.
 macro_rules! functions {
@@ -45,6 +46,9 @@ unsafe extern "Rust" {
     safe fn rough_quotient(a: f32, b: f32) -> f32;
     #[link_name = "rutile.glsl.InverseSqrt.f32"]
     safe fn rough_inverse_root(x: f32) -> f32;
+    /// It is good to 4 units for `|x| <= 1/2`.
+    #[link_name = "rutile.glsl.Exp2.f32"]
+    safe fn rough_exp2(x: f32) -> f32;
 }
 
 routines! {
