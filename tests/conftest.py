@@ -13,6 +13,7 @@ from rutile.compiler.rustc import toolchain
 from rutile.loading.cached import Cached
 from rutile.runtime.arguments import devices
 from tests.support import BASIC, on_gpu, on_vulkan, reaches_registry, sass
+from tests.vulkan import limits
 
 os.environ["RUTILE_VERIFY_IR"] = "1"
 
@@ -26,6 +27,19 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no GPU")
     if item.get_closest_marker("needs_vulkan") and not on_vulkan():
         pytest.skip("RUTILE_DEVICE is not vulkan")
+    if limits.needs_subnormals(item.nodeid):
+        pytest.skip("this Vulkan device flushes subnormal numbers")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skips a test of any device whose kernel a Vulkan device refuses by design."""
+    try:
+        return (yield)
+    except rutile.Error as error:
+        if (reason := limits.REFUSAL.search(str(error))) and on_vulkan() and "tests/vulkan/" not in item.nodeid:
+            pytest.skip(reason[0])
+        raise
 
 
 @pytest.fixture(autouse=True)

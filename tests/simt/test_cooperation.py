@@ -5,7 +5,7 @@ import pytest
 
 import rutile
 from tests.simt import KERNELS
-from tests.support import dev, on_gpu
+from tests.support import dev, on_gpu, on_vulkan
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +109,7 @@ def test_atomics_in_shared_memory(kernels):
 
 
 def test_the_cpu_device_reports_a_deadlock(kernels):
-    if on_gpu():
+    if on_gpu() or on_vulkan():
         pytest.skip("a GPU would hang")
     with (
         pytest.warns(UserWarning, match="may hang or go wrong at cooperation.rs"),

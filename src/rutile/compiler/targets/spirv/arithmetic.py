@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from rutile.compiler.llvm import types
@@ -126,7 +127,10 @@ def _reinterpret(emitter: Emitter, instruction: Value) -> Sequence[Id]:
 
 
 def _float(emitter: Emitter, instruction: Value) -> Sequence[Id]:
-    result = emitter.out.op(_FLOAT[instruction.op], *map(emitter.one, instruction.operands))
+    name, operands = _FLOAT[instruction.op], instruction.operands
+    if name == "FDiv" and (zero := operands[1].float_constant) == 0:  # lavapipe takes this quotient for undefined.
+        name, operands[1] = "FMul", Value(llvm.ConstReal(instruction.type, math.copysign(math.inf, zero)))
+    result = emitter.out.op(name, *map(emitter.one, operands))
     if instruction.op != Op.FNEG and FastMath.REASSOCIATE not in llvm.GetFastMathFlags(instruction):
         emitter.out.decorate(result, "NoContraction")
     return [result]
