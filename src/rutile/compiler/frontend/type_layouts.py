@@ -27,8 +27,8 @@ _MAX_ARGUMENT_BYTES = 4000
 _HALVES = {
     "cuda_device::half::f16": "f16",
     "cuda_device::half::bf16": "bf16",
-    **{f"cutile::narrow::{name}": name for name in ("tf32", "f8e4m3fn", "f8e5m2", "f8e5m3fnu", "f8e8m0fnu")},
-    **{f"cutile::nibbles::{name}": name for name in ("f4e2m1fn", "f4e2m1fnx2", "i4")},
+    **{f"cuda_device::narrow::{name}": name for name in ("tf32", "f8e4m3fn", "f8e5m2", "f8e5m3fnu", "f8e8m0fnu")},
+    **{f"cuda_device::narrow::{name}": name for name in ("f4e2m1fn", "f4e2m1fnx2", "i4")},
     "half::binary16::f16": "f16",
     "half::bfloat::bf16": "bf16",
 }
@@ -302,7 +302,7 @@ def _layout(node: Node, in_atomic: bool = False) -> Layout:
     if name.startswith("&") or (node.tag == Tag.POINTER and not name.startswith("*")):
         raise _Unsupported(f"it is or holds `{shown}`, and a kernel takes references only as slice parameters")
     if path.startswith(("cuda_device::", "cutile::", "alloc::", "std::")) and not path.startswith(
-        ("cuda_device::atomic", "cuda_device::half", "cutile::narrow", "cutile::nibbles", *_PLAIN)
+        ("cuda_device::atomic", "cuda_device::half", "cuda_device::narrow", *_PLAIN)
     ):
         raise _Unsupported(f"it is or holds `{shown}`, which is not plain data")
     if node.tag == Tag.POINTER:

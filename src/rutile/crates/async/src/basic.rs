@@ -1,6 +1,6 @@
 //! The operations that others are built from.
 
-use crate::device_operation::{DeviceOp, ExecutionContext, Output};
+use crate::device_operation::{DeviceOp, ExecutionContext, GraphNode, Output};
 use crate::error::DeviceError;
 use std::marker::PhantomData;
 
@@ -30,6 +30,7 @@ impl<T: Send, F: FnOnce(&ExecutionContext) -> Result<T, DeviceError> + Send> Dev
         self.device_id
     }
 }
+impl<T: Send, F: FnOnce(&ExecutionContext) -> Result<T, DeviceError> + Send> GraphNode for Operation<T, F> {}
 awaitable!([T: Send, F: FnOnce(&ExecutionContext) -> Result<T, DeviceError> + Send] Operation<T, F>);
 
 /// Runs the operation that `f` makes once the stream is known.
@@ -42,7 +43,24 @@ where
     operation(None, move |context| unsafe { f(context).execute(context) })
 }
 
+/// Runs the operation that `f` makes, which is not called until then.
+pub fn empty<O: DeviceOp, F: FnOnce() -> O + Send>(f: F) -> impl DeviceOp<Output = Output<O>> {
+    with_context(|_| f())
+}
+
 pub struct Value<T>(T);
+
+impl<T> Value<T> {
+    pub fn new(value: T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> From<T> for Value<T> {
+    fn from(value: T) -> Self {
+        Self(value)
+    }
+}
 
 /// An operation that only gives `value`.
 pub fn value<T: Send>(value: T) -> Value<T> {
@@ -56,6 +74,7 @@ impl<T: Send> DeviceOp for Value<T> {
         Ok(self.0)
     }
 }
+impl<T: Send> GraphNode for Value<T> {}
 awaitable!([T: Send] Value<T>);
 
 type Erased<T> = Box<dyn FnOnce(&ExecutionContext) -> Result<T, DeviceError> + Send>;
@@ -90,6 +109,34 @@ pub struct DeviceOpVec<T>(Vec<BoxedDeviceOp<T>>);
 
 impl<T> DeviceOpVec<T> {
     pub fn new(ops: Vec<BoxedDeviceOp<T>>) -> Self {
+        Self(ops)
+    }
+
+    pub fn empty() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
+    }
+
+    pub fn push(&mut self, op: impl DeviceOp<Output = T> + 'static) {
+        self.0.push(BoxedDeviceOp::new(op));
+    }
+
+    /// Panics if there is no such operation.
+    pub fn remove(&mut self, index: usize) -> BoxedDeviceOp<T> {
+        self.0.remove(index)
+    }
+
+    /// Call it as `(&ops).last()`, or else `DeviceOp::last` is meant.
+    pub fn last(&self) -> Option<&BoxedDeviceOp<T>> {
+        self.0.last()
+    }
+}
+
+impl<T> From<Vec<BoxedDeviceOp<T>>> for DeviceOpVec<T> {
+    fn from(ops: Vec<BoxedDeviceOp<T>>) -> Self {
         Self(ops)
     }
 }

@@ -1,6 +1,5 @@
 //! Operations that are recorded once, and replayed with one launch.
 
-use crate::basic::operation;
 use crate::device_operation::{DeviceOp, ExecutionContext, Output};
 use crate::error::DeviceError;
 use cuda_core::CudaStream;
@@ -60,9 +59,8 @@ impl<T> CudaGraph<T> {
     }
 
     /// An operation that replays the graph.
-    pub fn launch(&self) -> impl DeviceOp<Output = ()> + use<T> {
-        let graph = self.graph.clone();
-        operation(Some(self.stream.context().ordinal()), move |context| Ok(graph.launch(context.get_cuda_stream())?))
+    pub fn launch(&self) -> GraphLaunch {
+        GraphLaunch { graph: self.graph.clone(), device_id: self.stream.context().ordinal() }
     }
 
     /// Starts an operation on the graph's stream, such as a copy to one of its inputs, and does not wait.
@@ -70,4 +68,31 @@ impl<T> CudaGraph<T> {
         // SAFETY: there is no output.
         unsafe { op.async_on(&self.stream) }
     }
+}
+
+/// See [`CudaGraph::launch`].
+pub struct GraphLaunch {
+    graph: Arc<cuda_core::CudaGraph>,
+    device_id: usize,
+}
+
+impl DeviceOp for GraphLaunch {
+    type Output = ();
+
+    unsafe fn execute(self, context: &ExecutionContext) -> Result<(), DeviceError> {
+        Ok(self.graph.launch(context.get_cuda_stream())?)
+    }
+
+    fn device_id(&self) -> Option<usize> {
+        Some(self.device_id)
+    }
+}
+awaitable!([] GraphLaunch);
+
+/// A model that is run again and again, such as by a graph that it holds.
+pub trait Module {
+    type Input: Send;
+    type Output: Send;
+
+    fn forward(&mut self, input: Self::Input) -> Result<Self::Output, DeviceError>;
 }

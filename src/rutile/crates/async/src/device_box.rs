@@ -1,9 +1,9 @@
 //! cuda-oxide's owned device memory.
 
-use crate::device_context;
+pub use crate::device_buffer::DevicePointer;
 use cuda_core::__private::Region;
 use cuda_core::sys::CUdeviceptr;
-use cuda_core::{DeviceBuffer, KernelSliceArg, KernelSliceArgMut};
+use cuda_core::{DeviceBuffer, KernelSliceArg, KernelSliceArgMut, Place};
 use std::ops::{Deref, DerefMut};
 
 /// What a [`DeviceBox`] can hold.
@@ -15,7 +15,7 @@ impl<T> Slice for [T] {
     type Element = T;
 }
 
-/// A [`DeviceBuffer`] that is made from an address and a device's number.
+/// A [`DeviceBuffer`] that is made from an address.
 #[derive(Debug)]
 pub struct DeviceBox<S: Slice + ?Sized>(DeviceBuffer<S::Element>);
 
@@ -24,15 +24,22 @@ impl<T> DeviceBox<[T]> {
     ///
     /// # Safety
     /// It must hold `length` values, and nothing else may free it. The caller orders any work that uses its address.
-    pub unsafe fn from_raw_parts(address: CUdeviceptr, length: usize, device_id: usize) -> Self {
-        let stream = device_context::with_cuda_context(device_id, |context| context.default_stream());
-        let buffer = unsafe { DeviceBuffer::from_raw_parts(address, length, &stream.expect("the device opens")) };
+    pub unsafe fn from_raw_parts(address: CUdeviceptr, length: usize, place: impl Place) -> Self {
+        let buffer = unsafe { DeviceBuffer::from_raw_parts(address, length, place) };
         buffer.allocation().expose();
         Self(buffer)
     }
 
     pub fn device_id(&self) -> usize {
         self.context().ordinal()
+    }
+
+    pub fn from_buffer(buffer: DeviceBuffer<T>) -> Self {
+        Self(buffer)
+    }
+
+    pub fn device_pointer(&self) -> DevicePointer<T> {
+        unsafe { DevicePointer::from_cu_deviceptr(self.cu_deviceptr()) }
     }
 
     pub fn into_buffer(self) -> DeviceBuffer<T> {

@@ -3,31 +3,33 @@
 use cuda_core::sys::CUdeviceptr;
 use std::marker::PhantomData;
 
-/// Another library's allocation, which a tensor can keep alive.
-///
-/// # Safety
-/// The `len_bytes` bytes from `device_ptr` must be allocated on the device `device_id` for as long as the value lives.
-pub unsafe trait DeviceAllocation: Send + Sync + 'static {
-    fn device_ptr(&self) -> CUdeviceptr;
-    fn len_bytes(&self) -> usize;
-    fn device_id(&self) -> usize;
-}
+pub use cuda_core::{DeviceAllocation, RawDeviceBuffer as DeviceBuffer};
 
 /// A bare address, for a `*mut T` of an `unsafe` kernel. It keeps nothing alive and orders nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
+#[repr(transparent)]
 pub struct DevicePointer<T> {
-    address: CUdeviceptr,
+    pub dptr: CUdeviceptr,
     element: PhantomData<fn() -> T>,
 }
+
+impl<T> Clone for DevicePointer<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for DevicePointer<T> {}
+unsafe impl<T> cuda_core::DeviceCopy for DevicePointer<T> {}
 
 impl<T> DevicePointer<T> {
     /// # Safety
     /// The address must be one of `T`s on the device where it is used.
     pub unsafe fn from_cu_deviceptr(address: CUdeviceptr) -> Self {
-        Self { address, element: PhantomData }
+        Self { dptr: address, element: PhantomData }
     }
 
     pub fn cu_deviceptr(&self) -> CUdeviceptr {
-        self.address
+        self.dptr
     }
 }

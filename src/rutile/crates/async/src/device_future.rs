@@ -50,9 +50,12 @@ impl<T, O: DeviceOp<Output = T>> Future for DeviceFuture<T, O> {
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
         let (end, output) = match std::mem::replace(&mut self.0, State::Done) {
             State::Scheduled(op, context) => {
+                context.context().bind_to_thread()?;
                 // SAFETY: the output is held until the work has ended.
-                let output = unsafe { op.async_on(context.get_cuda_stream()) }?;
-                (End::of(context.get_cuda_stream())?, output)
+                let output = unsafe { op.execute(&context) }?;
+                let stream = context.get_cuda_stream().clone();
+                drop(context); // What it retains is then released by the wait for the end.
+                (End::of(&stream)?, output)
             }
             State::Running(end, output) => (end, output),
             State::Failed(error) => return Poll::Ready(Err(error)),

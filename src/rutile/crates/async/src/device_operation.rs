@@ -5,10 +5,12 @@ use crate::device_context;
 use crate::device_future::DeviceFuture;
 use crate::error::DeviceError;
 use crate::scheduling_policies::SchedulingPolicy;
-use cuda_core::{CudaContext, CudaStream};
+use cuda_core::CudaStream;
 use std::sync::Arc;
 
-pub use crate::basic::{BoxedDeviceOp, DeviceOpVec, Operation, Value, operation, value, with_context};
+pub use crate::basic::{BoxedDeviceOp, DeviceOpVec, Operation, Value, empty, operation, value, with_context};
+pub use crate::conversions::{DeviceOpUnwrapArc, IntoDeviceOp};
+pub use crate::execution_context::{DeviceOrdinal, ExecutionContext};
 pub use crate::once::{Part, SharedDeviceOp, shared};
 pub use crate::tuples::{Tuple, Zip, Zippable};
 pub use crate::{unzip, zip};
@@ -26,33 +28,8 @@ pub use {
 /// What an operation gives. `O::Output` alone could also mean that of `IntoFuture`.
 pub type Output<O> = <O as DeviceOp>::Output;
 
-/// The stream that an operation has been given.
-#[derive(Clone, Debug)]
-pub struct ExecutionContext {
-    stream: Arc<CudaStream>,
-}
-
-impl ExecutionContext {
-    pub fn new(stream: Arc<CudaStream>) -> Self {
-        Self { stream }
-    }
-
-    pub fn get_cuda_stream(&self) -> &Arc<CudaStream> {
-        &self.stream
-    }
-
-    pub fn get_cuda_context(&self) -> &Arc<CudaContext> {
-        self.stream.context()
-    }
-
-    pub fn device(&self) -> &Arc<CudaContext> {
-        self.stream.context()
-    }
-
-    pub fn get_device_id(&self) -> usize {
-        self.stream.context().ordinal()
-    }
-}
+/// An operation that a graph can record. It is for bounds, since a graph here tries to record any operation.
+pub trait GraphNode: DeviceOp {}
 
 /// Work for a device that has not been given a stream yet.
 #[must_use = "an operation does nothing until it is run or awaited"]
@@ -97,13 +74,22 @@ pub trait DeviceOp:
     }
 
     /// A future that runs the operation on the policy's next stream.
-    fn schedule(self, policy: &Arc<dyn SchedulingPolicy>) -> Result<DeviceFuture<Output<Self>, Self>, DeviceError> {
+    fn schedule(
+        self,
+        policy: &(impl SchedulingPolicy + ?Sized),
+    ) -> Result<DeviceFuture<Output<Self>, Self>, DeviceError> {
         Ok(DeviceFuture::scheduled(self, ExecutionContext::new(policy.next_stream()?)))
     }
 
     /// Records the work in a graph, without running it.
     fn graph_on(self, stream: Arc<CudaStream>) -> Result<CudaGraph<Output<Self>>, DeviceError> {
         CudaGraph::capture(stream, self)
+    }
+
+    /// As [`Self::graph_on`], on a stream of its own.
+    fn graph(self) -> Result<CudaGraph<Output<Self>>, DeviceError> {
+        let device_id = self.device_id().unwrap_or_else(device_context::get_default_device);
+        self.graph_on(device_context::with_cuda_context(device_id, |context| context.new_stream())??)
     }
 
     /// Follows this with the operation that `f` makes of its output, on the same stream.
@@ -114,6 +100,31 @@ pub trait DeviceOp:
     /// cuda-oxide's name for [`Self::then`].
     fn and_then<O: DeviceOp, F: FnOnce(Output<Self>) -> O + Send>(self, f: F) -> impl DeviceOp<Output = Output<O>> {
         self.then(f)
+    }
+
+    /// Another name for [`Self::then`].
+    fn apply<O: DeviceOp, F: FnOnce(Output<Self>) -> O + Send>(self, f: F) -> impl DeviceOp<Output = Output<O>> {
+        self.then(f)
+    }
+
+    /// The same as [`Self::then`], whose function may run other operations too.
+    ///
+    /// # Safety
+    /// There is nothing to uphold; the method is `unsafe` as cutile-rs's is.
+    unsafe fn then_unchecked<O, F>(self, f: F) -> impl DeviceOp<Output = Output<O>>
+    where
+        O: DeviceOp,
+        F: FnOnce(Output<Self>) -> O + Send,
+    {
+        self.then(f)
+    }
+
+    /// Shows the output to `f` once the work has been enqueued.
+    fn inspect<F: FnOnce(&Output<Self>) + Send>(self, f: F) -> impl DeviceOp<Output = Output<Self>> {
+        self.map(|output| {
+            f(&output);
+            output
+        })
     }
 
     fn and_then_with_context<O, F>(self, f: F) -> impl DeviceOp<Output = Output<O>>

@@ -3,7 +3,7 @@
 use cuda_core::{DriverError, LaunchContractError};
 use std::fmt;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceError {
     /// The device refused a call, or a kernel panicked.
@@ -14,6 +14,16 @@ pub enum DeviceError {
     Launch(String),
     /// A kernel could not be compiled.
     Compile(String),
+    /// A device cannot be set up as was asked.
+    Context {
+        device_id: usize,
+        message: String,
+    },
+    /// This and those below are for your own operations and policies. Rutile gives none of them.
+    Scheduling(String),
+    KernelCache(String),
+    Internal(String),
+    Anyhow(String),
 }
 
 impl fmt::Display for DeviceError {
@@ -21,7 +31,13 @@ impl fmt::Display for DeviceError {
         match self {
             Self::Driver(error) => fmt::Display::fmt(error, f),
             Self::Contract(error) => fmt::Display::fmt(error, f),
-            Self::Launch(message) | Self::Compile(message) => f.write_str(message),
+            Self::Context { device_id, message } => write!(f, "device {device_id}: {message}"),
+            Self::Launch(message)
+            | Self::Compile(message)
+            | Self::Scheduling(message)
+            | Self::KernelCache(message)
+            | Self::Internal(message)
+            | Self::Anyhow(message) => f.write_str(message),
         }
     }
 }
@@ -45,4 +61,27 @@ impl From<LaunchContractError> for DeviceError {
     fn from(error: LaunchContractError) -> Self {
         Self::Contract(error)
     }
+}
+
+#[cfg(feature = "anyhow")]
+impl From<anyhow::Error> for DeviceError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Anyhow(format!("{error:#}"))
+    }
+}
+
+pub fn device_error(device_id: usize, message: &str) -> DeviceError {
+    DeviceError::Context { device_id, message: message.to_owned() }
+}
+
+pub fn device_assert(device_id: usize, holds: bool, message: &str) -> Result<(), DeviceError> {
+    if holds { Ok(()) } else { Err(device_error(device_id, message)) }
+}
+
+pub fn kernel_launch_assert(holds: bool, message: &str) -> Result<(), DeviceError> {
+    kernel_launch_assert_with(holds, || message.to_owned())
+}
+
+pub fn kernel_launch_assert_with(holds: bool, message: impl FnOnce() -> String) -> Result<(), DeviceError> {
+    if holds { Ok(()) } else { Err(DeviceError::Launch(message())) }
 }

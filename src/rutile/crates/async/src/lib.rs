@@ -29,6 +29,7 @@ macro_rules! awaitable {
 }
 
 mod basic;
+mod conversions;
 pub mod cuda_graph;
 pub mod device_box;
 pub mod device_buffer;
@@ -36,18 +37,23 @@ pub mod device_context;
 pub mod device_future;
 pub mod device_operation;
 pub mod error;
+mod execution_context;
 pub mod launch;
+mod launch_builder;
 mod once;
 pub mod scheduling_policies;
 mod tuples;
 
 /// What most programs use.
 pub mod prelude {
-    pub use crate::cuda_graph::CudaGraph;
+    pub use crate::cuda_graph::{CudaGraph, GraphLaunch, Scope};
     pub use crate::device_buffer::DevicePointer;
     pub use crate::device_operation::{
-        BoxedDeviceOp, DeviceOp, DeviceOpVec, ExecutionContext, SharedDeviceOp, Zippable, value, with_context,
+        BoxedDeviceOp, DeviceOp, DeviceOpUnwrapArc, DeviceOpVec, ExecutionContext, GraphNode, IntoDeviceOp,
+        SharedDeviceOp, Value, Zippable, value, with_context,
     };
+    #[doc(hidden)]
+    pub use crate::device_operation::{Unzippable1, Unzippable2, Unzippable3, Unzippable4, Unzippable5, Unzippable6};
     pub use crate::error::DeviceError;
     pub use crate::{unzip, zip};
 }

@@ -5,12 +5,15 @@ use crate::device_operation::{DeviceOp, ExecutionContext, Output};
 use crate::error::DeviceError;
 use crate::tuples::Tuple;
 use cuda_core::CudaStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, TryLockError};
+use std::thread::{self, ThreadId};
 
 /// An operation, or what is kept of its output.
 pub struct Once<O, Kept> {
     device_id: Option<usize>,
     state: Mutex<State<O, Kept>>,
+    /// The thread that is running the operation, which must not wait for itself.
+    runner: Mutex<Option<ThreadId>>,
 }
 
 enum State<O, Kept> {
@@ -21,7 +24,7 @@ enum State<O, Kept> {
 
 impl<O: DeviceOp, Kept> Once<O, Kept> {
     pub fn new(op: O) -> Self {
-        Self { device_id: op.device_id(), state: Mutex::new(State::Pending(op)) }
+        Self { device_id: op.device_id(), state: Mutex::new(State::Pending(op)), runner: Mutex::default() }
     }
 
     /// Runs the operation, or else has the context's stream wait for the one that did.
@@ -31,8 +34,13 @@ impl<O: DeviceOp, Kept> Once<O, Kept> {
         keep: impl FnOnce(Output<O>) -> Kept,
         read: impl FnOnce(&mut Kept) -> T,
     ) -> Result<T, DeviceError> {
+        let runner = || self.runner.lock().unwrap_or_else(PoisonError::into_inner);
+        if matches!(self.state.try_lock(), Err(TryLockError::WouldBlock)) && *runner() == Some(thread::current().id()) {
+            return Err(DeviceError::Launch("a shared operation depends on its own output".into()));
+        }
         let (stream, mut state) =
             (context.get_cuda_stream(), self.state.lock().unwrap_or_else(PoisonError::into_inner));
+        *runner() = Some(thread::current().id());
         let abandoned = State::Failed(DeviceError::Launch("a shared operation panicked when it first ran".into()));
         *state = match std::mem::replace(&mut *state, abandoned) {
             State::Pending(op) => match unsafe { op.execute(context) } {

@@ -9,6 +9,12 @@ pub trait SchedulingPolicy: Send + Sync {
     fn next_stream(&self) -> Result<Arc<CudaStream>, DeviceError>;
 }
 
+impl<P: SchedulingPolicy + ?Sized> SchedulingPolicy for Arc<P> {
+    fn next_stream(&self) -> Result<Arc<CudaStream>, DeviceError> {
+        P::next_stream(self)
+    }
+}
+
 /// Puts every operation on one stream, so that they run in order.
 pub struct SingleStream(Arc<CudaStream>);
 
@@ -19,6 +25,10 @@ impl SingleStream {
 
     pub fn from_stream(stream: Arc<CudaStream>) -> Self {
         Self(stream)
+    }
+
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.0
     }
 }
 

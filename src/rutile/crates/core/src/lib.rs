@@ -22,6 +22,7 @@ pub use host::*;
 
 use core::{marker::PhantomData, mem::MaybeUninit, num::Wrapping};
 use cuda_device::half::{bf16, f16};
+pub use cuda_device::narrow::*;
 use cuda_device::vector::{F32x2, F32x4, F64x2, U16x4, U16x8, U32x2, U32x4};
 pub use cuda_macros::DeviceCopy;
 
@@ -48,6 +49,7 @@ macro_rules! plain {
 plain!((), u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f16, bf16, f32, f64);
 #[cfg(feature = "half")]
 plain!(half::f16, half::bf16);
+plain!(tf32, f8e4m3fn, f8e5m2, f8e5m3fnu, f8e8m0fnu, f4e2m1fn, f4e2m1fnx2, i4);
 plain!(F32x2, F32x4, F64x2, U32x2, U32x4, U16x4, U16x8);
 
 macro_rules! tuples {

@@ -47,6 +47,8 @@ mod intrinsics;
 mod irregular;
 mod lanes;
 pub mod mma_frag;
+#[doc(hidden)]
+pub mod narrow;
 mod proven;
 pub mod random;
 pub mod shared;

@@ -19,7 +19,7 @@ mod lazy;
 pub mod tiling;
 
 pub use cuda_core::__private::{CudaKernel, GenericCudaKernel, type_key as type_id_u128};
-pub use cuda_core::AtomicSliceArg;
+pub use cuda_core::{AtomicSliceArg, embedded};
 pub use cuda_core::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, RowWidth, RowWidthOwned, SegmentOffsets};
 pub use cuda_macros::{cuda_launch, cuda_module};
 pub use embedded::{EmbeddedModuleError, load_embedded_module};
@@ -35,40 +35,6 @@ impl<T: Copy> KernelScalar for T {}
 
 pub fn type_id_u128_of_val<T: ?Sized>(_: &T) -> u128 {
     type_id_u128::<T>()
-}
-
-/// The kernels that the executable holds.
-pub mod embedded {
-    use cuda_core::__private::Program;
-    use cuda_core::{CudaContext, CudaModule};
-    use std::sync::Arc;
-
-    pub type EmbeddedModuleError = cuda_core::DriverError;
-
-    /// The kernels of one crate.
-    #[derive(Clone, Debug)]
-    #[non_exhaustive]
-    pub struct ArtifactBundle {
-        /// Its package's name.
-        pub name: String,
-        pub kernels: Vec<String>,
-    }
-
-    pub fn artifact_bundles_from_current_exe() -> Result<Vec<ArtifactBundle>, EmbeddedModuleError> {
-        let describe = |program: &&Program| ArtifactBundle {
-            name: program.name.clone(),
-            kernels: program.kernels.iter().map(|kernel| kernel.name.clone()).collect(),
-        };
-        Ok(Program::embedded()?.iter().filter(|program| !program.name.is_empty()).map(describe).collect())
-    }
-
-    /// Fails unless the executable has the kernels of the package `name`.
-    pub fn load_embedded_module(
-        context: &Arc<CudaContext>,
-        name: &str,
-    ) -> Result<Arc<CudaModule>, EmbeddedModuleError> {
-        CudaModule::embedded(context, Some(name))
-    }
 }
 
 /// cuda-oxide links libdevice when it loads a module. Our kernels already hold what they need of it.

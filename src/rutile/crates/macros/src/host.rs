@@ -100,6 +100,17 @@ const PREPARED: Launcher = Launcher {
     call: "$0::launch_prepared(__stream, __config,",
 };
 
+/// A variant of `DynamicSharedMemoryRequirement`. `value` gives that of a contract's key.
+fn shared_requirement(value: &dyn Fn(&str) -> Option<TokenStream>) -> TokenStream {
+    let alignment = value("dynamic_shared_alignment").unwrap_or_else(|| code("16"));
+    match (value("dynamic_shared_range"), value("dynamic_shared").unwrap_or_else(|| code("0"))) {
+        (Some(range), _) => {
+            fill("Range { min_bytes: $0 .0 as _, max_bytes: $0 .1 as _, min_alignment: $1 as _ }", &[range, alignment])
+        }
+        (None, bytes) => fill("Exact { bytes: $0 as _, min_alignment: $1 as _ }", &[bytes, alignment]),
+    }
+}
+
 impl<'a> Host<'a> {
     pub fn of(function: &'a Function) -> Result<Option<Self>, Error> {
         let Some(home) = home() else { return Ok(None) };
@@ -147,6 +158,23 @@ impl<'a> Host<'a> {
         self.fill(item, &[value, self.fill(&members, &[]), prebuilt::carried(self.function, &self.home.to_string())])
     }
 
+    /// The calls that add to a `LaunchContractSpec` what only some kernels declare.
+    fn further_requirements(&self, value: &dyn Fn(&str) -> Option<TokenStream>) -> TokenStream {
+        let attribute = |name| crate::kernel::configuration(self.function, name).ok().flatten();
+        let cluster = attribute("cluster_launch").map(|cluster| {
+            let sizes = split_commas(&cluster.options, Context::Expression).into_iter().map(|size| stream(&size));
+            fill(".with_cluster(($0, $1, $2))", &Vec::from_iter(sizes.chain([code("1"), code("1"), code("1")])))
+        });
+        let least = value("min_compute_capability");
+        let calls = [
+            cluster,
+            attribute("cooperative_launch").map(|_| code(".with_cooperative()")),
+            least.map(|least| fill(".with_min_compute_capability($0 .0 as u32, $0 .1 as u32)", &[least])),
+            value("coordinates").map(|_| code(".with_u32_coordinates()")),
+        ];
+        calls.into_iter().flatten().collect()
+    }
+
     pub fn items(&self, contract: Option<&Attribute>, bounds: Option<&Attribute>, taken: Option<&str>) -> TokenStream {
         let keys = contract.map(|contract| split_commas(&contract.options, Context::Expression));
         let value = |key: &str| {
@@ -155,17 +183,25 @@ impl<'a> Host<'a> {
                 .find(|each| is_word(&each[0], key))
                 .map(|each| stream(each.get(2..).unwrap_or_default()))
         };
-        let mut items = self.marker();
+        let domain = value("domain").map(|domain| domain.to_string()).filter(|domain| ["2", "3"].contains(&&**domain));
+        let (mut items, domain) = (self.marker(), domain.as_deref().unwrap_or("1"));
         if keys.is_some() {
             let most = bounds.and_then(|bounds| split_commas(&bounds.options, Context::Expression).into_iter().next());
             let block = match value("block") {
                 Some(block) => fill("Exact($0)", &[block]),
                 None => fill("MaxThreads($0)", &[most.map_or_else(|| code("1024"), |most| stream(&most))]),
             };
-            let item = "impl<$2> $0::KernelLaunchContract for $1 where $3 {
-                const SPEC: $0::LaunchContractSpec = $0::LaunchContractSpec::new($0::BlockRequirement::$6);
-            }";
-            items.push(self.fill(item, &[block]));
+            let item = format!(
+                "impl<$2> $0::KernelLaunchContract for $1 where $3 {{
+                    type Config = $0::LaunchConfig{domain}D;
+                    #[allow(clippy::unnecessary_cast)]
+                    const SPEC: $0::LaunchContractSpec = $0::LaunchContractSpec::new(
+                        {:?}, $0::BlockRequirement::$6, $0::DynamicSharedMemoryRequirement::$7,
+                    )$8;
+                }}",
+                self.name
+            );
+            items.push(self.fill(&item, &[block, shared_requirement(&value), self.further_requirements(&value)]));
         }
         if let Some(taken) = taken {
             // The launchers that cuda-oxide lacks make way for kernels with their names.
@@ -173,11 +209,9 @@ impl<'a> Host<'a> {
                 true => TokenStream::new(),
                 false => self.methods(launcher, false),
             };
-            let domain =
-                value("domain").map(|domain| domain.to_string()).filter(|domain| ["2", "3"].contains(&domain.as_str()));
             let methods = match keys {
                 Some(_) => [
-                    self.preparers(domain.as_deref().unwrap_or("1")),
+                    self.preparers(domain),
                     self.methods(&PREPARED, true),
                     self.methods(&Launcher { suffix: "_unchecked", ..PROMISED }, true),
                 ],

@@ -68,7 +68,7 @@ pub fn expand_tile(options: TokenStream, item: TokenStream) -> Result<TokenStrea
     Ok(item.into_iter().chain(description).collect())
 }
 
-fn configuration<'a>(function: &'a Function, name: &str) -> Result<Option<&'a Attribute>, Error> {
+pub fn configuration<'a>(function: &'a Function, name: &str) -> Result<Option<&'a Attribute>, Error> {
     let mut found = function.attributes.iter().filter(|a| a.name() == name);
     match (found.next(), found.next()) {
         (_, Some(second)) => Err(Error::new(second.path[0].span(), format!("`#[{name}]` is given twice"))),

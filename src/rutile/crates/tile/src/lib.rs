@@ -66,7 +66,9 @@ pub use ::half;
 pub use cuda_device::half;
 pub use cuda_macros::{entry, foreign, module};
 #[cfg(feature = "host")]
-pub use host::{DType, api, cuda_async, cuda_core, error, jit_cache, prelude, tensor, tile_kernel, tune, utils};
+pub use host::{
+    DType, DTypeId, api, bench, cuda_async, cuda_core, error, jit_cache, prelude, tensor, tile_kernel, tune, utils,
+};
 
 /// The name of cutile-rs's compiler, which modules of kernels import for the sake of its macros. Rutile's need nothing
 /// from it.

@@ -1,7 +1,8 @@
 //! The names that NVIDIA's crates give to the driver's functions, and to what a device can be asked.
 
 use crate::tests::start;
-use cuda_core::{ContextLimit, DeviceBuffer, DriverError, IntoResult, PinnedHostBuffer, memory, sys};
+use cuda_core::{ConstantHandle, ContextLimit, CudaContext, CudaFunction, CudaModule, DeviceBuffer, DriverError};
+use cuda_core::{IntoResult, LaunchContractError, PinnedHostBuffer, SyncPolicy, memory, sys};
 use std::ptr::{from_mut, null_mut};
 
 #[test]
@@ -45,8 +46,43 @@ fn a_device_tells_its_limits() -> Result<(), DriverError> {
     Ok(())
 }
 
+#[test]
+fn a_context_keeps_its_settings_and_its_errors() -> Result<(), DriverError> {
+    let (_turn, stream, _) = start();
+    let context = stream.context();
+    context.set_sync_policy(SyncPolicy::Yield)?;
+    assert_eq!(context.sync_policy().ok(), (!context.is_cpu()).then_some(Some(SyncPolicy::Yield)));
+    context.set_sync_policy(SyncPolicy::Auto)?;
+    [700, 701].into_iter().for_each(|status| context.record_err::<()>(Err(DriverError::new(status))));
+    assert_eq!((context.check_err(), context.check_err()), (Err(DriverError::new(700)), Ok(())));
+    assert_eq!(CudaContext::raw_device(0)?, context.device().primary_context()?.cu_device());
+    assert!(CudaContext::raw_device(999).is_err());
+    let (major, minor) = context.compute_capability()?;
+    assert_eq!(unsafe { cuda_core::get_device_sm_name(context.cu_device()) }?, format!("sm_{major}{minor}"));
+    let modules = cuda_core::embedded::embedded_modules_from_current_exe()?;
+    modules.iter().find(|module| module.name() == "simt").unwrap().load(context).map(drop)
+}
+
+#[test]
+fn a_contract_can_be_read_on_the_host() -> Result<(), LaunchContractError> {
+    use cuda_core::launch::{BlockRequirement, DynamicSharedMemoryRequirement, LaunchConfig2D, LaunchContractSpec};
+    fn spec<K: cuda_core::KernelLaunchContract>(_: &cuda_core::PreparedLaunch<K>) -> LaunchContractSpec {
+        K::SPEC
+    }
+    let (_turn, stream, kernels) = start();
+    let prepared = kernels.prepare_declared(LaunchConfig2D::new((1, 1), (8, 4), 64))?;
+    let shared = DynamicSharedMemoryRequirement::Range { min_bytes: 64, max_bytes: 128, min_alignment: 16 };
+    let expected = LaunchContractSpec::new("declared", BlockRequirement::Exact((8, 4, 1)), shared);
+    assert_eq!(spec(&prepared), expected.with_cooperative().with_min_compute_capability(7, 5).with_u32_coordinates());
+    match prepared.function().max_threads_per_block() {
+        Ok(threads) => assert!(threads >= 32 && !stream.context().is_cpu()),
+        Err(error) => assert_eq!(error.to_string(), "the CPU device has no registers or occupancy"),
+    }
+    prepared.validate_stream(&stream)
+}
+
 /// Writes the number of blocks in its cluster, plus `OFFSET`.
-const PTX: &str = ".version 7.8\n.target sm_90\n.address_size 64
+pub const PTX: &str = ".version 7.8\n.target sm_90\n.address_size 64
     .visible .global .u32 OFFSET = 10;
     .visible .entry count(.param .u64 out) {
         .reg .u32 %r<2>; .reg .u64 %address;
@@ -93,5 +129,19 @@ fn code_from_elsewhere_runs_in_clusters_and_in_the_drivers_own_graphs() -> Resul
     assert_eq!(out.to_host_vec(&stream)?, [14]);
     unsafe { cuda_core::launch_kernel_on_stream(&function, grid, one, 0, &stream, parameters) }?;
     assert_eq!(out.to_host_vec(&stream)?, [11]);
+
+    let offset = unsafe { ConstantHandle::from_raw(module.get_global("OFFSET")?.0) };
+    offset.write_async_staged(&stream, Box::new(20u32.to_le_bytes().map(std::mem::MaybeUninit::new)))?;
+    stream.synchronize()?;
+    unsafe { cuda_core::launch_kernel_pdl(function.cu_function(), grid, one, 0, stream.cu_stream(), parameters) }?;
+    assert_eq!(out.to_host_vec(&stream)?, [21]);
+    for value in [30u32, 40] {
+        // Dropping the first of these must not unload the module.
+        let borrowed = unsafe { CudaModule::borrow_raw(module.cu_module().cast(), stream.context()) };
+        let function = unsafe { CudaFunction::borrow_raw(function.cu_function().cast(), &borrowed) };
+        unsafe { offset.write_blocking(&borrowed, value.to_le_bytes().as_ptr(), 4) }?;
+        unsafe { cuda_core::launch_kernel_on_stream(&function, grid, one, 0, &stream, parameters) }?;
+        assert_eq!(out.to_host_vec(&stream)?, [value + 1]);
+    }
     Ok(())
 }

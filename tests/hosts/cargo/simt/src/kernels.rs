@@ -83,6 +83,11 @@ pub mod all {
     }
 
     #[kernel]
+    #[cuda_device::cooperative_launch]
+    #[launch_contract(domain = 2, block = (8, 4, 1), dynamic_shared_range = (64, 128), min_compute_capability = (7, 5), coordinates = u32)]
+    pub fn declared() {}
+
+    #[kernel]
     #[launch_contract(domain = 1, block = (64, 1, 1), requires = (data.len() >= blocks * 64))]
     pub fn reverse(blocks: usize, data: &mut [u32]) {
         let stage: &mut [u32; 64] = shared!([u32; 64]);

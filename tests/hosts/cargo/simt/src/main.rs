@@ -7,6 +7,10 @@ mod kernels;
 #[cfg(test)]
 mod launch_cases;
 #[cfg(test)]
+mod memory;
+#[cfg(test)]
+mod raw_calls;
+#[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod types;

@@ -1,7 +1,7 @@
 //! The modules in which NVIDIA's crate keeps these items.
 
 pub mod context {
-    pub use crate::{ContextLimit, CudaContext, StreamPriorityRange};
+    pub use crate::{Context, ContextLimit, CudaContext, StreamPriorityRange, SyncPolicy};
 }
 
 pub mod device_buffer {
@@ -9,11 +9,11 @@ pub mod device_buffer {
 }
 
 pub mod event {
-    pub use crate::CudaEvent;
+    pub use crate::{CudaEvent, Event};
 }
 
 pub mod module {
-    pub use crate::{CudaFunction, CudaModule};
+    pub use crate::{ConstantHandle, CudaFunction, CudaModule, Function, Module};
 }
 
 pub mod pinned_host_buffer {
@@ -21,5 +21,9 @@ pub mod pinned_host_buffer {
 }
 
 pub mod stream {
-    pub use crate::CudaStream;
+    pub use crate::{CudaStream, Stream};
+}
+
+pub mod allocation {
+    pub use crate::{AllocationLease, DeviceAllocation, RawDeviceBuffer};
 }

@@ -1,12 +1,14 @@
-//! cutile-rs's names for what is here. Its memory calls count elements, and panic if the driver fails.
+//! cutile-rs's names for what is here. Its copies count elements. A call that gives no `Result` panics if the driver
+//! fails.
 //!
 //! # Safety
 //! As for [`memory`].
 #![allow(clippy::missing_safety_doc)]
 
+use super::driver::{context, queries::ask};
 use super::error::{DriverError, fetch, refused};
 use super::sys::{CUdevice, CUdeviceptr};
-use super::{CudaContext, CudaFunction, CudaModule, CudaStream, driver::context, memory, sys};
+use super::{CudaContext, CudaFunction, CudaModule, CudaStream, MemPool, memory, sys};
 use cudarc::driver::sys as driver;
 use std::sync::Arc;
 
@@ -18,16 +20,18 @@ pub type Stream = CudaStream;
 pub type Module = CudaModule;
 pub type Function = CudaFunction;
 
+/// A device and its primary context are one type here.
 impl CudaContext {
-    /// The device of another library's context, which must be the GPU's primary one, as PyTorch's and CuPy's are.
-    ///
-    /// # Safety
-    /// There is nothing to uphold; the function is `unsafe` as cutile-rs's is.
-    #[track_caller]
-    pub unsafe fn borrow_raw(context: *mut std::ffi::c_void, _device: CUdevice, ordinal: usize) -> Arc<Self> {
-        let ours = succeed(Self::new(ordinal));
-        assert!(ours.cu_ctx().cast() == context, "only the primary context of {ours:?} can be borrowed");
-        ours
+    pub fn device(self: &Arc<Self>) -> Arc<Self> {
+        self.clone()
+    }
+
+    pub fn primary_context(self: &Arc<Self>) -> Result<Arc<Self>, DriverError> {
+        Ok(self.clone())
+    }
+
+    pub fn raw_device(ordinal: usize) -> Result<CUdevice, DriverError> {
+        unsafe { ask(|device| sys::cuDeviceGet(device, ordinal.try_into().unwrap_or(i32::MAX))) }
     }
 }
 
@@ -35,16 +39,31 @@ impl CudaStream {
     pub fn device(&self) -> &Arc<CudaContext> {
         self.context()
     }
+}
 
-    /// Another library's stream, which is never destroyed from here. Panics on the CPU device.
-    ///
-    /// # Safety
-    /// It must be a stream of `device`, and outlive every buffer that it has worked on.
-    #[track_caller]
-    pub unsafe fn borrow_raw(stream: *mut std::ffi::c_void, device: &Arc<CudaContext>) -> Arc<Self> {
-        let context = device.as_cudarc().expect("only a GPU has streams to borrow");
-        Self::wrap(device, Some(unsafe { context.wrap_borrowed_stream(stream.cast()) }))
-    }
+/// The version of the driver's API that a GPU's context was made for.
+pub unsafe fn api_version(context: sys::CUcontext) -> Result<u32, DriverError> {
+    unsafe { ask(|version| sys::cuCtxGetApiVersion(context, version)) }
+}
+
+/// Such as `sm_90`.
+pub unsafe fn get_device_sm_name(device: CUdevice) -> Result<String, DriverError> {
+    let major = sys::CUdevice_attribute_enum_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    let digit = |name| unsafe { ask(|value| sys::cuDeviceGetAttribute(value, name, device)) };
+    Ok(format!("sm_{}{}", digit(major)?, digit(major + 1)?))
+}
+
+pub unsafe fn malloc_from_pool_async(
+    bytes: usize,
+    pool: &MemPool,
+    stream: &Stream,
+) -> Result<CUdeviceptr, DriverError> {
+    pool.allocate(stream, bytes)
+}
+
+pub unsafe fn memset_d8_async(to: CUdeviceptr, value: u8, bytes: usize, stream: &Stream) -> Result<(), DriverError> {
+    stream.context().bind_to_thread()?;
+    unsafe { memory::memset_d8_async(to, value, bytes, stream.cu_stream()) }
 }
 
 /// In kHz.
@@ -57,7 +76,7 @@ pub unsafe fn get_device_clock_rate(device: CUdevice) -> Result<i32, DriverError
 }
 
 #[track_caller]
-fn succeed<T>(result: Result<T, DriverError>) -> T {
+pub(crate) fn succeed<T>(result: Result<T, DriverError>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}"),

@@ -3,15 +3,15 @@
 use super::error::Error;
 use super::layout::Layout;
 use super::storage::Storage;
-use super::tensor::Tensor;
-use cuda_async::device_operation::{DeviceOp, operation};
+use super::tensor::{Tensor, ToHostVec};
+use cuda_async::device_operation::{DeviceOp, ExecutionContext, GraphNode, operation};
 use cuda_core::__private::{copy_unborrowed, fill as fill_bytes};
-use cuda_core::{CudaStream, DType, DeviceBuffer};
+use cuda_core::{DType, DeviceBuffer};
 use std::sync::Arc;
 
 pub use super::convert::convert;
 pub use super::random::{rand, randn, randn_f16};
-pub use super::tensor::DeviceOpReshape;
+pub use super::tensor::{DeviceOpReshape, DeviceOpReshape as DeviceOpReshapeShared};
 
 pub fn zeros<T: DType>(shape: &[usize]) -> impl DeviceOp<Output = Tensor<T>> + use<T> {
     full(T::zero(), shape)
@@ -24,7 +24,7 @@ pub fn ones<T: DType>(shape: &[usize]) -> impl DeviceOp<Output = Tensor<T>> + us
 pub fn full<T: DType>(value: T, shape: &[usize]) -> impl DeviceOp<Output = Tensor<T>> + use<T> {
     let layout = Layout::row_major(shape);
     operation(None, move |context| {
-        let storage = unsafe { Storage::allocate(context.get_cuda_stream(), layout?, size_of::<T>()) }?;
+        let storage = unsafe { Storage::allocate(context, layout?, size_of::<T>()) }?;
         fill_bytes(context.get_cuda_stream(), &mut storage.bytes()?, bytes_of(&[value]))?;
         Ok(Tensor::of(storage))
     })
@@ -66,7 +66,12 @@ pub fn eye_rect(rows: usize, columns: usize) -> impl DeviceOp<Output = Tensor<f3
 /// A tensor of one axis.
 pub fn copy_host_vec_to_device<T: DType>(values: &Arc<Vec<T>>) -> impl DeviceOp<Output = Tensor<T>> + use<T> {
     let values = values.clone();
-    operation(None, move |context| Ok(upload(context.get_cuda_stream(), Layout::row_major(&[values.len()])?, &values)?))
+    operation(None, move |context| Ok(upload(context, Layout::row_major(&[values.len()])?, &values)?))
+}
+
+/// [`ToHostVec::to_host_vec`], which shares the tensor and does not borrow it.
+pub fn copy_device_to_host_vec<T: DType>(tensor: &Arc<Tensor<T>>) -> impl DeviceOp<Output = Vec<T>> + use<T> {
+    tensor.clone().to_host_vec()
 }
 
 /// A shape with no memory, for [`compile`](crate::tile_kernel::TileKernel::compile).
@@ -81,7 +86,8 @@ pub fn dup<T: DType>(tensor: &Tensor<T>) -> impl DeviceOp<Output = Tensor<T>> + 
 }
 
 /// Copies between contiguous tensors of one size. The operation keeps both alive, and borrows neither.
-pub fn memcpy<T: DType>(to: &mut Tensor<T>, from: &Tensor<T>) -> impl DeviceOp<Output = ()> + use<T> {
+#[allow(clippy::implied_bounds_in_impls)] // Through `GraphNode` alone, `Output` would be ambiguous.
+pub fn memcpy<T: DType>(to: &mut Tensor<T>, from: &Tensor<T>) -> impl GraphNode + DeviceOp<Output = ()> + use<T> {
     let ends = || {
         to.storage.require_unshared()?;
         let (written, read) = (to.storage.addresses(), from.storage.addresses());
@@ -103,7 +109,7 @@ pub(crate) fn duplicate<T: DType>(source: &Storage) -> impl DeviceOp<Output = Te
     let (from, layout) = (source.contiguous_bytes("`dup`"), source.layout.clone());
     operation(source.device_id(), move |context| {
         let (stream, from) = (context.get_cuda_stream(), from?);
-        let storage = unsafe { Storage::allocate(stream, layout, size_of::<T>()) }?;
+        let storage = unsafe { Storage::allocate(context, layout, size_of::<T>()) }?;
         copy_unborrowed(stream, &storage.bytes()?, &from)?;
         Ok(Tensor::of(storage))
     })
@@ -119,12 +125,13 @@ where
     operation(None, move |context| {
         let layout = layout?;
         let values = values(layout.size());
-        Ok(upload(context.get_cuda_stream(), layout, &values)?)
+        Ok(upload(context, layout, &values)?)
     })
 }
 
-pub(crate) fn upload<T: DType>(stream: &CudaStream, layout: Layout, values: &[T]) -> Result<Tensor<T>, Error> {
-    let storage = unsafe { Storage::allocate(stream, layout, size_of::<T>()) }?;
+pub(crate) fn upload<T: DType>(context: &ExecutionContext, layout: Layout, values: &[T]) -> Result<Tensor<T>, Error> {
+    let stream = context.get_cuda_stream();
+    let storage = unsafe { Storage::allocate(context, layout, size_of::<T>()) }?;
     if stream.is_recording() {
         // A graph cannot read the host's memory, so it keeps the values on the device.
         let kept = DeviceBuffer::from_host(&*stream.context().new_stream()?, bytes_of(values))?;

@@ -37,6 +37,8 @@ pub enum Bound<'a> {
         blocks: Option<u32>,
         /// Whether the launch owns the tensor, or has it by `&mut`, so that the kernel may write it.
         is_exclusive: bool,
+        /// Whether the grid may leave out some of its slabs.
+        is_prefix: bool,
     },
     /// An optional tensor that is left out.
     Absent,
@@ -50,11 +52,19 @@ pub trait Bind<Role>: Send {
     fn bound(&self) -> Bound<'_>;
 }
 
+/// Whatever a launcher takes for a `&Tensor<T, _>`, as a bound for a function that passes it on.
+pub trait KernelInput<T>: Bind<Input<T>> {}
+impl<T, V: Bind<Input<T>>> KernelInput<T> for V {}
+
+/// The same for a `&mut Tensor<T, _>`.
+pub trait KernelOutput<T>: Bind<Slab<T>> {}
+impl<T, V: Bind<Slab<T>>> KernelOutput<T> for V {}
+
 macro_rules! whole_tensors {
     ($Role:ident, $is_exclusive:literal: $($Given:ty),*) => {$(
         impl<T: DType> Bind<$Role<T>> for $Given {
             fn bound(&self) -> Bound<'_> {
-                Bound::Tensor { storage: &self.storage, slab: &[], map: &[], blocks: None, is_exclusive: $is_exclusive }
+                Bound::Tensor { storage: &self.storage, slab: &[], map: &[], blocks: None, is_exclusive: $is_exclusive, is_prefix: false }
             }
         }
     )*};
@@ -74,23 +84,25 @@ impl<T: DType, X: IntoPartition<Element = T> + Borrow<Tensor<T>> + Send> Bind<Sl
     fn bound(&self) -> Bound<'_> {
         Bound::Tensor {
             storage: &self.tensor.borrow().storage,
-            slab: &self.shape,
+            slab: &self.partition_shape,
             map: &[],
             blocks: None,
             is_exclusive: true,
+            is_prefix: self.is_prefix,
         }
     }
 }
 
 impl<T: DType, X: IntoPartition<Element = T> + Borrow<Tensor<T>> + Send> Bind<Mapped<T>> for MappedPartition<X> {
     fn bound(&self) -> Bound<'_> {
-        let Partition { tensor, shape } = &self.partition;
+        let Partition { tensor, partition_shape: shape, .. } = &self.partition;
         Bound::Tensor {
             storage: &tensor.borrow().storage,
             slab: shape,
             map: &self.map,
             blocks: Some(self.blocks),
             is_exclusive: true,
+            is_prefix: false,
         }
     }
 }

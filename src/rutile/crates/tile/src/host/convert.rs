@@ -52,13 +52,14 @@ where
     operation(source.storage.device_id(), move |context| {
         let (stream, layout) = (context.get_cuda_stream(), source.storage.layout.clone());
         let from = source.storage.uncounted().reshaped(&[source.size()])?;
-        let mut to = unsafe { Storage::allocate(stream, from.layout.clone(), size_of::<To>()) }?;
+        let mut to = unsafe { Storage::allocate(context, from.layout.clone(), size_of::<To>()) }?;
         let arguments = [(&to, &[TILE][..]), (&from, &[])].map(|(storage, slab)| Bound::Tensor {
             storage,
             slab,
             map: &[],
             blocks: None,
             is_exclusive: !slab.is_empty(),
+            is_prefix: false,
         });
         let request = Request::new(&ENTRY, || vec![(0, Generic::element::<From>()), (1, Generic::element::<To>())]);
         match unsafe { request.launch(stream, &arguments) } {
@@ -68,7 +69,7 @@ where
             }
             Err(DeviceError::Compile(_)) => {
                 let values: Vec<To> = read::<From>(&from, stream)?.into_iter().map(From::cast).collect();
-                Ok(upload(stream, layout, &values)?)
+                Ok(upload(context, layout, &values)?)
             }
             Err(error) => Err(error),
         }

@@ -22,14 +22,49 @@ pub trait JitStore: Send + Sync {
     }
 }
 
-/// A folder with a file for each key.
-pub struct FileSystemJitStore(PathBuf);
+/// The bytes that a folder may hold, unless its builder says otherwise.
+pub const DEFAULT_CAPACITY_BYTES: u64 = 2 << 30;
+
+/// A folder with a file for each key. When it grows too large, the files that were written first are removed.
+#[derive(Debug)]
+pub struct FileSystemJitStore {
+    root: PathBuf,
+    capacity: u64,
+    /// The fractions of the capacity at which removal starts, and at which it stops.
+    marks: (f64, f64),
+}
+
+pub struct FileSystemJitStoreBuilder(FileSystemJitStore);
+
+impl FileSystemJitStoreBuilder {
+    /// With 0 there is no limit.
+    pub fn capacity_bytes(self, capacity: u64) -> Self {
+        Self(FileSystemJitStore { capacity, ..self.0 })
+    }
+
+    /// Removal starts above `high` times the capacity, and stops at `low` times it. They start as 1 and 0.8.
+    pub fn eviction_watermarks(self, high: f64, low: f64) -> Self {
+        Self(FileSystemJitStore { marks: (high, low), ..self.0 })
+    }
+
+    pub fn open(self) -> io::Result<FileSystemJitStore> {
+        let (high, low) = self.0.marks;
+        if !(0.0..=high).contains(&low) {
+            let message = format!("the low watermark must be from 0 to the high one, {high}, and not {low}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0.root)?;
+        Ok(self.0)
+    }
+}
 
 impl FileSystemJitStore {
     pub fn new(root: impl Into<PathBuf>) -> io::Result<Self> {
-        let root = root.into();
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
-        Ok(Self(root))
+        Self::builder(root).open()
+    }
+
+    pub fn builder(root: impl Into<PathBuf>) -> FileSystemJitStoreBuilder {
+        FileSystemJitStoreBuilder(Self { root: root.into(), capacity: DEFAULT_CAPACITY_BYTES, marks: (1.0, 0.8) })
     }
 
     /// `launches`, in Rutile's cache.
@@ -42,12 +77,35 @@ impl FileSystemJitStore {
     }
 
     pub fn root(&self) -> &Path {
-        &self.0
+        &self.root
+    }
+
+    fn keys(&self) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(&self.root)?.map(|file| Ok(file?.file_name().to_string_lossy().into_owned()));
+        names.filter(|name: &io::Result<String>| name.as_ref().map_or(true, |name| is_key(name))).collect()
+    }
+
+    fn shrink(&self) -> io::Result<()> {
+        // Another process may remove a file at any time.
+        let describe = |key: String| {
+            let about = fs::metadata(self.root.join(&key)).ok()?;
+            Some((about.modified().ok()?, about.len() as f64, key))
+        };
+        let mut files = Vec::from_iter(self.keys()?.into_iter().filter_map(describe));
+        let (mut total, capacity) = (files.iter().map(|file| file.1).sum::<f64>(), self.capacity as f64);
+        if self.capacity > 0 && total > self.marks.0 * capacity {
+            files.sort_by_key(|file| std::cmp::Reverse(file.0));
+            while let Some((_, size, key)) = files.pop().filter(|_| total > self.marks.1 * capacity) {
+                self.delete(&key)?;
+                total -= size;
+            }
+        }
+        Ok(())
     }
 
     fn file(&self, key: &str) -> io::Result<PathBuf> {
         match is_key(key) {
-            true => Ok(self.0.join(key)),
+            true => Ok(self.root.join(key)),
             false => Err(io::Error::new(io::ErrorKind::InvalidInput, format!("{key:?} is not 64 hexadecimal digits"))),
         }
     }
@@ -67,12 +125,8 @@ impl JitStore for FileSystemJitStore {
     }
 
     fn put(&self, key: &str, value: &[u8]) -> io::Result<()> {
-        static WRITES: AtomicU64 = AtomicU64::new(0);
-        let file = self.file(key)?;
-        let partial = file.with_extension(format!("{}-{}", std::process::id(), WRITES.fetch_add(1, Relaxed)));
-        fs::write(&partial, value)
-            .and_then(|()| fs::rename(&partial, file))
-            .inspect_err(|_| drop(fs::remove_file(&partial)))
+        write_whole(&self.file(key)?, value)?;
+        self.shrink()
     }
 
     fn delete(&self, key: &str) -> io::Result<()> {
@@ -80,10 +134,17 @@ impl JitStore for FileSystemJitStore {
     }
 
     fn clear(&self) -> io::Result<()> {
-        fs::read_dir(&self.0)?.try_for_each(|file| {
-            file?.file_name().to_str().filter(|name| is_key(name)).map_or(Ok(()), |key| self.delete(key))
-        })
+        self.keys()?.iter().try_for_each(|key| self.delete(key))
     }
+}
+
+/// Replaces a file, so that no reader sees a part of it.
+pub(crate) fn write_whole(file: &Path, content: &[u8]) -> io::Result<()> {
+    static WRITES: AtomicU64 = AtomicU64::new(0);
+    let partial = file.with_added_extension(format!("{}-{}", std::process::id(), WRITES.fetch_add(1, Relaxed)));
+    fs::write(&partial, content)
+        .and_then(|()| fs::rename(&partial, file))
+        .inspect_err(|_| drop(fs::remove_file(&partial)))
 }
 
 /// What this process has done.
@@ -93,6 +154,7 @@ pub struct JitCacheStats {
     pub hits: u64,
     pub misses: u64,
     pub puts: u64,
+    pub bytes_written: u64,
     pub io_errors: u64,
     /// Calls of the compiler, with or without a store.
     pub compiles: u64,
@@ -100,7 +162,7 @@ pub struct JitCacheStats {
 
 static STORE: Mutex<Option<Arc<dyn JitStore>>> = Mutex::new(None);
 static STATS: Mutex<JitCacheStats> =
-    Mutex::new(JitCacheStats { hits: 0, misses: 0, puts: 0, io_errors: 0, compiles: 0 });
+    Mutex::new(JitCacheStats { hits: 0, misses: 0, puts: 0, bytes_written: 0, io_errors: 0, compiles: 0 });
 
 fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -116,6 +178,10 @@ pub fn enable_default() -> io::Result<()> {
 
 pub fn disable() {
     *locked(&STORE) = None;
+}
+
+pub fn is_enabled() -> bool {
+    locked(&STORE).is_some()
 }
 
 pub fn stats() -> JitCacheStats {
@@ -155,8 +221,12 @@ pub(crate) fn answer<E>(request: &[u8], compile: impl FnOnce() -> Result<Vec<u8>
     }
     locked(&STATS).misses += 1;
     let answer = compile()?;
-    match store.put(&key, &[digest(&answer).as_bytes(), request, &answer].concat()) {
-        Ok(()) => locked(&STATS).puts += 1,
+    let value = [digest(&answer).as_bytes(), request, &answer].concat();
+    match store.put(&key, &value) {
+        Ok(()) => {
+            let stats = &mut *locked(&STATS);
+            (stats.puts, stats.bytes_written) = (stats.puts + 1, stats.bytes_written + value.len() as u64);
+        }
         Err(_) => locked(&STATS).io_errors += 1,
     }
     Ok(answer)

@@ -3,7 +3,7 @@
 use super::error::Error;
 use super::tensor::Tensor;
 use cuda_async::device_operation::{DeviceOp, Output};
-use cuda_core::DType;
+use cuda_core::{DType, DTypeId};
 use std::borrow::Borrow;
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub struct Partition<X> {
     pub(crate) tensor: X,
-    pub(crate) shape: Vec<usize>,
+    pub partition_shape: Vec<usize>,
+    pub(crate) is_prefix: bool,
 }
 
 /// In a map, an axis whose tiles all go to one block.
@@ -25,6 +26,11 @@ pub struct MappedPartition<X> {
     pub(crate) blocks: u32,
 }
 
+/// The type that `map` gives for a partition of type `P`.
+pub type MappedLaunchPartition<P> = MappedPartition<<P as Partitioned>::Whole>;
+
+cuda_async::ready!([X: Send] Partition<X>, [X: Send] MappedPartition<X>);
+
 /// Only what nothing else can read may become an output.
 mod sealed {
     pub trait Exclusive {}
@@ -36,7 +42,12 @@ pub trait IntoPartition: Sized + sealed::Exclusive {
     type Element: DType;
 
     fn partition<const R: usize>(self, shape: [usize; R]) -> Partition<Self> {
-        Partition { tensor: self, shape: shape.to_vec() }
+        Partition { tensor: self, partition_shape: shape.to_vec(), is_prefix: false }
+    }
+
+    /// A partition with [`prefix`](Partition::prefix).
+    fn partition_prefix<const R: usize>(self, shape: [usize; R]) -> Partition<Self> {
+        self.partition(shape).prefix()
     }
 }
 
@@ -69,14 +80,18 @@ impl<X: IntoPartition + Borrow<Tensor<X::Element>>> Partition<X> {
     /// The number of slabs along each axis. With more than three, x counts those along all but the last two.
     pub fn grid(&self) -> Result<(u32, u32, u32), Error> {
         let whole = self.tensor.borrow().shape();
-        if self.shape.len() != whole.len() || !(1..=6).contains(&whole.len()) || self.shape.contains(&0) {
+        if self.partition_shape.len() != whole.len()
+            || !(1..=6).contains(&whole.len())
+            || self.partition_shape.contains(&0)
+        {
             return Err(Error::Tensor(format!(
                 "a tensor of shape {whole:?} cannot be cut into pieces of {:?}: both need the same 1 to 6 axes",
-                self.shape
+                self.partition_shape
             )));
         }
-        let count =
-            |axis| whole.get(axis).map_or(1, |&extent: &i32| (extent as usize).div_ceil(self.shape[axis]) as u32);
+        let count = |axis| {
+            whole.get(axis).map_or(1, |&extent: &i32| (extent as usize).div_ceil(self.partition_shape[axis]) as u32)
+        };
         let row_axis = whole.len().max(3) - 2;
         Ok(((0..row_axis).map(count).fold(1, u32::saturating_mul), count(row_axis), count(row_axis + 1)))
     }
@@ -85,9 +100,41 @@ impl<X: IntoPartition + Borrow<Tensor<X::Element>>> Partition<X> {
         self.tensor.borrow().num_bytes()
     }
 
+    /// In whole units of 10^6 bytes.
+    pub fn num_mb(&self) -> usize {
+        self.num_bytes() / 1_000_000
+    }
+
+    /// In whole units of 10^9 bytes.
+    pub fn num_gb(&self) -> usize {
+        self.num_mb() / 1000
+    }
+
+    pub fn dtype(&self) -> DTypeId {
+        X::Element::DTYPE
+    }
+
+    pub fn dtype_str(&self) -> &'static str {
+        self.dtype().as_str()
+    }
+
     /// Has at most `blocks` blocks share out the tiles, in the order that `map` gives.
     pub fn map<const R: usize>(self, map: [usize; R], blocks: u32) -> MappedPartition<X> {
         MappedPartition { partition: self, map: map.to_vec(), blocks }
+    }
+}
+
+impl<X> Partition<X> {
+    /// Lets a launch have a smaller grid, which writes only the first slabs along each axis. All of the launch's
+    /// partitions must allow that.
+    pub fn prefix(self) -> Self {
+        Self { is_prefix: true, ..self }
+    }
+}
+
+impl<X> From<Partition<X>> for Arc<X> {
+    fn from(partition: Partition<X>) -> Self {
+        Self::new(partition.tensor)
     }
 }
 
@@ -137,3 +184,8 @@ pub trait Unpartition: DeviceOp<Output: Partitioned> {
 }
 
 impl<O: DeviceOp<Output: Partitioned>> Unpartition for O {}
+
+/// [`Unpartition::unpartition`] as a function.
+pub fn unwrap_partition<X: Send>(op: impl DeviceOp<Output = Partition<X>>) -> impl DeviceOp<Output = X> {
+    op.map(Partitioned::into_whole)
+}

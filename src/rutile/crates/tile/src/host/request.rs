@@ -23,6 +23,8 @@ pub struct Request {
     pub generics: Option<Vec<String>>,
     pub grid: Option<[u32; 3]>,
     pub options: CompileOptions,
+    /// Whether the grid may be smaller than the outputs'.
+    is_prefix: bool,
 }
 
 /// A tensor as the kernel takes it: `docs/bundles.md` has the layout.
@@ -80,12 +82,13 @@ impl Words {
 
 impl Request {
     pub fn new(entry: &'static Entry, typed: Typed) -> Self {
-        Self { entry, typed, generics: None, grid: None, options: CompileOptions::default() }
+        Self { entry, typed, generics: None, grid: None, options: CompileOptions::default(), is_prefix: false }
     }
 
     /// Of two requests for one entry. Functions at one address give the same generics.
     pub fn is_like(&self, other: &Self) -> bool {
         std::ptr::fn_addr_eq(self.typed, other.typed)
+            && self.is_prefix == other.is_prefix
             && (self.grid, &self.generics, &self.options) == (other.grid, &other.generics, &other.options)
     }
 
@@ -97,7 +100,13 @@ impl Request {
 
     /// # Safety
     /// The arguments must have the entry's types. The caller answers for an `unsafe fn` entry.
-    pub unsafe fn launch(self, stream: &CudaStream, bound: &[Bound<'_>]) -> Result<(), DeviceError> {
+    pub unsafe fn launch(mut self, stream: &CudaStream, bound: &[Bound<'_>]) -> Result<(), DeviceError> {
+        let mut partitions = bound.iter().filter_map(|argument| match argument {
+            Bound::Tensor { slab: [_, ..], is_prefix, .. } => Some(*is_prefix),
+            _ => None,
+        });
+        self.is_prefix =
+            self.grid.is_some() && partitions.next() == Some(true) && partitions.all(|is_prefix| is_prefix);
         let plans = &self.entry.plans;
         let plan = match plans.find(&self, stream.context(), bound) {
             Some(plan) => plan,
@@ -141,8 +150,8 @@ impl Request {
         let arguments = words.into_iter().enumerate().map(seen).collect();
         let mut plan = Plan { request: self, context: context.clone(), kernel, arguments, grid: [0; 3], code: None };
         plan.pack(bound, &mut packed)?;
-        let Self { grid, options, .. } = &plan.request;
-        plan.grid = plan_grid(kernel, &packed, *grid).map_err(|problem| plan.request.refuse(problem))?;
+        let Self { grid, options, is_prefix, .. } = &plan.request;
+        plan.grid = plan_grid(kernel, &packed, *grid, *is_prefix).map_err(|problem| plan.request.refuse(problem))?;
         if plan.grid.contains(&0) {
             return Ok(plan);
         }
@@ -176,7 +185,7 @@ fn check(parameter: &Parameter, argument: &Bound<'_>) -> Result<(), String> {
     if matches!(argument, Bound::Absent) && !parameter.is_optional {
         return Err("which is not in the standard `Option`, so it cannot be left out".to_owned());
     }
-    let Bound::Tensor { storage, slab, map, blocks, is_exclusive } = *argument else { return Ok(()) };
+    let Bound::Tensor { storage, slab, map, blocks, is_exclusive, .. } = *argument else { return Ok(()) };
     let (declared, layout) = (&parameter.shape, &storage.layout);
     let wide = |extents: &[usize]| extents.iter().map(|&extent| extent as i64).collect::<Vec<_>>();
     let problem = if storage.element_bytes != parameter.element_bytes {
@@ -206,12 +215,13 @@ fn check(parameter: &Parameter, argument: &Bound<'_>) -> Result<(), String> {
     Err(problem)
 }
 
-fn plan_grid(kernel: &Kernel, packed: &Packed, given: Option<[u32; 3]>) -> Result<[u64; 3], String> {
+fn plan_grid(kernel: &Kernel, packed: &Packed, given: Option<[u32; 3]>, is_prefix: bool) -> Result<[u64; 3], String> {
     let (inference, no_shape) = (kernel.rules.inference.as_ref().ok_or("is no Tile kernel")?, Shape::default());
     let extent =
         |axis: usize| inference.extents[axis].evaluate(packed, &no_shape).map_or(u64::MAX, |count| count as u64);
     let inferred = (!inference.extents.is_empty()).then(|| [0, 1, 2].map(extent));
     let grid = match (inferred, given.map(|grid| grid.map(u64::from))) {
+        (Some(inferred), Some(given)) if is_prefix && (0..3).all(|axis| given[axis] <= inferred[axis]) => given,
         (Some(inferred), Some(given)) if inferred != given => {
             return Err(format!("has outputs that give the grid {inferred:?}, but the launch has {given:?}"));
         }

@@ -2,15 +2,16 @@
 
 use super::error::Error;
 use super::layout::Layout;
+use cuda_async::device_operation::ExecutionContext;
 use cuda_core::__private::Allocation;
-use cuda_core::{CudaStream, DeviceBuffer};
+use cuda_core::{DeviceBuffer, RawDeviceBuffer};
 use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Storage {
     /// None for a tensor that is only a shape.
-    allocation: Option<Arc<Allocation>>,
+    memory: Option<RawDeviceBuffer>,
     pub(crate) address: u64,
     pub(crate) layout: Layout,
     pub(crate) element_bytes: usize,
@@ -27,28 +28,40 @@ impl Storage {
         layout: Layout,
         element_bytes: usize,
     ) -> Self {
-        Self { allocation, address, layout, element_bytes, sharers: Arc::default() }
+        let bytes = layout.span() * element_bytes;
+        let memory = allocation.map(|allocation| unsafe { RawDeviceBuffer::within(allocation, address, bytes) });
+        Self { memory, address, layout, element_bytes, sharers: Arc::default() }
     }
 
     /// # Safety
-    /// Work that writes all of it must be the next on `stream`.
-    pub(crate) unsafe fn allocate(stream: &CudaStream, layout: Layout, element_bytes: usize) -> Result<Self, Error> {
-        let bytes = layout.size().saturating_mul(element_bytes);
+    /// Work that writes all of it must be the next on the context's stream.
+    pub(crate) unsafe fn allocate(
+        context: &ExecutionContext,
+        layout: Layout,
+        element_bytes: usize,
+    ) -> Result<Self, Error> {
+        let (stream, bytes) = (context.get_cuda_stream(), layout.size().saturating_mul(element_bytes));
         // A graph's writes may never come.
-        let buffer = match stream.is_recording() {
-            true => DeviceBuffer::<u8>::zeroed(&*stream.context().new_stream()?, bytes)?,
-            false => unsafe { DeviceBuffer::uninitialized(stream, bytes) }?,
+        let buffer = match context.get_pool() {
+            _ if stream.is_recording() => DeviceBuffer::<u8>::zeroed(&*stream.context().new_stream()?, bytes)?,
+            Some(pool) => unsafe { DeviceBuffer::uninitialized_in(pool, stream, bytes) }?,
+            None => unsafe { DeviceBuffer::uninitialized(stream, bytes) }?,
         };
         let allocation = buffer.allocation().clone();
         Ok(unsafe { Self::new(Some(allocation.clone()), allocation.address(), layout, element_bytes) })
     }
 
     pub(crate) fn allocation(&self) -> Result<&Arc<Allocation>, Error> {
-        self.allocation.as_ref().ok_or_else(|| Error::Tensor("a tensor from `api::meta` has no memory".into()))
+        self.memory().map(RawDeviceBuffer::allocation)
+    }
+
+    /// That of the tensor which this is, or is a part of.
+    pub(crate) fn memory(&self) -> Result<&RawDeviceBuffer, Error> {
+        self.memory.as_ref().ok_or_else(|| Error::Tensor("a tensor from `api::meta` has no memory".into()))
     }
 
     pub(crate) fn device_id(&self) -> Option<usize> {
-        self.allocation.as_ref().map(|allocation| allocation.context().ordinal())
+        self.memory.as_ref().map(RawDeviceBuffer::device_id)
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -105,6 +118,6 @@ impl Storage {
 impl std::fmt::Debug for Storage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "shape {:?}, strides {:?}", self.layout.shape, self.layout.strides)?;
-        self.allocation.iter().try_for_each(|allocation| write!(f, ", on {:?}", allocation.context()))
+        self.memory.iter().try_for_each(|memory| write!(f, ", on {:?}", memory.context()))
     }
 }

@@ -1,15 +1,21 @@
 //! Arrays in a device's memory, and the ways to cut them up for a launch.
 
 use super::error::Error;
+use super::layout::Layout;
 use super::storage::Storage;
 use cuda_async::device_buffer::DevicePointer;
 use cuda_async::device_operation::{DeviceOp, Output, operation};
-use cuda_core::{CudaStream, DType};
+use cuda_core::{CudaContext, CudaStream, DType, DTypeId};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use super::partition::{IntoPartition, MappedPartition, OWNED, Partition, PartitionOp, TryPartition, Unpartition};
+pub use super::arguments::{KernelInput, KernelOutput};
+pub use super::device_vec::{DeviceVec, DeviceVecIntoIter};
+pub use super::interop::BufferShape;
+pub use super::partition::{IntoPartition, IntoPartition as PartitionMut, MappedLaunchPartition, MappedPartition};
+pub use super::partition::{OWNED, Partition, PartitionOp, TryPartition, Unpartition};
 
 /// A strided array on a device. Dropping it frees the memory once all work on it has ended.
 pub struct Tensor<T> {
@@ -42,6 +48,20 @@ macro_rules! readable {
 
             pub fn num_bytes(&self) -> usize {
                 self.size() * size_of::<T>()
+            }
+
+            pub fn dtype(&self) -> DTypeId {
+                T::DTYPE
+            }
+
+            /// Panics if the tensor is from `api::meta`, and so has no memory.
+            pub fn context(&self) -> &Arc<CudaContext> {
+                self.storage.memory().expect("the tensor is on a device").context()
+            }
+
+            /// For a tensor from `api::meta`, the default device.
+            pub fn device_id(&self) -> usize {
+                self.storage.device_id().unwrap_or_else(cuda_async::device_context::get_default_device)
             }
 
             pub fn is_contiguous(&self) -> bool {
@@ -85,11 +105,21 @@ macro_rules! readable {
     )*};
 }
 readable!(Tensor<T>, TensorView<'_, T>);
+cuda_async::ready!([T: DType] Tensor<T>, ['a, T: DType] &'a Tensor<T>, ['a, 'b, T: DType] &'a TensorView<'b, T>);
 
 impl<T: DType> Tensor<T> {
     pub(crate) fn of(storage: Storage) -> Self {
         debug_assert_eq!(storage.element_bytes, size_of::<T>());
         Self { storage, element: PhantomData }
+    }
+
+    /// A tensor of one axis. No element may be read before it is written, and the memory is freed only by the tensor
+    /// that `assume_init` gives.
+    pub fn uninitialized(length: usize) -> impl DeviceOp<Output = MaybeUninit<Self>> {
+        operation(None, move |context| {
+            let storage = unsafe { Storage::allocate(context, Layout::row_major(&[length])?, size_of::<T>()) }?;
+            Ok(MaybeUninit::new(Self::of(storage)))
+        })
     }
 
     /// The same bytes as elements of another type, which cannot be `bool`.

@@ -4,16 +4,16 @@ use super::arguments::Bound;
 use super::entry::Entry;
 use super::generics::Typed;
 use super::request::Request;
-use cuda_async::device_context::{get_default_device, global_policy};
-use cuda_async::device_operation::{ExecutionContext, Output};
 use cuda_async::error::DeviceError;
 use cuda_core::CudaStream;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use super::partition::PartitionOp;
+pub use super::jit_cache::jit_backend_compile_count as jit_compile_count;
+pub use super::partition::{PartitionOp, unwrap_partition};
 pub use super::tensor::ToHostVecOp;
-pub use cuda_async::device_operation::DeviceOp;
+pub use cuda_async::{device_buffer::*, device_context::*, device_future::*, device_operation::*};
+pub use cuda_async::{launch::*, scheduling_policies::*};
 
 /// Choices that change a kernel's speed, and not what it computes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,10 @@ pub struct CompileOptions {
 }
 
 impl CompileOptions {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// One choice of the schedule, such as `("stages", 4)`. `docs/hopper.md` lists them.
     pub fn choose(mut self, name: &str, value: i32) -> Self {
         let stored = if name == "ping_pong" { "turns" } else { name };
@@ -35,6 +39,16 @@ impl CompileOptions {
 
     /// Ignored, as the entry's hint is. The nearest choice is `resident`.
     pub fn occupancy(self, _blocks: i32) -> Self {
+        self
+    }
+
+    /// Ignored, as [`Self::occupancy`] is.
+    pub fn min_ctas_per_sm(self, _blocks: i32) -> Self {
+        self
+    }
+
+    /// Ignored: kernels are optimised unless `RUTILE_DEBUG` is set.
+    pub fn opt_level(self, _level: u8) -> Self {
         self
     }
 
@@ -97,6 +111,7 @@ impl<O: DeviceOp> DeviceOp for Launch<O> {
         self.arguments.device_id()
     }
 }
+impl<O: DeviceOp> GraphNode for Launch<O> {}
 cuda_async::awaitable!([O: DeviceOp] Launch<O>);
 
 /// The settings of a launch.
@@ -105,7 +120,7 @@ pub trait TileKernel: DeviceOp {
     /// the arguments leave any open.
     fn generics(self, generics: Vec<String>) -> Self;
 
-    /// Needed if there is no output. Otherwise it must be the outputs' grid.
+    /// Needed if there is no output. Otherwise it must be the outputs' grid, or within it if they allow a `prefix`.
     fn grid(self, grid: (u32, u32, u32)) -> Self;
 
     /// The same as [`Self::grid`].
@@ -113,7 +128,18 @@ pub trait TileKernel: DeviceOp {
         self.grid(grid)
     }
 
+    /// What [`Self::grid`] was given, or else zeros.
+    fn get_launch_grid(&self) -> (u32, u32, u32);
+
     fn compile_options(self, options: CompileOptions) -> Self;
+
+    /// Ignored: the launches of a graph overlap by themselves where their tensors allow it, and others run in order.
+    ///
+    /// # Safety
+    /// There is nothing to uphold; the method is `unsafe` as cutile-rs's is.
+    unsafe fn programmatic_dependent_launch(self) -> Self {
+        self
+    }
 
     /// Compiles and loads what the launch would run, and does not launch it. The arguments' operations do run.
     fn compile(self) -> Result<(), DeviceError> {
@@ -133,6 +159,10 @@ impl<O: DeviceOp> TileKernel for Launch<O> {
     fn grid(mut self, grid: (u32, u32, u32)) -> Self {
         self.request.grid = Some(grid.into());
         self
+    }
+
+    fn get_launch_grid(&self) -> (u32, u32, u32) {
+        self.request.grid.unwrap_or_default().into()
     }
 
     fn compile_options(mut self, options: CompileOptions) -> Self {

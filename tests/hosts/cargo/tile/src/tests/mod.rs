@@ -1,10 +1,12 @@
 //! They run on the GPU if there is one, and else on the CPU device. Those in `compiled` call the compiler.
 
 mod compiled;
+mod interop;
 mod launches;
 mod operations;
 mod overlap;
 mod tensors;
+mod tuning;
 
 use cutile::prelude::*;
 use std::sync::{Mutex, MutexGuard};

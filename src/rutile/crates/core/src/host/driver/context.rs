@@ -1,5 +1,6 @@
 //! Opens a GPU, or the CPU device where there is none.
 
+use super::borrowed::KeepAlive;
 use super::gpu::Gpu;
 use super::stream::CudaStream;
 use super::{mailbox, sys};
@@ -12,7 +13,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 pub struct CudaContext {
     pub(crate) gpu: Option<&'static Gpu>,
     /// A failure on the CPU device, which is kept for the next wait, as a GPU would keep it.
-    failure: Arc<Failure>,
+    pub(super) failure: Arc<Failure>,
+    pub(super) owner: KeepAlive,
 }
 
 pub(crate) type Failure = Mutex<Option<DriverError>>;
@@ -33,11 +35,11 @@ impl CudaContext {
 
     /// Opens the CPU device, whether or not there is a GPU.
     pub fn cpu() -> Arc<Self> {
-        Arc::new(Self { gpu: None, failure: Arc::default() })
+        Arc::new(Self { gpu: None, failure: Arc::default(), owner: KeepAlive::none() })
     }
 
     pub fn from_cudarc(context: &Arc<cudarc::driver::CudaContext>) -> Result<Arc<Self>, DriverError> {
-        Ok(Arc::new(Self { gpu: Some(Gpu::of(context)?), failure: Arc::default() }))
+        Ok(Arc::new(Self { gpu: Some(Gpu::of(context)?), failure: Arc::default(), owner: KeepAlive::none() }))
     }
 
     /// `None` on the CPU device.

@@ -1,7 +1,7 @@
 //! What the process keeps of each GPU: its limits, and the mailbox of its kernels.
 
 use super::mailbox::{self, COUNTER_BYTES, MAILBOX_BYTES, Mailbox};
-use super::{graph, sys};
+use super::{completion, graph, sys};
 use crate::host::error::{DriverError, check, fetch, refused};
 use crate::host::launch::shape::Shape;
 use crate::host::lock;
@@ -116,6 +116,7 @@ impl Gpu {
 
     /// Shows what kernels have printed, and gives a panic in preference to the fault that it caused.
     pub fn after_wait(&self, status: driver::CUresult) -> Result<(), DriverError> {
+        completion::release_finished();
         let Some(mailbox) = self.mailbox.get() else { return check(status) };
         mailbox.show_prints();
         if let Err(fault) = check(status) {
@@ -185,14 +186,30 @@ pub unsafe fn entry<F: Copy>(name: &CStr, version: i32) -> Result<F, DriverError
 /// Gives `work` the driver's form of a launch.
 #[inline]
 pub fn configured<T>(shape: &Shape, stream: sys::CUstream, work: impl FnOnce(&driver::CUlaunchConfig) -> T) -> T {
-    use driver::CUlaunchAttributeID::{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, CU_LAUNCH_ATTRIBUTE_COOPERATIVE};
-    let mut attribute: driver::CUlaunchAttribute = unsafe { std::mem::zeroed() };
-    if shape.is_paired {
-        attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-        (attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z) = (2, 1, 1);
-    } else {
-        attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-        attribute.value.cooperative = 1;
+    configured_with(shape, shape.is_paired.then_some((2, 1, 1)), false, stream, work)
+}
+
+/// The same, in any clusters. A dependent launch may start before the one that it follows has ended.
+#[inline]
+pub fn configured_with<T>(
+    shape: &Shape,
+    cluster: Option<(u32, u32, u32)>,
+    is_dependent: bool,
+    stream: sys::CUstream,
+    work: impl FnOnce(&driver::CUlaunchConfig) -> T,
+) -> T {
+    use driver::CUlaunchAttributeID::*;
+    let wanted = [
+        cluster.map(|sizes| (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, sizes)),
+        shape.is_cooperative.then_some((CU_LAUNCH_ATTRIBUTE_COOPERATIVE, (1, 0, 0))),
+        is_dependent.then_some((CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, (1, 0, 0))),
+    ];
+    let (mut attributes, mut count): ([driver::CUlaunchAttribute; 3], _) = (unsafe { std::mem::zeroed() }, 0);
+    for (attribute, (id, words)) in attributes.iter_mut().zip(wanted.into_iter().flatten()) {
+        // The value is a union, in which a flag has the place of a cluster's first size.
+        let value = &mut attribute.value;
+        (attribute.id, (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z)) = (id, words);
+        count += 1;
     }
     let ([x, y, z], block) = (shape.grid, shape.block);
     work(&driver::CUlaunchConfig {
@@ -204,7 +221,7 @@ pub fn configured<T>(shape: &Shape, stream: sys::CUstream, work: impl FnOnce(&dr
         blockDimZ: block[2],
         sharedMemBytes: shape.shared_bytes,
         hStream: stream,
-        attrs: &mut attribute,
-        numAttrs: (shape.is_paired || shape.is_cooperative).into(),
+        attrs: attributes.as_mut_ptr(),
+        numAttrs: count,
     })
 }

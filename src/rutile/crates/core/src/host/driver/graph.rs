@@ -31,6 +31,8 @@ pub(crate) struct Recording {
     pub steps: Vec<Step>,
     /// The launches, on a GPU.
     pub launches: Vec<overlap::Captured>,
+    /// What else its work needs.
+    pub owners: Mutex<Vec<Box<dyn Send>>>,
 }
 
 impl Recording {
@@ -140,6 +142,9 @@ impl CudaGraph {
 impl Drop for CudaGraph {
     fn drop(&mut self) {
         if self.executable != 0 && self.context.bind_to_thread().is_ok() {
+            if !lock(&self.recording.owners).is_empty() {
+                unsafe { driver::cuCtxSynchronize() }; // A launch may still be using them.
+            }
             unsafe { driver::cuGraphExecDestroy(self.executable as _) };
         }
     }

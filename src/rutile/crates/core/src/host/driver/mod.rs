@@ -1,5 +1,7 @@
 //! The devices: contexts, streams, events and graphs, on a GPU and on the CPU device, and what kernels report.
 
+pub(crate) mod borrowed;
+pub mod completion;
 pub(crate) mod context;
 pub(crate) mod cpu;
 pub(crate) mod dependencies;

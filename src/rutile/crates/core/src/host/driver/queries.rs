@@ -2,7 +2,7 @@
 
 use super::{cpu, sys};
 use crate::host::error::{DriverError, IntoResult, check, fetch};
-use crate::host::{CudaContext, CudaEvent, CudaStream};
+use crate::host::{CudaContext, CudaEvent, CudaStream, lock};
 use cuda_macros::each;
 use cudarc::driver::sys as driver;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(crate) unsafe fn ask<T>(call: impl FnOnce(*mut T) -> sys::CUresult) -> Outco
     Ok(unsafe { value.assume_init() })
 }
 
-fn unsupported(what: &str) -> DriverError {
+pub(crate) fn unsupported(what: &str) -> DriverError {
     DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_NOT_SUPPORTED, format!("the CPU device has no {what}"))
 }
 
@@ -99,6 +99,18 @@ pub enum ContextLimit {
     PersistingL2CacheSize,
 }
 
+/// How a thread of the host waits for a GPU. The numbers are the driver's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SyncPolicy {
+    Auto = 0,
+    Spin = 1,
+    Yield = 2,
+    BlockingSync = 4,
+}
+
+/// The bits of a context's flags that hold its policy.
+const POLICY_BITS: u32 = 7;
+
 impl CudaContext {
     fn attribute(&self, name: sys::CUdevice_attribute) -> Outcome<u32> {
         if self.is_cpu() {
@@ -107,7 +119,7 @@ impl CudaContext {
         Ok(unsafe { ask(|value| sys::cuDeviceGetAttribute(value, name, self.cu_device())) }? as u32)
     }
 
-    fn on_gpu(&self, what: &str) -> Outcome<()> {
+    pub(crate) fn on_gpu(&self, what: &str) -> Outcome<()> {
         self.gpu.ok_or_else(|| unsupported(what))?.bind()
     }
 
@@ -160,6 +172,35 @@ impl CudaContext {
         self.set_limit(ContextLimit::StackSize, bytes)
     }
 
+    /// None if another library has set flags that name no one policy.
+    pub fn sync_policy(&self) -> Outcome<Option<SyncPolicy>> {
+        use SyncPolicy::*;
+        self.on_gpu("policy for waiting")?;
+        let flags = unsafe { fetch(|flags| driver::cuCtxGetFlags(flags)) }?;
+        Ok([Auto, Spin, Yield, BlockingSync].into_iter().find(|&policy| policy as u32 == flags & POLICY_BITS))
+    }
+
+    /// It holds for the whole process. The CPU device is never waited for, so there this does nothing.
+    pub fn set_sync_policy(&self, policy: SyncPolicy) -> Outcome<()> {
+        let Some(gpu) = self.gpu else { return Ok(()) };
+        let (mut flags, mut is_active) = (0, 0);
+        gpu.bind()?;
+        check(unsafe { driver::cuDevicePrimaryCtxGetState(self.cu_device(), &mut flags, &mut is_active) })?;
+        check(unsafe { driver::cuDevicePrimaryCtxSetFlags_v2(self.cu_device(), flags & !POLICY_BITS | policy as u32) })
+    }
+
+    /// Keeps an error that cannot be returned, as in a `Drop`, for [`Self::check_err`]. The first one stays.
+    pub fn record_err<T>(&self, result: Outcome<T>) {
+        if let Err(error) = result {
+            lock(&self.failure).get_or_insert(error);
+        }
+    }
+
+    /// Gives the error that was kept, once.
+    pub fn check_err(&self) -> Outcome<()> {
+        self.take_failure()
+    }
+
     pub fn stream_priority_range(&self) -> Outcome<StreamPriorityRange> {
         let mut range = StreamPriorityRange::default();
         if let Some(gpu) = self.gpu {
@@ -197,6 +238,15 @@ impl CudaStream {
             driver::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
             status => gpu.after_wait(status).map(|()| true),
         }
+    }
+
+    /// As [`Self::launch_host_function`]. The mode is a hint of how the driver's thread should wait, and is ignored.
+    pub fn launch_host_function_with_sync_mode(
+        &self,
+        function: impl FnOnce() + Send + 'static,
+        _mode: u32,
+    ) -> Outcome<()> {
+        self.launch_host_function(function)
     }
 
     /// As [`Self::wait`].

@@ -1,5 +1,6 @@
 //! Streams, and the order of their work on shared buffers.
 
+use super::borrowed::KeepAlive;
 use super::context::CudaContext;
 use super::event::CudaEvent;
 use super::graph::{self, Recording};
@@ -20,6 +21,7 @@ pub struct CudaStream {
     pub(crate) recording: Mutex<Option<Recording>>,
     /// Shared by waits and events, and held alone to begin or end a recording. It is taken before the device's gate.
     pub(crate) steady: RwLock<()>,
+    pub(super) owner: KeepAlive,
 }
 
 /// A GPU's stream.
@@ -39,6 +41,7 @@ impl CudaStream {
             is_recording: false.into(),
             recording: Mutex::default(),
             steady: RwLock::default(),
+            owner: KeepAlive::none(),
         })
     }
 

@@ -44,7 +44,9 @@ statuses!(INVALID_VALUE OUT_OF_MEMORY NOT_INITIALIZED DEINITIALIZED NO_DEVICE IN
     INVALID_CONTEXT NO_BINARY_FOR_GPU INVALID_PTX UNSUPPORTED_PTX_VERSION FILE_NOT_FOUND SHARED_OBJECT_INIT_FAILED
     INVALID_HANDLE NOT_FOUND NOT_READY ILLEGAL_ADDRESS LAUNCH_OUT_OF_RESOURCES LAUNCH_TIMEOUT ASSERT
     ILLEGAL_INSTRUCTION MISALIGNED_ADDRESS LAUNCH_FAILED COOPERATIVE_LAUNCH_TOO_LARGE NOT_PERMITTED NOT_SUPPORTED
-    SYSTEM_DRIVER_MISMATCH STREAM_CAPTURE_UNSUPPORTED STREAM_CAPTURE_INVALIDATED UNKNOWN);
+    SYSTEM_DRIVER_MISMATCH STREAM_CAPTURE_UNSUPPORTED STREAM_CAPTURE_INVALIDATED UNSUPPORTED_LIMIT
+    ALREADY_MAPPED NOT_MAPPED PEER_ACCESS_UNSUPPORTED PEER_ACCESS_ALREADY_ENABLED PEER_ACCESS_NOT_ENABLED ILLEGAL_STATE
+    CONTEXT_IS_DESTROYED PRIMARY_CONTEXT_ACTIVE HOST_MEMORY_ALREADY_REGISTERED SYSTEM_NOT_READY UNKNOWN);
 
 macro_rules! constants {
     ($($kind:ident $prefix:ident [$($name:ident)*];)*) => {$(
@@ -119,6 +121,7 @@ functions! {
     cuCtxSynchronize() => Ok(());
 
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    cuMemGetAddressRange_v2(base: *mut CUdeviceptr, bytes: *mut usize, address: CUdeviceptr);
     cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize) => allocate(address, bytes);
     cuMemAllocAsync(address: *mut CUdeviceptr, bytes: usize, stream: CUstream) => allocate(address, bytes);
     cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint) => allocate(address, bytes);

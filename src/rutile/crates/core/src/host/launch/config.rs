@@ -14,6 +14,9 @@ impl LaunchConfig {
     }
 }
 
+/// A launch with a given number of axes.
+pub trait KernelLaunchConfig: Copy + Into<LaunchConfig> {}
+
 macro_rules! by_domain {
     ($($name:ident: $size:ty, $pattern:pat => $triple:expr;)*) => {$(
         /// A launch for a kernel whose contract has a domain of this many axes.
@@ -28,6 +31,8 @@ macro_rules! by_domain {
                 Self(LaunchConfig { grid_dim: triple(grid), block_dim: triple(block), shared_mem_bytes })
             }
         }
+
+        impl KernelLaunchConfig for $name {}
 
         impl From<$name> for LaunchConfig {
             fn from(config: $name) -> Self {

@@ -9,41 +9,14 @@ use crate::host::program::Kernel;
 use crate::host::program::loaded::Loaded;
 use crate::host::program::marker::KernelMarker;
 use crate::host::program::rules::{Condition, Expression};
-use crate::host::{CudaContext, CudaStream, LaunchConfig};
+use crate::host::{CudaContext, CudaFunction, CudaStream, LaunchConfig};
 use std::marker::PhantomData;
 use std::{fmt, sync::Arc};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlockRequirement {
-    Exact((u32, u32, u32)),
-    MaxThreads(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LaunchContractSpec {
-    block: BlockRequirement,
-}
-
-impl LaunchContractSpec {
-    #[doc(hidden)]
-    pub const fn new(block: BlockRequirement) -> Self {
-        Self { block }
-    }
-
-    pub const fn block(&self) -> BlockRequirement {
-        self.block
-    }
-}
-
-/// The marker of a kernel that has a contract.
-pub trait KernelLaunchContract {
-    const SPEC: LaunchContractSpec;
-}
 
 /// A grid and a block that suit the kernel `K` on one device.
 pub struct PreparedLaunch<K> {
     config: LaunchConfig,
-    context: Arc<CudaContext>,
+    function: CudaFunction,
     kernel: &'static Kernel,
     marker: PhantomData<fn() -> K>,
 }
@@ -52,11 +25,25 @@ impl<K> PreparedLaunch<K> {
     pub fn config(&self) -> LaunchConfig {
         self.config
     }
+
+    /// The kernel's general code, to ask for its registers and occupancy on a GPU. Only its launcher may launch it.
+    pub fn function(&self) -> &CudaFunction {
+        &self.function
+    }
+
+    /// Fails unless the stream is on the device that the launch was prepared for.
+    #[inline]
+    pub fn validate_stream(&self, stream: &CudaStream) -> Result<(), LaunchContractError> {
+        match stream.context() == self.function.context() {
+            true => Ok(()),
+            false => Err(LaunchContractError::ContextMismatch { kernel: &self.kernel.name }),
+        }
+    }
 }
 
 impl<K> Clone for PreparedLaunch<K> {
     fn clone(&self) -> Self {
-        Self { context: self.context.clone(), ..*self }
+        Self { function: self.function.clone(), ..*self }
     }
 }
 
@@ -126,11 +113,21 @@ pub fn prepare<K: KernelMarker>(
     config: LaunchConfig,
 ) -> Result<PreparedLaunch<K>, LaunchContractError> {
     let kernel = K::kernel()?;
-    check_shape(context, kernel, &Shape::given(&config, &kernel.rules))?;
-    Ok(PreparedLaunch { config, context: context.clone(), kernel, marker: PhantomData })
+    let loaded = load_for(context, kernel, &Shape::given(&config, &kernel.rules))?;
+    Ok(PreparedLaunch {
+        config,
+        function: CudaFunction::embedded(context, loaded.cu_function()),
+        kernel,
+        marker: PhantomData,
+    })
 }
 
-fn check_shape(context: &CudaContext, kernel: &'static Kernel, shape: &Shape) -> Result<(), LaunchContractError> {
+/// Checks a shape against the kernel's rules, and loads its general code.
+fn load_for(
+    context: &CudaContext,
+    kernel: &'static Kernel,
+    shape: &Shape,
+) -> Result<&'static Loaded, LaunchContractError> {
     let (name, rules) = (kernel.name.as_str(), &kernel.rules);
     if shape.blocks() == 0 || shape.threads() == 0 {
         return Err(LaunchContractError::ZeroExtent { kernel: name });
@@ -156,7 +153,10 @@ fn check_shape(context: &CudaContext, kernel: &'static Kernel, shape: &Shape) ->
     }
     let loaded = Loaded::get(context, kernel, kernel.choices(context)?[1])?;
     loaded.allow_shared(shape.shared_bytes)?;
-    Ok(if shape.is_cooperative { loaded.require_room(shape) } else { Ok(()) }?)
+    if shape.is_cooperative {
+        loaded.require_room(shape)?;
+    }
+    Ok(loaded)
 }
 
 /// # Safety
@@ -167,10 +167,8 @@ pub unsafe fn launch_prepared<K>(
     prepared: &PreparedLaunch<K>,
     arguments: &[Argument<'_>],
 ) -> Result<(), LaunchContractError> {
-    let PreparedLaunch { config, ref context, kernel, .. } = *prepared;
-    if **stream.context() != **context {
-        return Err(LaunchContractError::ContextMismatch { kernel: &kernel.name });
-    }
+    let PreparedLaunch { config, kernel, .. } = *prepared;
+    prepared.validate_stream(stream)?;
     unsafe { launch(stream, kernel, Geometry::Checked(config), arguments) }.map_err(|error| {
         unmet_relation(kernel, &config, arguments).filter(|_| error.panic().is_none()).unwrap_or(error.into())
     })

@@ -9,6 +9,11 @@ pub(crate) mod plan;
 pub(crate) mod segments;
 pub(crate) mod shape;
 pub(crate) mod slices;
+pub(crate) mod spec;
+
+pub use self::contract::{LaunchContractError, PreparedLaunch};
+pub use self::{config::*, spec::*};
+pub use crate::host::DeviceLaunchLimits;
 
 use self::arguments::{Argument, Packed, require_apart};
 use self::plan::{Geometry, Plan};
@@ -28,6 +33,7 @@ use std::mem::MaybeUninit;
 /// # Safety
 /// The arguments must have the types of the kernel's parameters. The caller answers for an `unsafe` kernel, and for a
 /// promised launch.
+#[doc(hidden)]
 pub unsafe fn launch(
     stream: &CudaStream,
     kernel: &'static Kernel,
@@ -49,6 +55,7 @@ pub unsafe fn launch(
 /// # Safety
 /// `packed` must hold `arguments` and the hidden parameters, and the launch must suit the code.
 #[inline]
+#[doc(hidden)]
 pub unsafe fn submit(
     stream: &CudaStream,
     loaded: &'static Loaded,

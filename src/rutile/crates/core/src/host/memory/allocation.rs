@@ -150,16 +150,16 @@ impl Allocation {
     }
 
     /// Gives up the memory, which is then ready for work on `queue`.
-    pub(crate) fn release(self: &mut Arc<Self>, queue: &Queue) -> Result<u64, DriverError> {
+    pub(crate) fn release(self: &mut Arc<Self>, queue: Option<&Queue>) -> Result<u64, DriverError> {
         self.context.bind_to_thread()?;
-        self.claim(queue, true)?;
+        queue.map_or(Ok(()), |queue| self.claim(queue, true))?;
         match Arc::get_mut(self) {
             Some(only) if !matches!(only.owner, Owner::Other(_)) => {
                 only.owner = Owner::Other(Box::new(()));
                 *lock(&only.users) = Users::default();
                 Ok(only.address)
             }
-            _ => Err(refused("the buffer cannot be given away, because it is borrowed or a graph holds it")),
+            _ => Err(refused("the buffer cannot be given away, because it is borrowed or shared, or a graph holds it")),
         }
     }
 

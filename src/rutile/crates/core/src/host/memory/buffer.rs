@@ -1,6 +1,7 @@
 //! Arrays in a device's memory, and views of their parts.
 
 use super::allocation::Allocation;
+use super::raw::{Place, RawDeviceBuffer};
 use crate::DeviceCopy;
 use crate::host::error::{DriverError, check, refused};
 use crate::host::launch::slices::{KernelSliceArg, KernelSliceArgMut, Region};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 /// An array that a device holds. Dropping it frees the memory once all work on it has ended.
 pub struct DeviceBuffer<T> {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) storage: RawDeviceBuffer,
     pub(crate) address: u64,
     pub(crate) length: usize,
     element: PhantomData<T>,
@@ -20,15 +21,15 @@ pub struct DeviceBuffer<T> {
 /// A part of a [`DeviceBuffer`], for reading.
 #[derive(Clone, Copy)]
 pub struct DeviceView<'a, T> {
-    pub(crate) allocation: &'a Arc<Allocation>,
+    pub(crate) storage: &'a RawDeviceBuffer,
     pub(crate) address: u64,
     pub(crate) length: usize,
-    element: PhantomData<&'a [T]>,
+    pub(super) element: PhantomData<&'a [T]>,
 }
 
 /// A part of a [`DeviceBuffer`], for writing.
 pub struct DeviceViewMut<'a, T> {
-    pub(crate) allocation: &'a Arc<Allocation>,
+    pub(crate) storage: &'a RawDeviceBuffer,
     pub(crate) address: u64,
     pub(crate) length: usize,
     element: PhantomData<&'a mut [T]>,
@@ -84,25 +85,33 @@ impl<T> DeviceBuffer<T> {
     /// Takes over memory from [`memory::malloc_async`].
     ///
     /// # Safety
-    /// It must hold `length` values. Nothing else may use or free it, but for work that is already on `stream`.
-    pub unsafe fn from_raw_parts(address: sys::CUdeviceptr, length: usize, stream: &CudaStream) -> Self {
-        unsafe { Self::from_allocation(address, length, Allocation::adopt(stream, address)) }
+    /// It must hold `length` values. Nothing else may use or free it, but for work that is already on the stream `place`.
+    pub unsafe fn from_raw_parts(address: sys::CUdeviceptr, length: usize, place: impl Place) -> Self {
+        unsafe { Self::from_allocation(address, length, Allocation::adopt(&place.stream(), address)) }
     }
 
     /// # Safety
     /// The elements must lie within the allocation, and be reachable through no other value.
     #[doc(hidden)]
     pub unsafe fn from_allocation(address: u64, length: usize, allocation: Arc<Allocation>) -> Self {
-        Self { allocation, address, length, element: PhantomData }
+        let storage = unsafe { RawDeviceBuffer::within(allocation, address, length * size_of::<T>()) };
+        Self { storage, address, length, element: PhantomData }
     }
 
     /// The same memory as another type. Panics unless that has the same size and alignment.
     #[track_caller]
     pub fn cast_elem<A: PlainData>(self) -> DeviceBuffer<A> {
+        unsafe { self.retyped() }
+    }
+
+    /// # Safety
+    /// Each element must be a value of `A`.
+    #[track_caller]
+    pub(super) unsafe fn retyped<A>(self) -> DeviceBuffer<A> {
         let layout = |size, alignment| format!("{size} bytes aligned to {alignment}");
         let (from, to) = (layout(size_of::<T>(), align_of::<T>()), layout(size_of::<A>(), align_of::<A>()));
         assert!(from == to, "`cast_elem` cannot make elements of {from} into elements of {to}");
-        unsafe { DeviceBuffer::from_allocation(self.address, self.length, self.allocation) }
+        unsafe { DeviceBuffer::from_allocation(self.address, self.length, self.storage.allocation) }
     }
 
     /// Whether it holds a whole number of `A`, and is aligned for them.
@@ -129,7 +138,7 @@ impl<T> DeviceBuffer<T> {
             return Err(self);
         }
         let length = self.num_bytes() / size_of::<A>();
-        Ok(unsafe { DeviceBuffer::from_allocation(self.address, length, self.allocation) })
+        Ok(unsafe { DeviceBuffer::from_allocation(self.address, length, self.storage.allocation) })
     }
 }
 
@@ -176,25 +185,30 @@ macro_rules! readable {
             }
 
             pub fn context(&self) -> &Arc<CudaContext> {
-                self.allocation.context()
+                self.storage.context()
             }
 
             /// The caller must order the work that uses this address. Freeing the buffer will wait for the whole device.
             pub fn cu_deviceptr(&self) -> sys::CUdeviceptr {
-                self.allocation.expose();
+                self.allocation().expose();
                 self.address
             }
 
             #[doc(hidden)]
             pub fn allocation(&self) -> &Arc<Allocation> {
-                &self.allocation
+                &self.storage.allocation
+            }
+
+            /// The memory of the whole buffer.
+            pub fn storage(&self) -> &RawDeviceBuffer {
+                &self.storage
             }
 
             /// Panics if the range is out of bounds.
             #[track_caller]
             pub fn slice(&self, range: impl RangeBounds<usize>) -> DeviceView<'_, T> {
                 let (address, length) = part::<T>(self.address, self.length, range);
-                DeviceView { allocation: self.allocation(), address, length, element: PhantomData }
+                DeviceView { storage: self.storage(), address, length, element: PhantomData }
             }
         }
 
@@ -239,14 +253,14 @@ macro_rules! writable {
             #[track_caller]
             pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> DeviceViewMut<'_, T> {
                 let (address, length) = part::<T>(self.address, self.length, range);
-                DeviceViewMut { allocation: self.allocation(), address, length, element: PhantomData }
+                DeviceViewMut { storage: self.storage(), address, length, element: PhantomData }
             }
 
             /// Panics if `middle` is past the end.
             #[track_caller]
             pub fn split_at_mut(&mut self, middle: usize) -> (DeviceViewMut<'_, T>, DeviceViewMut<'_, T>) {
                 let (before, after) = (part::<T>(self.address, self.length, ..middle), part::<T>(self.address, self.length, middle..));
-                let view = |(address, length)| DeviceViewMut { allocation: self.allocation(), address, length, element: PhantomData };
+                let view = |(address, length)| DeviceViewMut { storage: self.storage(), address, length, element: PhantomData };
                 (view(before), view(after))
             }
         }
@@ -261,7 +275,7 @@ macro_rules! writable {
             pub fn copy_from_device(&mut self, stream: &CudaStream, source: DeviceView<'_, T>) -> Result<(), DriverError> {
                 require_length(self.length, source.length)?;
                 let (to, from, bytes) = (self.address, source.address, self.num_bytes());
-                let uses = [(self.allocation(), true), (source.allocation, false)];
+                let uses = [(self.allocation(), true), (source.allocation(), false)];
                 stream.transfer(&uses, move |stream| unsafe { memory::memcpy_dtod_async(to, from, bytes, stream) })
             }
 

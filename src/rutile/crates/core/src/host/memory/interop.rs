@@ -16,14 +16,7 @@ impl<T> DeviceBuffer<T> {
 
     /// Hands the memory to cudarc, as a buffer of `stream`. A failure gives it back.
     pub fn into_cudarc(mut self, stream: &CudaStream) -> Result<CudaSlice<T>, (Self, DriverError)> {
-        let mut release = || {
-            let queue = gpu_queue(stream, self.context())?;
-            if self.address != self.allocation.address() {
-                return Err(refused("the buffer cannot be given away, because it is a part of another"));
-            }
-            Ok((queue, self.allocation.release(queue)?))
-        };
-        match release() {
+        match gpu_queue(stream, self.context()).and_then(|queue| Ok((queue, self.release(stream)?))) {
             Ok((queue, address)) => Ok(unsafe { queue.upgrade_device_ptr(address, self.length) }),
             Err(error) => Err((self, error)),
         }
@@ -92,7 +85,7 @@ macro_rules! lent {
 
         impl<T> DevicePtr<T> for Lent<$view<'_, T>> {
             fn device_ptr<'a>(&'a self, user: &'a cudarc::driver::CudaStream) -> (u64, SyncOnDrop<'a>) {
-                (self.view.address, borrow(self.view.allocation, &self.queue, user, false))
+                (self.view.address, borrow(self.view.allocation(), &self.queue, user, false))
             }
         }
     )*};
@@ -101,7 +94,7 @@ lent!(DeviceView, DeviceViewMut);
 
 impl<T> DevicePtrMut<T> for Lent<DeviceViewMut<'_, T>> {
     fn device_ptr_mut<'a>(&'a mut self, user: &'a cudarc::driver::CudaStream) -> (u64, SyncOnDrop<'a>) {
-        (self.view.address, borrow(self.view.allocation, &self.queue, user, true))
+        (self.view.address, borrow(self.view.allocation(), &self.queue, user, true))
     }
 }
 

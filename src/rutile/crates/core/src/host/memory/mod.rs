@@ -7,11 +7,17 @@
 
 pub(crate) mod allocation;
 pub(crate) mod buffer;
+#[doc(hidden)]
+pub mod curand;
 pub(crate) mod dtype;
 pub(crate) mod interop;
 mod other_names;
 pub(crate) mod pinned;
+pub(crate) mod pool;
+pub(crate) mod raw;
 pub(crate) mod transfers;
+#[doc(hidden)]
+pub mod vmm;
 
 use crate::host::driver::{queries::ask, stream::CPU_STREAM};
 use crate::host::error::{DriverError, IntoResult, check, fetch};
@@ -21,27 +27,28 @@ use cudarc::driver::sys as driver;
 /// As a GPU's allocations have.
 const ALIGNMENT: usize = 256;
 
+fn out_of_memory(bytes: usize) -> DriverError {
+    DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_OUT_OF_MEMORY, format!("cannot allocate {bytes} bytes"))
+}
+
+/// Makes a driver call that allocates, and names the size if there is no room.
+fn allocated(bytes: usize, allocate: impl FnOnce(*mut u64) -> driver::CUresult) -> Result<u64, DriverError> {
+    let is_full = |error: &DriverError| error.0 == sys::cudaError_enum_CUDA_ERROR_OUT_OF_MEMORY;
+    unsafe { fetch(allocate) }.map_err(|error| if is_full(&error) { out_of_memory(bytes) } else { error })
+}
+
 pub unsafe fn malloc_async(stream: CUstream, bytes: usize) -> Result<CUdeviceptr, DriverError> {
-    let failed = || {
-        DriverError::with_message(
-            sys::cudaError_enum_CUDA_ERROR_OUT_OF_MEMORY,
-            format!("cannot allocate {bytes} bytes"),
-        )
-    };
-    if stream != CPU_STREAM {
-        let allocated = unsafe { fetch(|address| driver::cuMemAllocAsync(address, bytes.max(1), stream)) };
-        return allocated.map_err(|error| if error.0 == failed().0 { failed() } else { error });
+    if stream == CPU_STREAM {
+        return pool::allocate_on_cpu(bytes, None);
     }
-    let mut address = std::ptr::null_mut();
-    let status = unsafe { libc::posix_memalign(&mut address, ALIGNMENT, bytes.max(1)) };
-    if status == 0 { Ok(address as CUdeviceptr) } else { Err(failed()) }
+    allocated(bytes, |address| unsafe { driver::cuMemAllocAsync(address, bytes.max(1), stream) })
 }
 
 pub unsafe fn free_async(address: CUdeviceptr, stream: CUstream) -> Result<(), DriverError> {
     if stream != CPU_STREAM {
         return check(unsafe { driver::cuMemFreeAsync(address, stream) });
     }
-    unsafe { libc::free(address as _) };
+    unsafe { pool::free_on_cpu(address) };
     Ok(())
 }
 

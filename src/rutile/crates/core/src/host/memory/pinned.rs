@@ -14,6 +14,8 @@ use std::sync::{Arc, Mutex};
 /// with.
 pub struct PinnedHostBuffer<T> {
     context: Arc<CudaContext>,
+    /// What was allocated, which may begin before the elements if they are aligned to more.
+    start: *mut u8,
     address: *mut T,
     length: usize,
     /// The end of each copy that may still run, with whether it writes this buffer.
@@ -25,15 +27,15 @@ unsafe impl<T: Sync> Sync for PinnedHostBuffer<T> {}
 
 impl<T: DeviceCopy> PinnedHostBuffer<T> {
     pub fn zeroed(context: &Arc<CudaContext>, length: usize) -> Result<Self, DriverError> {
-        const { assert!(align_of::<T>() <= memory::ALIGNMENT) };
-        let bytes = bytes_for::<T>(length)?;
+        let bytes = bytes_for::<T>(length)? + align_of::<T>().saturating_sub(memory::ALIGNMENT);
         let pin = |address| unsafe { driver::cuMemHostAlloc(address, bytes.max(1), driver::CU_MEMHOSTALLOC_PORTABLE) };
-        let address: *mut u8 = match context.gpu {
+        let start: *mut u8 = match context.gpu {
             Some(gpu) => gpu.aside(|| unsafe { fetch(pin) })?.cast(),
             None => unsafe { memory::malloc_async(CPU_STREAM, bytes) }? as _,
         };
-        unsafe { address.write_bytes(0, bytes) };
-        Ok(Self { context: context.clone(), address: address.cast(), length, copies: Mutex::default() })
+        unsafe { start.write_bytes(0, bytes) };
+        let address = start.map_addr(|at| at.next_multiple_of(align_of::<T>())).cast();
+        Ok(Self { context: context.clone(), start, address, length, copies: Mutex::default() })
     }
 
     pub fn from_slice(context: &Arc<CudaContext>, data: &[T]) -> Result<Self, DriverError> {
@@ -51,6 +53,14 @@ impl<T> PinnedHostBuffer<T> {
 
     pub fn is_empty(&self) -> bool {
         self.length == 0
+    }
+
+    pub fn num_bytes(&self) -> usize {
+        self.length * size_of::<T>()
+    }
+
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
     }
 
     pub fn as_slice(&self) -> &[T] {
@@ -116,12 +126,30 @@ impl<T> DerefMut for PinnedHostBuffer<T> {
     }
 }
 
+impl<T> std::fmt::Debug for PinnedHostBuffer<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "PinnedHostBuffer([{}; {}] at {:?})", std::any::type_name::<T>(), self.length, self.address)
+    }
+}
+
+impl<T> AsRef<[T]> for PinnedHostBuffer<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<T> AsMut<[T]> for PinnedHostBuffer<T> {
+    fn as_mut(&mut self) -> &mut [T] {
+        self
+    }
+}
+
 impl<T> Drop for PinnedHostBuffer<T> {
     fn drop(&mut self) {
         self.wait(true);
         _ = match self.context.gpu {
-            Some(gpu) => gpu.aside(|| check(unsafe { driver::cuMemFreeHost(self.address.cast()) })),
-            None => unsafe { memory::free_async(self.address as _, CPU_STREAM) },
+            Some(gpu) => gpu.aside(|| check(unsafe { driver::cuMemFreeHost(self.start.cast()) })),
+            None => unsafe { memory::free_async(self.start as _, CPU_STREAM) },
         };
     }
 }

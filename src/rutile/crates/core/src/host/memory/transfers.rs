@@ -8,7 +8,7 @@ use cudarc::driver::sys as driver;
 /// Repeats `pattern`, whose length must divide the buffer's, and the address.
 pub fn fill(stream: &CudaStream, buffer: &mut DeviceBuffer<u8>, pattern: &[u8]) -> Result<(), DriverError> {
     let (to, bytes, pattern) = (buffer.address, buffer.length, pattern.to_vec());
-    stream.transfer(&[(&buffer.allocation, true)], move |stream| unsafe {
+    stream.transfer(&[(buffer.allocation(), true)], move |stream| unsafe {
         match *pattern {
             _ if bytes == 0 => Ok(()),
             [first, ..] if pattern.iter().all(|&byte| byte == first) => {
@@ -35,7 +35,7 @@ pub fn fill(stream: &CudaStream, buffer: &mut DeviceBuffer<u8>, pattern: &[u8]) 
 pub fn copy_unborrowed(stream: &CudaStream, to: &DeviceBuffer<u8>, from: &DeviceBuffer<u8>) -> Result<(), DriverError> {
     assert_eq!(to.length, from.length);
     let _alone = stream.context().enter_alone()?;
-    let uses = [(&to.allocation, true), (&from.allocation, false)];
+    let uses = [(to.allocation(), true), (from.allocation(), false)];
     let (to, from, bytes) = (to.address, from.address, to.length);
     stream.transfer_entered(&uses, move |stream| unsafe { memory::memcpy_dtod_async(to, from, bytes, stream) })
 }

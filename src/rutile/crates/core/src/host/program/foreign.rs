@@ -10,35 +10,40 @@ use crate::host::error::{DriverError, check, fetch, refused};
 use crate::host::launch::shape::Shape;
 use crate::host::{CudaFunction, CudaStream, sys};
 use cuda_macros::each;
-use cudarc::driver::sys::{self as driver, CUlaunchAttributeID as Attribute};
+use cudarc::driver::sys as driver;
 use std::ffi::c_void;
 
 type Sizes = (u32, u32, u32);
 type Outcome<T> = Result<T, DriverError>;
 
-#[derive(Clone, Copy)]
-struct Launch {
-    grid: Sizes,
-    block: Sizes,
-    shared_bytes: u32,
-    cluster: Option<Sizes>,
-    is_cooperative: bool,
+/// A launch but for its function and arguments.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RawLaunch {
+    pub grid: Sizes,
+    pub block: Sizes,
+    pub shared_bytes: u32,
+    pub cluster: Option<Sizes>,
+    pub is_cooperative: bool,
+    pub is_dependent: bool,
 }
 
-impl Launch {
+impl RawLaunch {
     fn configured<T>(self, stream: sys::CUstream, work: impl FnOnce(&driver::CUlaunchConfig) -> T) -> T {
-        let Self { grid, block, shared_bytes, cluster, is_cooperative } = self;
-        let mut attributes: [driver::CUlaunchAttribute; 2] = unsafe { std::mem::zeroed() };
-        let [cooperation, clusters] = &mut attributes;
-        (cooperation.id, clusters.id) =
-            (Attribute::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, Attribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-        cooperation.value.cooperative = is_cooperative.into();
-        let sizes = &mut clusters.value;
-        (sizes.clusterDim.x, sizes.clusterDim.y, sizes.clusterDim.z) = cluster.unwrap_or_default();
-        let given = &mut attributes[usize::from(!is_cooperative)..=usize::from(cluster.is_some())];
-        let (attrs, count) = (given.as_mut_ptr(), given.len() as u32);
-        let shape = Shape { grid: grid.into(), block: block.into(), shared_bytes, ..Shape::default() };
-        gpu::configured(&shape, stream, |plain| work(&driver::CUlaunchConfig { attrs, numAttrs: count, ..*plain }))
+        let Self { grid, block, shared_bytes, cluster, is_cooperative, is_dependent } = self;
+        let shape = Shape { grid: grid.into(), block: block.into(), shared_bytes, is_paired: false, is_cooperative };
+        gpu::configured_with(&shape, cluster, is_dependent, stream, work)
+    }
+
+    pub unsafe fn submit_on(
+        self,
+        function: &CudaFunction,
+        stream: &CudaStream,
+        parameters: &mut [*mut c_void],
+    ) -> Outcome<()> {
+        stream.context().require_same(function.context(), "the function")?;
+        stream.context().bind_to_thread()?;
+        unsafe { self.submit(function.cu_function(), stream.cu_stream(), parameters) }
     }
 
     unsafe fn submit(
@@ -63,7 +68,7 @@ macro_rules! launchers {
             function: sys::CUfunction, grid: Sizes, block: Sizes, shared_bytes: u32, $($cluster: Sizes,)?
             stream: sys::CUstream, parameters: &mut [*mut c_void],
         ) -> Outcome<()> {
-            let launch = Launch { grid, block, shared_bytes, cluster: None$(.or(Some($cluster)))?, is_cooperative: $is_cooperative };
+            let launch = RawLaunch { grid, block, shared_bytes, $(cluster: Some($cluster),)? is_cooperative: $is_cooperative, ..RawLaunch::default() };
             unsafe { launch.submit(function, stream, parameters) }
         }
 
@@ -72,9 +77,8 @@ macro_rules! launchers {
             function: &CudaFunction, grid: Sizes, block: Sizes, shared_bytes: u32, $($cluster: Sizes,)?
             stream: &CudaStream, parameters: &mut [*mut c_void],
         ) -> Outcome<()> {
-            stream.context().require_same(function.context(), "the function")?;
-            stream.context().bind_to_thread()?;
-            unsafe { $raw(function.cu_function(), grid, block, shared_bytes, $($cluster,)? stream.cu_stream(), parameters) }
+            let launch = RawLaunch { grid, block, shared_bytes, $(cluster: Some($cluster),)? is_cooperative: $is_cooperative, ..RawLaunch::default() };
+            unsafe { launch.submit_on(function, stream, parameters) }
         }
     )*};
 }
@@ -89,9 +93,26 @@ launchers! {
     launch_kernel_ex_cooperative, launch_kernel_ex_cooperative_on_stream: true, cluster;
 }
 
+/// Launches an entry that may start before the one that it follows has ended. It must wait with `griddepcontrol`.
+pub unsafe fn launch_kernel_pdl(
+    function: sys::CUfunction,
+    grid: Sizes,
+    block: Sizes,
+    shared_bytes: u32,
+    stream: sys::CUstream,
+    parameters: &mut [*mut c_void],
+) -> Outcome<()> {
+    let launch = RawLaunch { grid, block, shared_bytes, is_dependent: true, ..RawLaunch::default() };
+    unsafe { launch.submit(function, stream, parameters) }
+}
+
 impl CudaFunction {
+    fn bind(&self) -> Outcome<()> {
+        self.context().on_gpu("registers or occupancy")
+    }
+
     fn attribute(&self, name: sys::CUfunction_attribute) -> Outcome<u32> {
-        self.context().bind_to_thread()?;
+        self.bind()?;
         Ok(unsafe { ask(|value| sys::cuFuncGetAttribute(value, name, self.cu_function())) }? as u32)
     }
 
@@ -110,28 +131,28 @@ impl CudaFunction {
     }
 
     pub fn max_active_blocks_per_multiprocessor(&self, threads: u32, shared_bytes: u32) -> Outcome<u32> {
-        self.context().bind_to_thread()?;
+        self.bind()?;
         let (function, threads, shared) = (self.cu_function(), threads as _, shared_bytes as _);
         Ok(unsafe { ask(|count| sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(count, function, threads, shared)) }?
             as u32)
     }
 
     pub fn max_potential_cluster_size(&self, grid: Sizes, block: Sizes, shared_bytes: u32) -> Outcome<u32> {
-        let launch = Launch { grid, block, shared_bytes, cluster: None, is_cooperative: false };
+        let launch = RawLaunch { grid, block, shared_bytes, ..RawLaunch::default() };
         self.occupancy(launch, driver::cuOccupancyMaxPotentialClusterSize)
     }
 
     pub fn max_active_clusters(&self, grid: Sizes, block: Sizes, shared_bytes: u32, cluster: Sizes) -> Outcome<u32> {
-        let launch = Launch { grid, block, shared_bytes, cluster: Some(cluster), is_cooperative: false };
+        let launch = RawLaunch { grid, block, shared_bytes, cluster: Some(cluster), ..RawLaunch::default() };
         self.occupancy(launch, driver::cuOccupancyMaxActiveClusters)
     }
 
     fn occupancy(
         &self,
-        launch: Launch,
+        launch: RawLaunch,
         query: unsafe fn(*mut i32, sys::CUfunction, *const driver::CUlaunchConfig) -> driver::CUresult,
     ) -> Outcome<u32> {
-        self.context().bind_to_thread()?;
+        self.bind()?;
         let count = |config: &_| unsafe { fetch(|count| query(count, self.cu_function(), config)) };
         Ok(launch.configured(std::ptr::null_mut(), count)? as u32)
     }

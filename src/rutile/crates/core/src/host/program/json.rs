@@ -1,17 +1,16 @@
-//! Reads a program's manifest, which is JSON with no spaces.
+//! Reads and writes JSON, for a program's manifest and the tuner's files.
 //!
 //! A library would not do. `serde_json` implements `PartialEq<Value>` for every number, so merely linking it makes
 //! `assert_eq!(x.iter().sum::<u32>(), y.into())` ambiguous in the user's crate.
 
-use std::ops::Index;
+use std::{fmt, ops::Index};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Json {
     Null,
     Bool(bool),
     Number(i128),
-    /// A number that is not whole, which no host needs.
-    Fraction,
+    Fraction(f64),
     Text(String),
     List(Vec<Json>),
     Table(Vec<(String, Json)>),
@@ -47,7 +46,7 @@ impl<K: Key> Index<K> for Json {
 impl Json {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader(str::from_utf8(bytes).ok()?);
-        reader.value().filter(|_| reader.0.is_empty())
+        reader.value().filter(|_| reader.0.trim().is_empty())
     }
 
     pub fn get(&self, key: impl Key) -> Option<&Self> {
@@ -70,6 +69,10 @@ impl Json {
         if let Self::Number(number) = *self { number.try_into().ok() } else { None }
     }
 
+    pub fn as_f64(&self) -> Option<f64> {
+        if let Self::Fraction(number) = *self { Some(number) } else { self.as_i64().map(|whole| whole as f64) }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -81,6 +84,26 @@ impl Json {
 
     pub fn number(&self, key: impl Key, default: u64) -> u64 {
         self[key].as_u64().unwrap_or(default)
+    }
+}
+
+/// On one line. A number that is not finite is null.
+impl fmt::Display for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let escape = |letter: char| match letter {
+            '"' | '\\' | ..' ' => format!("\\u{:04x}", letter as u32),
+            _ => letter.into(),
+        };
+        let field = |(name, value): &(String, Self)| format!("{}:{value}", Self::Text(name.clone()));
+        match self {
+            Self::Bool(truth) => truth.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Fraction(number) if number.is_finite() => number.fmt(f),
+            Self::Null | Self::Fraction(_) => f.write_str("null"),
+            Self::Text(text) => write!(f, "\"{}\"", String::from_iter(text.chars().map(escape))),
+            Self::List(items) => write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(",")),
+            Self::Table(fields) => write!(f, "{{{}}}", Vec::from_iter(fields.iter().map(field)).join(",")),
+        }
     }
 }
 
@@ -101,7 +124,7 @@ struct Reader<'a>(&'a str);
 
 impl Reader<'_> {
     fn skip(&mut self, start: &str) -> bool {
-        self.0.strip_prefix(start).map(|rest| self.0 = rest).is_some()
+        self.0.trim_ascii_start().strip_prefix(start).map(|rest| self.0 = rest).is_some()
     }
 
     fn take(&mut self, length: usize) -> Option<&str> {
@@ -112,6 +135,7 @@ impl Reader<'_> {
 
     fn value(&mut self) -> Option<Json> {
         let field = |reader: &mut Self| Some((reader.text().filter(|_| reader.skip(":"))?, reader.value()?));
+        self.skip("");
         match *self.0.as_bytes().first()? {
             b'n' => self.skip("null").then_some(Json::Null),
             b't' => self.skip("true").then_some(Json::Bool(true)),
@@ -120,8 +144,8 @@ impl Reader<'_> {
             b'[' => self.items("]", Self::value).map(Json::List),
             b'{' => self.items("}", field).map(Json::Table),
             _ => {
-                let text = self.take(self.0.find([',', ']', '}'])?)?;
-                text.parse().map(Json::Number).ok().or_else(|| text.parse::<f64>().ok().and(Some(Json::Fraction)))
+                let text = self.take(self.0.find([',', ']', '}'])?)?.trim_ascii_end();
+                text.parse().map(Json::Number).ok().or_else(|| text.parse().map(Json::Fraction).ok())
             }
         }
     }

@@ -1,6 +1,8 @@
 //! The kernels that an executable holds, one program for each crate. `docs/bundles.md` describes the format.
 
 pub(crate) mod choice;
+pub(crate) mod constants;
+pub mod embedded;
 pub(crate) mod foreign;
 pub(crate) mod json;
 pub(crate) mod loaded;

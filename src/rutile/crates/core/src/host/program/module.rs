@@ -4,7 +4,7 @@ use super::{Program, missing, prebuilt::Prebuilt};
 use crate::host::error::{DriverError, fetch, refused};
 use crate::host::{CudaContext, sys};
 use cudarc::driver::sys as driver;
-use std::ffi::CString;
+use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
 /// How the listing that `cargo rutile` leaves in a package's folder begins. The package's name follows.
@@ -15,9 +15,11 @@ pub struct CudaModule {
     context: Arc<CudaContext>,
     /// The driver's handle. The embedded kernels have none, since each is loaded when it is first launched.
     foreign: Option<usize>,
+    /// Whether another library will unload it.
+    is_borrowed: bool,
 }
 
-/// An entry of a module from elsewhere.
+/// An entry of a module from elsewhere, or the kernel of a prepared launch.
 #[derive(Clone, Debug)]
 pub struct CudaFunction {
     module: Arc<CudaModule>,
@@ -52,7 +54,7 @@ impl CudaContext {
         let gpu =
             self.gpu.ok_or_else(|| DriverError::with_message(status, "the CPU device cannot run PTX or a cubin"))?;
         let foreign = Some(gpu.load_module(&[image, &[0]].concat(), "the module")? as usize);
-        Ok(Arc::new(CudaModule { context: self.clone(), foreign }))
+        Ok(Arc::new(CudaModule { context: self.clone(), foreign, is_borrowed: false }))
     }
 }
 
@@ -66,7 +68,15 @@ impl CudaModule {
         if !is_prebuilt && !Program::embedded()?.iter().any(|program| is_wanted(&program.name)) {
             return Err(missing(&package.map_or("kernels".to_owned(), |name| format!("the kernels of `{name}`"))));
         }
-        Ok(Arc::new(Self { context: context.clone(), foreign: None }))
+        Ok(Arc::new(Self { context: context.clone(), foreign: None, is_borrowed: false }))
+    }
+
+    /// Another library's module, which is never unloaded from here.
+    ///
+    /// # Safety
+    /// It must be loaded in `context` for as long as the result or one of its functions is used.
+    pub unsafe fn borrow_raw(module: *mut c_void, context: &Arc<CudaContext>) -> Arc<Self> {
+        Arc::new(Self { context: context.clone(), foreign: Some(module as usize), is_borrowed: true })
     }
 
     /// Typed launchers rely on what the compiler recorded of a kernel, which other code lacks.
@@ -112,7 +122,7 @@ impl CudaModule {
 
 impl Drop for CudaModule {
     fn drop(&mut self) {
-        if let Some(module) = self.foreign
+        if let Some(module) = self.foreign.filter(|_| !self.is_borrowed)
             && self.context.as_cudarc().is_some_and(|context| context.synchronize().is_ok())
         {
             unsafe { driver::cuModuleUnload(module as _) };
@@ -121,6 +131,18 @@ impl Drop for CudaModule {
 }
 
 impl CudaFunction {
+    /// # Safety
+    /// It must be an entry of the module.
+    pub unsafe fn borrow_raw(function: *mut c_void, module: &Arc<CudaModule>) -> Self {
+        Self { module: module.clone(), handle: function as usize }
+    }
+
+    pub(crate) fn embedded(context: &Arc<CudaContext>, handle: sys::CUfunction) -> Self {
+        let module = Arc::new(CudaModule { context: context.clone(), foreign: None, is_borrowed: false });
+        Self { module, handle: handle as usize }
+    }
+
+    #[inline]
     pub fn context(&self) -> &Arc<CudaContext> {
         &self.module.context
     }
