@@ -1,25 +1,12 @@
-//! A custom operation for Candle. One kernel serves its CPU tensors and its CUDA tensors, with no copy.
+//! A custom operation for Candle. One kernel of the crate `activations` serves CPU tensors and CUDA tensors, with no copy.
 //!
-//! Run it with `cargo rutile run`, or with `--features cuda`, for which Candle needs the CUDA toolkit.
+//! Run it with `cargo rutile run`, or with plain `cargo run` once that crate is prebuilt. `--features cuda` uses a GPU,
+//! for which Candle needs the CUDA toolkit.
 
-use candle_core::{CpuStorage, CustomOp1, Device, Error, Layout, Result, Shape, Tensor};
-use cuda_core::{CudaContext, CudaStream, KernelSliceArg, KernelSliceArgMut};
-use cuda_device::{cuda_module, kernel, thread};
+use activations::cuda_core::{CudaContext, CudaStream, KernelSliceArg, KernelSliceArgMut};
+use activations::kernels;
+use candle_core::{CpuStorage, CustomOp1, DType, Device, Error, Layout, Result, Shape, Tensor};
 use std::ops::Range;
-
-#[cuda_module]
-mod kernels {
-    use super::*;
-
-    /// `ln(1 + e^x)`, with no overflow.
-    #[kernel]
-    pub fn softplus(x: &[f32], out: &mut [f32]) {
-        let i = thread::index_1d();
-        if i < out.len() {
-            out[i] = x[i].max(0.0) + (-x[i].abs()).exp().ln_1p();
-        }
-    }
-}
 
 fn launch(
     stream: &CudaStream,
@@ -64,12 +51,16 @@ impl CustomOp1 for Softplus {
 
 fn main() -> Result<()> {
     let device = Device::cuda_if_available(0)?;
-    let values: Vec<f32> = (-500..500).map(|i| i as f32 / 50.0).collect();
-    let result = Tensor::new(values.as_slice(), &device)?.narrow(0, 3, 990)?.apply_op1(Softplus)?;
-
-    let expected = (Tensor::new(&values[3..993], &Device::Cpu)?.exp()? + 1.0)?.log()?;
-    let error: f32 = (result.to_device(&Device::Cpu)? - expected)?.abs()?.max_all()?.to_scalar()?;
-    assert!(error < 1e-5, "the error is {error}");
+    let values = Tensor::arange(-500_000i64, 500_000, &Device::Cpu)?.to_dtype(DType::F32)?;
+    // The kernel runs between two of Candle's, on a part of a tensor.
+    let between = |device: &Device, operation: fn(Tensor) -> Result<Tensor>| {
+        let x = (values.to_device(device)? * 2e-5)?.narrow(0, 3, 999_990)?;
+        (operation(x)? * 0.5)?.to_device(&Device::Cpu)
+    };
+    let result = between(&device, |x| x.apply_op1(Softplus))?;
+    let expected = between(&Device::Cpu, |x| (x.exp()? + 1.0)?.log())?;
+    let errors: Vec<f32> = (result - expected)?.abs()?.to_vec1()?;
+    assert_eq!(errors.iter().position(|error| !(0.0..1e-5).contains(error)), None, "this element is wrong");
     println!("the kernel agrees with Candle on {:?}", device.location());
     Ok(())
 }
