@@ -1,6 +1,7 @@
 """The examples of a wheel and of several ranks."""
 
 import os
+import re
 import socket
 import zipfile
 
@@ -11,6 +12,15 @@ import rutile
 from tests.support import NO_RUST, ROOT, finish, on_gpu, python, start_python
 
 EXAMPLES = ROOT / "examples"
+
+
+def test_nothing_fetches_our_names_from_a_public_registry():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *EXAMPLES.glob("*/*.md"), *EXAMPLES.glob("*/*.toml")]
+    text = "\n".join(page.read_text() for page in pages)
+    crates = re.findall(r"^rutile-\w+ *=.*|^\[dependencies\.rutile-\w+\]\n(?:.+\n)*", text, re.MULTILINE)
+    assert crates and all("registry" in crate for crate in crates)
+    assert not re.search(r"(pip install|cargo add|cargo install) (\S+ )*['\"]?rutile", text.replace("`", "\n"))
+    assert not re.search(r'^(requires|dependencies) = \[[^]]*"rutile', text, re.MULTILINE)
 
 
 @pytest.mark.needs_rust
