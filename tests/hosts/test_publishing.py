@@ -1,5 +1,6 @@
 """A crate of kernels goes into a registry, and its users need only Cargo."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from rutile.compiler.rustc import cargo_config, toolchain
 from tests.hosts.test_cargo import cargo_rutile, run, succeeds
-from tests.support import TESTS
+from tests.support import ROOT, TESTS, on_gpu
 
 pytestmark = [pytest.mark.needs_rust, pytest.mark.needs_registry, pytest.mark.slow]
 
@@ -61,7 +62,7 @@ def plain_cargo(folder):
         shutil.copy(settings, folder / "home")
     variables = {"PATH": str(folder / "bin"), "CARGO_HOME": str(folder / "home"), "PYTHONPATH": ""}
     variables["CARGO_REGISTRIES_TEAM_INDEX"] = (folder / "registry").as_uri()
-    return lambda *words, cwd: run("cargo", *words, cwd=cwd, RUSTC_WRAPPER="", **variables)
+    return lambda *words, cwd, **more: run("cargo", *words, cwd=cwd, RUSTC_WRAPPER="", **variables | more)
 
 
 def test_a_published_crate_needs_only_cargo(tmp_path):
@@ -74,7 +75,14 @@ def test_a_published_crate_needs_only_cargo(tmp_path):
     packages = ("published", "rutile-async", "rutile-core", "rutile-device", "rutile-host", "rutile-tile")
     said = succeeds(rutile("test", "--doc", *(f"--package={name}" for name in packages)))
     assert "src/lib.rs - counted (line" in said and said.count("ok. 1 passed") == len(packages)
+    outer = tmp_path / "outer"
+    (outer / "src").mkdir(parents=True)
+    (outer / "Cargo.toml").write_text(re.sub("version = .*team.", 'path = "../published"', MANIFEST))
+    (outer / "src/lib.rs").write_text("pub fn go() { _ = published::scaled(2i32, &[1]) }")
+    errors = cargo_rutile("prebuild", "--profile=dev", cwd=outer)[2]
+    assert "`kernels::scale<i32>` cannot be prebuilt: it is a kernel of `published`, which does not carry it" in errors
     succeeds(rutile("publish", "--to", "../registry"))
+    assert "that were not prebuilt" in cargo_rutile("prebuild", "--profile=dev", cwd=outer)[2]
     assert "raise the version" in rutile("publish", "--to", "../registry")[2]
 
     main.parent.mkdir(parents=True)
@@ -116,6 +124,25 @@ def test_a_published_crate_needs_only_cargo(tmp_path):
     assert "takes a closure, whose type has no name" in rutile("prebuild")[2]
     library.write_text(LIBRARY + "#[kernel] pub fn mixed(_: (u8, u32, u8)) {}")
     assert "which another rustc may lay out differently" in rutile("prebuild")[2]
+
+
+@pytest.mark.skipif(not os.environ.get("RUTILE_TEST_HEAVY"), reason="they take minutes to build")
+@pytest.mark.parametrize("framework", ["candle", "burn"])
+def test_a_published_crate_is_a_custom_operation(framework, tmp_path):
+    """On a GPU it runs on the framework's CUDA tensors, which needs the CUDA toolkit."""
+    cargo, kernels, example = plain_cargo(tmp_path), tmp_path / "activations", tmp_path / framework
+    for folder in (kernels, example):
+        shutil.copytree(ROOT / "examples" / folder.name, folder, ignore=shutil.ignore_patterns("target"))
+    replace(kernels / "Cargo.toml", "../..", str(ROOT))
+    succeeds(cargo_rutile("publish", "--to", "../registry", "--profile=dev", cwd=kernels))
+    replace(example / "Cargo.toml", 'path = "../activations"', 'version = "0.1", registry = "team"')
+
+    # With the usual home, the framework is fetched and built only once.
+    variables = {"CARGO_HOME": str(cargo_config.home())}
+    if on_gpu() and framework == "candle":  # Its build runs nvcc.
+        variables["PATH"] = os.environ["PATH"]
+    said = succeeds(cargo("run", f"--features={'cuda' if on_gpu() else ''}", cwd=example, **variables))
+    assert re.search(f"agrees? with {framework} on .*{'cuda' if on_gpu() else ''}", said, re.IGNORECASE)
 
 
 @pytest.mark.parametrize(

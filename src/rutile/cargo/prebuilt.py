@@ -59,6 +59,8 @@ def leave_record(folder: Path, unit: Unit, compiled: Compiled, scheduler: bytes,
     """Saves a crate's own kernels. The instances that it launches of other crates' kernels are theirs to carry."""
     identities = {each.identity for each in compiled.declared}
     own = [each for each in compiled.wanted if each.identity in identities]
+    for foreign in (each for each in compiled.wanted if each.identity not in identities):
+        _require_carried(unit, foreign)
     listed = instances.listed(unit)
     for entry in compiled.declared:
         if entry.is_tile and not any(each.identity == entry.identity for each in own):
@@ -101,22 +103,51 @@ def _listing_cure(kernel: Declaration) -> str:
     return f'list it as `instances = ["{example}"]` under `[package.metadata.rutile]`, as it would be written beside it'
 
 
+def _identity(kernel: Declaration) -> str:
+    """Tells a kernel from its crate's others, wherever the package has been unpacked."""
+    function, _, place = kernel.identity.partition("@")
+    return f"{function.removeprefix('r#').removeprefix(_TILE_PREFIX)}@{place.rpartition('/')[2]}"
+
+
+def _require_no_closure(kernel: Declaration) -> None:
+    """Refuses a closure. Another build has no name for its type, and may lay out what it captures differently."""
+    if re.search(r"\{closure|\bfn\(", kernel.instance):
+        cure = "write a kernel with no generics that calls this one with the closure, and launch that"
+        raise _refusal(kernel, "takes a closure, whose type has no name in another build", cure)
+
+
+def _require_carried(unit: Unit, kernel: Declaration) -> None:
+    """Refuses a launch of another crate's kernel, unless that crate has it prebuilt.
+
+    Only that crate's launcher can find the code, and the last build of `prebuild` shows whether it has the instance.
+    """
+    owner = next((each for each in unit.below.values() if each.name == kernel.crate), unit)
+    if owner.package in PACKAGES:
+        cure = "write the kernel in this crate, or leave the package to users who build with `cargo rutile`"
+        raise _refusal(kernel, f"is a kernel of `{owner.package}`, which is always compiled from its source", cure)
+    _require_no_closure(kernel)
+    index = owner.package_folder / PREBUILT / "index"
+    if owner.package != unit.package and not (index.is_file() and f"\t{_identity(kernel)}\t" in index.read_text()):
+        cure = (
+            f"list the instance under `[package.metadata.rutile]` in `{owner.package}` and run `cargo rutile prebuild` "
+            "there, or else launch a kernel of this crate's that calls it"
+        )
+        raise _refusal(kernel, f"is a kernel of `{owner.package}`, which does not carry it", cure)
+
+
 def _describe(unit: Unit, kernel: Declaration, is_listed: bool) -> tuple[str, str, str]:
     """Names an instance in a way that another build of the same source can follow."""
-    function, _, place = kernel.identity.partition("@")
-    function, name = function.removeprefix("r#").removeprefix(_TILE_PREFIX), kernel.path.rpartition("::")[2]
+    identity, name = _identity(kernel), kernel.path.rpartition("::")[2]
     if "#" in name:
         raise _refusal(kernel, "has the same path as another kernel", "give them different names")
     # `#[kernel(f32)]` makes a plain kernel, whose name ends in the argument.
-    arguments = kernel.instance or name.removeprefix(function).removeprefix("_")
+    arguments = kernel.instance or name.removeprefix(identity.partition("@")[0]).removeprefix("_")
     if kernel.instance and not is_listed:  # Host code launches it, and debug information has spelt its arguments.
-        if re.search(r"\{closure|\bfn\(", arguments):
-            cure = "write a kernel with no generics that calls this one with the closure, and launch that"
-            raise _refusal(kernel, "takes a closure, whose type has no name in another build", cure)
+        _require_no_closure(kernel)
         if set(re.findall(r"(?<![:\w])(\w+)::", arguments)) - {unit.name}:
             raise _refusal(kernel, "takes another crate's type, whose public path is not known", _listing_cure(kernel))
         arguments = re.sub(rf"(?<![:\w]){unit.name}::", "crate::", arguments)
-    return f"{function}@{place.rpartition('/')[2]}", arguments, name + kernel.name.removeprefix(kernel.path)
+    return identity, arguments, name + kernel.name.removeprefix(kernel.path)
 
 
 def _require_fixed_layouts(declaration: Declaration, kernel: Kernel) -> None:

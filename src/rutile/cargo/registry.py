@@ -37,10 +37,13 @@ class Registry:
         """Gives the place of a package, which is described as by `cargo metadata`."""
         return self.folder / _ARCHIVES / f"{package['name']}-{package['version']}.crate"
 
-    def add(self, package: Mapping[str, Any], archive: Path) -> None:
-        """Adds a version of a package. Lock files hold its checksum, so it can never be replaced."""
+    def require_new(self, package: Mapping[str, Any]) -> None:
+        """Refuses a version that is here already. Lock files hold its checksum, so it can never be replaced."""
         if self.archive(package).exists():
             raise SetupError(f"{self.folder} already has {package['name']} {package['version']}; raise the version")
+
+    def add(self, package: Mapping[str, Any], archive: Path) -> None:
+        self.require_new(package)
         entry = {
             "name": package["name"],
             "vers": package["version"],

@@ -70,10 +70,11 @@ def prebuild(cargo: Cargo, for_cargo: list[str]) -> bool:
         matched = {path for record in records for path in record.matched}
         if unknown := [name for name in said["instances"] if instances.parse(name)[0].path not in matched]:
             raise SetupError(f"`{unknown[0]}`, in the `instances` of {package['name']}, names none of its kernels")
-        if not records:
-            return False
-        prebuilt.write(cargo.folder, Path(folder), records, host_features)
+        if records:
+            prebuilt.write(cargo.folder, Path(folder), records, host_features)
     build_all(project.VERIFYING)
+    if not records:
+        return False
     size = sum(path.stat().st_size for path in (cargo.folder / project.PREBUILT).iterdir())
     print(f"prebuilt the kernels of {package['name']} in {cargo.folder / project.PREBUILT} ({size >> 10} KiB)")
     return True
@@ -125,8 +126,7 @@ def _feature_sets(package: Package, host_features: Collection[str]) -> list[str]
 def publish(cargo: Cargo, folder: Path, for_cargo: list[str]) -> None:
     """Adds a package to the registry in a folder, after those of Rutile's crates that the registry lacks."""
     package, registry = _package(cargo), Registry(folder)
-    if registry.archive(package).exists():
-        raise SetupError(f"{folder} already has {package['name']} {package['version']}; raise the version")
+    registry.require_new(package)
     has_kernels = prebuild(cargo, for_cargo)
     with tempfile.TemporaryDirectory(prefix="rutile-") as scratch:
         packed = Path(scratch, "package")

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rutile.bundle import cache
 from rutile.bundle.messages import Location
@@ -42,6 +42,8 @@ class Declaration:
     tile_key: int = 0
     """That number itself, for a Tile kernel."""
     wanted_symbol: str = ""
+    crate: str = field(default="", repr=False)
+    """The crate that defines it."""
 
     @property
     def name(self) -> str:
@@ -85,6 +87,7 @@ def _read(module: Module, variable: Value) -> Declaration:
     max_threads = fields.integer(24, 4)
     return Declaration(
         path="::".join([*crate_path.replace("r#", "").split("::")[1:], said["name"]]),
+        crate=crate_path.partition("::")[0],
         identity=said["identity"],
         instance=said["instance"],
         location=Location(os.path.normpath(file), line, column),
