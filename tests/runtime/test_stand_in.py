@@ -25,7 +25,7 @@ LAUNCH = f"""
     ("card", "expected"),
     [
         pytest.param("sm_75", "Mock GPU as sm_75 64 sm_75 7.8 sm_75", marks=pytest.mark.slow),
-        ("sm_120", "Mock GPU as sm_120 99 sm_120 8.7 sm_90"),
+        ("sm_120", "Mock GPU as sm_120 99 sm_90+sm_120 7.8 sm_90"),
     ],
 )
 def test_a_gpu_takes_the_code_and_the_limits_of_another(card, expected):

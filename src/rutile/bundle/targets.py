@@ -115,7 +115,7 @@ _X86_LEVELS = {
 
 def gpu_number(target: str) -> int | None:
     """Gives a target's compute capability: 90 for `sm_90`, and None for a target that is not CUDA's."""
-    return int(target.removeprefix("sm_")) if target.startswith("sm_") else None
+    return int(target.removeprefix("sm_").partition("+")[0]) if target.startswith("sm_") else None
 
 
 def is_cpu(target: str) -> bool:
@@ -165,9 +165,9 @@ def portable_cpu_targets(processor: str) -> list[str]:
     return ["cpu-x86-64-v3", "cpu-x86-64"] if processor == "x86_64" else [f"cpu-{processor}"]
 
 
-def emulating(cpu: str, gpu: str) -> str:
-    """Names the target that runs a Tile kernel's lowering for a GPU on a CPU."""
-    return f"{cpu}+{gpu}"
+def emulating(own: str, gpu: str) -> str:
+    """Names the target that runs a Tile kernel's lowering for a GPU on a CPU, or on an earlier GPU."""
+    return f"{own}+{gpu}"
 
 
 def checked(cpu: str) -> str:

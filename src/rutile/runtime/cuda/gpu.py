@@ -43,12 +43,10 @@ class Gpu(Context, Loader[Any]):
         self.name: str = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode().strip()
         self.capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.max_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.real_capability = self.capability
-        """It differs from `capability` while the GPU stands in for another."""
-        if other := stand_in.chosen(self.name, self.capability, self.max_shared_bytes):
-            self.name += f" as {other.name}"
-            self.capability, self.max_shared_bytes = other.number, other.shared_bytes
         self.targets = targets.device_targets(self.capability, self.max_shared_bytes)
+        if other := stand_in.chosen(self.name, self.capability, self.max_shared_bytes):
+            self.name, self.targets = f"{self.name} as {other.name}", stand_in.targets_as(other, self.capability)
+            self.capability, self.max_shared_bytes = other.number, other.shared_bytes
         if not self.targets:
             raise SetupError(f"{self.name} is sm_{self.capability}, and Rutile needs sm_75 or newer")
         self.architecture = targets.architecture(self.capability)
@@ -111,8 +109,6 @@ class Gpu(Context, Loader[Any]):
     def _open(self, kernel: Kernel, code: Code, blob: bytes) -> tuple[Any, int]:
         log, option = bytearray(4096), driver.api().CUjit_option
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        if self.capability > self.real_capability:
-            blob = stand_in.retargeted(blob, self.real_capability)
         try:
             module = call("cuModuleLoadDataEx", blob + b"\0", len(options), options, [log, len(log)])
         except DriverError as error:

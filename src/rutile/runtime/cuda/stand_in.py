@@ -1,12 +1,10 @@
 """Lets the GPU at hand stand in for another architecture, whose code it then runs within that one's limits.
 
-The driver assembles the PTX of an older architecture as it is. That of a newer one differs only in the line that names
-its target, unless a kernel asks for one of the newer instructions, which the driver then refuses.
+The driver assembles the PTX of an older architecture as it is. For a newer one, LLVM would choose instructions that the
+GPU lacks, such as sums of two floats at once. So its Tile kernels are lowered for that one, and emitted for this.
 """
 
 from __future__ import annotations
-
-import re
 
 from rutile import settings
 from rutile.bundle import targets
@@ -32,6 +30,9 @@ def chosen(name: str, capability: int, shared_bytes: int) -> Target | None:
     return other
 
 
-def retargeted(ptx: bytes, capability: int) -> bytes:
-    """Names another architecture as the target of some PTX. A suffix such as `a` stays."""
-    return re.sub(rb"(?m)^\.target sm_\d+", b".target sm_%d" % capability, ptx, count=1)
+def targets_as(other: Target, capability: int) -> list[str]:
+    """Lists the targets that a GPU runs while it stands in for another, best first."""
+    if other.number <= capability:
+        return targets.gpu_targets(other.number)
+    own = targets.gpu_targets(capability)
+    return [targets.emulating(own[0], other.name), *own]
