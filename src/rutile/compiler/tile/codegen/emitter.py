@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rutile.compiler import intrinsics
 from rutile.compiler.llvm import control, types
-from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Compare, Op, Value, constant, undefined
 from rutile.compiler.tile.ir import tuples
@@ -75,6 +75,23 @@ class Emitter:
             arms.append([(value, self.anchor.block) for value in emit(holds)])
         self.move_to(anchor)
         return [self.builder.phi(pair[0][0].type, list(pair)) for pair in zip(*arms, strict=True)]
+
+    def repeat(self, count: int, values: list[Value], emit: Callable[[Value, list[Value]], list[Value]]) -> list[Value]:
+        """Emits a loop that is not to be unrolled. `emit` takes its counter and some values, and gives their next."""
+        anchor, head, body = self.anchor, control.split_before(self.anchor), Builder.in_new_block(self.anchor.function)
+        head.branch(body.block)
+        body.take_line_of(anchor)
+        counter, *carried = (body.phi(each.type, [(each, head.block)]) for each in (constant(32, 0), *values))
+        following = body.binary(Op.ADD, counter, constant(32, 1))
+        self.move_to(
+            body.branch_if(body.compare(Compare.ULT, following, constant(32, count)), body.block, anchor.block)
+        )
+        results = emit(counter, carried)
+        for phi, value in zip((counter, *carried), (following, *results), strict=True):
+            add_incoming(phi, value, self.anchor.block)
+        control.ask_to_unroll([self.anchor.block], 1)
+        self.move_to(anchor)
+        return results
 
     def variable(self, owner: object, name: str, first: Value) -> Value:
         """Gives the address of one of a thread's variables, which is made with its first value when first asked for."""

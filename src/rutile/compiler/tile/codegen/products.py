@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from rutile.compiler.llvm.values import Value
-from rutile.compiler.tile.codegen.emitter import Emitter, Registers
+from rutile.compiler.llvm.values import Op, Value, constant
+from rutile.compiler.tile.codegen.emitter import Emitter, Registers, apply_map
 from rutile.compiler.tile.codegen.shared_memory import SharedMemory
 from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.linear import LinearLayout
 from rutile.compiler.tile.ir.operations import Mma, Tile
 from rutile.compiler.tile.ir.shared import SharedTile
+
+_MOST_UNROLLED = 2048
+"""The most multiply-adds that are written out one after another."""
 
 
 class Factor:
@@ -34,10 +37,28 @@ def factors_of(emitter: Emitter, product: Mma) -> list[Factor]:
 
 
 def multiply_and_add(emitter: Emitter, product: Mma) -> Registers:
-    (a, b), results = factors_of(emitter, product), dict(emitter.registers[product.accumulator])
-    in_a, in_b = (layouts.onto_operand(product.type, each.type, side) for side, each in enumerate((a, b)))
-    for k in range(a.type.shape[-1]):
-        for position, before in results.items():
-            factors = a.element(in_a(position) | a.depth(k)), b.element(in_b(position) | b.depth(k))
-            results[position] = product.function.apply(emitter.builder, [*factors, before])
+    """A long product of factors in shared memory becomes a loop, which compiles sooner and fits the GPU's caches."""
+    depth, before = product.a.shape[-1], emitter.registers[product.accumulator]
+    stride = max(_MOST_UNROLLED // 2 // len(before), layouts.VECTOR_BYTES // product.a.type.element_bytes)
+    is_shared = all(isinstance(each, SharedTile) for each in product.factors)
+    if depth * len(before) <= _MOST_UNROLLED or depth <= stride or not is_shared:
+        return _add_steps(emitter, product, factors_of(emitter, product), depth, before)
+
+    def add_next_steps(counter: Value, totals: list[Value]) -> list[Value]:
+        factors, start = factors_of(emitter, product), emitter.builder.binary(Op.MUL, counter, constant(32, stride))
+        for factor in factors:
+            assert factor.memory is not None
+            factor.memory = factor.memory._replace(moved=apply_map(emitter.builder, factor.depth, start))
+        return list(_add_steps(emitter, product, factors, stride, dict(zip(before, totals, strict=True))).values())
+
+    return dict(zip(before, emitter.repeat(depth // stride, list(before.values()), add_next_steps), strict=True))
+
+
+def _add_steps(emitter: Emitter, product: Mma, factors: list[Factor], count: int, before: Registers) -> Registers:
+    (a, b), results = factors, dict(before)
+    in_a, in_b = (layouts.onto_operand(product.type, each.type, side) for side, each in enumerate(factors))
+    for k in range(count):
+        for position, total in results.items():
+            elements = a.element(in_a(position) | a.depth(k)), b.element(in_b(position) | b.depth(k))
+            results[position] = product.function.apply(emitter.builder, [*elements, total])
     return results

@@ -24,6 +24,8 @@ class SharedMemory(NamedTuple):
     type: TileType
     start: Value
     place: LinearLayout
+    moved: Value | None = None
+    """A position that is known only as the kernel runs, and that every other is XORed with."""
 
     @classmethod
     def of(cls, emitter: Emitter, tile: SharedTile) -> SharedMemory:
@@ -34,9 +36,9 @@ class SharedMemory(NamedTuple):
         builder, size = self.emitter.builder, self.type.element_bytes
         own, offset = LinearLayout(size * image for image in threads.then(self.place)), size * self.place(position)
         part, mixed = self.emitter.thread_part(own), own.span
-        if moved is not None:
+        for each in filter(None, (self.moved, moved)):
             in_bytes = LinearLayout(size * image for image in self.place)
-            part, mixed = builder.binary(Op.XOR, part, apply_map(builder, in_bytes, moved)), -1
+            part, mixed = builder.binary(Op.XOR, part, apply_map(builder, in_bytes, each)), -1
         # The bits that the thread's part cannot have are added, so that they become an instruction's immediate.
         part = builder.binary(Op.XOR, part, constant(32, offset & mixed))
         return builder.offset(builder.gep(types.integer(8), self.start, [builder.resize(part, 64)]), offset & ~mixed)
