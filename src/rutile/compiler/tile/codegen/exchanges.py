@@ -6,10 +6,11 @@ from rutile.compiler.llvm.values import Compare, Op, constant
 from rutile.compiler.tile.codegen import shared_memory
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers
 from rutile.compiler.tile.ir import layouts
-from rutile.compiler.tile.ir.linear import LinearLayout
-from rutile.compiler.tile.ir.operations import Flip, WithScratch
+from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2, subsets
+from rutile.compiler.tile.ir.operations import Buffer, Flip, WithScratch
 from rutile.compiler.tile.ir.shared import ConvertLayout
 from rutile.compiler.tile.ir.types import TileType
+from rutile.compiler.tile.passes.scratch import round_bits
 
 
 def flip(emitter: Emitter, tile: Flip) -> Registers:
@@ -19,10 +20,24 @@ def flip(emitter: Emitter, tile: Flip) -> Registers:
 def convert_layout(emitter: Emitter, tile: ConvertLayout) -> Registers:
     values, old, new = emitter.registers[tile.source], tile.source.assigned_layout, tile.assigned_layout
     if tile.scratch:
-        return shared_memory.exchange(emitter, tile.scratch, tile.type, values, old, new)
+        return _convert_in_rounds(emitter, tile, tile.scratch, values)
     for index in layouts.traded_lanes(tile.type, old, new, emitter.plan.lane_bits):
         values = _trade(emitter, tile.type, values, 1 << index, old[index], new[index])
     return values
+
+
+def _convert_in_rounds(emitter: Emitter, tile: ConvertLayout, buffer: Buffer, values: Registers) -> Registers:
+    """Exchanges as large a part of the tile at a time as the buffer holds."""
+    bits, rounds = bits_of(tile.type.size - 1), sum(round_bits(tile)[: log2(tile.type.bytes // buffer.size)])
+    from_part = LinearLayout(bit for bit in bits if not bit & rounds)
+    to_part = LinearLayout(0 if bit & rounds else 1 << from_part.index(bit) for bit in bits)
+    kind, result = tile.type.with_shape([1 << len(from_part)]), Registers()
+    old, new = tile.source.assigned_layout.then(to_part), tile.assigned_layout.then(to_part)
+    for first in subsets(rounds):
+        part = {to_part(position): value for position, value in values.items() if position & rounds == first}
+        received = shared_memory.exchange(emitter, buffer, kind, part, old, new)
+        result |= {first | from_part(position): value for position, value in received.items()}
+    return result
 
 
 def _trade(emitter: Emitter, kind: TileType, values: Registers, lane: int, was: int, now: int) -> Registers:

@@ -39,6 +39,12 @@ def is_shuffled(plan: Plan, conversion: ConvertLayout) -> bool:
     return plan.is_specialized and bool(layouts.traded_lanes(conversion.type, old, new, plan.lane_bits))
 
 
+def round_bits(conversion: ConvertLayout) -> list[int]:
+    """Lists the bits that number registers in both layouts, highest first. Each can halve what is exchanged at once."""
+    in_threads = conversion.source.assigned_layout.span | conversion.assigned_layout.span
+    return bits_of((conversion.type.size - 1) & ~in_threads)[::-1]
+
+
 def reduction_steps(reduction: ops.Reduce, lane_bits: int) -> ReductionSteps:
     source = reduction.source
     bits = source.type.axis_bits(reduction.axis)
@@ -84,6 +90,9 @@ def _bytes_needed(plan: Plan, operation: WithScratch, is_used: bool) -> int:
             return _bytes_to_exchange(plan, source, sum(source.type.axis_bits(axis)))
         case ConvertLayout() if is_shuffled(plan, operation):
             return 0
+        case ConvertLayout():  # It leaves half of the shared memory to other buffers, or to another block.
+            sizes = [operation.type.bytes >> count for count in range(len(round_bits(operation)) + 1)]
+            return next((size for size in sizes if 2 * size <= plan.target.shared_bytes), sizes[-1])
         case ops.Extract():
             return operation.source.type.bytes
         case ops.PointerAccess():  # Only an element's owner goes to memory, so threads with copies get it from there.
