@@ -22,7 +22,7 @@ from rutile.compiler.tile.ir.alignment import AlignmentInfo
 from rutile.compiler.tile.ir.lift import lift
 from rutile.compiler.tile.ir.operations import AlongAxis, Map, Mma, PointerAccess, Scatter
 from rutile.compiler.tile.ir.program import Program
-from rutile.compiler.tile.nvidia import casts, cp_async, occupancy, selection, tma
+from rutile.compiler.tile.nvidia import casts, cp_async, interleaving, occupancy, selection, tma
 from rutile.compiler.tile.nvidia.rules import RULES
 from rutile.compiler.tile.options import hints_for
 from rutile.compiler.tile.passes import (
@@ -76,6 +76,7 @@ PORTABLE: Sequence[Pass] = (
     prefetch.prefetch_loads,
     versioning.version_accesses,
     register_pressure.limit_registers,
+    interleaving.interleave_products,
     allocation.allocate_shared_memory,
     register_pressure.warn_of_spills,
 )

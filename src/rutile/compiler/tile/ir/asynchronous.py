@@ -172,6 +172,8 @@ class CopyAsync(RingOperation):
     stage: Value
     enabled: Value
     indices: list[Tile]
+    share: tuple[int, int] = (0, 1)
+    """Which share of a thread's copies it starts, and out of how many."""
 
     OPERANDS = ("indices",)
     EFFECTS = Effect.READS_GLOBAL | Effect.WRITES_SHARED | Effect.ORDERED

@@ -7,6 +7,8 @@
 | `wgmma.py`          | The layouts and the descriptors of `wgmma`                         |
 | `wgmma_codegen.py`  | Its code, and that of the turns between warpgroups                 |
 | `cp_async.py`       | Chooses loads and stages for `cp.async`, and emits it              |
+| `register_copies.py`| Emits such copies for a GPU without `cp.async`                     |
+| `interleaving.py`   | Puts those copies between the steps of a product                   |
 | `tma.py`            | Chooses the loads and the stores that TMA makes                    |
 | `tma_codegen.py`    | Their code, and that of the barriers between producer and consumer |
 | `occupancy.py`      | Chooses warpgroups, blocks on one SM, registers and stages         |

@@ -1,9 +1,12 @@
-"""Pipelines for GPUs from sm_80 on, whose threads copy to shared memory in the background with `cp.async`.
+"""Pipelines in which the threads copy to shared memory in the background: from sm_80 on, with `cp.async`.
 
-The PTX manual describes it under "Data Movement and Conversion Instructions: cp.async".
+The PTX manual describes it under "Data Movement and Conversion Instructions: cp.async". `register_copies.py` has the
+code for earlier GPUs.
 """
 
 from __future__ import annotations
+
+import math
 
 from rutile.compiler.llvm.values import constant
 from rutile.compiler.tile.codegen import global_memory
@@ -11,8 +14,11 @@ from rutile.compiler.tile.codegen.emitter import Emitter
 from rutile.compiler.tile.codegen.shared_memory import SharedMemory, slot_address
 from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.asynchronous import CommitCopies, CopyAsync, WaitCopies
-from rutile.compiler.tile.ir.operations import Load, Mma, Transfer, indices_of, strip_views
+from rutile.compiler.tile.ir.linear import LinearLayout
+from rutile.compiler.tile.ir.operations import Load, Mma, Tile, Transfer, indices_of, strip_views
+from rutile.compiler.tile.ir.program import Loop
 from rutile.compiler.tile.ir.shared import SharedView, StoreShared
+from rutile.compiler.tile.nvidia import register_copies
 from rutile.compiler.tile.passes.plan import Plan
 from rutile.compiler.tile.passes.prefetch import can_run_ahead
 from rutile.compiler.tile.passes.thread_copies import copy_layout, index_expressions, is_invariant
@@ -20,19 +26,21 @@ from rutile.compiler.tile.passes.thread_copies import copy_layout, index_express
 _MOST_STAGES = 4
 """Enough to hide the latency of global memory, unless the schedule asks for more."""
 _ROOMY_BYTES = 200 << 10
+_OTHER_REGISTERS = 80
+"""A guess at what a thread needs for addresses, and for the factors of the instructions at hand."""
 
 
 def select_loads(plan: Plan) -> None:
     """Marks the loads that every iteration of an innermost loop makes for its products, where they can run ahead."""
     program, alignment = plan.program, plan.alignment
-    if not plan.target.has_cp_async or plan.most_stages == 1:
+    if plan.target.vendor != "nvidia" or plan.most_stages == 1:
         return
     factors = {
         (strip_views(factor)[0], program.loop_of(each.block)) for each in program.all(Mma) for factor in each.factors
     }
     for load in program.all(Load):
         loop, window = program.loop_of(load.block), load.window
-        if loop is None or (load, loop) not in factors:
+        if loop is None or (load, loop) not in factors or not _has_registers(plan, loop, factors):
             continue
         is_plain = load.padding.constant == 0 and alignment.vector(window) * load.type.element_bytes >= 4
         is_stable = not any(other in loop and alignment.may_conflict(load, other) for other in program.operations)
@@ -45,6 +53,16 @@ def select_loads(plan: Plan) -> None:
             load.transfer = Transfer(place, vector=alignment.vector(window), indices=indices)
             indices_of(load).clear()
     program.remove_dead_code()
+
+
+def _has_registers(plan: Plan, loop: Loop, factors: set[tuple[Tile, Loop | None]]) -> bool:
+    """Tells whether a loop's factors can wait in registers beside its accumulators, if they have to."""
+    waiting = sum(
+        tile.type.bytes for tile, where in factors if where is loop and isinstance(tile, Load) and tile in loop
+    )
+    totals = sum({each.shape: each.type.bytes for each in plan.program.all(Mma) if each in loop}.values())
+    most = min(plan.target.registers_for_each(plan.threads, 1), 256) - _OTHER_REGISTERS
+    return plan.target.has_cp_async or waiting + totals <= 4 * most * plan.threads
 
 
 def choose_stages(plan: Plan) -> None:
@@ -60,25 +78,39 @@ def choose_stages(plan: Plan) -> None:
     is_light = budget > _ROOMY_BYTES and plan.threads < 256
     room = (budget // 2 - 1024 if is_light else budget * 3 // 4) - invariant
     for ring in plan.rings:
-        wanted = plan.schedule.stages or min(room // ring.stage_bytes, _MOST_STAGES)
+        is_alone = invariant + 2 * ring.stage_bytes > plan.target.shared_bytes_for_each(
+            2
+        )  # A third then costs nothing.
+        wanted = plan.schedule.stages or min(max(room // ring.stage_bytes, 3 * is_alone), _MOST_STAGES)
+        wanted = wanted if plan.target.has_cp_async else 2
         ring.set_stages(max(min(wanted, (budget - invariant) // ring.stage_bytes, plan.most_stages or wanted), 2))
 
 
 def copy_async(emitter: Emitter, copy: CopyAsync) -> None:
-    copy_with(emitter, copy, emitter.plan.thread_bits)
+    if emitter.plan.target.has_cp_async:
+        copy_with(emitter, copy, emitter.plan.thread_bits)
+    else:
+        layout = copy_layout(emitter.plan.alignment, copy.slot, emitter.plan.thread_bits)
+        register_copies.start(emitter, copy, _runs(emitter, copy, layout))
+
+
+def _runs(emitter: Emitter, copy: CopyAsync, layout: LinearLayout) -> list[global_memory.Run]:
+    """Lists the thread's accesses that are in a copy's share."""
+    runs = list(global_memory.runs(emitter, copy.window, layout, copy.slot.transfer.vector, copy.indices))
+    number, shares = copy.share
+    return runs[math.ceil(len(runs) * number / shares) : math.ceil(len(runs) * (number + 1) / shares)]
 
 
 def copy_with(emitter: Emitter, copy: CopyAsync, thread_bits: int) -> None:
     """Has `2 ** thread_bits` threads make a copy. If there are more threads than runs of elements, some stay out."""
-    window, kind, transfer = copy.window, copy.window.type, copy.slot.transfer
+    kind, transfer = copy.window.type, copy.slot.transfer
     layout = copy_layout(emitter.plan.alignment, copy.slot, thread_bits)
     memory = SharedMemory(emitter, kind, slot_address(emitter, copy.ring, copy.slot, copy.stage), transfer.place)
     size = transfer.vector * kind.element_bytes
 
     def start_copies() -> None:
         builder = emitter.builder
-        runs = global_memory.runs(emitter, window, layout, transfer.vector, copy.indices)
-        for positions, address, is_inside in list(runs):
+        for positions, address, is_inside in _runs(emitter, copy, layout):
             is_read = builder.select(copy.enabled, is_inside, constant(1, 0))
             count = builder.select(is_read, constant(32, size), constant(32, 0))
             emitter.call(f"copy_async_{size}", None, [memory.address(layout, positions[0]), address, count])
@@ -91,8 +123,12 @@ def copy_with(emitter: Emitter, copy: CopyAsync, thread_bits: int) -> None:
 
 
 def commit_copies(emitter: Emitter, _: CommitCopies) -> None:
-    emitter.call("commit_copies")
+    if emitter.plan.target.has_cp_async:
+        emitter.call("commit_copies")
 
 
 def wait_copies(emitter: Emitter, wait: WaitCopies) -> None:
-    emitter.call("wait_copies", None, [constant(32, wait.pending)])
+    if emitter.plan.target.has_cp_async:
+        emitter.call("wait_copies", None, [constant(32, wait.pending)])
+    else:
+        register_copies.finish(emitter, wait.ring)

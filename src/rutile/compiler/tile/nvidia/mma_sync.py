@@ -13,12 +13,14 @@ A tile with fewer than 16 rows or 8 columns repeats them.
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rutile.bundle.targets import Target
-from rutile.compiler.llvm.values import Value
+from rutile.compiler.llvm.values import Value, constant
 from rutile.compiler.tile.codegen import products
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers
 from rutile.compiler.tile.codegen.products import Factor
@@ -26,6 +28,7 @@ from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.layouts import filled
 from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2, subsets
 from rutile.compiler.tile.ir.operations import Mma, Placement
+from rutile.compiler.tile.ir.steps import MmaStep, ReadFactors, Step
 from rutile.compiler.tile.ir.types import TileType
 
 MULTIPLY_ADDS = "multiply-adds"
@@ -144,25 +147,81 @@ def _is_row(place: LinearLayout, bits: list[int]) -> bool:
 
 
 def multiply(emitter: Emitter, product: Mma) -> Registers:
-    instruction, kind = product.selected, product.type
-    assert isinstance(instruction, MmaSync)
+    instruction = _instruction_of(product)
     if instruction.name == MULTIPLY_ADDS:
         return products.multiply_and_add(emitter, product)
-    (a, b), results = (
-        map(Fragments, products.factors_of(emitter, product)),
-        dict(emitter.registers[product.accumulator]),
-    )
+    (a, b), results = map(Fragments, products.factors_of(emitter, product)), emitter.registers[product.accumulator]
+    for start in range(0, product.a.shape[-1], instruction.depth):
+        results = _add_step(emitter, product, start, (a.word, b.word), results)
+    return results
+
+
+def read_factors(emitter: Emitter, read: ReadFactors) -> None:
+    step = read.step
+    operand_layouts = _instruction_of(step.product).operand_layouts
+    fragments = {
+        side: Fragments(Factor(emitter, tile, operand_layouts[side], side))
+        for side, tile in zip(step.sides, read.factors, strict=True)
+    }
+    words = (word for each in _instructions(step.product, step.start) for word in each.words)
+    for side, position in dict.fromkeys(words):
+        if side in fragments:
+            emitter.builder.store(fragments[side].word(position), _waiting(emitter, step, side, position))
+
+
+def multiply_step(emitter: Emitter, product: MmaStep) -> Registers:
+    step = product.step
+
+    def read_ahead(side: int, position: int) -> Value:
+        return emitter.builder.load(emitter.word, _waiting(emitter, step, side, position))
+
+    sources = [
+        functools.cache(functools.partial(read_ahead, side)) if side in step.sides else Fragments(factor).word
+        for side, factor in enumerate(products.factors_of(emitter, product))
+    ]
+    return _add_step(emitter, product, step.start, sources, emitter.registers[product.accumulator])
+
+
+def _waiting(emitter: Emitter, step: Step, side: int, position: int) -> Value:
+    """Gives the variable in which a word of a factor waits for its step."""
+    return emitter.variable(step, f"{side} {position}", constant(32, 0))
+
+
+def _instruction_of(product: Mma) -> MmaSync:
+    assert isinstance(product.selected, MmaSync)
+    return product.selected
+
+
+class _Operands(NamedTuple):
+    """The operands of one instruction."""
+
+    words: list[tuple[int, int]]
+    """For each register of the factors, its side and the position that it starts at."""
+    places: list[int]
+    """The positions in the accumulator."""
+
+
+def _instructions(product: Mma, start: int) -> Iterator[_Operands]:
+    """Yields a warp's instructions for the step that starts at an index along K."""
+    instruction, kind = _instruction_of(product), product.type
     in_a, in_b = (layouts.onto_operand(kind, each.type, side) for side, each in enumerate(product.factors))
+    along_a, along_b = (LinearLayout(each.type.axis_bits(-1 - side)) for side, each in enumerate(product.factors))
     (lower,), (right,) = filled(kind.axis_bits(-2)[3:], 1), filled(kind.axis_bits(-1), 1)
-    halves = range(0, instruction.depth, 128 // product.a.type.element_bits)
+    halves = range(start, start + instruction.depth, 128 // product.a.type.element_bits)
     firsts = subsets(layouts.register_mask(instruction.accumulator_layout, kind.size) & ~(lower | right))
-    for k in range(0, product.a.shape[-1], instruction.depth):
-        for first in sorted(firsts, key=in_b):
-            places = [first, first | right, first | lower, first | lower | right]
-            operands = [a.word(in_a(first | row) | a.factor.depth(k + half)) for half in halves for row in (0, lower)]
-            operands += [b.word(in_b(first) | b.factor.depth(k + half)) for half in halves]
-            after = emitter.call_for_words(
-                instruction.name, kind.register, 4, [*operands, *(results[p] for p in places)]
-            )
-            results.update(reversed(list(zip(places, after, strict=True))))  # A repeated row keeps its first value.
+    for first in sorted(firsts, key=in_b):
+        words = [(0, in_a(first | row) | along_a(k)) for k in halves for row in (0, lower)]
+        words += [(1, in_b(first) | along_b(k)) for k in halves]
+        yield _Operands(words, [first, first | right, first | lower, first | lower | right])
+
+
+def _add_step(
+    emitter: Emitter, product: Mma, start: int, sources: Sequence[Callable[[int], Value]], before: Registers
+) -> Registers:
+    """Adds one step to an accumulator. `sources` give the word of each factor that starts at a position."""
+    name, results = _instruction_of(product).name, dict(before)
+    for words, places in _instructions(product, start):
+        operands = [*(sources[side](position) for side, position in words), *(results[place] for place in places)]
+        after = emitter.call_for_words(name, product.type.register, 4, operands)
+        results.update(reversed(list(zip(places, after, strict=True))))  # A repeated row keeps its first value.
     return results

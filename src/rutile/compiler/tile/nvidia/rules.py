@@ -7,10 +7,13 @@ from rutile.compiler.tile.ir import asynchronous as ops
 from rutile.compiler.tile.ir.clusters import Fetch, Publish
 from rutile.compiler.tile.ir.operations import Mma
 from rutile.compiler.tile.ir.shared import AsyncFence
+from rutile.compiler.tile.ir.steps import MmaStep, ReadFactors
 from rutile.compiler.tile.nvidia import cast_codegen, casts, clusters, cp_async, mma_sync, tma_codegen, wgmma_codegen
 
 RULES: Rules = {
     Mma: mma_sync.multiply,
+    MmaStep: mma_sync.multiply_step,
+    ReadFactors: mma_sync.read_factors,
     casts.Cast: cast_codegen.cast,
     Publish: clusters.publish,
     Fetch: clusters.fetch,

@@ -17,7 +17,15 @@ from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
 from rutile.compiler.tile.ir import scalars
-from rutile.compiler.tile.ir.asynchronous import Acquire, CommitCopies, CopyAsync, KnownStage, StartRing, WaitCopies
+from rutile.compiler.tile.ir.asynchronous import (
+    Acquire,
+    CommitCopies,
+    CopyAsync,
+    KnownStage,
+    Ring,
+    StartRing,
+    WaitCopies,
+)
 from rutile.compiler.tile.ir.operations import Operation, Tile
 from rutile.compiler.tile.ir.program import Loop, Program
 from rutile.compiler.tile.ir.shared import Barrier
@@ -37,6 +45,11 @@ def can_run_ahead(program: Program, loop: Loop, values: Iterable[Value]) -> bool
     """Tells whether some values, and the tests of a loop's exits, can be computed for a later iteration."""
     is_simple = loop.is_innermost and len(loop.entries) == len(loop.latches) == 1
     return is_simple and _variables_needed(loop, [*values, *_exit_tests(program, loop)]) is not None
+
+
+def next_stage(builder: Builder, ring: Ring, stage: Value) -> Value:
+    following = builder.binary(Op.ADD, stage, constant(32, 1))
+    return builder.select(builder.compare(Compare.EQ, following, constant(32, ring.stages)), constant(32, 0), following)
 
 
 def _deciding_blocks(program: Program, loop: Loop) -> list[Block]:
@@ -90,6 +103,8 @@ class _Prefetcher:
     def run(self) -> None:
         state, runs = self._write_prologue()
         self._write_steady_state(state, runs)
+        if not self.plan.target.has_cp_async:  # What is under way is only in registers, and can be left there.
+            return
         for block in dict.fromkeys(target for _, target in self.loop.exits):
             if block.terminator.op != Op.UNREACHABLE or self.program.blocks[block]:
                 self.program.prepend(block, WaitCopies(self.program.start_of(block), self.ring, 0))
@@ -123,13 +138,10 @@ class _Prefetcher:
         writing = head.phi(word, [(constant(32, ring.stages - 1), self.entry)])
 
         copies, state, runs = self._start_iteration(anchor, ahead, runs_ahead, writing)
-        builder = Builder(anchor)
-        following = builder.binary(Op.ADD, reading, constant(32, 1))
-        wraps = builder.compare(Compare.EQ, following, constant(32, ring.stages))
         for phi, value in state.items():
             add_incoming(ahead[phi], value, self.latch)
         add_incoming(runs_ahead, runs, self.latch)
-        add_incoming(reading, builder.select(wraps, constant(32, 0), following), self.latch)
+        add_incoming(reading, next_stage(Builder(anchor), ring, reading), self.latch)
         add_incoming(writing, reading, self.latch)
 
         stage = KnownStage(anchor, ring, reading)

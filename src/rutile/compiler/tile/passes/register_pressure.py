@@ -26,11 +26,16 @@ def limit_registers(plan: Plan) -> None:
     plan.resident_blocks = min(plan.schedule.resident or 0, _THREADS_OF_ANY_MULTIPROCESSOR // plan.threads)
 
 
+def most_registers(plan: Plan) -> int:
+    """Gives the registers that a thread of a kernel without a producer can have."""
+    return min(plan.target.registers_for_each(plan.threads, plan.resident_blocks or 1), _MOST_REGISTERS)
+
+
 def warn_of_spills(plan: Plan) -> None:
     limit = min(plan.target.registers_for_each(plan.threads, 1), _MOST_REGISTERS)
     if plan.role_registers:
         limit = plan.role_registers[1]
-    pressures = ((sum(map(_registers, tiles)), operation) for operation, tiles in _live_tiles(plan.program))
+    pressures = ((sum(map(registers_of, tiles)), operation) for operation, tiles in _live_tiles(plan.program))
     needed, operation = max(pressures, key=lambda each: each[0], default=(0, None))
     if operation and needed > limit * _TOLERANCE:
         plan.warnings.append(
@@ -39,7 +44,7 @@ def warn_of_spills(plan: Plan) -> None:
         )
 
 
-def _registers(tile: Tile) -> int:
+def registers_of(tile: Tile) -> int:
     return len(layouts.registers(tile.assigned_layout, tile.type.size)) * tile.type.element_bytes // 4
 
 
