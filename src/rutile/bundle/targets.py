@@ -57,6 +57,11 @@ class Target:
         return self.number >= 90
 
     @property
+    def has_multicast(self) -> bool:
+        """Whether TMA itself can copy to several blocks. From sm_120 on, the driver's software does that instead."""
+        return self.has_tma and self.number < 120
+
+    @property
     def warpgroup_size(self) -> int:
         return 4 * self.warp_size
 

@@ -118,7 +118,7 @@ WARP_SPECIALIZED: Sequence[Pass] = (
     tma.collect_descriptors,
     warp_specialization.specialize_warps,  # It comes last, so that the others see only the consumers' code.
 )
-"""The passes for a kernel with products on a GPU with TMA and `wgmma`."""
+"""The passes for a kernel with products on a GPU with TMA. They use `wgmma` on Hopper, and else `mma.sync`."""
 
 
 class Lowered(NamedTuple):
@@ -152,19 +152,20 @@ class Lowerer:
     def _for_gpu(self, target: Target) -> Lowered:
         module, schedule = Module.read(self.bitcode), variants.schedule_of(self.variant)
         # In a debug build, each operation must run at its own line, in every thread.
-        may_specialize = target.has_tma and target.has_wgmma and schedule.tma != 0 and not self.options.debug
+        may_specialize = target.has_tma and schedule.tma != 0 and not self.options.debug
         # A descriptor is of one tensor, and so cannot serve a list.
         if not may_specialize or variants.is_for_lists(self.variant) or not intrinsics.calls(module, "tile_mma"):
             return self._portable(module, target, [])
         plan = self.plan(module, target, is_specialized=True)
         # Tests emulate every kind of stride, for which a warning about alignment would be only noise.
-        is_loss = tma.could_use_wgmma(plan.program) and (not self.is_emulated or self.variant.startswith("aligned"))
+        is_loss = tma.could_use_wgmma(plan) and (not self.is_emulated or self.variant.startswith("aligned"))
         try:
             return self._run(plan, WARP_SPECIALIZED)
         except (Unsuited, Diagnostic) as reason:
-            warning = f"runs without TMA and wgmma on {target.name}, which is slower, because {reason}"
+            lost = "TMA and wgmma" if target.has_wgmma else "TMA"
+            warning = f"runs without {lost} on {target.name}, which is slower, because {reason}"
             lowered = self._portable(Module.read(self.bitcode), target, [warning] if is_loss else [])
-            note = f"// Without TMA and wgmma, because {reason}\n"
+            note = f"// Without {lost}, because {reason}\n"
             return lowered._replace(listings={stage: note + text for stage, text in lowered.listings.items()})
 
     def plan(self, module: Module, target: Target, is_specialized: bool) -> Plan:

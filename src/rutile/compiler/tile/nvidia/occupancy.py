@@ -18,6 +18,8 @@ _ACCUMULATOR_REGISTERS, _MOST_ACCUMULATOR_REGISTERS = 128, 192
 """What a thread can spare for accumulators, and what it must spare if that keeps each row in one warp."""
 _OTHER_REGISTERS = 48
 """A guess at what a consumer needs besides its accumulators."""
+_FRAGMENT_REGISTERS = 40
+"""What it needs besides for the factors of `mma.sync`."""
 _ENOUGH_STAGES, _MOST_STAGES = 3, 8
 
 
@@ -27,7 +29,7 @@ def choose_consumers(plan: Plan) -> None:
     plan.accumulator_elements = elements = _accumulator_elements(plan.program)
     threads = 1 << (-(-elements // _ACCUMULATOR_REGISTERS) - 1).bit_length()
     with_whole_rows = max(product.type.size // product.shape[-1] for product in products) // wgmma.HEIGHT * group
-    if elements <= with_whole_rows * _MOST_ACCUMULATOR_REGISTERS:
+    if plan.target.has_wgmma and elements <= with_whole_rows * _MOST_ACCUMULATOR_REGISTERS:
         threads = min(threads, with_whole_rows)
     if plan.schedule.warps:
         threads = plan.schedule.warps * plan.target.warp_size
@@ -36,9 +38,11 @@ def choose_consumers(plan: Plan) -> None:
 
 def choose_occupancy(plan: Plan) -> None:
     """Takes the most blocks on an SM that leave each its registers and enough stages."""
-    target, schedule, producer = plan.target, plan.schedule, _producer_registers(plan.rings)
+    target, schedule, producer = plan.target, plan.schedule, _producer_registers(plan)
     accumulators = plan.accumulator_elements // plan.threads
     needed = accumulators + _OTHER_REGISTERS
+    if not target.has_wgmma:
+        needed += _FRAGMENT_REGISTERS
     if any(find_chains(plan.program)):  # A product that feeds another holds its result twice for a while.
         needed += accumulators // 2
     instructions = [each.instruction for each in plan.program.all(MmaOperands)]
@@ -61,11 +65,11 @@ def choose_occupancy(plan: Plan) -> None:
         plan.role_registers = target.role_registers(plan.threads, resident, producer)
 
 
-def _producer_registers(rings: list[Ring]) -> int:
+def _producer_registers(plan: Plan) -> int:
     """Gives the least that a producer's thread needs. With less, ptxas spills the addresses of its copies."""
-    if any(slot.transfer.indices for ring in rings for slot in ring.slots):
+    if any(slot.transfer.indices for ring in plan.rings for slot in ring.slots):
         return 56
-    return 40 if any(ring.has_thread_copies for ring in rings) else 24
+    return 40 if any(ring.has_thread_copies for ring in plan.rings) or not plan.target.has_wgmma else 24
 
 
 def _accumulator_elements(program: Program) -> int:

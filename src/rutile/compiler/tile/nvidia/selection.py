@@ -29,7 +29,7 @@ def select_products(plan: Plan) -> None:
     products, users = plan.program.all(Mma), plan.program.users()
     keeps_rows = any(_needs_whole_rows(product, users, set()) for product in products)
     for product in products:
-        if plan.is_specialized and wgmma.suits(product.type, product.a.type):
+        if plan.is_specialized and plan.target.has_wgmma and wgmma.suits(product.type, product.a.type):
             product.instruction = wgmma.select(product, plan.thread_bits)
         else:
             product.instruction = mma_sync.select(product, plan.target, plan.thread_bits, keeps_rows)
@@ -52,6 +52,8 @@ def keep_fp8_factors(plan: Plan) -> None:
     It then keeps only some 14 bits of a running sum. So unless fast maths allows that, each product starts from zero
     and is added in full precision, which takes a second set of registers.
     """
+    if not plan.target.has_wgmma:
+        return
     program, replacements = plan.program, {}
     for product in program.all(Mma):
         narrow = [f.arguments[0] for f in product.factors if isinstance(f, Map) and f.function.role == Role.WIDENS]

@@ -16,7 +16,6 @@ from rutile.compiler.tile.ir import boxes, layouts
 from rutile.compiler.tile.ir.alignment import AlignmentInfo
 from rutile.compiler.tile.ir.asynchronous import BulkStore
 from rutile.compiler.tile.ir.operations import Buffer, Load, Mma, Store, Transfer, indices_of, strip_views
-from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.nvidia import mma_sync, wgmma
 from rutile.compiler.tile.passes.plan import Plan, Unsuited
 from rutile.compiler.tile.passes.thread_copies import index_expressions
@@ -25,18 +24,20 @@ STORE_BUFFERS = 2
 """Each warp fills one of its buffers while another is copied out."""
 _SMALL_BYTES = 4096
 """A load of no more is fetched ahead wherever it is, since its stage costs little and its latency is then hidden."""
+_ROOMY_BYTES = 128 << 10
+"""On a GPU with less shared memory, the buffers of stores would cost the loads a stage."""
 _NEEDS = "which must come from an input whose rows are aligned to 16 bytes, and be padded with zeros"
 
 
-def could_use_wgmma(program: Program) -> bool:
-    """Tells whether any product has types and a shape for `wgmma`."""
-    return any(wgmma.suits(product.type, product.a.type) for product in program.all(Mma))
+def could_use_wgmma(plan: Plan) -> bool:
+    """Tells whether the GPU has `wgmma`, and any product has types and a shape for it."""
+    return plan.target.has_wgmma and any(wgmma.suits(each.type, each.a.type) for each in plan.program.all(Mma))
 
 
 def select_loads(plan: Plan) -> None:
     """Marks the factors of products, and whatever else repeats or is small."""
     program, products = plan.program, plan.program.all(Mma)
-    if not could_use_wgmma(program) and not any(
+    if not could_use_wgmma(plan) and not any(
         mma_sync.depth_on_tensor_cores(product, plan.target) for product in products
     ):
         raise Unsuited("no product has types and a shape for tensor cores")
@@ -86,6 +87,8 @@ def _may_follow_a_write(plan: Plan, load: Load) -> bool:
 
 def offer_stores(plan: Plan) -> None:
     """Marks the stores that TMA could make. Its writes are not ordered with the threads', so it must be alone there."""
+    if plan.target.shared_bytes < _ROOMY_BYTES:
+        return
     operations = plan.program.operations
     for store in plan.program.all(Store):
         if not any(other is not store and plan.alignment.may_conflict(store, other) for other in operations):

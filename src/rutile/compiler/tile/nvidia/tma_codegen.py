@@ -96,6 +96,8 @@ def _takes_tma(emitter: Emitter, slot: Slot, window: Window) -> Value:
 def _load_boxes(emitter: Emitter, ring: Ring, slot: Slot, window: Window, stage: Value, enabled: Value) -> None:
     builder, boxes, rank = emitter.builder, slot.transfer.boxes, window.type.rank
     assert boxes is not None
+    # For sm_120, ptxas makes a call to the driver of any load whose target could be another block's memory.
+    load = f"tensor_load_{rank}" if emitter.plan.target.has_multicast else f"tensor_load_own_{rank}"
     for number, first in enumerate(boxes.starts()):
         target = builder.offset(slot_address(emitter, ring, slot, stage), number * boxes.bytes)
         operands = [
@@ -105,19 +107,19 @@ def _load_boxes(emitter: Emitter, ring: Ring, slot: Slot, window: Window, stage:
             *_coordinates(emitter, boxes, window.corner, first),
         ]
         if not slot.transfer.is_multicast:
-            emitter.call(f"tensor_load_{rank}", None, [enabled, *operands])
+            emitter.call(load, None, [enabled, *operands])
             continue
         # In a cluster, each block fetches every other box for both. A launch may also have no clusters.
         is_alone = builder.compare(Compare.EQ, _blocks_sharing(emitter, ring), constant(32, 1))
         is_mine = builder.compare(Compare.EQ, emitter.call("cluster_rank", emitter.word), constant(32, number % 2))
-        emitter.call(f"tensor_load_{rank}", None, [is_alone, *operands])
+        emitter.call(load, None, [is_alone, *operands])
         emitter.call(f"tensor_load_pair_{rank}", None, [builder.select(is_alone, constant(1, 0), is_mine), *operands])
 
 
 def acquire(emitter: Emitter, operation: ops.Acquire) -> list[Value]:
     stage, phase = _advance(emitter, operation.ring)
     emitter.call("barrier_wait", None, [_barrier(emitter, operation.ring, stage, _FULL), phase])
-    if operation.ring.has_thread_copies:  # Those are ordinary writes, which the tensor cores need a fence to see.
+    if operation.ring.has_thread_copies and emitter.plan.target.has_wgmma:  # It needs a fence to see ordinary writes.
         emitter.call("fence_async")
     return [stage]
 
@@ -127,6 +129,8 @@ def release(emitter: Emitter, operation: ops.Release) -> None:
     builder, ring, (stage,) = emitter.builder, operation.stage.ring, emitter.values[operation.stage]
     speaks = builder.compare(Compare.ULT, emitter.lane, _blocks_sharing(emitter, ring))
     enabled = builder.binary(Op.AND, speaks, builder.compare(Compare.SGE, stage, constant(32, 0)))
+    if not emitter.plan.target.has_wgmma:  # The threads' own reads must end before TMA writes there again.
+        emitter.call("fence_async")
     emitter.sync_warp()
     if ring.is_multicast:
         emitter.call("barrier_arrive_in", None, [_barrier(emitter, ring, stage, _EMPTY), enabled, emitter.lane])

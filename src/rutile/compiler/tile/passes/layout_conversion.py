@@ -184,7 +184,7 @@ class _Rewriter:
             stores.append(StoreShared(self.anchor, base.type, buffer, placement, self._get(base, held)))
         self._add(Barrier(self.anchor))
         staged: list[SharedTile] = [self._add(store) for store in stores]
-        if plan.is_specialized:
+        if plan.is_specialized and plan.target.has_wgmma:
             self._add(AsyncFence(self.anchor))
         self._add(Barrier(self.anchor))
         return staged

@@ -17,7 +17,7 @@ from rutile.compiler.tile.passes.plan import Plan
 
 def multicast_common_loads(plan: Plan) -> None:
     can_pair = plan.scheduler.group_size > 1 and plan.scheduler.split == 1 and plan.producer_threads == 1
-    if can_pair and plan.schedule.cluster != 1:
+    if can_pair and plan.target.has_multicast and plan.schedule.cluster != 1:
         Multicast(plan).run()
 
 
