@@ -14,6 +14,7 @@ from rutile_benchmarks import chart
 from rutile_benchmarks.machine import Unavailable, require_gpu
 from rutile_benchmarks.parts import (
     applications,
+    cards,
     cargo,
     checker,
     edits,
@@ -69,6 +70,7 @@ PARTS = {
     "narrow-numbers": irregular.narrow_numbers,
     "training": training.step,
     "tile-launch": matmuls.launch,
+    "mma-sync": cards.mma_sync,
     "raw-product": raw.gemm,
     "recordings": runtime.recordings,
     "ops-calls": runtime.calls,
