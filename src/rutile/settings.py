@@ -18,6 +18,7 @@ OPTIMISATION_ALIASES = {
     "unroll_loops": "flattening",
     "merge_checks": "merging",
     "widen_copies": "copying",
+    "reuse_loads": "reusing",
 }
 """RUTILE_WITHOUT takes a pass's name or its short name. A compile's options hold the short one."""
 OPTIMISATIONS = tuple(OPTIMISATION_ALIASES.values())

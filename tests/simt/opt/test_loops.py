@@ -32,7 +32,7 @@ CHANGED_BY = {
     "flattening": 17,
     "merging": 7,
 }
-"""A form whose code each optimisation changes, with the first seed. `test_copies.py` has the one that is missing."""
+"""A form whose code each optimisation changes, with the first seed. The missing ones have test files of their own."""
 MAIN = """fn main() {
     std::panic::set_hook(Box::new(|p| print!("{} {}", p.location().unwrap().line(), p.payload_as_str().unwrap())));
     for f in [%s] {

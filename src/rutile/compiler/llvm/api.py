@@ -62,7 +62,7 @@ _FUNCTIONS = {
         IsAConstantFP DbgVariableRecordGetVariable GetIndices GetTypeAttributeValue""",
     "sp": "GetSection GetSectionName",
     "ip": """GetNumOperands IsDeclaration IsGlobalConstant GetVolatile IsThreadLocal StripModuleDebugInfo
-        CanValueUseFastMathFlags GetIsDisjoint GetNUW IsAtomic""",
+        CanValueUseFastMathFlags GetIsDisjoint GetNSW GetNUW IsAtomic""",
     "Cp": "GetICmpPredicate",
     "Dp": "DbgRecordGetKind",
     "Fp": "GetFastMathFlags",

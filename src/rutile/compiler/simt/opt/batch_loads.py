@@ -9,6 +9,7 @@ so each iteration would wait for memory in turn. This pass unrolls the loop, and
     iteration 3   the same, and then ahead again
 
 The last iteration is the loop's own code, so it ends or panics just as that would, after all the effects before it.
+A shuffle of the whole warp is made ahead too, where the lanes are still together, and the last iteration is given it.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import math
 from typing import NamedTuple
 
 from rutile.bundle.model import Kernel
@@ -29,6 +29,7 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
+from rutile.compiler.simt.opt.read_only import Slice, fetch, part_of, read_only_slices
 from rutile.compiler.simt.opt.speculation import both, inputs, is_speculatable, speculate
 
 _MOST_ITERATIONS, _MOST_WORDS, _MOST_INSTRUCTIONS = 4, 32, 160
@@ -36,24 +37,10 @@ _MOST_ITERATIONS, _MOST_WORDS, _MOST_INSTRUCTIONS = 4, 32, 160
 _SIZES = (1, 2, 4, 8, 16)
 
 
-class _Slice(NamedTuple):
-    """A slice that the kernel only reads."""
-
-    address: Value
-    length: Value
-    stride: int
-    piece: int
-    """The widest access that is aligned in every element."""
-
-    def index_of(self, builder: Builder, element: Value) -> Value:
-        ends = (builder.cast(Op.PTRTOINT, each, types.integer(64)) for each in (element, self.address))
-        return builder.binary(Op.UDIV, builder.binary(Op.SUB, *ends), constant(64, self.stride))
-
-
 class _Load(NamedTuple):
     """What one instruction fetches: the part of one aligned piece of an element that the loop uses."""
 
-    array: _Slice
+    array: Slice
     terms: addresses.Terms
     """The element's index is the sum of these values, each times its factor. A pointer stands for its own index."""
     offset: int
@@ -71,13 +58,7 @@ class _Exit(NamedTuple):
 
 def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> bool:
     """Batches each loop that gains by it, and tells whether any did. `lengths_fit` means that lengths have 32 bits."""
-    function = module.get(intrinsics.KERNEL)
-    words = dict(zip(kernel.slots(), function.parameters, strict=True))
-    slices = {
-        address: _Slice(address, words[p.offset + 8], size, math.gcd(size, address.parameter_alignment, _SIZES[-1]))
-        for p in kernel.parameters
-        if p.kind in ("slice", "rows") and not p.writes and (size := p.layout.size) and (address := words[p.offset])
-    }
+    function, slices = module.get(intrinsics.KERNEL), read_only_slices(module, kernel)
     if not slices or not ControlFlow(function).bodies:
         return False
     module.run("function(simplifycfg,loop-simplify,lcssa)")
@@ -94,7 +75,7 @@ def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> bool:
 class _Loop:
     """The analysis of a loop: its exits, its loads, and which of its values can be computed ahead."""
 
-    def __init__(self, module: Module, flow: ControlFlow, header: Block, slices: dict[Value, _Slice]) -> None:
+    def __init__(self, module: Module, flow: ControlFlow, header: Block, slices: dict[Value, Slice]) -> None:
         self.module, self._slices, self._flow, body = module, slices, flow, flow.bodies[header]
         self.header, self.blocks = header, [block for block in flow.order if block in body]
         (self.latch,), (self.entry,) = flow.latches(header), set(flow.predecessors[header]) - body
@@ -106,6 +87,7 @@ class _Loop:
         self.depths = self._depths()
         """For each value that can be computed ahead, the length of the chain of loads that it waits for."""
         self.loads = {each: load for each, load in self.loads.items() if each in self.depths}
+        self.shuffles = [each for each in self.instructions if each in self.depths and self._is_shuffle(each)]
         self.exits = [
             _Exit(block, test, ways[0] in body, flow.is_check(block))
             for block in self._certain
@@ -139,12 +121,12 @@ class _Loop:
             and len(self.entry.successors) == 1
             and not self.latch.terminator.has_metadata("llvm.loop")
             and {block for block in leaving if not flow.is_check(block)} <= {e.block for e in self.exits_after(0)}
-            and all(map(_can_be_copied, self.instructions))
+            and all(each in self.shuffles or _can_be_copied(each) for each in self.instructions)
         )
 
     def _loads(self) -> dict[Value, tuple[_Load, int]]:
         """Finds the loads from pieces of elements that every iteration reads, and joins those from the same piece."""
-        pieces = collections.defaultdict[tuple[_Slice, addresses.Terms, int], dict[Value, int]](dict)
+        pieces = collections.defaultdict[tuple[Slice, addresses.Terms, int], dict[Value, int]](dict)
         for each in self.instructions:
             if each.op == Op.LOAD and (found := self._element(each)):
                 array, terms, offset = found
@@ -158,10 +140,15 @@ class _Loop:
                 loads |= {each: (load, at - load.offset) for each, at in offsets.items()}
         return loads
 
+    def _is_shuffle(self, call: Value) -> bool:
+        """Tells whether an instruction is a shuffle that every lane makes in every iteration."""
+        is_of_warp = intrinsics.name_of(call) == "shuffle_idx" and call.arguments[0].signed_constant == -1
+        return is_of_warp and call.block in self._certain
+
     def _size(self, load: Value) -> int:
         return self.module.stored_size(load.type)
 
-    def _element(self, load: Value) -> tuple[_Slice, addresses.Terms, int] | None:
+    def _element(self, load: Value) -> tuple[Slice, addresses.Terms, int] | None:
         """Gives the slice, the terms of the element's index, and the offset in that element, of a read-only load."""
         (base, terms, offset), size = addresses.split(self.module, load.operand(0)), self._size(load)
         is_number = load.type.bits == 8 * size or load.type.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
@@ -184,7 +171,7 @@ class _Loop:
                 return [self.variables[value].following]
             return [index for index, _ in self.loads[value][0].terms] if value in self.loads else inputs(value)
 
-        early = {each for each in self.own if each in self.variables or each in self.loads or is_speculatable(each)}
+        early = {*self.variables, *self.loads, *filter(is_speculatable, self.own), *filter(self._is_shuffle, self.own)}
         while late := {each for each in early if any(part in self.own and part not in early for part in parts(each))}:
             early -= late
         depths = dict.fromkeys(early, 0)
@@ -217,11 +204,12 @@ class _Batch:
         before = control.split_before(loop.entry.terminator)
         before.branch(top)
         last = Builder(loop.entry.terminator)
-        remaining = {variable: last.phi(variable.type) for variable in loop.variables}
+        remaining = {variable: last.phi(variable.type) for variable in (*loop.variables, *loop.shuffles)}
         for variable, phi in self.state.items():
             add_incoming(phi, loop.variables[variable].first, before.block)
-        for number, load in sorted(itertools.product(numbers, loop.loads), key=lambda at: loop.depths[at[1]]):
-            self.early(number, load)
+        made_ahead = itertools.product(numbers, [*loop.shuffles, *loop.loads])
+        for number, each in sorted(made_ahead, key=lambda at: loop.depths[at[1]]):
+            self.early(number, each)
         continues = [self.passes(number, max(loop.depths.values()) + 1) for number in numbers]
 
         builder, state = self.ahead, self.state
@@ -230,7 +218,7 @@ class _Batch:
             start, after = self._iteration(number, state, following.block)
             builder.branch_if(continues[number], start, loop.entry)
             for variable, phi in remaining.items():
-                add_incoming(phi, state[variable], builder.block)
+                add_incoming(phi, state.get(variable) or self.early(number, variable), builder.block)
             builder, state = following, after
         builder.branch(top)
         for variable, phi in self.state.items():
@@ -245,7 +233,7 @@ class _Batch:
             clones[block].terminator.set_operand(0, constant(1, stays))
         llvm.SetSuccessor(clones[loop.latch].terminator, loop.latch.successors.index(loop.header), then)
         for each in loop.instructions:
-            if each in state or each in loop.loads:
+            if each in state or each in loop.loads or each in loop.shuffles:
                 copies[each].erase(known := state[each] if each in state else self.early(number, each))
                 copies[each] = known
             elif "noalias.scope.decl" in each.callee_name:
@@ -284,11 +272,15 @@ class _Batch:
             return value
         if value in loop.variables:
             return self.early(number - 1, loop.variables[value].following) if number else self.state[value]
+        if value in loop.shuffles:
+            mask, *operands = (self.early(number, each) for each in value.arguments)
+            self.ahead.take_line_of(value)
+            return self.ahead.call(value.callee, [mask, *map(self.ahead.freeze, operands)])
         if value not in loop.loads:
             return speculate(self.ahead, value, functools.partial(self.early, number))
         load, offset = loop.loads[value]
         first = next(each for each, (other, _) in loop.loads.items() if other == load)
-        return _part(self.ahead, self.fetched(number, first), offset, value.type, loop.module.stored_size(value.type))
+        return part_of(self.ahead, self.fetched(number, first), offset, value.type, loop.module.stored_size(value.type))
 
     def _fetched(self, number: int, instruction: Value) -> list[Value]:
         """Builds a predicated load, and gives its words. They are zero if the element is outside its slice.
@@ -296,7 +288,7 @@ class _Batch:
         If lengths have 32 bits, then so has any index whose element is used, and the low half serves.
         """
         (array, terms, offset, size), _ = self.loop.loads[instruction]
-        builder, word, index = self.ahead, types.integer(64 if size == 8 else 32), constant(self.bits, 0)
+        builder, index = self.ahead, constant(self.bits, 0)
         parts = [(self.early(number, each), factor) for each, factor in terms]
         is_reached = self.passes(number, self.loop.depths[instruction])
         builder.take_line_of(instruction)
@@ -306,21 +298,4 @@ class _Batch:
             index = builder.binary(Op.ADD, index, term)
         is_inside = builder.compare(Compare.ULT, index, builder.resize(array.length, self.bits))
         element = builder.gep(types.byte_array(array.stride), array.address, [builder.resize(index, 64)])
-        address, is_wanted = builder.offset(element, offset), both(builder, is_reached, is_inside)
-        name, count = f"{intrinsics.PREFIX}load_constant_{'u64' if size == 8 else size}", 4 if size == 16 else 1
-        kind = types.struct([word] * count) if count > 1 else word
-        result = builder.call_named(name, kind, [address, is_wanted, *[constant(word.bits, 0)] * count])
-        return [builder.extract(result, each) for each in range(count)] if count > 1 else [result]
-
-
-def _part(builder: Builder, words: list[Value], offset: int, kind: types.Type, size: int) -> Value:
-    """Extracts a value of `size` bytes from fetched words."""
-    word_bits = words[0].type.bits
-    first, shift = divmod(8 * offset, word_bits)
-    bits = max(8 * size, word_bits)
-    joined = constant(bits, 0)
-    for place, word in enumerate(words[first:][: bits // word_bits]):
-        shifted = builder.binary(Op.SHL, builder.resize(word, bits), constant(bits, word_bits * place))
-        joined = builder.binary(Op.OR, joined, shifted)
-    joined = builder.binary(Op.LSHR, joined, constant(bits, shift))
-    return builder.cast(Op.BITCAST, builder.resize(joined, 8 * size), kind)
+        return fetch(builder, builder.offset(element, offset), size, both(builder, is_reached, is_inside))

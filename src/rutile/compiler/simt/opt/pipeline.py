@@ -23,6 +23,7 @@ from rutile.compiler.simt.opt.loop_versioning import version_loops
 from rutile.compiler.simt.opt.merge_checks import merge_checks
 from rutile.compiler.simt.opt.narrow_indices import narrow_indices, size_bounds
 from rutile.compiler.simt.opt.promote_arrays import promote_arrays
+from rutile.compiler.simt.opt.reuse_loads import reuse_loads
 from rutile.compiler.simt.opt.share_guards import share_guards
 from rutile.compiler.simt.opt.unroll_loops import unroll_loops
 from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
@@ -74,6 +75,8 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
             conditions += move_checks_to_launch(module, kernel)
     if runs("loop_versioning"):
         has_grown |= version_loops(module)
+    if runs("reuse_loads"):  # Before narrowing, while an address is still a polynomial.
+        reuse_loads(module, kernel)
     narrows = runs("narrow_indices") and is_aligned and not groups  # Groups wait only for memory, and may be very many.
     if runs("merge_checks"):  # Before narrowing, since an index whose check is implied needs only its low half.
         share_guards(module, bounds_for_merging)

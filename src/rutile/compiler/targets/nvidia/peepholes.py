@@ -58,3 +58,18 @@ def _separate(switch: Value, cases: list[Block], end: Block) -> None:
         builder = following
     builder.branch(end)
     switch.erase()
+
+
+def sum_absolute_differences(module: Module) -> None:
+    """Makes `total + |a - b|` one `sad`, which LLVM has for this target but never chooses."""
+
+    def is_distance(value: Value) -> bool:
+        difference = value.arguments[0] if value.callee_name == "llvm.abs.i32" else value
+        return difference != value and difference.op == Op.SUB and bool(llvm.GetNSW(difference))
+
+    for total in [each for each in module.instructions() if each.op == Op.ADD]:
+        for distance, other in (total.operands, total.operands[::-1]):
+            if is_distance(distance) and len(distance.users) == 1:
+                operands = [*distance.arguments[0].operands, other]
+                total.erase(Builder(total).call_named("llvm.nvvm.sad.i", total.type, operands))
+                break

@@ -26,6 +26,7 @@ from rutile.compiler.targets.nvidia import (
     conversions,
     dependent_launch,
     descriptor_fences,
+    early_loads,
     gpu_atomics,
     libdevice,
     local_atomics,
@@ -113,9 +114,11 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         conversions.lower(module)
         peepholes.split_shifted_sums(module)
         peepholes.separate_cases(module)
+        peepholes.sum_absolute_differences(module)
         wide_loads.raise_alignments(module)
         if has_entry:
             wide_loads.join_fields(module, job.kernel)
+        early_loads.hoist(module)
     if is_small_loop and optimises:
         _unroll_no_further(module)
     if is_specific:
