@@ -138,6 +138,8 @@ def neighbours(own):
             f"if i < p {{ c[i * {_right(own, '(p + 1)', 'p', '(p - 1)')}] += acc; if i > 0 {{ c[i * p] += 1; }} }}",
             f"let h = {own.pick(['n', 'm', '(m + 1)'])}; if {_right(own, 'h.is_power_of_two()', 'h > 0')} && i < h "
             f"{{ c[i.reverse_bits() >> {shift}] += acc; }}",
+            f"let k = m as u32; if k > 0 && k < 20 && i {_right(own, '<', '<=')} 1 << k "
+            "{ c[((i as u32).reverse_bits() >> (32 - k)) as usize] += acc; }",
             f"let at = m as u32; let j = (i >> at << (at + {_right(own, '1', '0')})) + (i & ((1 << at) - 1)); "
             "c[j] += 1; c[j + (1 << at)] += acc;",
             f"for j in i * n / (m + 9)..(i + 1) * n / (m + {_right(own, '9', '8')}) {{ c[j] += acc; }}",

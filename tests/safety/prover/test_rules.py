@@ -132,6 +132,20 @@ PAIRS = {
         "own() * 7",
         "refused",
     ),
+    "reversal_behind_a_range": (
+        "let (i, k) = (own() as u32, n as u32); "
+        "if k > 0 && k < 20 && i < 1 << k { y[(i.reverse_bits() >> (32 - k)) as usize] = i }",
+        "i < 1",
+        "i <= 1",
+        RACES,
+    ),
+    "return_outside_a_range": ("if n == 0 || n >= 20 { return } y[own()] = 1", "own()", "own() / 2", RACES),
+    "barrier_behind_a_range": (
+        "if n == 0 || n >= 20 { return } if n > 3 { sync_threads() } y[own()] = 1",
+        "n > 3",
+        "n > own()",
+        "refused: this barrier is reached by only some",
+    ),
     "triangle": (
         "let (r, c) = (index_2d_row(), index_2d_col()); if c <= r && r < n { y[r * (r + 1) / 2 + c] = 1 }",
         "c <= r ",
@@ -284,3 +298,11 @@ def test_a_size_that_the_proof_took_to_be_positive_is_checked(kernels):
         kernels.interior[1, 32](-3, -2, 2, y)
     kernels.interior[1, 32](3, 2, 2, y)
     np.testing.assert_array_equal(y.numpy(), np.pad(np.arange(12).reshape(2, 2, 3), 1))
+
+
+def test_a_difference_that_the_proof_took_not_to_wrap_names_its_argument(kernels):
+    y = rutile.zeros((2, 3), "u4")
+    with pytest.raises(rutile.LaunchError, match="proven safe only if `n` is at least 1"):
+        kernels.all_but_the_last[1, 2](0, y)
+    kernels.all_but_the_last[1, 2](3, y)
+    assert y.numpy().tolist() == [[1, 1, 0]] * 2

@@ -39,3 +39,11 @@ fn means_one_block(y: &mut [u32]) {
     assert!(thread::gridDim_x() == 1);
     y[thread::threadIdx_x() as usize] = 1;
 }
+
+/// With `n` zero, every thread would write from element 0 on.
+#[kernel]
+fn all_but_the_last(n: usize, y: &mut [u32]) {
+    for k in 0..n - 1 {
+        y[thread::index_1d().get() * n + k] = 1;
+    }
+}

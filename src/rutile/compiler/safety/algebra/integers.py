@@ -68,7 +68,7 @@ class Integers:
                 # Where there are no rows, `(rows - 1) * n + i` wraps to far beyond the others, unless `n` is huge.
                 floor = -1 << bits - 2
                 check = expr.at_most(floor, self.bounds.least(value))
-                self._offer(atom, terms.at_most(number(floor), value), check, bits, Cost.NOT_NEGATIVE)
+                self._offer(atom, terms.at_most(number(floor), value), check, wrap_message(bits), Cost.NOT_NEGATIVE)
         return Polynomial.of(atom)
 
     def offer(self, atom: int, value: Polynomial, low: int | None, high: int | None) -> None:
@@ -76,16 +76,26 @@ class Integers:
         terms, bounds, (least, most) = self.terms, self.bounds, self.terms.range(value)
         bits = max(abs(low or 0) - 1, high or 0).bit_length()
         if high is not None and most > high:
-            if not self._offer(atom, terms.at_most(value, number(high)), expr.at_most(bounds.most(value), high), bits):
+            check = expr.at_most(bounds.most(value), high)
+            if not self._offer(atom, terms.at_most(value, number(high)), check, wrap_message(bits)):
                 self._unbounded.add(atom)
         if low is not None and least < low:
-            self._offer(atom, terms.at_most(number(low), value), expr.at_most(low, bounds.least(value)), bits)
+            message = wrap_message(bits) if low else self._below_zero_message(value)
+            self._offer(atom, terms.at_most(number(low), value), expr.at_most(low, bounds.least(value)), message)
 
-    def _offer(self, atom: int, test: Test, check: Expression, bits: int, cost: Cost = Cost.NO_WRAP) -> bool:
+    def _below_zero_message(self, value: Polynomial) -> str:
+        """Words the condition that an unsigned value, such as `n - 1`, does not go below zero."""
+        least = -value.get((), 0)
+        node = self.terms.nodes[atom_of(value + number(least))]
+        if node.kind == NodeKind.INPUT and node.detail.name:
+            return f"is proven safe only if `{node.detail.name}` is {f'at least {least}' if least else 'not negative'}"
+        return "computes an index that would wrap below zero in this launch: check the sizes"
+
+    def _offer(self, atom: int, test: Test, check: Expression, message: str, cost: Cost = Cost.NO_WRAP) -> bool:
         """Offers an assumption, unless everyday launches would fail its check. Tells whether it did."""
         if abs(test) == TRUE or not is_usually_true(check):
             return False
-        assumption = Assumption(cost, test, Condition(check, wrap_message(bits)))
+        assumption = Assumption(cost, test, Condition(check, message))
         if assumption not in self.offers.setdefault(atom, []):
             self.offers[atom].append(assumption)
         return True
@@ -101,7 +111,8 @@ class Integers:
                 test = terms.implies(
                     terms.all(guard for guard, _ in limits.values()), terms.at_most(node.parts[0], number(node.high))
                 )
-                self._offer(atom, test, expr.at_most(bounds.most(node.parts[0]), node.high), node.high.bit_length())
+                check = expr.at_most(bounds.most(node.parts[0]), node.high)
+                self._offer(atom, test, check, wrap_message(node.high.bit_length()))
 
     def _upper_limits(self, guards: Iterable[Test]) -> Iterator[tuple[int, Test, Expression]]:
         """Yields each unsigned atom that a guard keeps below a value that the launcher knows, with both of those."""

@@ -88,7 +88,7 @@ def divergence_query(execution: Execution, step: Step, group: Varies) -> TwoThre
     require(query.together(group))
     require(query.differ())
     require(query.same_iterations(step.iteration.counters))
-    require(query.passes(step.point.route | step.point.known, 0))
+    query.require_route(step.point.route | step.point.known, 0)
     require(query.passes(start.route | start.known, 1))
     require(f"(not {query.passes(tests_of(step), 1)})")
     for counter in terms.below(sorted(tests_of(step))):

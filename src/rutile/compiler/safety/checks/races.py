@@ -178,7 +178,7 @@ def overlap_query(
     for thread in THREADS:
         require(f"(< (- {below}) {query.value(offsets[thread], thread)} {ROOM // unit})")
         require(f"(< 0 {query.value(sizes[thread], thread)})")
-        require(query.passes(tests[thread], thread))
+        query.require_route(tests[thread], thread)
     require(query.differ())
     if first.access.atomic and second.access.atomic and first.size == second.size:
         require(f"(not {query.together(Varies.BLOCK)})")

@@ -99,9 +99,10 @@ def find(solver: Solver, query: TwoThreadQuery, wanted: list[str]) -> Witness | 
     order = list(dict.fromkeys([*sorted(inputs), *counters, *factors]))
     order.sort(key=lambda u: (nodes[u // 2].varies > Varies.LAUNCH, not _is_argument(nodes[u // 2])))
     solver.send("".join(f"(assert {tie})" for tie in query.ties()))
-    if solver.check(query.switches, is_optional=query.EFFORT > 1) != Answer.POSSIBLE or not _Search(solver, query).fix(
-        order, [*query.switches]
-    ):
+    switches = sorted(query.switches.keys() - solver.vacuous(query, query.switches))
+    if solver.check(switches, is_optional=query.EFFORT > 1) != Answer.POSSIBLE:
+        return None
+    if not _Search(solver, query).fix(order, switches):
         return None
 
     def read(values: list[Polynomial], thread: int) -> tuple[int, ...]:

@@ -42,6 +42,9 @@ class TwoThreadQuery:
         """The optional assumptions, by the name of the Boolean that switches each on."""
         self.used: dict[int, None] = {}
         """The unknowns and tests so far, in order."""
+        self.routes: list[frozenset[Test]] = []
+        """The tests on each thread's way to what the query is about."""
+        self._iterations = iterations
         self._inside = iterations[0].counters | iterations[1].counters
         self._unfinished = {loop for place in places for loop in execution.unfinished_loops(place.block)}
         self._shared = Varies.BLOCK if in_one_block else Varies.LAUNCH
@@ -73,6 +76,18 @@ class TwoThreadQuery:
     def passes(self, tests: Iterable[Test], thread: int) -> str:
         """States that all these tests are true in one thread."""
         return all_of(*(self.test(test, thread) for test in sorted(tests)))
+
+    def require_route(self, tests: frozenset[Test], thread: int) -> None:
+        """Asserts that one thread passes the tests on its way."""
+        self.routes.append(tests)
+        self.formula.require(self.passes(tests, thread))
+
+    def route_queries(self, given: list[Test]) -> Iterator[TwoThreadQuery]:
+        """Yields, for each of the routes, the query whether any thread can take it while some tests are true."""
+        for route in dict.fromkeys(self.routes):
+            query = TwoThreadQuery(self.execution, self._iterations, in_one_block=True)
+            query.formula.require(query.passes([*route, *given], 0))
+            yield query
 
     def agree(self, *values: Polynomial) -> str:
         """States that each of these values is the same in both threads."""

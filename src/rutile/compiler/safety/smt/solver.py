@@ -7,11 +7,13 @@ limit on its time ends.
 from __future__ import annotations
 
 import enum
+import functools
 import re
 import time
 from collections.abc import Iterable
 
 from rutile.compiler.safety.algebra.launch import ANY_COST, Assumption, Cost
+from rutile.compiler.safety.algebra.terms import Test, Varies
 from rutile.compiler.safety.smt.queries import TwoThreadQuery
 
 _STEPS = 2_000_000
@@ -78,16 +80,47 @@ class Solver:
     def refute(self, query: TwoThreadQuery, adopted: list[Assumption], most: Cost | None = ANY_COST) -> Answer:
         """Tries to show that a query is unsatisfiable, and adds to `adopted` the least that it must assume for that.
 
-        It minimises the unsatisfiable core by deletion, costliest assumption first. With a lower `most`, it adds
-        nothing that costs more, and gives up sooner.
+        With a lower `most`, it adds nothing that costs more, and gives up sooner.
         """
         self.pose(query)
         known = {assumption.test for assumption in adopted}
         fixed = [name for name, each in query.switches.items() if each.test in known]
         allowed = (name for name, each in query.switches.items() if most is not None and each.cost <= most)
         optional = [name for name in allowed if name not in fixed]
-        if (answer := self.check([*fixed, *optional], most != ANY_COST)) != Answer.IMPOSSIBLE:
-            return answer
+        while (answer := self.check([*fixed, *optional], most != ANY_COST)) == Answer.IMPOSSIBLE:
+            needed = self._least(query, fixed, optional)
+            if not needed or not (vacuous := self.vacuous(query, [*fixed, *needed]).intersection(needed)):
+                adopted += [query.switches[name] for name in needed]
+                break
+            optional = [name for name in optional if name not in vacuous]
+        return answer
+
+    def vacuous(self, query: TwoThreadQuery, switches: Iterable[str]) -> set[str]:
+        """Finds the assumptions that an argument does not wrap, under which no thread reaches what the query is about.
+
+        Such a wrap is meant: LLVM makes `k - 20 >= 2^32 - 19` of `0 < k && k < 20`. Assuming it away proves nothing.
+        """
+
+        def exclude(tests: list[Test]) -> bool:
+            return any(self._aside.refute(each, [], None) == Answer.IMPOSSIBLE for each in query.route_queries(tests))
+
+        tests = {name: query.switches[name].test for name in switches if query.switches[name].cost == Cost.NO_WRAP}
+        tests = {name: test for name, test in tests.items() if query.terms.nodes[abs(test)].varies == Varies.LAUNCH}
+        if not tests or not exclude([*tests.values()]):
+            return set()
+        kept: dict[str, Test] = {}
+        for name in sorted(tests, key=lambda name: tests[name] < 0):  # Upper limits come first, and so are kept.
+            if not exclude([*kept.values(), tests[name]]):
+                kept[name] = tests[name]
+        return tests.keys() - kept
+
+    @functools.cached_property
+    def _aside(self) -> Solver:
+        """A solver for other queries, so that the current one stays posed."""
+        return Solver()
+
+    def _least(self, query: TwoThreadQuery, fixed: list[str], optional: list[str]) -> list[str]:
+        """Minimises the last unsatisfiable core by deletion, costliest assumption first."""
 
         def strictness(name: str) -> tuple[int, int]:
             cost, _, condition = query.switches[name]
@@ -103,8 +136,7 @@ class Solver:
                 optional, core = rest, self._core(rest)
             else:
                 needed.add(worst)
-        adopted += [query.switches[name] for name in core]
-        return Answer.IMPOSSIBLE
+        return core
 
     def _core(self, among: list[str]) -> list[str]:
         """Gives the switches among these that are in the last unsatisfiable core."""
