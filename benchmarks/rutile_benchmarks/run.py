@@ -14,6 +14,7 @@ from rutile_benchmarks import chart
 from rutile_benchmarks.machine import Unavailable, require_gpu
 from rutile_benchmarks.parts import (
     applications,
+    array_ops,
     cards,
     cargo,
     checker,
@@ -50,6 +51,8 @@ PARTS = {
     "checker": checker.cost,
     "primitives": primitives.passes,
     "sorts": primitives.sorts,
+    "along-axes": array_ops.along_axes,
+    "waiting-ops": array_ops.waiting,
     "copies": tiles.copies,
     "rows": tiles.rows,
     "long-rows": tiles.long_rows,

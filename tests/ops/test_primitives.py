@@ -8,7 +8,7 @@ import pytest
 
 import rutile
 from rutile import ops
-from rutile.ops import primitive_launches
+from rutile.ops.primitives import launches
 from tests.support import dev, floats, on_gpu
 
 RANDOM = np.random.default_rng(0)
@@ -52,12 +52,18 @@ def test_integers_are_added_as_wide_ones():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((5, 3000), -1), ((3, 700, 2), 1), ((900, 3), 1), ((4, 0), 1), ((0, 4), 1)]
+    ("shape", "axis"),
+    [
+        *[((5, 3000), -1), ((3, 9001), 1), ((900, 3), 1), ((4, 0), 1), ((0, 4), 1), ((5, 1), 1)],
+        *[((3, 700, 2), 1), ((5000, 3), 0), ((2, 2100, 12), 1), ((7, 300), 0), ((0, 4), 0)],
+    ],
 )
 def test_sums_along_an_axis(shape, axis):
     x = whole(*shape)
     same(ops.sum(dev(x), axis), x.sum(axis))
     same(ops.cumsum(dev(x), axis), x.cumsum(axis))
+    same(ops.sum(dev(x).swapaxes(0, -1), axis), x.swapaxes(0, -1).sum(axis))
+    same(ops.cumsum(dev(x).swapaxes(0, -1), axis), x.swapaxes(0, -1).cumsum(axis))
 
 
 @pytest.mark.slow
@@ -65,6 +71,7 @@ def test_sums_along_an_axis(shape, axis):
 def test_a_sum_may_have_several_axes(axes):
     x = whole(3, 4, 5)
     same(ops.sum(dev(x), axes, keepdims=True), x.sum(axes, keepdims=True))
+    same(ops.sum(dev(x).swapaxes(0, 1).swapaxes(1, 2)[:, ::-1], axes), x.transpose(1, 2, 0)[:, ::-1].sum(axes))
 
 
 @pytest.mark.parametrize(("length", "share"), [(0, 1), (1, 1), (8192, 0), (8192, 1), (34 * 8192 + 3, 0.3)])
@@ -89,7 +96,14 @@ def test_sort_puts_nan_last_and_keeps_the_order_of_zeros(length):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shape", "axis"), [((9000,), -1), ((300, 7), 1), ((5, 4, 3), 0), ((5, 4), None), ((0, 3), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        *[((9000,), -1), ((300, 7), 1), ((5, 4, 3), 0), ((5, 4), None), ((0, 3), 1)],
+        *[((130, 33), 1), ((1000, 5), 0), ((2, 4096), 1)],
+        pytest.param((3, 7001), 1, marks=heavy),
+    ],
+)
 def test_argsort_is_stable_along_any_axis(shape, axis):
     x = with_specials(*shape)
     same(ops.argsort(dev(x), axis), np.argsort(x, axis, kind="stable"))
@@ -160,19 +174,23 @@ def test_every_dtype(dtype):
     same(ops.argsort(dev(x)), np.argsort(x, kind="stable"))
     same(ops.compress(dev(small), dev(x)), np.compress(small, x))
     same(ops.unique(dev(x)), np.unique(x))
+    same(ops.argsort(dev(rows := x.reshape(-1, 300))), np.argsort(rows, kind="stable"))
+    same(ops.cumsum(dev(rows := small.reshape(-1, 300)), 0), rows.cumsum(0))
 
 
 @heavy
 def test_slices_along_an_axis_and_other_dtypes():
     x, condition = whole(3, 50, 4), RANDOM.random(50) < 0.5
     same(ops.compress(dev(condition), dev(x), 1), np.compress(condition, x, 1))
+    same(ops.compress(dev(condition), dev(x).swapaxes(1, 2), -1), np.compress(condition, x.swapaxes(1, 2), -1))
+    same(ops.compress(dev([False] * 4), dev(x), 2), x[:, :, :0])
     same(ops.sum(dev(x), dtype=np.int8), np.asarray(x.astype(np.int8).sum(dtype=np.int8)))
     same(ops.sort(dev(halves := x.astype(ml_dtypes.bfloat16).ravel())), np.sort(halves))
 
 
 @heavy
 def test_a_sort_with_wide_counts(monkeypatch):
-    monkeypatch.setattr(primitive_launches, "_MOST_NARROW", 0)
+    monkeypatch.setattr(launches, "_MOST_NARROW", 0)
     same(ops.sort(dev(x := floats(40000))), np.sort(x))
 
 

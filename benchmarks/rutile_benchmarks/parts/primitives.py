@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import rutile
 from rutile import ops
-from rutile.ops import primitive_launches as launches
+from rutile.ops.primitives import launches
 from rutile_benchmarks.contest import Work, only, race
 from rutile_benchmarks.machine import require_gpu, require_nvcc, require_torch
 from rutile_benchmarks.measure import Row, with_means

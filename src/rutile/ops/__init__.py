@@ -29,7 +29,7 @@ from rutile.ops.models.losses import linear_cross_entropy
 from rutile.ops.models.optimizers import adamw
 from rutile.ops.models.quantized import fp8_matmul, int4_matmul, quantize_fp8, quantize_int4
 from rutile.ops.models.sampling import sample
-from rutile.ops.primitives import argsort, compress, cumsum, histogram, sort, sum, unique
+from rutile.ops.primitives.functions import argsort, compress, cumsum, histogram, sort, sum, unique
 
 __all__ = [
     "adamw",

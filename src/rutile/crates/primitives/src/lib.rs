@@ -164,7 +164,7 @@ pub fn segmented_scan<T: Plain>(
     let (fold, length) = (Monoid { identity, combine }, length_of(x));
     require_cover(segments, length)?;
     let mut heads = DeviceBuffer::<u8>::zeroed(stream, length)?;
-    kernels::load(stream.context())?.mark_heads_auto(stream, segments.as_buffer(), 0, segments.len(), &mut heads)?;
+    kernels::load(stream.context())?.mark_heads_auto(stream, segments.as_buffer(), &mut heads)?;
     let blocks = fold::scan_tiling::<T, Restarting<T>, T>(SCAN_BYTES).count(length);
     let (cells, mut out) = (counters(stream, chain::cells::<Restarting<T>>(blocks))?, output::<T>(stream, length)?);
     launch!(stream, prepare_scan_segments, scan_segments[blocks](fold, x, &heads, &cells, &mut out));
@@ -192,6 +192,34 @@ pub fn select<T: Plain>(
     let cells = counters(stream, chain::cells::<u64>(blocks))?;
     launch!(stream, prepare_select, select[blocks](keep, x, &cells, &mut all, &mut count));
     first(stream, &all, &count)
+}
+
+/// A [`select`] in each segment. It also gives the segments of the result, which are as many as before.
+pub fn segmented_select<T: Plain>(
+    stream: &CudaStream,
+    x: &(impl KernelSliceArg<T> + ?Sized),
+    segments: &SegmentOffsets,
+    keep: impl Fn(T) -> bool + Copy,
+) -> Outcome<(DeviceBuffer<T>, SegmentOffsets)> {
+    require_cover(segments, length_of(x))?;
+    let (mut all, mut count) = (output::<u64>(stream, length_of(x))?, output::<u64>(stream, 1)?);
+    let blocks = select::tiling::<T>(SELECT_BYTES).count(all.len());
+    let cells = counters(stream, chain::cells::<u64>(blocks))?;
+    launch!(stream, prepare_select_indices, select_indices[blocks](keep, x, &cells, &mut all, &mut count));
+    let indices = all.slice(..count.to_host_vec(stream)?[0] as usize);
+    let mut offsets = output::<usize>(stream, segments.len() + 1)?;
+    kernels::load(stream.context())?.count_below_auto(stream, &indices, segments.as_buffer(), &mut offsets)?;
+    Ok((gather(stream, x, &indices)?, SegmentOffsets::new(stream, &offsets.to_host_vec(stream)?)?))
+}
+
+fn gather<T: Plain>(
+    stream: &CudaStream,
+    x: &(impl KernelSliceArg<T> + ?Sized),
+    indices: &impl KernelSliceArg<u64>,
+) -> Outcome<DeviceBuffer<T>> {
+    let mut out = output::<T>(stream, length_of(indices))?;
+    kernels::load(stream.context())?.gather_auto(stream, x, indices, &mut out)?;
+    Ok(out)
 }
 
 /// Gives the first element and the length of each run of neighbours that are the `same`. It waits, as [`select`] does.

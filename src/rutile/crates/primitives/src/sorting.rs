@@ -4,7 +4,7 @@ use crate::device::fold::{REDUCE_BYTES, reduce_tiling};
 use crate::device::kernels;
 use crate::device::keys::{Itself, Order};
 use crate::device::sort::{self, Cell, MOST_NARROW};
-use crate::{Key, Outcome, Plain, blocks_in_turn, counters, launch, length_of, output, refused, require_cover};
+use crate::{Key, Outcome, Plain, blocks_in_turn, counters, gather, launch, length_of, output, refused, require_cover};
 use cuda_core::{CudaStream, DeviceBuffer, KernelSliceArg, SegmentOffsets};
 use cuda_device::atomic::DeviceAtomicU32;
 
@@ -121,19 +121,9 @@ fn order_of_segments<K: Plain + Key>(
     let (module, mut numbers) = (kernels::load(stream.context())?, output::<u64>(stream, length_of(keys))?);
     module.count_up_auto(stream, &mut numbers)?;
     let (_, order) = sort_pairs::<K, u64>(stream, keys, &numbers)?;
-    module.find_segments_auto(stream, &order, segments.as_buffer(), 0, &mut numbers)?;
+    module.find_segments_auto(stream, &order, segments.as_buffer(), &mut numbers)?;
     let bytes = (segments.len().max(2) - 1).ilog(256) as usize + 1;
     Ok(sorted_pairs::<u64, u64>(stream, &numbers, &order, bytes)?.1)
-}
-
-fn gather<T: Plain>(
-    stream: &CudaStream,
-    x: &(impl KernelSliceArg<T> + ?Sized),
-    order: &DeviceBuffer<u64>,
-) -> Outcome<DeviceBuffer<T>> {
-    let mut out = output::<T>(stream, order.len())?;
-    kernels::load(stream.context())?.gather_auto(stream, x, order, 1, &mut out)?;
-    Ok(out)
 }
 
 /// Sorts each segment by itself.

@@ -83,7 +83,7 @@ fn a_sort_by_key_is_stable_and_moves_whole_elements() -> Outcome {
 }
 
 #[test]
-fn segments_of_any_lengths_are_reduced_scanned_and_sorted() -> Outcome {
+fn segments_of_any_lengths_are_reduced_scanned_selected_and_sorted() -> Outcome {
     let stream = stream();
     for offsets in [vec![0], vec![0, 0, 1, 9000, 9000, 9040], (0..700).map(|i| i * i / 90).collect()] {
         let (segments, length) = (SegmentOffsets::new(&stream, &offsets)?, offsets[offsets.len() - 1]);
@@ -97,6 +97,12 @@ fn segments_of_any_lengths_are_reduced_scanned_and_sorted() -> Outcome {
         let given = DeviceBuffer::from_host(&stream, &maps)?;
         let scanned = primitives::segmented_scan(&stream, &given, &segments, [1, 0], compose)?;
         assert!(ranges().flat_map(|range| running(&maps[range])).eq(scanned.to_host_vec(&stream)?));
+
+        let keep = |number: u64| number.is_multiple_of(3);
+        let (kept, parts) = primitives::segmented_select(&stream, &x, &segments, keep)?;
+        let (kept, ends) = (kept.to_host_vec(&stream)?, parts.as_buffer().to_host_vec(&stream)?);
+        let expected = ranges().map(|range| numbers[range].iter().copied().filter(|&n| keep(n)).collect::<Vec<_>>());
+        assert!(expected.eq(ends.windows(2).map(|ends| &kept[ends[0]..ends[1]])));
 
         ranges().for_each(|range| numbers[range].sort());
         assert!(primitives::segmented_sort(&stream, &x, &segments)?.to_host_vec(&stream)? == numbers);

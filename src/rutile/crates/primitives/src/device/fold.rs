@@ -72,6 +72,13 @@ pub fn reduce<T: Copy, F: Fold<T>, const BYTES: usize>(fold: F, x: &[T], out: Sc
     }
 }
 
+/// Gives the total of every `step`th element from `at` on.
+pub fn strided<T: Copy, F: Fold<T>>(fold: F, x: &[T], at: usize, step: usize) -> F::Total {
+    let mut total = fold.identity();
+    tiles::read_strided(x, at, step, |_, element| total = fold.combine(total, fold.lift(element)));
+    total
+}
+
 /// Writes `parts` totals for each segment. Each is the work of `lanes` neighbouring threads, a power of two up to 32.
 pub fn reduce_segments<T: Copy, F: Fold<T>>(
     fold: F,
@@ -84,10 +91,7 @@ pub fn reduce_segments<T: Copy, F: Fold<T>>(
     let (index, mut total) = (thread >> lanes.trailing_zeros(), fold.identity());
     if index < out.len() {
         let (start, end) = bounds(index / parts);
-        let (segment, mut at) = (&x[start..end], index % parts * lanes + thread % lanes);
-        while at < segment.len() {
-            (total, at) = (fold.combine(total, fold.lift(segment[at])), at + parts * lanes);
-        }
+        total = strided(fold, &x[start..end], index % parts * lanes + (thread & (lanes - 1)), parts * lanes);
     }
     for step in 0..LANES.ilog2() {
         let above = shuffled(total, |word| warp::shuffle_down(word, 1 << step));
@@ -95,7 +99,7 @@ pub fn reduce_segments<T: Copy, F: Fold<T>>(
             total = fold.combine(total, above);
         }
     }
-    if index < out.len() && thread.is_multiple_of(lanes) {
+    if index < out.len() && thread & (lanes - 1) == 0 {
         out.store(index, fold.finish(total));
     }
 }
@@ -157,19 +161,26 @@ pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool, const BYTES: usize>(
 /// A total, and whether it has started again at the head of a segment.
 pub type Restarting<A> = (A, u32);
 
+/// `find_heads` marks the slots of this block's tile at which segments start.
+#[device]
 pub fn scan_segments<T: Copy, F: Fold<T>>(
     fold: F,
     x: &[T],
-    heads: &[u8],
     cells: &[DeviceAtomicU64],
     out: ScatterSlice<F::Output>,
+    find_heads: impl FnOnce(Tiling, &mut [bool; SLOTS]),
 ) {
     let tiling = const { scan_tiling::<T, Restarting<F::Total>, F::Output>(SCAN_BYTES) };
     tiling.require_grid(x.len());
+    tiling.fetch_ahead(x, size_of::<T>());
     let identity = (fold.identity(), 0);
-    let mut values = [identity; SLOTS];
+    let (mut values, mut heads) = ([identity; SLOTS], [false; SLOTS]);
     tiling.read(x, block(), |slot, element| values[slot].0 = fold.lift(element));
-    tiling.read(heads, block(), |slot, head| values[slot].1 = u32::from(head));
+    find_heads(tiling, &mut heads);
+    #[unroll]
+    for slot in 0..tiling.slots {
+        values[slot].1 = heads[slot].into();
+    }
     let combine = |a: Restarting<F::Total>, b: Restarting<_>| if b.1 == 0 { (fold.combine(a.0, b.0), a.1) } else { b };
     scan_tile::<_, false>(tiling, &mut values, cells, identity, combine);
     tiling.write(&out, |slot| fold.finish(values[slot].0));

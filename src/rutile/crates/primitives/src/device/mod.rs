@@ -1,6 +1,4 @@
 //! The kernels. `rutile.ops` compiles this same module, so it names nothing outside itself.
-//!
-//! An array's segments are given by `offsets`, or, if there are fewer than two, they all have the length `length`.
 #![forbid(unsafe_code)]
 #![allow(clippy::needless_range_loop, reason = "a loop over slots must have a constant end, to be unrolled")]
 
@@ -12,7 +10,7 @@ pub mod select;
 pub mod sort;
 pub mod tiles;
 
-/// The start and the end of a segment.
+/// The start and the end of a segment. If there are fewer than two offsets, all segments have one length.
 fn bounds(offsets: &[usize], length: usize, segment: usize) -> (usize, usize) {
     if offsets.len() < 2 {
         (segment * length, (segment + 1) * length)
@@ -27,7 +25,7 @@ pub mod kernels {
     use super::keys::Order;
     use super::select::{self, Test};
     use super::sort::{self, Cell};
-    use super::tiles::Plain;
+    use super::tiles::{Plain, block};
     use super::{bounds, histogram};
     use cuda_device::prelude::*;
 
@@ -63,15 +61,12 @@ pub mod kernels {
         fold::scan::<T, F, EXCLUSIVE, BYTES>(fold, x, cells, out);
     }
 
-    /// Marks the first element of each of `count` segments.
+    /// Marks the first element of each segment.
     #[kernel]
-    pub fn mark_heads(offsets: &[usize], length: usize, count: usize, heads: ScatterSlice<u8>) {
+    pub fn mark_heads(offsets: &[usize], heads: ScatterSlice<u8>) {
         let segment = thread::index_1d().get();
-        if segment < count
-            && let (start, end) = bounds(offsets, length, segment)
-            && start < end
-        {
-            heads.store(start, 1);
+        if segment + 1 < offsets.len() && offsets[segment] < offsets[segment + 1] {
+            heads.store(offsets[segment], 1);
         }
     }
 
@@ -84,7 +79,9 @@ pub mod kernels {
         cells: &[DeviceAtomicU64],
         out: ScatterSlice<F::Output>,
     ) {
-        fold::scan_segments(fold, x, heads, cells, out);
+        fold::scan_segments(fold, x, cells, out, |tiling, marks| {
+            tiling.read(heads, block(), |slot, head| marks[slot] = head != 0);
+        });
     }
 
     #[kernel]
@@ -112,6 +109,19 @@ pub mod kernels {
         count: ScatterSlice<u64>,
     ) {
         select::select_by::<B, T, BYTES>(test, flags, x, cells, out, count);
+    }
+
+    #[kernel]
+    #[launch_bounds(256, 4)]
+    #[launch_contract(domain = 1, block = (256, 1, 1))]
+    pub fn select_indices<T: Copy, F: Test<T>>(
+        test: F,
+        x: &[T],
+        cells: &[DeviceAtomicU64],
+        out: ScatterSlice<u64>,
+        count: ScatterSlice<u64>,
+    ) {
+        select::indices(test, x, cells, out, count);
     }
 
     #[kernel]
@@ -180,22 +190,27 @@ pub mod kernels {
 
     /// Gives the segment of each index.
     #[kernel]
-    pub fn find_segments(indices: &[u64], offsets: &[usize], length: usize, out: &mut [u64]) {
+    pub fn find_segments(indices: &[u64], offsets: &[usize], out: &mut [u64]) {
         let i = thread::index_1d();
         if i < out.len() {
-            let index = indices[i] as usize;
-            let segment =
-                if offsets.len() < 2 { index / length } else { offsets[1..].partition_point(|&end| end <= index) };
-            out[i] = segment as u64;
+            out[i] = offsets[1..].partition_point(|&end| end <= indices[i] as usize) as u64;
         }
     }
 
-    /// Copies rows of `width` elements by their indices.
+    /// Gives each offset the number of indices below it. The indices are in order.
     #[kernel]
-    pub fn gather<T: Copy>(x: &[T], indices: &[u64], width: usize, out: &mut [T]) {
-        let i = thread::index_1d().get();
+    pub fn count_below(indices: &[u64], offsets: &[usize], out: &mut [usize]) {
+        let i = thread::index_1d();
         if i < out.len() {
-            out[i] = x[indices[i / width] as usize * width + i % width];
+            out[i] = indices.partition_point(|&index| (index as usize) < offsets[i]);
+        }
+    }
+
+    #[kernel]
+    pub fn gather<T: Copy>(x: &[T], indices: &[u64], out: &mut [T]) {
+        let i = thread::index_1d();
+        if i < out.len() {
+            out[i] = x[indices[i] as usize];
         }
     }
 }

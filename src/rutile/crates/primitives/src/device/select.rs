@@ -80,6 +80,21 @@ pub fn select<T: Copy>(
     pack(tiling, kept, |slot| values[slot], cells, out, count);
 }
 
+/// Lists the indices of the elements that pass a test.
+pub fn indices<T: Copy>(
+    test: impl Test<T>,
+    x: &[T],
+    cells: &[DeviceAtomicU64],
+    out: ScatterSlice<u64>,
+    count: ScatterSlice<u64>,
+) {
+    let (tiling, mut kept) = (const { tiling::<T>(SELECT_BYTES) }, 0);
+    tiling.require_grid(x.len());
+    tiling.fetch_ahead(x, size_of::<T>());
+    tiling.read(x, block(), |slot, element| kept |= u32::from(test.passes(element)) << slot);
+    pack(tiling, kept, |slot| (block() * tiling.len() + tiling.place(slot)) as u64, cells, out, count);
+}
+
 /// Keeps the elements whose flags, in another array, pass a test.
 pub fn select_by<B: Copy, T: Copy, const BYTES: usize>(
     test: impl Test<B>,

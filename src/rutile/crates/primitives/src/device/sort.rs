@@ -142,33 +142,85 @@ pub fn count_digits<T: Copy, O: Order<T>, C: Cell>(order: O, x: &[T], cells: &[C
     }
 }
 
-/// Adds up the counts of the threads before this one. Unlike `block::exclusive_scan`, it needs only one barrier.
-#[device]
-fn sum_before(count: u32) -> u32 {
-    let (totals, in_warp) = (shared!([u32; WARPS]), scan_warp(count, |a, b| a + b));
-    if lane() == LANES - 1 {
-        totals[warp()] = in_warp;
-    }
-    thread::sync_threads();
-    let mut sum = in_warp - count;
-    #[unroll]
-    for earlier in 0..WARPS {
-        sum += totals[earlier] * u32::from(earlier < warp());
-    }
-    sum
+/// Finds where each element goes when a block sorts its tile by a digit. All threads call each method together.
+pub struct Ranks<'a> {
+    /// For each warp and digit, first its count, and then its next place.
+    counts: &'a [BlockAtomicU32; WARPS * DIGITS],
+    totals: &'a [BlockAtomicU32; WARPS],
 }
 
-/// Gives each lane the next place for its digit, in the order of the lanes.
-fn rank(next: &[BlockAtomicU32], digit: u32) -> u32 {
-    let (alike, next) = (match_byte(digit as u8), &next[digit as usize % DIGITS]);
-    let (count, is_last) = ((alike & warp::lanemask_le()).count_ones(), alike & warp::lanemask_gt() == 0);
-    let end = next.load(Relaxed) + count;
-    warp::sync_mask(u32::MAX);
-    if is_last {
-        next.store(end, Relaxed);
+/// How often this thread's digit occurs in the block, and in the warps before each.
+#[derive(Clone, Copy)]
+pub struct Counts {
+    all: u32,
+    before_warp: [u32; WARPS],
+}
+
+impl Ranks<'_> {
+    pub fn new() -> Self {
+        Self { counts: scratch(), totals: scratch() }
     }
-    warp::sync_mask(u32::MAX);
-    end - 1
+
+    fn of_warp(&self, digit: usize) -> &BlockAtomicU32 {
+        &self.counts[warp() * DIGITS + digit % DIGITS]
+    }
+
+    /// Each warp counts the digits of its slots, and then each thread adds up the counts of one digit.
+    #[device]
+    pub fn count(&self, tiling: Tiling, digits: &[u32; SLOTS]) -> Counts {
+        #[unroll]
+        for row in 0..DIGITS / LANES {
+            self.of_warp(row * LANES + lane()).store(0, Relaxed);
+        }
+        warp::sync_mask(u32::MAX);
+        #[unroll]
+        for slot in 0..tiling.slots {
+            self.of_warp(digits[slot] as usize).fetch_add(1, Relaxed);
+        }
+        thread::sync_threads();
+        let mut counts = Counts { all: 0, before_warp: [0; WARPS] };
+        #[unroll]
+        for warp in 0..WARPS {
+            counts.before_warp[warp] = counts.all;
+            counts.all += self.counts[warp * DIGITS + tiles::thread()].load(Relaxed);
+        }
+        counts
+    }
+
+    /// Finds where each warp's elements with this thread's digit start, and gives the first warp's place.
+    #[device]
+    pub fn start(&self, counts: Counts) -> u32 {
+        // Unlike `block::exclusive_scan`, this needs only one barrier.
+        let in_warp = scan_warp(counts.all, |a, b| a + b);
+        if lane() == LANES - 1 {
+            self.totals[warp()].store(in_warp, Relaxed);
+        }
+        thread::sync_threads();
+        let mut start = in_warp - counts.all;
+        #[unroll]
+        for earlier in 0..WARPS {
+            start += self.totals[earlier].load(Relaxed) * u32::from(earlier < warp());
+        }
+        #[unroll]
+        for warp in 0..WARPS {
+            self.counts[warp * DIGITS + tiles::thread()].store(start + counts.before_warp[warp], Relaxed);
+        }
+        thread::sync_threads();
+        start
+    }
+
+    /// Gives each lane the next place for its digit, in the order of the lanes.
+    pub fn next(&self, digit: u32) -> u32 {
+        let (alike, next) = (match_byte(digit as u8), self.of_warp(digit as usize));
+        let (count, is_last) = ((alike & warp::lanemask_le()).count_ones(), alike & warp::lanemask_gt() == 0);
+        let end = next.load(Relaxed) + count;
+        warp::sync_mask(u32::MAX);
+        if is_last {
+            next.store(end, Relaxed);
+        }
+        warp::sync_mask(u32::MAX);
+        end - 1
+    }
 }
 
 /// A tile in shared memory, with one plane for each word of an element.
@@ -222,8 +274,7 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
         _ => scratch::<{ WORDS * THREADS }>(),
     };
     let sorted = Planes { words, len: tiling.len() };
-    let (counts, offsets) = (scratch::<{ WARPS * DIGITS }>(), scratch::<{ 2 * DIGITS }>());
-    let (offsets, own) = (Planes { words: offsets, len: DIGITS }, &counts[warp() * DIGITS..][..DIGITS]);
+    let (ranks, offsets) = (Ranks::new(), Planes { words: scratch::<{ 2 * DIGITS }>(), len: DIGITS });
     let (whole, rest) = (tiling.len() as u32, x.len().wrapping_sub(block() * tiling.len()) as u32);
     let length = if block() + 1 == blocks() { rest.clamp(1, whole) } else { whole };
 
@@ -241,46 +292,26 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
             }
         }
     }
-    #[unroll]
-    for row in 0..DIGITS / LANES {
-        own[row * LANES + lane()].store(0, Relaxed);
-    }
-    warp::sync_mask(u32::MAX);
-    #[unroll]
-    for slot in 0..tiling.slots {
-        own[digits[slot] as usize % DIGITS].fetch_add(1, Relaxed);
-    }
-    thread::sync_threads();
+    let counts = ranks.count(tiling, &digits);
 
-    // Each thread has a digit. It publishes the count, and finds where each warp's elements with that digit start.
-    let (mut before_warp, mut count) = ([0; WARPS], 0);
-    #[unroll]
-    for warp in 0..WARPS {
-        before_warp[warp] = count;
-        count += counts[warp * DIGITS + thread].load(Relaxed);
-    }
+    // Each thread has a digit, and publishes its count.
     let (cell, mut before) = (&cells[(HEAD + block()) * DIGITS + thread], 0);
     if block() == 0 {
         before = block::exclusive_scan(cells[byte as usize * DIGITS + thread].get(), 0, |a, b| a + b);
     }
-    cell.publish(byte, before + u64::from(count), block() == 0);
-    let start = sum_before(count);
-    #[unroll]
-    for warp in 0..WARPS {
-        counts[warp * DIGITS + thread].store(start + before_warp[warp], Relaxed);
-    }
-    thread::sync_threads();
+    cell.publish(byte, before + u64::from(counts.all), block() == 0);
+    let start = ranks.start(counts);
 
     // Sort the tile, and find where each digit's run goes.
     let mut places = [0; SLOTS];
     #[unroll]
     for slot in 0..tiling.slots {
-        places[slot] = rank(own, digits[slot]);
+        places[slot] = ranks.next(digits[slot]);
         sorted.set(places[slot], elements[slot]);
     }
     if block() > 0 {
         before = C::look_back(cells, byte);
-        cell.publish(byte, before + u64::from(count), true);
+        cell.publish(byte, before + u64::from(counts.all), true);
     }
     offsets.set(thread as u32, C::index(before.wrapping_sub(start.into())));
     thread::sync_threads();

@@ -74,6 +74,27 @@ pub fn scan_warp<T: Plain>(mut value: T, combine: impl Fn(T, T) -> T) -> T {
     value
 }
 
+/// Gives `visit` every `step`th element from `at` on, with its index. The loads of several start together.
+#[device]
+pub fn read_strided<T: Copy>(x: &[T], mut at: usize, step: usize, mut visit: impl FnMut(usize, T)) {
+    const MOST: usize = 8;
+    let count = const { if size_of::<T>() > 8 { MOST / 2 } else { MOST } };
+    while let Some(&first) = x.get(at) {
+        let mut batch = [first; MOST];
+        #[unroll]
+        for k in 1..count {
+            batch[k] = x[(at + k * step).min(x.len() - 1)];
+        }
+        #[unroll]
+        for k in 0..count {
+            if at + k * step < x.len() {
+                visit(at + k * step, batch[k]);
+            }
+        }
+        at += count * step;
+    }
+}
+
 /// Each warp has a run of the tile, which is cut into rows. In a row, each lane has `width` neighbouring elements.
 #[derive(Clone, Copy)]
 pub struct Tiling {

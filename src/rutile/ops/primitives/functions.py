@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from rutile.errors import LaunchError
 from rutile.ops import checks
-from rutile.ops import primitive_launches as launches
 from rutile.ops.arrays import dtype_name, empty, is_contiguous, library_of, reshaped
 from rutile.ops.operation import needs_operator
-from rutile.ops.primitive_launches import THREADS, kernel, kind
+from rutile.ops.primitives import axes, launches
+from rutile.ops.primitives.axes import Axis
+from rutile.ops.primitives.launches import kernel, kind
 from rutile.runtime.arguments import arrays, dtypes, host_copies, torch_modes
 from rutile.runtime.arguments.device_array import to_device
 from rutile.runtime.device.bound import outline
@@ -47,30 +49,45 @@ def sum(x: Any, axis: int | tuple[int, ...] | None = None, dtype: Any = None, *,
     """Adds up all the elements, or those along some axes. By default, integers are added as 64-bit ones."""
     total, result = _sum_dtypes("sum", x, dtype)
     given = range(len(x.shape)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    axes = sorted(_axis("sum", x, each) for each in given)
-    checks.require(len(set(axes)) == len(axes), "sum", f"different axes, not {axis}", x)
+    summed = [_axis("sum", x, each) for each in given]
+    checks.require(len(set(summed)) == len(summed), "sum", f"different axes, not {axis}", x)
     keepdims = checks.flag("sum", "keepdims", keepdims)
-    shape = [1 if at in axes else extent for at, extent in enumerate(x.shape) if keepdims or at not in axes]
-    rows, count = _flat(_moved_last(x, axes)), math.prod(shape)
-    if not rows.shape[0]:
-        return reshaped(launches.zeros(rows, count, result), *shape)
-    out = empty(rows, (count,), result)
-    if count == 1:
-        launches.add_up(rows, total, out)
-    else:
-        launches.add_rows(rows, rows.shape[0] // count, total, out)
-    return reshaped(out, *shape)
+    kept = [1 if at in summed else extent for at, extent in enumerate(x.shape)]
+    shape = [extent for at, extent in enumerate(kept) if keepdims or at not in summed]
+    flat, order = _in_memory_order(x)
+    if not flat.shape[0]:
+        return reshaped(launches.zeros(flat, math.prod(shape), result), *shape)
+    steps = _summing_steps([(x.shape[at], at in summed) for at in order])
+    for number, step in enumerate(steps, 1):
+        out = empty(flat, (step.outer * step.inner,), result if number == len(steps) else total)
+        axes.add(flat, step, total, out)
+        flat = out
+    return reshaped(_from_memory_order(flat, kept, order), *shape)
+
+
+def _summing_steps(extents: list[tuple[int, bool]]) -> list[Axis]:
+    """Gives one step for each run of neighbouring axes that are summed. `extents` says of each axis whether it is."""
+    groups = itertools.groupby((each for each in extents if each[0] > 1), operator.itemgetter(1))
+    runs = [(math.prod(extent for extent, _ in group), is_summed) for is_summed, group in groups]
+    steps, outer, inner = [], 1, math.prod(extent for extent, _ in runs)
+    for extent, is_summed in runs:
+        inner //= extent
+        if is_summed:
+            steps.append(Axis(outer, extent, inner))
+        else:
+            outer *= extent
+    return steps or [Axis(1, 1, outer)]
 
 
 @_outside_graphs
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Any:
     """Gives the running sums of the flattened array, or those along one axis. The dtype is as for `sum`."""
     total, result = _sum_dtypes("cumsum", x, dtype)
-    rows, shape = _rows("cumsum", x, axis)
-    out = empty(rows, tuple(rows.shape), result)
-    if rows.shape[0]:
-        launches.scan_rows(rows, shape[-1], total, out)
-    return _restored(out, shape, axis)
+    flat, along, order = _along("cumsum", x, axis)
+    out = empty(flat, tuple(flat.shape), result)
+    if flat.shape[0]:
+        axes.scan(flat, along, total, out)
+    return out if axis is None else _from_memory_order(out, x.shape, order)
 
 
 @_outside_graphs
@@ -78,46 +95,47 @@ def compress(condition: Any, x: Any, axis: int | None = None) -> Any:
     """Keeps the elements of the flattened array, or its slices along one axis, where a 1-D condition is not zero."""
     _check("compress", condition, x)
     checks.require(len(condition.shape) == 1, "compress", "a condition with one axis", condition, x)
-    axis = None if axis is None else _axis("compress", x, axis)
-    moved = x if axis is None else x.swapaxes(0, axis)
-    length, *rest = (math.prod(x.shape),) if axis is None else moved.shape
-    flags, values = _flat(_orderable(condition)), _viewed(_flat(moved), f"uint{8 * x.dtype.itemsize}")
+    flat, along, order = _along("compress", x, axis)
+    flags, values, length = _flat(_orderable(condition)), _viewed(flat, f"uint{8 * x.dtype.itemsize}"), along.length
     if flags.shape[0] > length:
         extra = _flat(flags[length:])
         checks.require(not _selected(extra, extra).shape[0], "compress", "no true condition past the end", condition, x)
         flags = flags[:length]
-    if math.prod(rest) == 1:
+    if along.outer * along.inner == 1:
         kept = indices = _selected(flags, values)
     else:
-        indices = _selected(flags, launches.counting(values, length))
-        kept = launches.gather(values, indices, math.prod(rest))
-    out = reshaped(_viewed(kept, dtype_name(x)), indices.shape[0], *rest)
-    return out if axis is None else out.swapaxes(0, axis)
+        indices = _selected(flags, launches.counting(values, length, length))
+        kept = axes.take(values, along, indices)
+    if axis is None:
+        return _viewed(kept, dtype_name(x))
+    shape = list(x.shape)
+    shape[axis] = indices.shape[0]
+    return _from_memory_order(_viewed(kept, dtype_name(x)), shape, order)
 
 
 @_outside_graphs
 def sort(x: Any, axis: int | None = -1) -> Any:
     """Gives a sorted copy, along one axis or of the flattened array. NaNs come last."""
-    _check("sort", x)
-    rows, shape = _rows("sort", _orderable(x), axis)
-    if not rows.shape[0]:
-        out = empty(rows, (0,))
-    elif shape[-1] == rows.shape[0]:
-        out, _ = launches.sort(rows)
-    else:
-        out = launches.gather(rows, launches.order_of_rows(rows, shape[-1]))
-    return _restored(_viewed(out, dtype_name(x)), shape, axis)
+    return _sorted("sort", x, axis, gives_indices=False)
 
 
 @_outside_graphs
 def argsort(x: Any, axis: int | None = -1) -> Any:
     """Gives the `int64` indices that sort an array. Equal elements keep their order."""
-    _check("argsort", x)
-    rows, shape = _rows("argsort", _orderable(x), axis)
-    order = launches.order_of_rows(rows, shape[-1]) if rows.shape[0] else empty(rows, (0,), "uint64")
-    if shape[-1] < rows.shape[0]:
-        kernel("count_within")(shape[-1], order)
-    return _restored(_viewed(order, "int64"), shape, axis)
+    return _sorted("argsort", x, axis, gives_indices=True)
+
+
+def _sorted(operation: str, x: Any, axis: int | None, gives_indices: bool) -> Any:
+    _check(operation, x)
+    order, dtype = list(range(len(x.shape))), "int64" if gives_indices else dtype_name(x)
+    if axis is not None:
+        order.append(order.pop(_axis(operation, x, axis)))
+    rows = _flat(_permuted(_orderable(x), order))
+    if rows.shape[0]:
+        out = _viewed(axes.sort_rows(rows, rows.shape[0] if axis is None else x.shape[axis], gives_indices), dtype)
+    else:
+        out = empty(rows, (0,), dtype)
+    return out if axis is None else _from_memory_order(out, x.shape, order)
 
 
 @_outside_graphs
@@ -130,12 +148,11 @@ def unique(x: Any, return_index: bool = False, return_inverse: bool = False, ret
     names, given = ("return_index", "return_inverse", "return_counts"), (return_index, return_inverse, return_counts)
     wants_index, wants_inverse, wants_counts = (checks.flag("unique", *pair) for pair in zip(names, given, strict=True))
     ordered = _flat(_orderable(x))
-    order = launches.counting(x, ordered.shape[0] if wants_index or wants_inverse else 0)
-    ends = empty(x, (0,), "uint64")
     if ordered.shape[0]:
-        ordered, order = launches.sort(ordered, order) if order.shape[0] else launches.sort(ordered)
-        ends, count = launches.run_ends(ordered)
+        ordered, order, ends, count = launches.sorted_runs(ordered, wants_index or wants_inverse)
         ends = ends[: int(launches.fetched("unique", count)[0])]
+    else:
+        order = ends = empty(x, (0,), "uint64")
     distinct, counts = launches.describe_runs(ordered, ends)
     results = [_viewed(distinct, dtype_name(x))]
     if wants_index:
@@ -157,15 +174,14 @@ def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
     _check("histogram", x)
     flat = _flat(_orderable(x))
     edges = _edges(flat, bins, range)
-    is_wide = dtype_name(flat) in ("int64", "uint64")  # Not every such integer is a `float64`.
-    compared = edges.astype(np.result_type(dtype_name(flat), edges) if is_wide else np.float64)
+    # Edges and elements are compared in a type that holds both. Not every 64-bit integer is a `float64`.
+    common = np.promote_types("float32" if dtype_name(flat) == "bfloat16" else dtype_name(flat), edges.dtype)
+    compared = edges.astype(common if common.itemsize >= 4 else np.float32, copy=False)
     with np.errstate(all="ignore"):
-        scale = float(np.nan_to_num((len(edges) - 1) / (np.float64(edges[-1]) - np.float64(edges[0])), posinf=0))
-    counts, blocks = launches.zeros(flat, len(edges) - 1, "uint64"), launches.blocks_in_turn(flat) // 2 + 1
-    kernel("count_between", T=kind(flat), E=kind(compared))[blocks, THREADS](
-        _beside(flat, compared), scale, flat, counts
-    )
-    return _viewed(counts, "int64"), _beside(flat, edges)
+        scale = np.float32((len(edges) - 1) / (np.float64(edges[-1]) - np.float64(edges[0])))
+    beside = _beside(flat, compared)
+    counts = launches.count_between(flat, beside, float(scale) if math.isfinite(scale) else 0.0)
+    return _viewed(counts, "int64"), beside if compared is edges else _beside(flat, edges)
 
 
 def _edges(x: Any, bins: Any, limits: Any) -> Any:
@@ -225,28 +241,35 @@ def _axis(operation: str, x: Any, axis: Any) -> int:
     return operator.index(axis) % len(x.shape)
 
 
-def _moved_last(x: Any, axes: list[int]) -> Any:
-    """Views an array with some axes, which are in order, after all the others."""
-    for moved, axis in enumerate(reversed(axes)):
-        for step in range(axis, len(x.shape) - 1 - moved):
-            x = x.swapaxes(step, step + 1)
+def _permuted(x: Any, order: Sequence[int]) -> Any:
+    """Views an array with its axes in another order."""
+    now = list(range(len(order)))
+    for place, axis in enumerate(order):
+        if (other := now.index(axis)) != place:
+            x, now[place], now[other] = x.swapaxes(place, other), axis, now[place]
     return x
 
 
-def _rows(operation: str, x: Any, axis: int | None) -> tuple[Any, tuple[int, ...]]:
-    """Moves an axis to the end. Gives the elements in that order, and the shape that they then have."""
+def _in_memory_order(x: Any) -> tuple[Any, list[int]]:
+    """Gives an array's elements as one row, and the order of its axes there. A transposed array needs no copy."""
+    strides = x.stride() if hasattr(x, "stride") else x.strides
+    order = sorted(range(len(strides)), key=lambda axis: 0 if is_contiguous(x) else -abs(strides[axis]))
+    return _flat(_permuted(x, order)), order
+
+
+def _from_memory_order(flat: Any, shape: Sequence[int], order: list[int]) -> Any:
+    """Views a row as an array of some shape, whose axes lie in memory in some order."""
+    laid_out = reshaped(flat, *(shape[axis] for axis in order))
+    return _permuted(laid_out, [order.index(axis) for axis in range(len(order))])
+
+
+def _along(operation: str, x: Any, axis: int | None) -> tuple[Any, Axis, list[int]]:
+    """Gives an array's elements as one row, how an axis runs in that, and the order of all the axes."""
     if axis is None:
-        return _flat(x), (math.prod(x.shape),)
-    moved = _moved_last(x, [_axis(operation, x, axis)])
-    return _flat(moved), tuple(moved.shape)
-
-
-def _restored(rows: Any, shape: tuple[int, ...], axis: int | None) -> Any:
-    """Undoes `_rows`."""
-    out = reshaped(rows, *shape)
-    for step in reversed(range(0 if axis is None else axis % len(shape), len(shape) - 1)):
-        out = out.swapaxes(step, step + 1)
-    return out
+        return _flat(x), Axis(1, math.prod(x.shape), 1), []
+    flat, order = _in_memory_order(x)
+    extents, at = [x.shape[each] for each in order], order.index(_axis(operation, x, axis))
+    return flat, Axis(math.prod(extents[:at]), extents[at], math.prod(extents[at + 1 :])), order
 
 
 def _flat(x: Any) -> Any:

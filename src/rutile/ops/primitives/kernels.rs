@@ -2,8 +2,10 @@
 #![forbid(unsafe_code)]
 #![allow(dead_code)]
 
-#[path = "../crates/primitives/src/device/mod.rs"]
+#[path = "../../crates/primitives/src/device/mod.rs"]
 mod device;
+mod sorts;
+mod sums;
 
 use core::marker::PhantomData;
 use device::fold::Fold;
@@ -165,9 +167,9 @@ impl<T: Default + PartialEq> Test<T> for NonZero {
 /// unit, which finds equal ones without a search.
 #[kernel]
 #[launch_contract(domain = 1, block = (256, 1, 1))]
-pub fn count_between<T: Cast<E>, E: Cast<f64> + PartialOrd>(
+pub fn count_between<T: Cast<E>, E: Cast<f32> + PartialOrd + core::ops::Sub<Output = E>>(
     edges: &[E],
-    scale: f64,
+    scale: f32,
     x: &[T],
     counts: &[DeviceAtomicU64],
 ) {
@@ -177,7 +179,7 @@ pub fn count_between<T: Cast<E>, E: Cast<f64> + PartialOrd>(
         if !(least..=greatest).contains(&value) {
             return usize::MAX;
         }
-        let guess = (((Cast::<f64>::cast(value) - Cast::<f64>::cast(least)) * scale) as usize).min(last);
+        let guess = ((Cast::<f32>::cast(value - least) * scale) as u32 as usize).min(last);
         if edges[guess] <= value && value < edges[guess + 1] {
             return guess;
         }
@@ -191,10 +193,23 @@ pub fn clear<T: Default>(out: &mut [T]) {
     out[thread::index_1d()] = T::default();
 }
 
-/// Turns indices into an array into indices into its rows.
+/// Numbers the elements of each row of some length.
 #[kernel]
-pub fn count_within(length: u64, indices: &mut [u64]) {
-    indices[thread::index_1d()] %= length;
+pub fn count_within(length: usize, out: &mut [u64]) {
+    let i = thread::index_1d().get();
+    if i < out.len() {
+        out[i] = (i % length) as u64;
+    }
+}
+
+/// Copies the rows at some indices, from each of the matrices of `length` x `width` in an array.
+#[kernel]
+pub fn take<T: Copy>(x: &[T], length: usize, width: usize, indices: &[u64], out: &mut [T]) {
+    let i = thread::index_1d().get();
+    if i < out.len() {
+        let (matrix, row) = (i / width / indices.len(), i / width % indices.len());
+        out[i] = x[(matrix * length + indices[row] as usize) * width + i % width];
+    }
 }
 
 /// For `order` from a sort, and the `ends` of the sorted array's runs, gives each element the number of its run.

@@ -1,0 +1,1 @@
+"""Sums, scans, selections, sorts and histograms: their functions, their launches and their SIMT kernels."""
