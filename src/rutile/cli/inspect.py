@@ -132,7 +132,7 @@ def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
     """Describes a kernel's signature, its launch rules and its resources."""
     rules = kernel.launch
     lines = [
-        f"{kernel.name}({', '.join(f'{p.name}: {p.spelling}' for p in kernel.parameters)}) at {kernel.location}",
+        f"{kernel.name}({', '.join(map(': '.join, kernel.spellings().items()))}) at {kernel.location}",
         "  launch: " + (f"explicit, because {rules.why_not_inferred}" if rules.why_not_inferred else "inferred"),
     ]
     if rules.proven_for:

@@ -72,7 +72,7 @@ pub mod __private;
 pub use barrier::{Barrier, BarrierToken, GeneralBarrier, Invalidated, ManagedBarrier, MmaBarrier, MmaBarrierHandle};
 pub use barrier::{Ready, TmaBarrier, TmaBarrier0, TmaBarrier1, TmaBarrierHandle, Uninit};
 pub use constant::{ConstantMemory, ConstantMemoryValue};
-pub use cuda_macros::{cluster_launch, convergent, cooperative_launch, ptx_asm, pure, readonly};
+pub use cuda_macros::{KernelStruct, cluster_launch, convergent, cooperative_launch, ptx_asm, pure, readonly};
 pub use cuda_macros::{constant, cuda_module, device, gpu_printf, kernel, launch_bounds, launch_contract};
 pub use cusimd::{CuSimd, Float2, Float4, TmemRegs4, TmemRegs32};
 pub use disjoint::{DisjointSlice, SpaceLayout};
@@ -103,7 +103,7 @@ pub mod prelude {
     pub use crate::{Barrier, TmaDescriptor, arch, async_copy, barrier, cluster, grid, tma, wgmma, wmma};
     pub use crate::{ConstantMemory, DisjointSlice, DynamicSharedArray, SharedArray, View2D, ViewMut2D};
     pub use crate::{block, gpu_assert, gpu_printf, shared, warp};
-    pub use cuda_macros::{cluster_launch, cooperative_launch, ptx_asm};
+    pub use cuda_macros::{KernelStruct, cluster_launch, cooperative_launch, ptx_asm};
     pub use cuda_macros::{constant, cuda_module, device, kernel, launch_bounds, launch_contract};
 }
 

@@ -142,7 +142,11 @@ impl<'a> Host<'a> {
 
     /// Under a binder, a false bound is an error only where the launcher is used.
     fn copy_bounds(&self) -> TokenStream {
-        self.each(|_, parameter| if parameter.kind == Kind::Value { "for<'__any> $1: Copy," } else { "" }.to_owned())
+        self.each(|_, parameter| match parameter.kind {
+            Kind::Value => "for<'__any> $1: Copy,".to_owned(),
+            Kind::Struct => "$1: '__s,".to_owned(),
+            _ => String::new(),
+        })
     }
 
     /// What follows `Kernel::new(..)`.
@@ -250,15 +254,15 @@ impl<'a> Host<'a> {
         // For `cuda_launch!`.
         let checks = self.parameters.iter().map(|parameter| parameter.check.clone()).collect();
         let mut manual = self.fill(
-            "#[inline] pub unsafe fn launch(__stream: &$0::CudaStream, __config: $0::LaunchConfig, $6) -> ::core::result::Result<(), $0::DriverError> where $7 {
+            "#[inline] pub unsafe fn launch<'__s>(__stream: &$0::CudaStream, __config: $0::LaunchConfig, $6) -> ::core::result::Result<(), $0::DriverError> where $7 {
                 $9
-                unsafe { $0::launch(__stream, <Self as $0::KernelMarker>::kernel()?, $0::Geometry::Promised(__config), &[$8]) }
+                unsafe { $0::launch(__stream, <Self as $0::KernelMarker>::kernel()?, $0::Geometry::Promised(__config), &$8) }
             }",
             &[self.each(|_, each| each.declared(false)), self.copy_bounds(), self.arguments(), checks],
         );
         if has_async() {
             manual.extend(self.fill(
-                "#[inline] pub unsafe fn lazy<'__a>(__module: &$0::CudaModule, __config: $0::LaunchConfig, $6) -> ::cuda_host::__private::Lazy<'__a, ()> where $7 { $8 }",
+                "#[inline] pub unsafe fn lazy<'__a, '__s>(__module: &$0::CudaModule, __config: $0::LaunchConfig, $6) -> ::cuda_host::__private::Lazy<'__a, ()> where $7 { $8 }",
                 &[self.each(|_, each| each.declared(true)), self.lazy_bounds(), self.lazy_body(&PROMISED, "__module", false)],
             ));
         }
@@ -267,7 +271,14 @@ impl<'a> Host<'a> {
     }
 
     fn arguments(&self) -> TokenStream {
-        self.each(|_, each| each.argument().to_owned())
+        if self.parameters.iter().all(|each| each.kind != Kind::Struct) {
+            return fill("[$0]", &[self.each(|_, each| each.argument().to_owned())]);
+        }
+        let chained = self.each(|_, each| match each.kind {
+            Kind::Struct => format!(".chain({})", each.argument()),
+            _ => format!(".chain([{}])", each.argument()),
+        });
+        fill("::core::iter::empty() $0 .collect::<::std::vec::Vec<_>>()", &[chained])
     }
 
     fn preparers(&self, domain: &str) -> TokenStream {
@@ -296,8 +307,8 @@ impl<'a> Host<'a> {
         // An inline launcher is compiled only if it is used, so only then does the build need its kernel.
         let start = |form: &str| format!("#[doc = {doc:?}] #[inline] $5 {safety} fn r#{}{form}{suffix}", self.name);
         let method = format!(
-            "{}<$2>(&self, __stream: &$0::CudaStream, {geometry} $6) -> ::core::result::Result<(), $0::{error}> where $3 $7 {{
-                unsafe {{ {call} &[$8]) }}
+            "{}<'__s, $2>(&self, __stream: &$0::CudaStream, {geometry} $6) -> ::core::result::Result<(), $0::{error}> where $3 $7 {{
+                unsafe {{ {call} &$8) }}
             }}",
             start("")
         );
@@ -308,7 +319,7 @@ impl<'a> Host<'a> {
         }
         let lazy = |form: &str, is_owned: bool, buffers: TokenStream, declared: TokenStream, output: TokenStream| {
             let method = format!(
-                "{}<'__a, $2 $6>(&self, {geometry} $7) -> ::core::result::Result<::cuda_host::__private::Lazy<'__a, $8>, $0::{error}> where $3 $9 {{ Ok({{ $10 }}) }}",
+                "{}<'__a, '__s, $2 $6>(&self, {geometry} $7) -> ::core::result::Result<::cuda_host::__private::Lazy<'__a, $8>, $0::{error}> where $3 $9 {{ Ok({{ $10 }}) }}",
                 start(form)
             );
             let body = self.lazy_body(launcher, "self.as_cuda_module()", is_owned);
@@ -342,7 +353,7 @@ impl<'a> Host<'a> {
         let types = self.function.generics.parameters.iter().filter(|generic| generic.constant.is_none());
         let outliving = types.map(|generic| fill("$0: '__a,", &[generic.name.clone().into()]));
         let sent = self.each(|_, each| match each.kind {
-            Kind::Value => "$1: '__a,".to_owned(),
+            Kind::Value | Kind::Struct => "$1: '__a,".to_owned(),
             Kind::Rows | Kind::Matrix | Kind::MatrixMut => "for<'__any> $1: Send + Sync,".to_owned(),
             _ => String::new(),
         });
@@ -370,7 +381,7 @@ impl<'a> Host<'a> {
         let body = format!(
             "let __config = __config.clone(); $6
             ::cuda_host::__private::lazy({module}, move |__stream| {{
-                {{ {borrowed} $7 unsafe {{ {} &[$8]) }}?; }}
+                {{ {borrowed} $7 unsafe {{ {} &$8) }}?; }}
                 Ok($9)
             }})",
             launcher.call

@@ -1,5 +1,6 @@
 //! What a launcher takes for each of a kernel's parameters. That goes by spelling, and the launch checks it.
 
+use crate::entries::within;
 use crate::function::Parameter;
 use crate::tokens::{Context, Error, Tokens, code, fill, flatten, group, is_punct, is_word, split_commas, stream};
 use proc_macro::{Delimiter, Ident, Span, TokenStream, TokenTree};
@@ -14,6 +15,8 @@ pub enum Kind {
     MatrixMut,
     Appender,
     Segments,
+    /// Any other type that is spelt with a lifetime.
+    Struct,
 }
 
 pub struct HostParameter {
@@ -34,6 +37,16 @@ pub fn split_path(kind: &[TokenTree]) -> (String, Vec<Tokens>) {
     let mut arguments = split_commas(&kind[open + 1..kind.len() - 1], Context::Type);
     arguments.retain(|argument| !is_punct(&argument[0], '\''));
     (name.map(ToString::to_string).unwrap_or_default(), arguments)
+}
+
+/// Makes each `'_` into `'__s`, which launchers declare, since a bound cannot leave a lifetime out.
+fn with_named_lifetimes(kind: &[TokenTree]) -> Tokens {
+    let named = |(at, token): (usize, &TokenTree)| match at > 0 && is_punct(&kind[at - 1], '\'') && is_word(token, "_")
+    {
+        true => Ident::new("__s", Span::call_site()).into(),
+        false => within(token, with_named_lifetimes),
+    };
+    kind.iter().enumerate().map(named).collect()
 }
 
 impl HostParameter {
@@ -62,6 +75,9 @@ impl HostParameter {
             (_, "View2D", [element]) => (Kind::Matrix, element.clone()),
             (_, "ViewMut2D", [element]) => (Kind::MatrixMut, element.clone()),
             (_, "Uniform", [value]) => (Kind::Value, value.clone()),
+            _ if spelling.windows(2).any(|pair| is_punct(&pair[0], '<') && is_punct(&pair[1], '\'')) => {
+                (Kind::Struct, with_named_lifetimes(&spelling))
+            }
             _ => (Kind::Value, spelling.clone()),
         };
         let ours = match (name.as_str(), arguments.len()) {
@@ -110,12 +126,14 @@ impl HostParameter {
             Kind::SliceMut => format!("$0: {},", output("$1")),
             Kind::Appender => format!("$0: ({}, {}),", output("$1"), output("u32")),
             Kind::Segments => format!("$0: ({}, &{lifetime} $2::SegmentOffsets),", output("$1")),
+            Kind::Struct => format!("$0: impl $2::StructArg<$1> {},", if is_lazy { "+ Send + '__a" } else { "" }),
             Kind::Rows => format!("$0: $2::RowWidth<{lifetime}, $1>,"),
             Kind::Matrix => format!("$0: $2::Matrix<{lifetime}, $1>,"),
             Kind::MatrixMut => format!("$0: $2::MatrixMut<{lifetime}, $1>,"),
         }
     }
 
+    /// The arguments of a struct are a vector. Those of any other parameter are items of a list.
     pub fn argument(&self) -> &'static str {
         match self.kind {
             Kind::Value => "$2::Argument::value::<$1>(&$0),",
@@ -124,6 +142,7 @@ impl HostParameter {
             Kind::SliceMut => "$2::Argument::slice_mut::<$1>($0),",
             Kind::Appender => "$2::Argument::slice_mut::<$1>(($0).0), $2::Argument::slice_mut::<u32>(($0).1),",
             Kind::Segments => "$2::Argument::slice_mut::<$1>(($0).0), $2::Argument::slice(($0).1.as_buffer()),",
+            Kind::Struct => "$2::StructArg::<$1>::arguments($0)",
             Kind::Rows => "$2::Argument::rows($0),",
             Kind::Matrix => "$2::Argument::matrix($0),",
             Kind::MatrixMut => "$2::Argument::matrix_mut($0),",

@@ -14,7 +14,9 @@ mod function;
 mod host;
 mod host_module;
 mod host_parameters;
+mod items;
 mod kernel;
+mod kernel_struct;
 mod launchers;
 mod manual_launch;
 mod prebuilt;
@@ -157,6 +159,12 @@ pub fn gpu_printf(input: TokenStream) -> TokenStream {
 #[proc_macro_derive(DeviceCopy)]
 pub fn derive_device_copy(item: TokenStream) -> TokenStream {
     device_copy::expand(item).unwrap_or_else(|error| error.beside(TokenStream::new()))
+}
+
+/// Lets a Rust host pass a struct that holds arrays, as a tuple with an argument for each field.
+#[proc_macro_derive(KernelStruct)]
+pub fn derive_kernel_struct(item: TokenStream) -> TokenStream {
+    kernel_struct::expand(item).unwrap_or_else(|error| error.beside(TokenStream::new()))
 }
 
 fn without_options(name: &str, options: TokenStream, item: TokenStream) -> TokenStream {

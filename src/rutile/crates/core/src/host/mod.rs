@@ -55,6 +55,7 @@ pub mod __private {
     pub use super::launch::plan::{Geometry, Plan};
     pub use super::launch::shape::Shape;
     pub use super::launch::slices::Region;
+    pub use super::launch::structs::{FieldArg, StructArg};
     pub use super::launch::{launch, submit};
     pub use super::memory::allocation::Allocation;
     pub use super::memory::transfers::{copy_unborrowed, fill};

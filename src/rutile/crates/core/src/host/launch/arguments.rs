@@ -3,6 +3,7 @@
 use super::slices::{KernelSliceArg, KernelSliceArgMut, Matrix, MatrixMut, Region, RowWidth};
 use crate::host::error::DriverError;
 use crate::host::program::{Kernel, ParameterKind};
+use std::borrow::Cow;
 use std::mem::MaybeUninit;
 
 pub struct Argument<'a> {
@@ -14,7 +15,7 @@ pub struct Argument<'a> {
 }
 
 enum Payload<'a> {
-    Bytes(&'a [MaybeUninit<u8>]),
+    Bytes(Cow<'a, [MaybeUninit<u8>]>),
     /// What follows the address of an array.
     Words([usize; 4]),
 }
@@ -25,10 +26,19 @@ impl<'a> Argument<'a> {
         Self::bytes(bytes_of(value))
     }
 
+    pub(crate) fn owned<T: Copy>(value: T) -> Self {
+        Self { payload: Payload::Bytes(bytes_of(&value).to_vec().into()), ..Self::bytes(&[]) }
+    }
+
+    /// Those of a value in a struct that holds arrays. A field without a size is no parameter.
+    pub fn field<T: Copy>(value: T) -> Vec<Self> {
+        Vec::from_iter((size_of::<T>() > 0).then(|| Self::owned(value)))
+    }
+
     /// Those of a value.
     #[inline]
     pub fn bytes(bytes: &'a [MaybeUninit<u8>]) -> Self {
-        Self { kind: ParameterKind::Value, payload: Payload::Bytes(bytes), region: None, is_shared: false }
+        Self { kind: ParameterKind::Value, payload: Payload::Bytes(bytes.into()), region: None, is_shared: false }
     }
 
     #[inline]
@@ -58,7 +68,7 @@ impl<'a> Argument<'a> {
     pub unsafe fn tensor(region: Region<'a>, words: &'a [u64]) -> Self {
         Self {
             kind: ParameterKind::Tensor,
-            payload: Payload::Bytes(bytes_of(words)),
+            payload: Payload::Bytes(bytes_of(words).into()),
             region: Some(region),
             is_shared: false,
         }

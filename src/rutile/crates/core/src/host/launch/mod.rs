@@ -10,6 +10,7 @@ pub(crate) mod segments;
 pub(crate) mod shape;
 pub(crate) mod slices;
 pub(crate) mod spec;
+pub(crate) mod structs;
 
 pub use self::contract::{LaunchContractError, PreparedLaunch};
 pub use self::{config::*, spec::*};
