@@ -45,6 +45,19 @@ def test_sums_of_floats_are_accurate_and_repeatable():
     np.testing.assert_allclose(ops.sum(dev(x)).numpy(), x.sum(dtype=np.float64), rtol=1e-6)
 
 
+def test_only_a_running_sum_keeps_the_sign_of_zero():
+    x = dev(-np.zeros(3, np.float32))
+    assert np.signbit([ops.sum(x).numpy(), *ops.cumsum(x).numpy()]).tolist() == [False, True, True, True]
+
+
+@heavy
+def test_every_byte_but_zero_is_true():
+    x = np.frombuffer(b"\2\0\3\1", bool)
+    assert ops.unique(dev(x), return_counts=True)[1].numpy().tolist() == [1, 3]
+    assert ops.histogram(dev(x), 2)[0].numpy().tolist() == [1, 3]
+    assert ops.argsort(dev(x), stable=True).numpy().tolist() == [1, 0, 2, 3]
+
+
 def test_integers_are_added_as_wide_ones():
     x = RANDOM.integers(0, 1 << 31, 9000, np.int32)
     same(ops.cumsum(dev(x)), x.cumsum())
@@ -83,7 +96,7 @@ def test_compress(length, share):
 def test_a_condition_may_be_shorter_than_the_array_or_end_in_false():
     x = whole(4, 5)
     for condition in ([True, False, True], [False] * 19 + [True, False, False]):
-        same(ops.compress(dev(condition), dev(x)[::-1]), np.compress(condition, x[::-1]))
+        same(ops.compress(condition, dev(x)[::-1]), np.compress(condition, x[::-1]))
     with pytest.raises(rutile.LaunchError, match="no true condition past the end"):
         ops.compress(dev([True] * 21), dev(x))
 
@@ -91,7 +104,7 @@ def test_a_condition_may_be_shorter_than_the_array_or_end_in_false():
 @pytest.mark.parametrize("length", [0, 1, 6144, 11 * 6144 + 77])
 def test_sort_puts_nan_last_and_keeps_the_order_of_zeros(length):
     x = np.where(RANDOM.random(length) < 0.5, floats(length), with_specials(length))
-    found = ops.sort(dev(x)).numpy()
+    found = ops.sort(dev(x), kind="stable").numpy()
     np.testing.assert_array_equal(found.view(np.uint32), x[np.argsort(x, kind="stable")].view(np.uint32))
 
 
@@ -144,6 +157,8 @@ def test_bad_arguments_are_refused():
         (lambda: ops.sum(x, (0, -2)), "different axes"),
         (lambda: ops.cumsum(x, dtype=bool), "not bool"),
         (lambda: ops.sort(dev([1j])), "not complex128"),
+        (lambda: ops.sort(x, kind="bubble"), "one of quicksort"),
+        (lambda: ops.sum(np.ones(3, ">f4")), "byte order"),
         (lambda: ops.compress(x, x), "a condition with one axis"),
         (lambda: ops.histogram(x), "needs a `range`"),
         (lambda: ops.histogram(x, 0, (0, 1)), "must be positive"),

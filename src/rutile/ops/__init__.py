@@ -75,5 +75,6 @@ __all__ = [
 ]
 
 for _name in set(__all__) - {"load_bundle", "precompile"}:
-    globals()[_name] = _replays.with_replays(globals()[_name])
+    if _name not in ("compress", "histogram", "unique"):  # These wait for the device, and replay only their parts.
+        globals()[_name] = _replays.with_replays(globals()[_name])
     globals()[_name].__module__ = __name__  # It is pickled by this name.

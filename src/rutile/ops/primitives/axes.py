@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rutile.ops.arrays import empty, reshaped
 from rutile.ops.grids import tile_count
 from rutile.ops.primitives import launches
-from rutile.ops.primitives.launches import ASCENDING, LANES, NOTHING, THREADS, kernel, kind, sum_of
+from rutile.ops.primitives.launches import ASCENDING, LANES, NOTHING, THREADS, Adder, kernel, kind
 
 _PACK = 4
 """The neighbours that one thread takes at once, where the shape allows."""
@@ -35,11 +35,11 @@ def _packed(x: Any, pack: int) -> Any:
     return x if pack == 1 else reshaped(x, x.shape[0] // pack, pack)
 
 
-def _generics(x: Any, total: str, out: Any, pack: int, adapter: str) -> dict[str, str]:
+def _generics(x: Any, adder: Adder, out: Any, pack: int, adapter: str) -> dict[str, str]:
     """Names the element and the fold of a kernel that takes some neighbours at once."""
     if pack == 1:
-        return {"T": kind(x), "F": sum_of(total, out)}
-    return {"T": f"[{kind(x)}; {pack}]", "F": f"crate::sums::{adapter}<{sum_of(total, out)}>"}
+        return {"T": kind(x), "F": adder.fold(out)}
+    return {"T": f"[{kind(x)}; {pack}]", "F": f"crate::sums::{adapter}<{adder.fold(out)}>"}
 
 
 def _sharers(lines: int, length: int) -> int:
@@ -52,42 +52,47 @@ def _log2(count: int, most: int) -> int:
     return max(min(count, most), 1).bit_length() - 1
 
 
-def add(x: Any, axis: Axis, total: str, out: Any) -> None:
-    """Sums along an axis, in the dtype `total`."""
+def add(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
+    """Sums along an axis."""
     if axis.inner > 1:
-        _add_columns(x, axis, total, out)
+        _add_columns(x, axis, adder, out)
     elif axis.outer > 1:
-        _add_rows(x, axis, total, out)
+        _add_rows(x, axis, adder, out)
     else:
-        launches.add_up(x, total, out)
+        launches.add_up(x, adder, out)
 
 
-def _add_rows(x: Any, axis: Axis, total: str, out: Any) -> None:
+def _add_rows(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
     """Sums each row. If a warp is too little for one, its parts are summed first."""
     pack = 1 if axis.length % _PACK else _PACK
     length = axis.length // pack
     lanes = 1 << _log2(length // _FEWEST_STEPS, LANES)
+    if lanes == 1:
+        kernel("reduce_short_rows", **_generics(x, adder, out, pack, "Neighbours"))(
+            NOTHING, _packed(x, pack), length, out
+        )
+        return
     parts = max(_sharers(axis.outer, length) // lanes, 1) if length > 4 * _FEWEST_STEPS * LANES else 1
-    target = empty(x, (axis.outer * parts,), total) if parts > 1 else out
-    launch = kernel("reduce_segments", **_generics(x, total, target, pack, "Neighbours"))
+    target = empty(x, (axis.outer * parts,), adder.dtype) if parts > 1 else out
+    launch = kernel("reduce_segments", **_generics(x, adder, target, pack, "Neighbours"))
     no_offsets = empty(x, (1,), "uint64")  # An empty array would keep the launch from the fast path.
     launch[tile_count(target.shape[0] * lanes, THREADS), THREADS](
         NOTHING, _packed(x, pack), no_offsets, length, parts, lanes, target
     )
     if parts > 1:
-        _add_rows(target, Axis(axis.outer, parts, 1), total, out)
+        _add_rows(target, Axis(axis.outer, parts, 1), adder, out)
 
 
-def _add_columns(x: Any, axis: Axis, total: str, out: Any) -> None:
+def _add_columns(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
     """Sums each column. Where there are too few, several rows are first taken as one, which keeps loads together."""
     columns = axis.outer * axis.inner // (1 if axis.inner % _PACK else _PACK)
     sharers = _sharers(columns, axis.length)
     is_split = axis.length > _SHORT_COLUMN and sharers > _MOST_SHARERS
     parts = tile_count(sharers, THREADS // LANES) if is_split else 1
-    target = empty(x, (axis.outer * parts * axis.inner,), total) if parts > 1 else out
-    _reduce_chunks(x, axis, axis.length, parts, tile_count(sharers, parts), total, target)
+    target = empty(x, (axis.outer * parts * axis.inner,), adder.dtype) if parts > 1 else out
+    _reduce_chunks(x, axis, axis.length, parts, tile_count(sharers, parts), adder, target)
     if parts > 1:
-        _add_columns(target, axis._replace(length=parts), total, out)
+        _add_columns(target, axis._replace(length=parts), adder, out)
 
 
 def _chunks(axis: Axis, rows: int, width: int, pack: int) -> dict[str, int]:
@@ -96,38 +101,38 @@ def _chunks(axis: Axis, rows: int, width: int, pack: int) -> dict[str, int]:
     return {name: size // pack for name, size in sizes.items()} | {"per_matrix": tile_count(axis.length, rows)}
 
 
-def _reduce_chunks(x: Any, axis: Axis, rows: int, parts: int, sharers: int, total: str, out: Any) -> None:
+def _reduce_chunks(x: Any, axis: Axis, rows: int, parts: int, sharers: int, adder: Adder, out: Any) -> None:
     """Sums the columns of each chunk of some rows, into `parts` rows of totals."""
     pack, depth = 1 if axis.inner % _PACK else _PACK, _log2(sharers, _MOST_SHARERS)
-    launch = kernel("reduce_columns", **_generics(x, total, out, pack, "Columns"))
+    launch = kernel("reduce_columns", **_generics(x, adder, out, pack, "Columns"))
     launch[tile_count(out.shape[0] // pack << depth, THREADS), THREADS](
         NOTHING, _packed(x, pack), _chunks(axis, rows, parts * axis.inner, pack), depth, _packed(out, pack)
     )
 
 
-def scan(x: Any, axis: Axis, total: str, out: Any) -> None:
-    """Writes the running sums along an axis, which are added in the dtype `total`."""
+def scan(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
+    """Writes the running sums along an axis."""
     if axis.inner > 1:
-        _scan_columns(x, axis, total, out)
+        _scan_columns(x, axis, adder, out)
     else:
-        launches.scan_rows(x, axis.length, total, out)
+        launches.scan_rows(x, axis.length, adder, out)
 
 
-def _scan_columns(x: Any, axis: Axis, total: str, out: Any) -> None:
+def _scan_columns(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
     """Gives each column a thread. Too few columns are cut into chunks, whose totals are scanned first."""
     pack = 1 if axis.inner % _PACK else _PACK
     columns = axis.outer * axis.inner // pack
     rows = max(tile_count(axis.length, max(_ENOUGH_THREADS // columns, 1)), _FEWEST_SCANNED)
     rows = min(rows if axis.length > 2 * rows else axis.length, _MOST_STEPS)
     count = tile_count(axis.length, rows)
-    carried = empty(x, (columns * count * pack if count > 1 else pack,), total)
+    carried = empty(x, (columns * count * pack if count > 1 else pack,), adder.dtype)
     if count > 1:
         totals = empty(carried, tuple(carried.shape))
-        _reduce_chunks(x, axis, rows, 1, _sharers(columns * count, rows), total, totals)
-        _scan_columns(totals, axis._replace(length=count), total, carried)
+        _reduce_chunks(x, axis, rows, 1, _sharers(columns * count, rows), adder, totals)
+        _scan_columns(totals, axis._replace(length=count), adder, carried)
     chunks, launch = (
         _chunks(axis, rows, axis.inner, pack),
-        kernel("scan_columns", **_generics(x, total, out, pack, "Columns")),
+        kernel("scan_columns", **_generics(x, adder, out, pack, "Columns")),
     )
     launch(NOTHING, _packed(x, pack), chunks, columns * count, _packed(carried, pack), _packed(out, pack))
 

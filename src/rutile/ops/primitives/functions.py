@@ -18,7 +18,8 @@ from rutile.ops.arrays import dtype_name, empty, is_contiguous, library_of, resh
 from rutile.ops.operation import needs_operator
 from rutile.ops.primitives import axes, launches
 from rutile.ops.primitives.axes import Axis
-from rutile.ops.primitives.launches import kernel, kind
+from rutile.ops.primitives.launches import Adder, kernel
+from rutile.ops.replays import with_replays
 from rutile.runtime.arguments import arrays, dtypes, host_copies, torch_modes
 from rutile.runtime.arguments.device_array import to_device
 from rutile.runtime.device.bound import outline
@@ -28,6 +29,7 @@ _NUMBERS = [
     *(f"{word}{bits}" for word in ("int", "uint") for bits in (8, 16, 32, 64)),
     *("float16", "bfloat16", "float32", "float64"),
 ]
+_KINDS = ("quicksort", "mergesort", "heapsort", "stable")
 _MOST_AXES = 8
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -60,7 +62,7 @@ def sum(x: Any, axis: int | tuple[int, ...] | None = None, dtype: Any = None, *,
     steps = _summing_steps([(x.shape[at], at in summed) for at in order])
     for number, step in enumerate(steps, 1):
         out = empty(flat, (step.outer * step.inner,), result if number == len(steps) else total)
-        axes.add(flat, step, total, out)
+        axes.add(flat, step, Adder(total, is_running=False), out)
         flat = out
     return reshaped(_from_memory_order(flat, kept, order), *shape)
 
@@ -86,43 +88,61 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Any:
     flat, along, order = _along("cumsum", x, axis)
     out = empty(flat, tuple(flat.shape), result)
     if flat.shape[0]:
-        axes.scan(flat, along, total, out)
+        axes.scan(flat, along, Adder(total, is_running=True), out)
     return out if axis is None else _from_memory_order(out, x.shape, order)
 
 
 @_outside_graphs
 def compress(condition: Any, x: Any, axis: int | None = None) -> Any:
     """Keeps the elements of the flattened array, or its slices along one axis, where a 1-D condition is not zero."""
+    if isinstance(condition, list | tuple):
+        _check("compress", x)
+        condition = _beside(x, host_copies.read(condition, "compress").astype(bool))
+    selection, count = _select(condition, x, axis)
+    selection = selection[: launches.fetched_count("compress", count)]
+    if axis is None or len(x.shape) == 1:
+        return selection
+    flat, along, order = _along("compress", x, axis)
+    shape = list(x.shape)
+    shape[axis] = selection.shape[0]
+    return _from_memory_order(_viewed(axes.take(_bits(flat), along, selection), dtype_name(x)), shape, order)
+
+
+@with_replays
+def _select(condition: Any, x: Any, axis: int | None) -> tuple[Any, Any]:
+    """Gives an array that starts with the kept elements, or with the indices of the kept slices, and their count."""
     _check("compress", condition, x)
     checks.require(len(condition.shape) == 1, "compress", "a condition with one axis", condition, x)
-    flat, along, order = _along("compress", x, axis)
-    flags, values, length = _flat(_orderable(condition)), _viewed(flat, f"uint{8 * x.dtype.itemsize}"), along.length
+    length = math.prod(x.shape) if axis is None else x.shape[_axis("compress", x, axis)]
+    flags = _flat(_viewed(condition, "uint8") if dtype_name(condition) == "bool" else condition)
     if flags.shape[0] > length:
-        extra = _flat(flags[length:])
-        checks.require(not _selected(extra, extra).shape[0], "compress", "no true condition past the end", condition, x)
+        beyond = launches.fetched_count("compress", launches.select_indices(_flat(flags[length:]))[1])
+        checks.require(not beyond, "compress", "no true condition past the end", condition, x)
         flags = flags[:length]
-    if along.outer * along.inner == 1:
-        kept = indices = _selected(flags, values)
-    else:
-        indices = _selected(flags, launches.counting(values, length, length))
-        kept = axes.take(values, along, indices)
-    if axis is None:
-        return _viewed(kept, dtype_name(x))
-    shape = list(x.shape)
-    shape[axis] = indices.shape[0]
-    return _from_memory_order(_viewed(kept, dtype_name(x)), shape, order)
+    if axis is not None and len(x.shape) > 1:
+        return launches.select_indices(flags)
+    kept, count = launches.select(flags, _bits(_flat(x)))
+    return _viewed(kept, dtype_name(x)), count
 
 
 @_outside_graphs
-def sort(x: Any, axis: int | None = -1) -> Any:
-    """Gives a sorted copy, along one axis or of the flattened array. NaNs come last."""
+def sort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    """Gives a sorted copy, along one axis or of the flattened array. NaNs come last, and every `kind` is stable."""
+    _check_kind("sort", kind, stable)
     return _sorted("sort", x, axis, gives_indices=False)
 
 
 @_outside_graphs
-def argsort(x: Any, axis: int | None = -1) -> Any:
-    """Gives the `int64` indices that sort an array. Equal elements keep their order."""
+def argsort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Any:
+    """Gives the `int64` indices that sort an array. Equal elements keep their order, whatever the `kind`."""
+    _check_kind("argsort", kind, stable)
     return _sorted("argsort", x, axis, gives_indices=True)
+
+
+def _check_kind(operation: str, kind: Any, stable: Any) -> None:
+    checks.flag(operation, "stable", stable)
+    if not (kind is None or (isinstance(kind, str) and kind in _KINDS)):
+        raise LaunchError(f"{operation} takes None or one of {', '.join(_KINDS)} as `kind`, not {kind!r}")
 
 
 def _sorted(operation: str, x: Any, axis: int | None, gives_indices: bool) -> Any:
@@ -130,7 +150,7 @@ def _sorted(operation: str, x: Any, axis: int | None, gives_indices: bool) -> An
     order, dtype = list(range(len(x.shape))), "int64" if gives_indices else dtype_name(x)
     if axis is not None:
         order.append(order.pop(_axis(operation, x, axis)))
-    rows = _flat(_permuted(_orderable(x), order))
+    rows = _orderable(_permuted(x, order))
     if rows.shape[0]:
         out = _viewed(axes.sort_rows(rows, rows.shape[0] if axis is None else x.shape[axis], gives_indices), dtype)
     else:
@@ -144,15 +164,11 @@ def unique(x: Any, return_index: bool = False, return_inverse: bool = False, ret
 
     Those are where each first occurs in the flattened array, the place of each element among them, and their counts.
     """
-    _check("unique", x)
-    names, given = ("return_index", "return_inverse", "return_counts"), (return_index, return_inverse, return_counts)
-    wants_index, wants_inverse, wants_counts = (checks.flag("unique", *pair) for pair in zip(names, given, strict=True))
-    ordered = _flat(_orderable(x))
-    if ordered.shape[0]:
-        ordered, order, ends, count = launches.sorted_runs(ordered, wants_index or wants_inverse)
-        ends = ends[: int(launches.fetched("unique", count)[0])]
-    else:
-        order = ends = empty(x, (0,), "uint64")
+    wants_index = checks.flag("unique", "return_index", return_index)
+    wants_inverse = checks.flag("unique", "return_inverse", return_inverse)
+    wants_counts = checks.flag("unique", "return_counts", return_counts)
+    ordered, order, ends, count = _sorted_runs(x, wants_index or wants_inverse)
+    ends = ends[: launches.fetched_count("unique", count)]
     distinct, counts = launches.describe_runs(ordered, ends)
     results = [_viewed(distinct, dtype_name(x))]
     if wants_index:
@@ -165,23 +181,57 @@ def unique(x: Any, return_index: bool = False, return_inverse: bool = False, ret
     return tuple(results) if results[1:] else results[0]
 
 
+@with_replays
+def _sorted_runs(x: Any, keeps_order: bool) -> tuple[Any, Any, Any, Any]:
+    _check("unique", x)
+    if (flat := _orderable(x)).shape[0]:
+        return launches.sorted_runs(flat, keeps_order)
+    return flat, empty(x, (0,), "uint64"), empty(x, (0,), "uint64"), launches.zeros(x, 1, "uint64")
+
+
 @_outside_graphs
 def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
     """Counts the elements in each bin, and gives the `int64` counts and the bins' edges.
 
     `bins` is their edges, or a number of equal ones. Those cover `range`, which is by default that of the elements.
     """
+    if isinstance(range, tuple | list) and len(range) == 2:
+        return _histogram_between(x, bins, *range)
     _check("histogram", x)
-    flat = _flat(_orderable(x))
-    edges = _edges(flat, bins, range)
-    # Edges and elements are compared in a type that holds both. Not every 64-bit integer is a `float64`.
-    common = np.promote_types("float32" if dtype_name(flat) == "bfloat16" else dtype_name(flat), edges.dtype)
-    compared = edges.astype(common if common.itemsize >= 4 else np.float32, copy=False)
-    with np.errstate(all="ignore"):
-        scale = np.float32((len(edges) - 1) / (np.float64(edges[-1]) - np.float64(edges[0])))
-    beside = _beside(flat, compared)
-    counts = launches.count_between(flat, beside, float(scale) if math.isfinite(scale) else 0.0)
-    return _viewed(counts, "int64"), beside if compared is edges else _beside(flat, edges)
+    flat = _orderable(x)
+    return _count(flat, _edges(flat, bins, range))
+
+
+@with_replays
+def _histogram_between(x: Any, bins: Any, low: Any, high: Any) -> tuple[Any, Any]:
+    """Has the device make equal bins if that gives NumPy's edges, since a copy from the host would wait for it."""
+    _check("histogram", x)
+    flat = _orderable(x)
+    edges = _edges(flat, bins, (low, high))
+    if edges.dtype.name in ("float32", "float64") and isinstance(low, int | float) and isinstance(high, int | float):
+        first, last, count = float(low), float(high), len(edges) - 1
+        step = (last - first) / count
+        with np.errstate(all="ignore"):
+            spaced = np.append(np.arange(count) * step + first, last).astype(edges.dtype)
+        if spaced.tobytes() == edges.tobytes() and edges.dtype == _compared_as(flat, edges):
+            kernel("space_evenly", T=launches.kind(edges))(
+                first, step, last, made := empty(flat, edges.shape, edges.dtype.name)
+            )
+            return _viewed(launches.count_between(flat, made), "int64"), made
+    return _count(flat, edges)
+
+
+def _compared_as(x: Any, edges: Any) -> np.dtype[Any]:
+    """Gives a type that holds both the elements and the edges. Not every 64-bit integer is a `float64`."""
+    common = np.promote_types("float32" if dtype_name(x) == "bfloat16" else dtype_name(x), edges.dtype)
+    return common if common.itemsize >= 4 else np.dtype("float32")
+
+
+def _count(x: Any, edges: Any) -> tuple[Any, Any]:
+    """Gives the counts between edges that are on the host, and a copy of those."""
+    compared = edges.astype(_compared_as(x, edges), copy=False)
+    beside = _beside(x, compared)
+    return _viewed(launches.count_between(x, beside), "int64"), beside if compared is edges else _beside(x, edges)
 
 
 def _edges(x: Any, bins: Any, limits: Any) -> Any:
@@ -209,6 +259,8 @@ def _edges(x: Any, bins: Any, limits: Any) -> Any:
 def _check(operation: str, *given: Any) -> None:
     checks.operands(operation, *given)
     for x in given:
+        if not getattr(x.dtype, "isnative", True):
+            raise LaunchError(f"{operation} takes numbers in this machine's byte order, not {dtype_name(x)}")
         if dtype_name(x) not in (*_NUMBERS, "bool"):
             raise LaunchError(
                 f"{operation} takes booleans, integers and floats of 16 bits or more, not {dtype_name(x)}"
@@ -289,7 +341,7 @@ def _copy_of_view(x: Any) -> Any:
     out, bits = empty(x, (x.size,)), f"uint{8 * size}"
     span = _viewed(x._view(outline(low, ((high - low) // size,), (size,), size)), bits)
     padded = axes + [(1, 0)] * (_MOST_AXES - len(axes))
-    kernel("copy_view", T=kind(span))(span, (x._address - low) // size, len(axes), padded, _viewed(out, bits))
+    kernel("copy_view", T=launches.kind(span))(span, (x._address - low) // size, len(axes), padded, _viewed(out, bits))
     return out
 
 
@@ -305,14 +357,15 @@ def _viewed(x: Any, dtype: str) -> Any:
 
 
 def _orderable(x: Any) -> Any:
-    return _viewed(x, "uint8") if dtype_name(x) == "bool" else x
+    """Gives an array's elements as one row of numbers. A boolean is 0 or 1, whatever its byte is."""
+    if dtype_name(flat := _flat(x)) != "bool":
+        return flat
+    kernel("truths")(flat, out := empty(flat, tuple(flat.shape), "uint8"))
+    return out
 
 
-def _selected(flags: Any, x: Any) -> Any:
-    if not flags.shape[0]:
-        return empty(x, (0,))
-    out, count = launches.select(flags, x)
-    return out[: int(launches.fetched("compress", count)[0])]
+def _bits(x: Any) -> Any:
+    return _viewed(x, f"uint{8 * x.dtype.itemsize}")
 
 
 def _beside(x: Any, host: Any) -> Any:

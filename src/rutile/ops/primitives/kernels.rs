@@ -8,6 +8,7 @@ mod sorts;
 mod sums;
 
 use core::marker::PhantomData;
+use core::ops::{Add, Sub};
 use device::fold::Fold;
 use device::keys::{Key, Order};
 use device::select::Test;
@@ -18,11 +19,12 @@ pub trait Cast<To>: Copy {
     fn cast(self) -> To;
 }
 
-pub trait Number: Plain + Cast<f64> + PartialEq {
-    /// For floats it is -0, since 0 + -0 is 0.
-    const ZERO: Self;
+pub trait Number: Plain + Cast<f64> + PartialEq + Default {
+    /// What leaves every number as it is. For floats that is -0, since 0 + -0 is 0.
+    const NEUTRAL: Self;
 
     fn plus(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
 }
 
 macro_rules! casts {
@@ -42,31 +44,33 @@ macro_rules! casts {
 casts!(u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
 
 macro_rules! numbers {
-    ($($t:ty),* => $zero:expr, $plus:ident) => {$(
+    ($($t:ty),* => $zero:expr, $plus:ident, $minus:ident) => {$(
         impl Number for $t {
-            const ZERO: Self = $zero;
+            const NEUTRAL: Self = $zero;
 
             fn plus(self, other: Self) -> Self {
-                #[allow(unused_imports)]
-                use core::ops::Add;
                 self.$plus(other)
+            }
+
+            fn minus(self, other: Self) -> Self {
+                self.$minus(other)
             }
         }
     )*};
 }
-numbers!(u8, u16, u32, u64, i8, i16, i32, i64 => 0, wrapping_add);
-numbers!(f32, f64 => -0.0, add);
+numbers!(u8, u16, u32, u64, i8, i16, i32, i64 => 0, wrapping_add, wrapping_sub);
+numbers!(f32, f64 => -0.0, add, sub);
 
-/// Adds as `A`, and gives an `Output`.
+/// Adds as `A`, and gives an `Output`. As in NumPy, a running sum starts at the first element, and any other at 0.
 #[derive(Clone, Copy)]
-pub struct Sum<A, Output>(PhantomData<(A, Output)>);
+pub struct Sum<A, Output, const RUNNING: bool>(PhantomData<(A, Output)>);
 
-impl<T: Cast<A>, A: Number + Cast<Output>, Output: Copy> Fold<T> for Sum<A, Output> {
+impl<T: Cast<A>, A: Number + Cast<Output>, Output: Copy, const RUNNING: bool> Fold<T> for Sum<A, Output, RUNNING> {
     type Total = A;
     type Output = Output;
 
     fn identity(&self) -> A {
-        A::ZERO
+        if RUNNING { A::NEUTRAL } else { A::default() }
     }
 
     fn lift(&self, element: T) -> A {
@@ -125,7 +129,7 @@ impl<T: Cast<[f64; 2]>> Fold<T> for Span {
 pub struct Ascending;
 
 /// Turns -0 into 0.
-fn plus_zero<T: Default + core::ops::Add<Output = T>>(value: T) -> T {
+fn plus_zero<T: Default + Add<Output = T>>(value: T) -> T {
     value + T::default()
 }
 
@@ -163,23 +167,18 @@ impl<T: Default + PartialEq> Test<T> for NonZero {
     }
 }
 
-/// Counts by the bins between `edges`, of which the last has both its ends. `scale` is the number of bins for each
-/// unit, which finds equal ones without a search.
+/// Counts by the bins between `edges`, of which the last has both its ends. Equal ones are found without a search.
 #[kernel]
 #[launch_contract(domain = 1, block = (256, 1, 1))]
-pub fn count_between<T: Cast<E>, E: Cast<f32> + PartialOrd + core::ops::Sub<Output = E>>(
-    edges: &[E],
-    scale: f32,
-    x: &[T],
-    counts: &[DeviceAtomicU64],
-) {
+pub fn count_between<T: Cast<E>, E: Number + Cast<f32> + PartialOrd>(edges: &[E], x: &[T], counts: &[DeviceAtomicU64]) {
     let (last, least, greatest) = (edges.len() - 2, edges[0], edges[edges.len() - 1]);
+    let scale = (last + 1) as f32 / Cast::<f32>::cast(greatest.minus(least));
     let bin_of = |element: T| {
         let value: E = element.cast();
         if !(least..=greatest).contains(&value) {
             return usize::MAX;
         }
-        let guess = ((Cast::<f32>::cast(value - least) * scale) as u32 as usize).min(last);
+        let guess = ((Cast::<f32>::cast(value.minus(least)) * scale) as u32 as usize).min(last);
         if edges[guess] <= value && value < edges[guess + 1] {
             return guess;
         }
@@ -188,9 +187,28 @@ pub fn count_between<T: Cast<E>, E: Cast<f32> + PartialOrd + core::ops::Sub<Outp
     device::histogram::count(bin_of, x, counts);
 }
 
+/// Writes numbers from `first` on, as NumPy's `linspace` does.
+#[kernel]
+pub fn space_evenly<T>(first: f64, step: f64, last: f64, out: &mut [T])
+where
+    f64: Cast<T>,
+{
+    let i = thread::index_1d().get();
+    if i < out.len() {
+        out[i] = if i + 1 == out.len() { last } else { i as f64 * step + first }.cast();
+    }
+}
+
 #[kernel]
 pub fn clear<T: Default>(out: &mut [T]) {
     out[thread::index_1d()] = T::default();
+}
+
+/// Writes 1 for every byte that is not zero.
+#[kernel]
+pub fn truths(x: &[bool], out: &mut [u8]) {
+    let i = thread::index_1d();
+    out[i] = x[i].into();
 }
 
 /// Numbers the elements of each row of some length.

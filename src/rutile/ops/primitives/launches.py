@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rutile.errors import LaunchError
 from rutile.loading import load
@@ -68,6 +68,12 @@ def fetched(operation: str, x: Any) -> Any:
     return x.cpu().numpy() if getattr(x, "is_cuda", False) else host_copies.read(x, operation)
 
 
+def fetched_count(operation: str, count: Any) -> int:
+    """Waits for the one element of an array."""
+    is_quick = getattr(count, "is_cuda", False) and not is_recording()
+    return int(count.item() if is_quick else fetched(operation, count)[0])
+
+
 def _tiles(length: int, slots: int) -> int:
     return max(tile_count(length, THREADS * slots), 1)
 
@@ -91,17 +97,23 @@ def _chain(like: Any, length: int, slots: int, words: int) -> tuple[int, Any]:
     return blocks, zeros(like, (blocks + blocks // LANES + 1) * words, "uint64")
 
 
-def sum_of(total: str, out: Any) -> str:
-    """Names the fold that adds in the dtype `total`, and gives an array's elements."""
-    return f"crate::Sum<{dtypes.RUST_NAMES[total]}, {kind(out)}>"
+class Adder(NamedTuple):
+    """The dtype that a sum is added in, and whether it is a running one."""
+
+    dtype: str
+    is_running: bool
+
+    def fold(self, out: Any) -> str:
+        """Names the fold that gives an array's elements."""
+        return f"crate::Sum<{dtypes.RUST_NAMES[self.dtype]}, {kind(out)}, {str(self.is_running).lower()}>"
 
 
-def add_up(x: Any, total_dtype: str, out: Any) -> None:
+def add_up(x: Any, adder: Adder, out: Any) -> None:
     """Sums an array into one element."""
     held = _held(x, _REDUCE_BYTES)
-    totals = empty(x, (blocks_in_turn(x, held),), total_dtype)
-    kernel("reduce", T=kind(x), F=sum_of(total_dtype, totals), BYTES=held)[totals.shape[0], THREADS](NOTHING, x, totals)
-    kernel("reduce", T=kind(totals), F=sum_of(total_dtype, out), BYTES=_SHORT_BYTES)[1, THREADS](NOTHING, totals, out)
+    totals = empty(x, (blocks_in_turn(x, held),), adder.dtype)
+    kernel("reduce", T=kind(x), F=adder.fold(totals), BYTES=held)[totals.shape[0], THREADS](NOTHING, x, totals)
+    kernel("reduce", T=kind(totals), F=adder.fold(out), BYTES=_SHORT_BYTES)[1, THREADS](NOTHING, totals, out)
 
 
 @with_replays
@@ -113,22 +125,22 @@ def span(x: Any) -> Any:
     return out
 
 
-def scan_rows(x: Any, length: int, total_dtype: str, out: Any) -> None:
+def scan_rows(x: Any, length: int, adder: Adder, out: Any) -> None:
     """Writes the running sums of each row of some length."""
-    size, count, fold = dtypes.as_numpy(total_dtype).itemsize, x.shape[0], sum_of(total_dtype, out)
+    size, count, fold = dtypes.as_numpy(adder.dtype).itemsize, x.shape[0], adder.fold(out)
     if length == count:
-        held = _held(x, _SCAN_BYTES)
-        blocks, cells = _chain(x, count, _slots(held, size), tile_count(size, 4))
-        kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False, BYTES=held)[blocks, THREADS](NOTHING, x, cells, out)
+        blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, size), tile_count(size, 4))
+        kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False)[blocks, THREADS](NOTHING, x, cells, out)
     else:
         flagged = 2 * max(size, 4)
         blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, flagged), flagged // 4)
         kernel("scan_rows", T=kind(x), F=fold)[blocks, THREADS](NOTHING, x, length, cells, out)
 
 
-@with_replays
 def select(flags: Any, x: Any) -> tuple[Any, Any]:
     """Packs the elements whose flags are not zero at the start of a new array. Also gives their count."""
+    if not flags.shape[0]:
+        return empty(x, (0,)), zeros(x, 1, "uint64")
     out, count = empty(x, tuple(flags.shape)), empty(x, (1,), "uint64")
     held = _held(flags, _SELECT_BYTES)
     blocks, cells = _chain(x, flags.shape[0], _slots(held, x.dtype.itemsize), 2)
@@ -137,7 +149,14 @@ def select(flags: Any, x: Any) -> tuple[Any, Any]:
     return out, count
 
 
-@with_replays
+def select_indices(flags: Any) -> tuple[Any, Any]:
+    """Like `select`, but packs the indices of the flags."""
+    out, count = empty(flags, tuple(flags.shape), "uint64"), empty(flags, (1,), "uint64")
+    blocks, cells = _chain(flags, flags.shape[0], _slots(_SELECT_BYTES, flags.dtype.itemsize), 2)
+    kernel("select_indices", T=kind(flags), F="crate::NonZero")[blocks, THREADS](NOTHING, flags, cells, out, count)
+    return out, count
+
+
 def sorted_runs(x: Any, keeps_order: bool) -> tuple[Any, Any, Any, Any]:
     """Gives an array sorted, the indices that sort it if they are wanted, and the ends and the count of its runs.
 
@@ -189,8 +208,8 @@ def counting(like: Any, size: int, length: int) -> Any:
 
 
 @with_replays
-def count_between(x: Any, edges: Any, scale: float) -> Any:
-    """Counts the elements in each bin. `scale` is the mean number of bins for each unit."""
+def count_between(x: Any, edges: Any) -> Any:
+    """Counts the elements in each bin."""
     counts, launch = zeros(x, edges.shape[0] - 1, "uint64"), kernel("count_between", T=kind(x), E=kind(edges))
-    launch[blocks_in_turn(x) // 2 + 1, THREADS](edges, scale, x, counts)
+    launch[blocks_in_turn(x) // 2 + 1, THREADS](edges, x, counts)
     return counts

@@ -73,6 +73,16 @@ impl Chunks {
     }
 }
 
+/// Writes the total of each row of some length, with a thread for each.
+#[kernel]
+pub fn reduce_short_rows<T: Copy, F: Fold<T>>(fold: F, x: &[T], length: usize, out: &mut [F::Output]) {
+    let row = thread::index_1d().get();
+    if row < out.len() {
+        let elements = x[row * length..][..length].iter();
+        out[row] = fold.finish(elements.fold(fold.identity(), |total, &each| fold.combine(total, fold.lift(each))));
+    }
+}
+
 /// Writes the total of each column of each chunk. Each is the work of `1 << depth` threads.
 #[kernel]
 #[launch_contract(domain = 1, block = (256, 1, 1))]

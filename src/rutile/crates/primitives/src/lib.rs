@@ -11,7 +11,7 @@ mod sorting;
 use cuda_core::{__private::refused, SegmentOffsets};
 use cuda_core::{CudaStream, DeviceBuffer, DriverError, KernelSliceArg, LaunchConfig1D, LaunchContractError};
 use cuda_device::atomic::DeviceAtomicU64;
-use device::fold::{self, Monoid, REDUCE_BYTES, Restarting, SCAN_BYTES};
+use device::fold::{self, Monoid, REDUCE_BYTES, Restarting};
 use device::select::SELECT_BYTES;
 use device::tiles::{LANES, THREADS, Tiling};
 use device::{chain, kernels, select};
@@ -127,9 +127,9 @@ fn scan<T: Plain, F: Fn(T, T) -> T + Copy, const EXCLUSIVE: bool>(
     x: &(impl KernelSliceArg<T> + ?Sized),
     fold: Monoid<T, F>,
 ) -> Outcome<DeviceBuffer<T>> {
-    let blocks = fold::scan_tiling::<T, T, T>(SCAN_BYTES).count(length_of(x));
+    let blocks = fold::scan_tiling::<T, T, T>().count(length_of(x));
     let (cells, mut out) = (counters(stream, chain::cells::<T>(blocks))?, output::<T>(stream, length_of(x))?);
-    launch!(stream, prepare_scan::<_, _, EXCLUSIVE, SCAN_BYTES>, scan[blocks](fold, x, &cells, &mut out));
+    launch!(stream, prepare_scan::<_, _, EXCLUSIVE>, scan[blocks](fold, x, &cells, &mut out));
     Ok(out)
 }
 
@@ -165,7 +165,7 @@ pub fn segmented_scan<T: Plain>(
     require_cover(segments, length)?;
     let mut heads = DeviceBuffer::<u8>::zeroed(stream, length)?;
     kernels::load(stream.context())?.mark_heads_auto(stream, segments.as_buffer(), &mut heads)?;
-    let blocks = fold::scan_tiling::<T, Restarting<T>, T>(SCAN_BYTES).count(length);
+    let blocks = fold::scan_tiling::<T, Restarting<T>, T>().count(length);
     let (cells, mut out) = (counters(stream, chain::cells::<Restarting<T>>(blocks))?, output::<T>(stream, length)?);
     launch!(stream, prepare_scan_segments, scan_segments[blocks](fold, x, &heads, &cells, &mut out));
     Ok(out)

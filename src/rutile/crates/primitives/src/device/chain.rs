@@ -15,6 +15,14 @@ const TOTAL: u32 = 1;
 const PREFIX: u32 = 2;
 /// The wait between two looks, in nanoseconds. It keeps them from crowding out the stores that they wait for.
 const PAUSE: u32 = 100;
+/// So few blocks do not crowd anything out.
+const FEW_BLOCKS: usize = 128;
+
+fn pause() {
+    if blocks() > FEW_BLOCKS {
+        cuda_device::__private::pause(PAUSE);
+    }
+}
 
 /// The zeroed cells that a launch needs: those of each block, and then those of each group.
 pub const fn cells<T: Plain>(blocks: usize) -> usize {
@@ -57,7 +65,7 @@ fn before_block<T: Plain>(cells: &[DeviceAtomicU64], total: T, identity: T, comb
 
     let (mut near, mut far) = look_at_both();
     while warp::any(near.0 == EMPTY) {
-        cuda_device::__private::pause(PAUSE);
+        pause();
         (near, far) = look_at_both();
     }
     let scanned = scan_warp(near.1, &combine);
@@ -71,7 +79,7 @@ fn before_block<T: Plain>(cells: &[DeviceAtomicU64], total: T, identity: T, comb
         if nearest < warp::ballot(far.0 == EMPTY).trailing_zeros() {
             break nearest as usize;
         }
-        cuda_device::__private::pause(PAUSE);
+        pause();
         (_, far) = look_at_both();
     };
     let mut before = of_lane(far.1, nearest);

@@ -4,9 +4,9 @@ use super::chain;
 use super::tiles::{self, LANES, Plain, SLOTS, THREADS, Tiling, block, blocks, lane, of_lane, scan_warp, shuffled};
 use cuda_device::prelude::*;
 
-/// What each thread should hold of a tile, in a long array. A short one is done sooner with less.
+/// What each thread should hold of a tile, in a long array. A short one is summed sooner with less.
 pub const REDUCE_BYTES: usize = 64;
-pub const SCAN_BYTES: usize = 128;
+const SCAN_BYTES: usize = 128;
 
 /// How elements combine. They may do so in a wider type than their own or the result's.
 pub trait Fold<T>: Copy {
@@ -52,9 +52,9 @@ pub const fn reduce_tiling<T>(bytes: usize) -> Tiling {
 }
 
 /// `A` is what the elements are combined as.
-pub const fn scan_tiling<T, A, Output>(bytes: usize) -> Tiling {
+pub const fn scan_tiling<T, A, Output>() -> Tiling {
     let widest = if size_of::<T>() > size_of::<Output>() { size_of::<T>() } else { size_of::<Output>() };
-    Tiling::of(bytes, size_of::<A>()).widened(widest)
+    Tiling::of(SCAN_BYTES, size_of::<A>()).widened(widest)
 }
 
 /// Writes one total for each block. The blocks take the tiles in turn, so there may be any number of them.
@@ -143,13 +143,13 @@ fn scan_tile<A: Plain, const EXCLUSIVE: bool>(
     }
 }
 
-pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool, const BYTES: usize>(
+pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool>(
     fold: F,
     x: &[T],
     cells: &[DeviceAtomicU64],
     out: ScatterSlice<F::Output>,
 ) {
-    let tiling = const { scan_tiling::<T, F::Total, F::Output>(BYTES) };
+    let tiling = const { scan_tiling::<T, F::Total, F::Output>() };
     tiling.require_grid(x.len());
     tiling.fetch_ahead(x, size_of::<T>());
     let mut values = [fold.identity(); SLOTS];
@@ -170,7 +170,7 @@ pub fn scan_segments<T: Copy, F: Fold<T>>(
     out: ScatterSlice<F::Output>,
     find_heads: impl FnOnce(Tiling, &mut [bool; SLOTS]),
 ) {
-    let tiling = const { scan_tiling::<T, Restarting<F::Total>, F::Output>(SCAN_BYTES) };
+    let tiling = const { scan_tiling::<T, Restarting<F::Total>, F::Output>() };
     tiling.require_grid(x.len());
     tiling.fetch_ahead(x, size_of::<T>());
     let identity = (fold.identity(), 0);

@@ -52,13 +52,13 @@ pub mod kernels {
     #[kernel]
     #[launch_bounds(256, 4)]
     #[launch_contract(domain = 1, block = (256, 1, 1))]
-    pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool, const BYTES: usize>(
+    pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool>(
         fold: F,
         x: &[T],
         cells: &[DeviceAtomicU64],
         out: ScatterSlice<F::Output>,
     ) {
-        fold::scan::<T, F, EXCLUSIVE, BYTES>(fold, x, cells, out);
+        fold::scan::<T, F, EXCLUSIVE>(fold, x, cells, out);
     }
 
     /// Marks the first element of each segment.
