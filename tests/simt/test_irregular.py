@@ -7,7 +7,7 @@ import pytest
 
 import rutile
 from tests.simt import KERNELS
-from tests.support import dev, floats, line_of, panics, verdicts
+from tests.support import dev, floats, in_process, line_of, panics, verdicts
 
 SOURCE = KERNELS / "irregular.rs"
 RANDOM = np.random.default_rng(0)
@@ -117,6 +117,12 @@ def test_a_struct_of_arrays_is_one_argument(kernels, form):
     np.testing.assert_array_equal(np.sort(escaped[0].numpy()[: escaped[1].numpy()[0]]), np.flatnonzero(-v > 0.5))
 
 
+@pytest.mark.needs_rust
+def test_inspect_shows_a_struct_of_arrays_as_one_argument(capsys):
+    in_process("inspect", SOURCE, "advance", "--stage", "shared")
+    assert "advance(limit: f32, p: Particles) at" in capsys.readouterr().out
+
+
 def test_atomic_extremes_of_floats_ignore_nan(kernels):
     bins, x = RANDOM.integers(0, 200, 600, np.uint32), floats(600)
     x[:30] = np.resize([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], 30)
@@ -162,11 +168,18 @@ def test_a_refusal_names_the_parameter_that_fits():
         }
         #[kernel] pub fn add(at: &[u32], y: &mut [f32]) { y[at[thread::index_1d()] as usize] += 1.0; }
         #[kernel] pub fn field(p: (&[f32], &mut [f32])) { p.1[thread::index_1d() / 2] = p.0[0]; }
+        #[kernel] pub fn changed(y: &mut [f32]) { if thread::index_1d().get() % 3 == 0 { y[0] = 1.0; } }
+        #[kernel] pub fn splat(at: &[u32], mut y: ViewMut2D<f32>) { y[(at[thread::index_1d()] as usize, 0)] = 1.0; }
+        #[kernel] pub fn turn(at: &[u32], y: &mut [f32]) {
+            let i = thread::index_1d().get();
+            y[at[i] as usize..at[i + 1] as usize].reverse();
+        }
         #[kernel] pub fn flags(y: ScatterSlice<bool>) { y.store(0, true); }
         #[kernel] pub fn huge(y: ScatterSlice<u8>) { y.store(0, shared!([u8; 1 << 20])[thread::index_1d()]); }
     """)
     said = {name: str(verdict.error) for name, verdict in found.items()}
-    for name, fitting in {"scatter": "ScatterSlice", "append": "Appender", "scale": "SegmentsMut"}.items():
+    fitting_kinds = dict.fromkeys(["scatter", "changed", "splat"], "ScatterSlice") | {"append": "Appender"}
+    for name, fitting in (fitting_kinds | dict.fromkeys(["scale", "turn"], "SegmentsMut")).items():
         assert f"y: {fitting}<f32>" in said[name].partition("help")[2].partition("\n")[0], said
     assert "Scatter" not in said["add"] + said["scale"]
     assert "threads race on `p.1`" in said["field"]

@@ -280,3 +280,10 @@ def test_a_guard_of_the_shorter_length():
     out = counts(700)
     rutile.compile(source).copy(counts(500), out)
     assert out.numpy().tolist() == [1] * 500 + [0] * 200
+
+
+@pytest.mark.parametrize(("rows", "blocks"), [(0, 0), (5, 1), (4, 7)])
+def test_a_guard_may_be_on_a_warps_number_or_a_blocks(kernels, rows, blocks):
+    lengths, threads = counts(rows), counts(blocks)
+    kernels.by_groups(rutile.to_device(np.arange(rows + 1, dtype="u4") * 3), lengths, threads)
+    assert (lengths.numpy().tolist(), threads.numpy().tolist()) == ([3 * 32] * rows, [64] * blocks)

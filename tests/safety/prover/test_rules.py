@@ -302,7 +302,7 @@ def test_a_size_that_the_proof_took_to_be_positive_is_checked(kernels):
 
 def test_a_difference_that_the_proof_took_not_to_wrap_names_its_argument(kernels):
     y = rutile.zeros((2, 3), "u4")
-    with pytest.raises(rutile.LaunchError, match="proven safe only if `n` is at least 1"):
+    with pytest.raises(rutile.LaunchError, match=r"proven safe only if `n` is at least 1 \(here n = 0\)"):
         kernels.all_but_the_last[1, 2](0, y)
     kernels.all_but_the_last[1, 2](3, y)
     assert y.numpy().tolist() == [[1, 1, 0]] * 2

@@ -130,3 +130,16 @@ unsafe fn positions(out: *mut [u32; 12]) {
     });
     unsafe { *out.add((block * size.iter().product::<u32>() + thread) as usize) = all };
 }
+
+/// Each lane of a warp adds the length of the warp's row, and each thread of a block counts itself.
+#[kernel]
+#[launch_contract(domain = 1, block = (64, 1, 1))]
+pub fn by_groups(starts: &[u32], lengths: &[DeviceAtomicU32], threads: &[DeviceAtomicU32]) {
+    let (row, block) = (thread::index_1d().get() / 32, thread::blockIdx_x() as usize);
+    if row + 1 < starts.len() {
+        lengths[row].fetch_add(starts[row + 1] - starts[row], AtomicOrdering::Relaxed);
+    }
+    if block < threads.len() {
+        threads[block].fetch_add(1, AtomicOrdering::Relaxed);
+    }
+}

@@ -18,12 +18,12 @@ from rutile.compiler.analysis.control_flow import Guard
 from rutile.compiler.analysis.kernel import KernelFacts
 from rutile.compiler.analysis.limits import implied_index_limit
 from rutile.compiler.analysis.memory import Access
-from rutile.compiler.analysis.symbols import GLOBAL, Fit, Monomial, Polynomial
+from rutile.compiler.analysis.symbols import BLOCK, GLOBAL, Fit, Monomial, Polynomial, Term
 from rutile.compiler.intrinsics import AXES, Effect
 from rutile.compiler.llvm.values import Compare, Kind, Op, Value
 from rutile.compiler.safety.syntactic.own_element import own_element
 
-_UNBOUNDED = 1 << 64
+_UNBOUNDED, _SMALL_START = 1 << 64, 1 << 16
 _ARITHMETIC = (Op.ADD, Op.MUL, Op.SHL, Op.OR, Op.ZEXT, Op.SEXT, Op.TRUNC, Op.FREEZE)
 
 
@@ -196,7 +196,7 @@ class _ExtentInference:
         if guard.predicate not in (Compare.ULT, Compare.SLT):
             end = expr.add(end, 1)
         if (threads := self._solve(term.polynomial, end, axis, bits)) is None:
-            return None
+            return None if is_signed else self._bound_on_groups(term, end, axis)
         tests = list(self._grows_steadily(term.polynomial, bits, may_start_negative=True))
         tests += [test for fit in term.fits for test in self._grows_steadily(*fit, may_start_negative=False)]
         if 0 in tests:
@@ -207,6 +207,23 @@ class _ExtentInference:
         is_index = growing == Polynomial.of(GLOBAL[axis])
         fits = term.fits if is_index and bits >= 64 else (*term.fits, Fit(growing, bits - is_signed))
         return _Bound(threads, fits, is_index and not tests)
+
+    def _bound_on_groups(self, term: Term, end: Expression, axis: int) -> _Bound | None:
+        """Solves a guard on the number of a thread's group, such as `i / 32 + 1 < n` or `blockIdx_x() < n`."""
+        start = term.polynomial.get((), 0)
+        match list((term.polynomial - Polynomial.of(times=start)).items()):
+            case [((atom,), 1)] if 0 <= start < _SMALL_START:
+                pass
+            case _:
+                return None
+        size, fits = 0, term.fits
+        if atom == BLOCK[axis] and self.symbols.block:
+            size = self.symbols.block[axis]
+        elif atom > 0 and (group := Value(atom)).op in (Op.LSHR, Op.UDIV) and (amount := group.operand(1).constant):
+            index = self.symbols.widened(group.operand(0), group.type.bits)
+            if index and index.polynomial == Polynomial.of(GLOBAL[axis]) and amount > (group.op == Op.UDIV):
+                size, fits = amount if group.op == Op.UDIV else 1 << min(amount, 64), (*fits, *index.fits)
+        return _Bound(expr.multiply(expr.subtract(end, start), size), fits, is_plain=False) if size else None
 
     def _grows_steadily(self, polynomial: Polynomial, bits: int, may_start_negative: bool) -> Iterator[Expression]:
         """Yields tests that a polynomial's factors are small and not negative, and that it starts far from wrapping.

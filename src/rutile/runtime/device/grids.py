@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rutile.bundle.model import Code, Kernel
-from rutile.bundle.rules import Condition, Inference, LaunchRules, Shape, Triple, evaluate
+from rutile.bundle.rules import Condition, Inference, LaunchRules, Shape, Triple, evaluate, reads
 from rutile.errors import LaunchError
 from rutile.runtime.device import notices
 
@@ -239,4 +239,19 @@ def _require(kernel: Kernel, conditions: Iterable[Condition], arguments: bytes, 
                 f"kernel `{kernel.name}` {condition.message}, which overflows with these arguments"
             ) from None
         if not holds:
-            raise LaunchError(f"kernel `{kernel.name}` {condition.message}{advice}")
+            raise LaunchError(
+                f"kernel `{kernel.name}` {condition.message}{_read_by(kernel, condition, arguments)}{advice}"
+            )
+
+
+def _read_by(kernel: Kernel, condition: Condition, arguments: bytes) -> str:
+    """Lists the integer arguments and the lengths of slices that a condition depends on, for its error."""
+    offsets, found = set(reads(condition.test)), []
+    for parameter in kernel.parameters:
+        name, at, scalar = parameter.name, parameter.offset, parameter.layout.scalar or ""
+        if parameter.kind == "value" and at in offsets and scalar.startswith(("i", "u")):
+            value = int.from_bytes(arguments[at : at + parameter.size], "little", signed=scalar.startswith("i"))
+            found.append(f"{name} = {value}")
+        elif parameter.kind == "slice" and at + 8 in offsets:
+            found.append(f"{name}.len() = {int.from_bytes(arguments[at + 8 : at + 16], 'little')}")
+    return f" (here {', '.join(found)})" if found else ""

@@ -87,7 +87,9 @@ def race(execution: Execution, solver: Solver, conflict: Conflict) -> Diagnostic
             "atomics, fences and other barriers do not"
         )
     if found and not data:
-        notes.append(f"help: {_cure(execution, conflict, found)}")
+        cures = [f"help: {_cure(execution, conflict, found)}"]
+        flags = list(remedies.for_flags(array))
+        notes += cures + flags if indices else flags + cures
     notes += [_ATOMICS, VOUCH]
     if is_certain and found:
         # Another way of proving may have the launcher rule out a launch so large that an index wraps.
