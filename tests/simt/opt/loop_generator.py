@@ -43,6 +43,10 @@ LOOPS = [
     "for {k} in -(m as i32)..=n as i32 {{ let {k} = ({k} + i as i32).max(0) as usize; {body} }}",
     "for {k} in 0..20 {{ {body} }}",
     "for &{k} in a.words[i..i + 3 * n].iter().step_by(m + 1) {{ let {k} = {k} as usize; {body} }}",
+    "for (j, &{k}) in a.words.iter().enumerate().skip(i * m).take(n) {{ let {k} = {k} as usize + j % 2; {body} }}",
+    "for {k} in (i % 8..19).step_by(8) {{ {body} }}",
+    "let mut t = [[1u32, 2], [3, 4]]; for {k} in i..=n {{ t[{k} % 2][*out as usize % 2] += {k} as u32; {body} }}"
+    "*out ^= u64::from(t[i % 2][0] * 9 + t[1][1]);",
 ]
 COUNTING_LOOPS = [
     "for {k} in 0..{end} {{ {body} }}",
@@ -128,5 +132,6 @@ class Generator:
                 f"({k} as i32 - m as i32) as usize",
             ),
             *(f"if {k} == 0 {{ n - 1 }} else {{ {k} - 1 }}", f"({k} as f32 * 1.5 - 2.0).min(n as f32) as usize"),
+            *(f"Some(({k} as f32 * {scale}) as usize).filter(|&j| j < n).unwrap_or(1)" for scale in (0.7, 1e9)),
         ]
         return f"({self.random.choice(forms)})"

@@ -24,7 +24,7 @@ CASES = [(0, 0, 400), (1, 2, 400), (8, 2, 2500), (23, 3, 2500), (23, 0, 64), (13
 CHANGED_BY = {
     "straightening": 3,
     "settling": 0,
-    "widening": 20,
+    "widening": len(LOOPS) + 1,
     "hoisting": 3,
     "narrowing": 2,
     "batching": 9,
@@ -69,7 +69,7 @@ def trials():
     each = [*settings.OPTIMISATIONS, ",".join(settings.OPTIMISATIONS)]
     yield 0, "", range(FORMS)
     yield from ((0, name, [CHANGED_BY[name]]) for name in CHANGED_BY)
-    yield 0, each[-1], [2, 9, 20]
+    yield 0, each[-1], [2, 9, len(LOOPS) + 1]
     for seed in range(1, int(os.environ.get("RUTILE_TEST_SEEDS", "1"))):
         yield from ((seed, names, range(FORMS)) for names in ("", each[seed % len(each)]))
 

@@ -8,7 +8,7 @@ import pytest
 import rutile
 from rutile.compiler.targets.nvidia import assembler, slow_spots
 from tests.simt.opt import KERNELS
-from tests.support import dev, in_process, line_of
+from tests.support import dev, in_process, line_of, on_gpu, panics
 
 pytestmark = pytest.mark.needs_rust
 SOURCE = KERNELS / "slow_spots.rs"
@@ -106,3 +106,52 @@ def test_a_continue_makes_no_inner_loop(kernels):
     kernels.least_leaf(dev(heap), out)
     assert out.numpy().tolist() == [heap[32:].min(), heap[32:48].min(), heap[48:].min()]
     assert len(loop_headers(kernels.least_leaf.ptx("sm_80"))) == 1
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """Without a GPU, the CPU device runs code that has had the same optimisations."""
+    if not on_gpu():
+        monkeypatch.setenv("RUTILE_EMULATE", "sm_90")
+    return rutile.load(SOURCE)
+
+
+def test_a_loop_that_skips_and_takes_is_unrolled(optimised):
+    x, out = np.arange(50, dtype="f4"), rutile.zeros(4, "f4")
+    optimised.by_skip_and_take[1, 4](21, dev(x), out)
+    assert out.numpy().tolist() == [x[21 * i :][:21].sum() for i in range(4)]
+    assert re.search(r"(ld\.global\.nc((?!bra).)*){4}", optimised.by_skip_and_take.ptx(), re.DOTALL)
+
+
+def test_the_index_from_a_clamped_float_needs_no_check(optimised):
+    at = np.array([-3, -0.5, 0.49999997, 2.5, 6.9995, 7, 8388609, np.nan], "f4")
+    table, out = np.arange(8, dtype="f4") ** 2, rutile.zeros(8, "f4")
+    optimised.sample(8, 1, dev(at), dev(table), out)
+    near = sum(table[np.clip(at[:-1] + step, 0, 6.999).astype(int) + 1] for step in (-1, 0, 1))
+    expected = table[np.clip(at[:-1], 0, 7).astype(int)] + near + [-3, -1, 0, 3, 7, 7, 8388609]
+    np.testing.assert_array_equal(out.numpy(), [*expected, np.nan])
+    assert not re.search(r"exit;|cvt\.rzi\.u64", optimised.sample.ptx())
+    with panics("the len is 7 but the index is 7"):
+        optimised.sample(8, 1, dev(at), dev(table[:7]), out)
+
+
+def test_a_short_array_is_in_registers_whatever_its_index(optimised):
+    x, out = np.array([9, 4, 12, 1, 7, 6, 30], "u4"), rutile.zeros((1, 4), "u4")
+    optimised.least_four(dev(x), out)
+    assert out.numpy().tolist() == [[1, 4, 6, 107]]
+    assert ".local" not in optimised.least_four.ptx()
+
+
+def test_a_loop_of_one_or_two_steps_is_no_loop(optimised):
+    x, out = np.arange(72, dtype="f4"), rutile.zeros(64, "f4")
+    optimised.halo(dev(x), out)
+    assert out.numpy().tolist() == (x[:64] + x[8:]).tolist()
+    assert not loop_headers(optimised.halo.ptx("sm_80"))
+
+
+def test_a_view_has_no_checks_and_any_strides(optimised):
+    x = np.arange(96, dtype="f4").reshape(8, 12)
+    for view in (lambda a: a, lambda a: a[::2, 4:9], lambda a: a[::-1], lambda a: a.swapaxes(0, 1), lambda a: a[:, :1]):
+        optimised.row_sums(view(dev(x)), out := rutile.zeros(len(view(x)), "f4"))
+        assert out.numpy().tolist() == view(x).sum(1).tolist()
+    assert "exit;" not in optimised.row_sums.ptx()

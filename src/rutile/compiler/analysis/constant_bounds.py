@@ -6,18 +6,18 @@ This is interval analysis with widening and narrowing (Cousot and Cousot), for t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis.control_flow import ControlFlow, Guard
-from rutile.compiler.analysis.induction import InductionGuards
+from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.float_bounds import ceilings
+from rutile.compiler.analysis.induction import InductionGuards, unextended
 from rutile.compiler.llvm.api import llvm
-from rutile.compiler.llvm.types import TypeKind
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
 
-_Limits = dict[Value, list[Guard]]
-_NARROWING_PASSES, _FLOAT_DEPTH = 3, 6
+_Limits = dict[Value, list[tuple[Value, int]]]
+"""For a value, others that it is at most, each with a constant to add."""
+_NARROWING_PASSES, _DEPTH = 3, 2
 
 
 class ConstantBounds:
@@ -60,15 +60,29 @@ class ConstantBounds:
         if (block, target) not in self._limits:
             limits = self._limits[block, target] = {}
             guards = self._guards.on_edge(block, target) if target else self._guards.at(block)
-            for guard in guards:
-                if guard.predicate in (Compare.ULT, Compare.ULE, Compare.EQ) and guard.left.type.bits:
-                    limits.setdefault(guard.left, []).append(guard)
+            for predicate, left, right, _ in guards:
+                if predicate in (Compare.ULT, Compare.ULE, Compare.EQ) and left.type.bits:
+                    gap = int(predicate == Compare.ULT)
+                    limits.setdefault(left, []).append((right, -gap))
+                    step = left.operand(1).signed_constant if left.op == Op.ADD else None
+                    if step and (step < 0 or llvm.GetNUW(left)):
+                        limits.setdefault(left.operand(0), []).append((right, -gap - step))
+                    elif left.op == Op.ZEXT:
+                        limits.setdefault(left.operand(0), []).append((right, -gap))
         return self._limits[block, target]
 
-    def _limited(self, value: Value, limits: _Limits) -> int:
-        """Gives a value's bound, lowered by the guards on it."""
-        ends = (self._known(guard.right) - (guard.predicate == Compare.ULT) for guard in limits.get(value, ()))
-        return max(min([self._known(value), *ends]), 0)
+    def _limited(self, value: Value, limits: _Limits, depth: int = _DEPTH) -> int:
+        """Gives a value's bound, lowered by the guards on it, and by those on what it is a constant away from."""
+        most = self._known(value)
+        if not depth or not limits:
+            return most
+        ends = [self._limited(end, limits, depth - 1) + addend for end, addend in limits.get(value, ())]
+        if (op := value.op) == Op.ZEXT:
+            ends.append(self._limited(value.operand(0), limits, depth - 1))
+        elif op == Op.ADD and value.operand(0) in limits and (step := value.operand(1).signed_constant):
+            if step > 0 or self._least(value) >= -step:
+                ends.append(self._limited(value.operand(0), limits, depth - 1) + step)
+        return max(min([most, *ends]), 0)
 
     def _known(self, value: Value) -> int:
         if value not in self._most:
@@ -106,7 +120,7 @@ class ConstantBounds:
         match op:
             case Op.SEXT if first > _largest(operands[0]) // 2:
                 return _largest(value)
-            case Op.SUB if not llvm.GetNUW(value):
+            case Op.SUB if not llvm.GetNUW(value) and not self._is_ordered(operands[1], operands[0], value.block):
                 return _largest(value)
             case Op.AND:
                 return min(first, *others)
@@ -122,6 +136,14 @@ class ConstantBounds:
                 return max(others)
         return first
 
+    def _is_ordered(self, low: Value, high: Value, block: Block) -> bool:
+        """Tells whether one value cannot be above another, by what it is or by a block's guards."""
+        if low.op in (Op.LSHR, Op.UDIV) and low.operand(0) == high:
+            return True
+        limits = self._limits_at(block)
+        ends = [each for own in {low, unextended(low)} for each in limits.get(own, ())]
+        return any(unextended(end) == unextended(high) and addend <= 0 for end, addend in ends)
+
     def _least(self, instruction: Value) -> int:
         """Gives the least that the guards of an instruction allow its first operand to be."""
         value, least = instruction.operand(0), 0
@@ -132,27 +154,14 @@ class ConstantBounds:
                 least = max(least, (left.constant or 0) + (predicate == Compare.ULT))
         return least
 
-    def _float_most(self, value: Value, depth: int = _FLOAT_DEPTH) -> float:
-        """Bounds a float that has been clamped. One with a finite bound is never NaN."""
-        op, name = value.op, value.callee_name.rpartition(".")[0]
-        if not depth or value.type.kind not in (TypeKind.FLOAT, TypeKind.DOUBLE):
-            return math.inf
-        if (number := value.float_constant) is not None:
-            return math.inf if math.isnan(number) else number
-        if op in (Op.UITOFP, Op.SITOFP):
-            return 1.001 * self._known(value.operand(0))  # It may be rounded up.
-        is_lowered = op == Op.FADD and -math.inf < (value.operand(1).float_constant or 0) < 0
-        if is_lowered or name in ("llvm.floor", "llvm.trunc"):
-            return max(self._float_most(value.operand(0), depth - 1), 0)
-        choose = {"llvm.minnum": min, "llvm.maxnum": max}.get(name)
-        return choose(self._float_most(each, depth - 1) for each in value.arguments) if choose else math.inf
-
     def _result(self, call: Value) -> int:
         """Bounds the result of a call of an intrinsic."""
         if (entry := intrinsics.TABLE.find(name := intrinsics.name_of(call))) and entry.below:
             return self._threads.get(name, entry.below - 1)
         if call.callee_name.startswith("llvm.fptoui.sat"):
-            return int(min(max(self._float_most(call.operand(0)), 0), _largest(call)))
+            found = ((self._known(size), offset, exact) for size, offset, exact, _ in ceilings(call.operand(0)))
+            ends = (most + offset if most <= exact else most + most // 1000 + 1 for most, offset, exact in found)
+            return max(min(ends, default=_largest(call)), 0)
         if (name := call.callee_name.rpartition(".")[0]) not in ("llvm.umin", "llvm.umax", "llvm.usub.sat"):
             return _largest(call)
         a, b = self._operands(call, call.arguments)

@@ -20,6 +20,8 @@ class Variable(NamedTuple):
     following: Value
     step: Value | None
     """What is added to it, if that is the same each iteration."""
+    counts_down: bool
+    """Whether it goes down by one in each iteration, and no further than zero."""
 
 
 def variables(header: Block, body: set[Block]) -> dict[Value, Variable]:
@@ -35,14 +37,23 @@ def variables(header: Block, body: set[Block]) -> dict[Value, Variable]:
             if following.op == Op.ADD and phi in following.operands:
                 other = following.operand(1 - following.operands.index(phi))
                 step = None if other.kind == Kind.INSTRUCTION and other.block in body else other
-            found[phi] = Variable(before.pop(), following, step)
+            found[phi] = Variable(before.pop(), following, step, _counts_down(phi, following, step, body))
     return found
 
 
-def counts_down(counter: Value, variable: Variable) -> bool:
-    """Tells whether a variable goes down by one in each iteration, and no further than zero."""
-    call = variable.following
-    return call.callee_name.startswith("llvm.usub.sat") and call.operand(0) == counter and call.operand(1).constant == 1
+def _counts_down(counter: Value, following: Value, step: Value | None, body: set[Block]) -> bool:
+    if following.callee_name.startswith("llvm.usub.sat"):
+        return following.operand(0) == counter and following.operand(1).constant == 1
+    if not step or step.signed_constant != -1:
+        return False
+    # Every iteration must pass a test that leaves the loop at zero, as one in the header does.
+    branch = counter.block.terminator
+    if branch.op != Op.BR or len(ways := counter.block.successors) != 2 or (test := branch.operand(0)).op != Op.ICMP:
+        return False
+    is_zero_test = (
+        test.predicate in (Compare.EQ, Compare.NE) and test.operand(0) == counter and _is_zero(test.operand(1))
+    )
+    return is_zero_test and ways[test.predicate == Compare.NE] not in body
 
 
 class InductionGuards:
@@ -54,7 +65,7 @@ class InductionGuards:
         for header, body in flow.bodies.items():
             carried = variables(header, body)
             for counter, variable in carried.items():
-                if counts_down(counter, variable):
+                if variable.counts_down:
                     self._implied[counter] = list(_bounds(carried, variable.first))
 
     def at(self, block: Block) -> list[Guard]:
@@ -73,14 +84,29 @@ class InductionGuards:
 
 def _bounds(carried: dict[Value, Variable], trip_count: Value) -> Iterator[Guard]:
     """Yields an upper bound for each induction variable of a loop with this trip count, where one can be found."""
-    for index, (start, _, step) in carried.items():
+    for index, (start, _, step, _) in carried.items():
         if step is None:
             continue
         if trip_count.constant and start.constant is not None and step.constant is not None:
             if (last := start.constant + (trip_count.constant - 1) * step.constant) < 1 << index.type.bits:
                 yield Guard(Compare.ULE, index, constant(index.type.bits, last), False)
+        elif end := _constant_end(trip_count, start, step):
+            yield Guard(Compare.ULT, index, constant(index.type.bits, end), False)
         elif (distance := _dividend(trip_count, step)) and (end := _end(distance, start)):
             yield Guard(Compare.ULT, index, end, False)
+
+
+def _constant_end(trip_count: Value, start: Value, step: Value) -> int | None:
+    """Gives the end of a range whose trip count LLVM has folded to `(end + step - 1 - start) / step`."""
+    whole = _divided(_without_casts(trip_count), step, Op.UDIV)
+    if not whole or not step.constant or (whole := unextended(whole)).op != Op.SUB or not llvm.GetNUW(whole):
+        return None
+    total = whole.operand(0).constant or 0
+    return (
+        total - step.constant + 1
+        if step.constant <= total < 1 << start.type.bits and _is_same(whole.operand(1), start)
+        else None
+    )
 
 
 def _dividend(trip_count: Value, step: Value) -> Value | None:
@@ -91,9 +117,9 @@ def _dividend(trip_count: Value, step: Value) -> Value | None:
     if trip_count.op != Op.ADD:
         return None
     for quotient, carry in (trip_count.operands, trip_count.operands[::-1]):
-        test, whole = _unextended(carry), _divided(_without_casts(quotient), step, Op.UDIV)
+        test, whole = unextended(carry), _divided(_without_casts(quotient), step, Op.UDIV)
         if whole and test.op == Op.ICMP and test.predicate == Compare.NE and _is_zero(test.operand(1)):
-            if _divided(_unextended(test.operand(0)), step, Op.UREM) == whole:
+            if _divided(unextended(test.operand(0)), step, Op.UREM) == whole:
                 return whole
     return None
 
@@ -119,17 +145,18 @@ def _end(distance: Value, start: Value) -> Value | None:
     return distance.operand(0) if is_difference and _is_same(distance.operand(1), start) else None
 
 
-def _unextended(value: Value) -> Value:
-    return _unextended(value.operand(0)) if value.op == Op.ZEXT else value
+def unextended(value: Value) -> Value:
+    return unextended(value.operand(0)) if value.op == Op.ZEXT else value
 
 
 def _without_casts(value: Value) -> Value:
-    """Strips zero extensions and truncations, which gives a value that is no smaller."""
-    return _without_casts(value.operand(0)) if value.op in (Op.ZEXT, Op.TRUNC) else value
+    """Strips zero extensions, truncations and constant limits, which gives a value that is no smaller."""
+    is_limited = value.callee_name.startswith("llvm.umin.") and value.operand(1).constant is not None
+    return _without_casts(value.operand(0)) if is_limited or value.op in (Op.ZEXT, Op.TRUNC) else value
 
 
 def _is_same(a: Value, b: Value) -> bool:
-    return _unextended(a) == _unextended(b) or (a.constant is not None and a.constant == b.constant)
+    return unextended(a) == unextended(b) or (a.constant is not None and a.constant == b.constant)
 
 
 def _is_zero(value: Value) -> bool:

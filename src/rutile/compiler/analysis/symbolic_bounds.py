@@ -17,7 +17,8 @@ from rutile.bundle import expressions as expr
 from rutile.bundle.rules import Expression
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow, Guard
-from rutile.compiler.analysis.induction import InductionGuards, Variable, counts_down, variables
+from rutile.compiler.analysis.float_bounds import ceilings
+from rutile.compiler.analysis.induction import InductionGuards, Variable, variables
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
 
@@ -185,6 +186,8 @@ class SymbolicBounds:
                 return Range(0, expr.subtract(count(axis), 1))
             if size := {"block_dim": expr.block, "grid_dim": expr.grid}.get(family):
                 return _exactly(size(axis))
+        if call.callee_name.startswith("llvm.fptoui.sat"):
+            return self._converted(call.operand(0))
         if (name := call.callee_name.rpartition(".")[0]) not in (*_CHOICES, "llvm.usub.sat"):
             return None
         a, b = (self._read(each, name.startswith("llvm.s"), or_any=True) for each in call.arguments)
@@ -193,6 +196,13 @@ class SymbolicBounds:
             return _joined(expr.apply(_CHOICES[name], a.low, b.low), expr.apply(_CHOICES[name], a.high, b.high), a, b)
         ends = (expr.maximum(expr.subtract(*pair), 0) for pair in ((a.low, b.high), (a.high, b.low)))
         return _joined(next(ends), next(ends), a, b)
+
+    def _converted(self, number: Value) -> Range | None:
+        """Bounds a float's conversion by what the float was clamped to, if all threads have the same limit."""
+        for size, offset, exact, _ in ceilings(number):
+            if (known := self._uniform(size)) is not None:
+                return Range(0, expr.maximum(expr.add(known, offset), 0)).given(expr.at_most(known, exact))
+        return None
 
     def _merged(self, phi: Value) -> Range | None:
         ways = ((value, block) for value, block in phi.incoming if block in self._flow.dominator)
@@ -211,14 +221,14 @@ class SymbolicBounds:
     def _variable(self, phi: Value) -> Range | None:
         """Bounds a variable that moves by a fixed step: by the test of its loop, or else by the loop's counter."""
         carried = variables(phi.block, self._flow.bodies[phi.block])
-        if (variable := carried.get(phi)) and counts_down(phi, variable):
+        if (variable := carried.get(phi)) and variable.counts_down:
             return (first := self.unsigned(variable.first)) and first._replace(low=0)
         if not variable or not variable.step or len(self._flow.latches(phi.block)) != 1:
             return None
         if found := self._counter(phi, variable):
             return found
         first, step = self._of(variable.first), self._of(variable.step)
-        for counter, (start, _, one) in carried.items():
+        for counter, (start, _, one, _) in carried.items():
             if first and step and one and one.constant == 1 and self._uniform(start) is not None:
                 if (counted := self._counter(counter, carried[counter])) and (now := self._guarded(counter, counted)):
                     high = expr.add(first.high, expr.multiply(expr.subtract(now.high, counted.low), step.high))

@@ -6,7 +6,7 @@ import collections
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import calls
-from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.api import changed_option, llvm
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Value
 
@@ -72,3 +72,9 @@ def unroll(module: Module) -> None:
     """Unrolls the loops whose length is known, or known to be small. An array that they walk can then be registers."""
     unrolling = "loop-unroll<O3;upperbound;no-runtime;no-partial;no-peeling>"
     module.run(f"function(loop(loop-rotate),{_COMBINE},loop(indvars),{unrolling},{TIDY},gvn,{TIDY})")
+
+
+def unroll_keeping_widths(module: Module) -> None:
+    """Does as `unroll`, but leaves counters of 32 bits so. With no target, LLVM takes 64 bits to be as cheap."""
+    with changed_option("indvars-widen-indvars", 0, 1):
+        unroll(module)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rutile.compiler.llvm.api import LlvmError, counted_bytes, demangle, llvm, native, take_message
-from rutile.compiler.llvm.enums import Compare, Kind, Linkage, Memory, Op, Ordering, Update, Visibility
+from rutile.compiler.llvm.enums import Compare, FloatCompare, Kind, Linkage, Memory, Op, Ordering, Update, Visibility
 from rutile.compiler.llvm.types import Type, integer
 
 __all__ = [
@@ -182,6 +182,10 @@ class Value(int):
     @property
     def predicate(self) -> Compare:
         return Compare(llvm.GetICmpPredicate(self))
+
+    @property
+    def float_predicate(self) -> FloatCompare:
+        return FloatCompare(llvm.GetFCmpPredicate(self))
 
     @property
     def is_atomic(self) -> bool:

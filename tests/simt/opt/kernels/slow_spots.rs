@@ -118,3 +118,60 @@ pub fn least_leaf(heap: &[f32], out: &mut [f32]) {
     }
     out[i] = least;
 }
+
+#[kernel]
+pub fn by_skip_and_take(n: usize, x: &[f32], out: &mut [f32]) {
+    let i = thread::index_1d().get();
+    for each in x.iter().skip(i * n).take(n) {
+        out[i] += each;
+    }
+}
+
+/// Both ways to clamp a float, the second under an inclusive range, and a rounding.
+#[kernel]
+pub fn sample(n: usize, reach: i32, at: &[f32], table: &[f32], out: &mut [f32]) {
+    let i = thread::index_1d().get();
+    if i < out.len() {
+        let mut sum = table[at[i].clamp(0.0, (n - 1) as f32) as usize];
+        for step in -reach..=reach {
+            sum += table[(at[i] + step as f32).max(0.0).min(n as f32 - 1.001) as usize + 1];
+        }
+        out[i] = sum + at[i].round();
+    }
+}
+
+/// Keeps the four least in order, and adds to the one that the last names.
+#[kernel]
+pub fn least_four(x: &[u32], out: &mut [[u32; 4]]) {
+    let mut least = [u32::MAX; 4];
+    for &each in x {
+        if each < least[3] {
+            let mut k = 3;
+            while k > 0 && least[k - 1] > each {
+                (least[k], k) = (least[k - 1], k - 1);
+            }
+            least[k] = each;
+        }
+    }
+    least[least[3] as usize % 4] += 100;
+    out[thread::index_1d()] = least;
+}
+
+#[kernel]
+#[launch_contract(domain = 1, block = (32, 1, 1))]
+pub fn halo(x: &[f32], out: &mut [f32]) {
+    let (tile, t) = (shared!([f32; 40]), thread::threadIdx_x() as usize);
+    for k in (t..40).step_by(32) {
+        tile[k] = x[thread::blockIdx_x() as usize * 32 + k];
+    }
+    thread::sync_threads();
+    out[thread::index_1d()] = tile[t] + tile[t + 8];
+}
+
+#[kernel]
+pub fn row_sums(x: View2D<f32>, out: &mut [f32]) {
+    let row = thread::index_1d().get();
+    if row < x.rows() {
+        out[row] = (0..x.cols()).map(|col| x[(row, col)]).sum();
+    }
+}

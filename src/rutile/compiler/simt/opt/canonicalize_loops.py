@@ -8,15 +8,15 @@ from __future__ import annotations
 import functools
 
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis import addresses, loops
+from rutile.compiler.analysis import loops
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.analysis.induction import variables
 from rutile.compiler.frontend import inline
-from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
-from rutile.compiler.llvm.builder import Builder, add_incoming
+from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
+from rutile.compiler.simt.opt.count_iterations import count_iterations, has_odd_first_iteration, peel
 from rutile.compiler.simt.opt.speculation import inputs, is_speculatable
 
 _SIZES = ("block_dim_", "grid_dim_")
@@ -30,21 +30,39 @@ def canonicalize_loops(module: Module) -> None:
     for header in flow.bodies:
         _merge_back_edges(flow, header)
     module.run("function(loop-simplify)")
+    _peel_odd_iterations(module)
     flow = ControlFlow(function)
     for header, body in flow.bodies.items():
-        branch = header.terminator
-        if branch.op == Op.BR and len(ways := flow.successors[header]) == 2 and (ways[0] in body) != (ways[1] in body):
-            goes_on = ways[0] in body
-            if flow.predecessors[inside := ways[not goes_on]] == [header]:
-                _assume_test(flow, header, inside, goes_on)
-                _step_past_inclusive_end(flow, header, inside, goes_on)
+        for block in (each for each in flow.order if each in body and each.terminator.op == Op.BR):
+            if len(ways := flow.successors[block]) == 2 and (goes_on := ways[0] in body) != (ways[1] in body):
+                if flow.predecessors[inside := ways[not goes_on]] == [block] and not flow.is_check(block):
+                    _assume_test(flow, block, inside, goes_on)
+                    if block == header:
+                        _step_past_inclusive_end(flow, header, inside, goes_on)
     module.run(f"function(adce,{inline.TIDY},loop-simplify)")
     flow = ControlFlow(function)
     for header in flow.bodies:
         if loops.has_one_way_in_and_back(flow, header):
             _hoist_steps_and_end(flow, header)
-            _count_pointers(module, flow, header)
+            count_iterations(module, flow, header)
     module.run("function(instsimplify,adce,simplifycfg)")
+
+
+def _peel_odd_iterations(module: Module) -> None:
+    """Peels the first iteration of each innermost loop in which that takes a way of its own."""
+
+    def chosen() -> list[tuple[ControlFlow, Block]]:
+        flow = ControlFlow(module.get(intrinsics.KERNEL))
+        headers = (
+            each for each in flow.bodies if flow.is_innermost(each) and loops.has_one_way_in_and_back(flow, each)
+        )
+        return [(flow, header) for header in headers if has_odd_first_iteration(flow, header)]
+
+    if chosen():
+        module.run("function(lcssa)")
+        for flow, header in chosen():
+            peel(flow, header)
+        module.run(f"function({inline.TIDY},loop-simplify)")
 
 
 def _merge_back_edges(flow: ControlFlow, header: Block) -> None:
@@ -68,30 +86,68 @@ def _merge_back_edges(flow: ControlFlow, header: Block) -> None:
     merged.branch(header)
 
 
-def thin_headers(module: Module) -> None:
-    """Moves the extensions and the addresses in each loop's header to where they are used.
+def finish_loops(module: Module) -> None:
+    """Leaves loops so that LLVM can count their iterations. The other passes need the forms that this undoes."""
+    flow = ControlFlow(module.get(intrinsics.KERNEL))
+    for header in flow.bodies:
+        if loops.has_one_way_in_and_back(flow, header):
+            _test_inclusive_end_once(flow, header)
+        _thin(header)
+
+
+def _test_inclusive_end_once(flow: ControlFlow, header: Block) -> None:
+    """Has a loop over `start..=end` ask only before its first iteration whether its index is past the end.
+
+    Each later one follows an iteration whose index was below the end, or else the iterator's flag is set.
+    """
+    branch, body = header.terminator, flow.bodies[header]
+    if branch.op != Op.BR or len(ways := flow.successors[header]) != 2 or ways[0] in body:
+        return
+    test, carried = branch.operand(0), variables(header, body)
+    if not _is_either(test) or not (flag := carried.get(test.operand(0))) or flag.first.constant != 0:
+        return
+    if (is_past := test.operands[-1]).op != Op.ICMP:
+        return
+    predicate, index, end, _ = next(flow.implied(is_past, False))
+    below = {Compare.ULE: Compare.ULT, Compare.SLE: Compare.SLT}.get(predicate)
+    if not below or index not in carried or not (step := carried[index].step) or step.constant != 1:
+        return
+    held = {guard[:3] for guard in flow.implied(flag.following, False)}
+    if end.kind == Kind.INSTRUCTION and end.block in body:
+        return
+    if held & {(below, index, end), (Compare.NE, index, end), (Compare.NE, end, index)}:
+        (entry,) = set(flow.predecessors[header]) - body
+        is_empty = Builder(entry.terminator).copy(is_past, {index: carried[index].first})
+        incoming = [(is_empty, entry), (flag.following, flow.latches(header)[0])]
+        branch.set_operand(0, Builder(index).phi(test.type, incoming))
+
+
+def _is_either(test: Value) -> bool:
+    return test.op == Op.OR or (test.op == Op.SELECT and test.operand(1).constant == 1)
+
+
+def _thin(header: Block) -> None:
+    """Moves the extensions and the addresses in a loop's header to where they are used.
 
     When LLVM rotates the loop it would make each one a variable, and could then lose count of the iterations.
     """
-    flow = ControlFlow(module.get(intrinsics.KERNEL))
-    for header in flow.bodies:
-        for value in reversed([each for each in header.instructions() if each.op in (Op.ZEXT, Op.GEP)]):
-            for user, block, index in value.uses:
-                if block != header and user.op != Op.PHI:
-                    user.set_operand(index, Builder(user).copy(value, {}))
-            if not value.is_used:
-                value.erase()
+    for value in reversed([each for each in header.instructions() if each.op in (Op.ZEXT, Op.GEP)]):
+        for user, block, index in value.uses:
+            if block != header and user.op != Op.PHI:
+                user.set_operand(index, Builder(user).copy(value, {}))
+        if not value.is_used:
+            value.erase()
 
 
-def _assume_test(flow: ControlFlow, header: Block, inside: Block, goes_on: bool) -> None:
-    """Simplifies the values in a loop's header that depend on its exit test, where they are used in its body.
+def _assume_test(flow: ControlFlow, exiting: Block, inside: Block, goes_on: bool) -> None:
+    """Simplifies the values that depend on a loop's exit test in its block, where they are used in the loop past it.
 
     In nested loops, `Range::next` leaves `i + (i < n)` and `if i < n { i } else { old }` before the test of `i < n`.
     Past the test, those are `i + 1` and `i`. A slice's iterator leaves the same of its pointer.
     """
-    test, builder = header.terminator.operand(0), Builder(inside.first_non_phi)
+    test, builder = exiting.terminator.operand(0), Builder(inside.first_non_phi)
     known = {test: constant(1, goes_on)}
-    for value in header.instructions():
+    for value in exiting.instructions():
         if value.op == Op.SELECT and value.operand(0) == test:
             chosen = value.operand(1 if goes_on else 2)
             known[value] = known.get(chosen, chosen)
@@ -109,8 +165,7 @@ def _step_past_inclusive_end(flow: ControlFlow, header: Block, inside: Block, go
     The iterator leaves it at `end`, and sets a flag that ends the loop.
     """
     test, carried = header.terminator.operand(0), variables(header, flow.bodies[header])
-    is_either = test.op == Op.OR or (test.op == Op.SELECT and test.operand(1).constant == 1)
-    if goes_on or not is_either or not (flag := carried.get(test.operand(0))):
+    if goes_on or not _is_either(test) or not (flag := carried.get(test.operand(0))):
         return
     if any(each.op in (Op.STORE, Op.CALL, Op.LOAD, Op.UDIV, Op.UREM) for each in header.instructions()):
         return
@@ -170,49 +225,3 @@ def _hoist_steps_and_end(flow: ControlFlow, header: Block) -> None:
     for each in [*sums, *(each for each in header.instructions() if each.op == Op.ICMP)]:
         for operand in each.operands:
             hoist(operand)
-
-
-def _count_pointers(module: Module, flow: ControlFlow, header: Block) -> None:
-    """Makes each pointer that moves by a fixed step into its start plus a counter, as in a loop over indices."""
-    body, (latch,) = flow.bodies[header], flow.latches(header)
-    (entry,) = set(flow.predecessors[header]) - body
-    carried, before = variables(header, body), Builder(entry.terminator)
-    zero, one = constant(64, 0), constant(64, 1)
-    counter = next((phi for phi, each in carried.items() if (each.first, each.step) == (zero, one)), None)
-    for pointer, (first, following, _) in carried.items():
-        base, terms, step = addresses.split(module, following)
-        if not pointer.type.is_pointer or base != pointer or terms or not step:
-            continue
-        if not counter:
-            counter = Builder(pointer).phi(types.integer(64), [(zero, entry)])
-            stepped = Builder(latch.terminator).binary(Op.ADD, counter, one)
-            llvm.SetNUW(stepped, True)
-            add_incoming(counter, stepped, latch)
-        test = header.terminator.operand(0)
-        if test.op == Op.ICMP and test.predicate in (Compare.EQ, Compare.NE) and pointer in test.operands:
-            end, ways = test.operand(1 - test.operands.index(pointer)), flow.successors[header]
-            ends_loop = ways[test.predicate == Compare.NE] not in body
-            if ends_loop and (count := _count(module, before, body, first, end, step)):
-                predicate = Compare.UGE if test.predicate == Compare.EQ else Compare.ULT
-                test.erase(Builder(test).compare(predicate, counter, count))
-        builder = Builder(header.first_non_phi)
-        index = counter if step > 0 else builder.binary(Op.SUB, zero, counter)
-        pointer.replace_uses(builder.gep(types.byte_array(abs(step)), first, [index]))
-
-
-def _count(module: Module, builder: Builder, body: set[Block], first: Value, end: Value, step: int) -> Value | None:
-    """Builds the number of steps from one address to another in the same array, if that is surely a whole number."""
-    start, stop = addresses.split(module, first), addresses.split(module, end)
-    strides = dict(stop.terms)
-    for index, stride in start.terms:
-        strides[index] = strides.get(index, 0) - stride
-    terms = [(constant(64, 1), stop.offset - start.offset), *strides.items()]
-    if start.base != stop.base or (end.kind == Kind.INSTRUCTION and end.block in body):
-        return None
-    if any(stride % step or index.type.bits != 64 for index, stride in terms):
-        return None
-    count = constant(64, 0)
-    for index, stride in sorted(terms, key=lambda term: term[1] // step < 0):
-        part = builder.binary(Op.MUL, index, constant(64, abs(stride // step)))
-        count = builder.binary(Op.SUB if stride // step < 0 else Op.ADD, count, part)
-    return count

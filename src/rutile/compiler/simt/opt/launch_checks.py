@@ -113,11 +113,11 @@ class _Checks:
         return any(self._uniform(operand) is not None for operand in value.operands)
 
     def _parts(self, *values: Value) -> set[Value]:
-        """Gives all that some values are computed from, but for what the launcher knows."""
+        """Gives all that some values are computed from, but for what the launcher knows, and for floats."""
         found, pending = set[Value](), list(values)
         while pending:
             if (value := pending.pop()) not in found and value.kind == Kind.INSTRUCTION:
-                if self._uniform(value) is None:
+                if value.type.bits and self._uniform(value) is None:
                     found.add(value)
                     pending += value.operands
         return found

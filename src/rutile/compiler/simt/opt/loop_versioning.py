@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import loops, memory
 from rutile.compiler.analysis.control_flow import ControlFlow, Guard
-from rutile.compiler.analysis.induction import counts_down, variables
+from rutile.compiler.analysis.induction import variables
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
@@ -93,7 +93,7 @@ class _Loop:
 
     def _step(self, value: Value) -> Value | None:
         variable = self.variables.get(value)
-        if variable and counts_down(value, variable) and self.test and self.test.left == value:
+        if variable and variable.counts_down and self.test and self.test.left == value:
             return constant(value.type.bits, -1)
         return variable.step if variable else None
 
@@ -106,25 +106,30 @@ class _Loop:
         ):
             return False
         if guard.predicate == Compare.NE:
-            return guard.right.constant == 0 and counts_down(guard.left, self.variables[guard.left])
+            return guard.right.constant == 0 and self.variables[guard.left].counts_down
         step = self.variables[guard.left].step
         return guard.predicate != Compare.EQ and step is not None and step.constant == 1
 
     def _check(self, block: Block) -> _Check | None:
-        """Describes the bounds check that ends a block, if it runs in every iteration and its index is affine."""
+        """Describes the bounds check that ends a block, if its index is affine and has no guard of its own."""
         branch, ways = block.terminator, [way in self.body for way in self.flow.successors[block]]
         if branch.op != Op.BR or ways[0] == ways[1] or branch.operand(0).op != Op.ICMP:
             return None
         guard = next(self.flow.edge_guards(block, self.flow.successors[block][not ways[0]]))
-        if (
-            guard.predicate != Compare.ULT
-            or not self._is_outside(guard.right)
-            or not self.flow.dominates(block, self.latch)
-        ):
+        if guard.predicate != Compare.ULT or not self._is_outside(guard.right) or self._may_be_guarded(block):
             return None
         index = guard.left.operand(0) if guard.left.op in (Op.ZEXT, Op.SEXT) else guard.left
         is_usable = index.type.bits in (32, 64) and guard.left.type.bits <= 64 and self.is_affine(index)
         return _Check(block, ways[0], guard.left, guard.right) if is_usable else None
+
+    def _may_be_guarded(self, block: Block) -> bool:
+        """Tells whether some iterations skip a block by a test of their index, as those past an image's edge do."""
+        if self.flow.dominates(block, self.latch):
+            return False
+        always = self.flow.guards(self.latch)
+        tests = (each for each in self.flow.guards(block) if each not in always and not each.is_check)
+        sides = (side for each in tests if each.predicate != Compare.NE for side in (each.left, each.right))
+        return any(self.is_affine(side) and not self.is_invariant(side) for side in sides)
 
     def _is_affine(self, value: Value) -> bool:
         """Tells whether a value grows by the same amount in each iteration, modulo its width."""

@@ -17,6 +17,7 @@ from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.constant_bounds import ConstantBounds
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.float_bounds import ceilings
 from rutile.compiler.analysis.induction import InductionGuards
 from rutile.compiler.analysis.symbols import Symbols
 from rutile.compiler.llvm import types
@@ -28,6 +29,8 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
 
 _SMALL, _FITS = 1 << 31, (1 << 32) - 1
+_NEARLY_FITS = 1 << 34
+"""The most for a variable that is a few steps past what fits, as an index that starts at a sum of `u32` may be."""
 _MOST_INSTRUCTIONS = 4000
 _MARGIN = 8
 """The most that is added to a size, or taken from it, for the result to count as a size too."""
@@ -43,18 +46,26 @@ def narrow_indices(module: Module, kernel: Kernel) -> list[Expression]:
     if sum(1 for _ in function.instructions()) > _MOST_INSTRUCTIONS:
         return []
     _spell_out_global_x(module, kernel)
+    views = _used(function, kernel, "view")
+    of_views = [condition for view in views.values() for condition in _assume_dense_rows(function, kernel, view)]
     flow = ControlFlow(function)
     instructions = [each for block in flow.order for each in block.instructions()]
     small = small_sizes(module, kernel, flow)
     given = dict.fromkeys(small, _SMALL) | dict(_positions(module, kernel))
-    narrower = _Narrower(function, flow, ConstantBounds(flow, kernel.launch.block, given))
+    bounds = ConstantBounds(flow, kernel.launch.block, given)
+    if _narrow_guarded_conversions(instructions, bounds):
+        flow = ControlFlow(function)
+        instructions = [each for block in flow.order for each in block.instructions()]
+        bounds = ConstantBounds(flow, kernel.launch.block, given)
+    narrower = _Narrower(function, flow, bounds)
 
     changes = list(narrower.for_instructions(instructions))
-    slices = _slices(function, kernel)
+    narrower.narrow_guarded_uses(instructions)
+    slices = _used(function, kernel, "slice", "rows")
     for gep in instructions:
-        if gep.op != Op.GEP or (array := _array_of(gep, slices)) is None:
+        if gep.op != Op.GEP or (array := views.get(gep.operand(0)) or _array_of(gep, slices)) is None:
             continue
-        index = _element_index(module, gep, array.layout.size)
+        index = _element_index(module, gep, array)
         if index and narrower.is_profitable(index) and not _is_walked(flow, gep):
             gep.set_operand(1, Builder(gep).resize(narrower.exact(index), 64))
     for old, new in changes:
@@ -63,7 +74,36 @@ def narrow_indices(module: Module, kernel: Kernel) -> list[Expression]:
         for user, position in [(user, position) for user, _, position in size.uses if user.op == Op.MUL]:
             user.set_operand(position, Builder(user).resize(narrower.exact(size), 64))
     module.run("function(adce)")
-    return [expr.at_most(each, _SMALL) for each in (expr.threads(0), *small.values())]
+    return [expr.at_most(each, _SMALL) for each in (expr.threads(0), *small.values())] + of_views
+
+
+def _assume_dense_rows(function: Value, kernel: Kernel, view: Parameter) -> list[Expression]:
+    """Makes a view's step along a row 1. Gives the conditions for that, and for its rows to start within 2^31."""
+    _, rows, columns, down, across = (expr.read(at, 8) for at in view.slots())
+    function.parameters[kernel.slots().index(view.slots()[4])].replace_uses(constant(64, 1))
+    for product in [each for each in function.instructions() if each.op == Op.MUL and each.type.bits == 64]:
+        if constant(64, 1) in (factors := product.operands):
+            product.erase(factors[factors[0].constant == 1])
+    is_dense = expr.maximum(expr.at_most(columns, 1), expr.equal(across, 1))
+    return [is_dense, expr.at_most(expr.multiply(rows, down), _SMALL)]
+
+
+def _narrow_guarded_conversions(instructions: list[Value], bounds: ConstantBounds) -> bool:
+    """Converts a float to 32 bits for the test `(x as usize) < n`, and for the uses behind it. Tells whether it did."""
+    narrow = functools.cache(lambda call: Builder(call).resize(_converted(call), 64))
+    chosen = []
+    for call in (each for each in instructions if _is_conversion(each) and bounds.most(each) > _FITS):
+        for user, block, position in call.uses:
+            is_tested = (
+                user.op == Op.ICMP
+                and user.predicate < Compare.SGT
+                and bounds.most(user.operand(1 - position), block) < _FITS
+            )
+            if is_tested or bounds.most(call, block) <= _FITS:
+                chosen.append((user, position, call))
+    for user, position, call in chosen:
+        user.set_operand(position, narrow(call))
+    return bool(chosen)
 
 
 def size_bounds(module: Module, kernel: Kernel, flow: ControlFlow) -> tuple[ConstantBounds, list[Expression]]:
@@ -79,8 +119,8 @@ def small_sizes(module: Module, kernel: Kernel, flow: ControlFlow) -> dict[Value
     words = dict(zip(kernel.slots(), function.parameters, strict=True))
     instructions = [each for block in flow.order for each in block.instructions()]
     sizes = _sizes(flow, instructions)
-    slots = [p.offset + 8 for p in _slices(function, kernel).values()]
-    slots += [at for p in kernel.parameters if p.kind in ("rows", "view") for at in p.slots()[1:3]]
+    slots = [p.offset + 8 for p in _used(function, kernel, "slice", "rows").values()]
+    slots += [at for p in kernel.parameters if p.kind in ("rows", "view") for at in p.slots()[1:4]]
     slots += [p.offset for p in kernel.parameters if p.layout.scalar == "usize" and p.kind == "value"]
     values = {p.offset for p in kernel.parameters if p.kind == "value"}
     small = {words[at]: expr.read(at, 8) for at in slots if at not in values or words[at] in sizes}
@@ -95,15 +135,16 @@ def small_sizes(module: Module, kernel: Kernel, flow: ControlFlow) -> dict[Value
 
 
 def _limits(value: Value, user: Value) -> bool:
-    """Tells whether an instruction takes a value as a bound or as a divisor."""
+    """Tells whether an instruction takes a value as a divisor or as a bound, which may be a float's."""
     if user.op in (Op.UDIV, Op.UREM):
         return user.operand(1) == value
-    return user.op == Op.ICMP or user.callee_name == _CHOICES[0]
+    return user.op in (Op.ICMP, Op.UITOFP) or user.callee_name == _CHOICES[0]
 
 
-def _slices(function: Value, kernel: Kernel) -> dict[Value, Parameter]:
+def _used(function: Value, kernel: Kernel, *kinds: str) -> dict[Value, Parameter]:
+    """Gives the arrays of some kinds that the kernel uses, by their addresses."""
     words = dict(zip(kernel.slots(), function.parameters, strict=True))
-    return {words[p.offset]: p for p in kernel.parameters if p.kind in ("slice", "rows") and words[p.offset].is_used}
+    return {words[p.offset]: p for p in kernel.parameters if p.kind in kinds and words[p.offset].is_used}
 
 
 def _array_of(gep: Value, slices: dict[Value, Parameter]) -> Parameter | None:
@@ -114,11 +155,12 @@ def _array_of(gep: Value, slices: dict[Value, Parameter]) -> Parameter | None:
     return slices.get(base)
 
 
-def _element_index(module: Module, gep: Value, size: int) -> Value | None:
-    """Gives the index of an address that is surely inside its slice."""
+def _element_index(module: Module, gep: Value, array: Parameter) -> Value | None:
+    """Gives the index of an address that is surely inside its array. No element of a view lies before its first."""
     (index, stride), *others = gep_terms(module, gep)
-    is_inside = llvm.GEPGetNoWrapFlags(gep) & _INSIDE_ITS_ARRAY == _INSIDE_ITS_ARRAY
-    return index if is_inside and not others and stride >= size > 0 else None
+    flags = Wrap.IN_BOUNDS if array.kind == "view" else _INSIDE_ITS_ARRAY
+    is_inside = llvm.GEPGetNoWrapFlags(gep) & flags == flags
+    return index if is_inside and not others and stride >= array.layout.size > 0 else None
 
 
 def _is_walked(flow: ControlFlow, gep: Value) -> bool:
@@ -204,6 +246,8 @@ def _sizes(flow: ControlFlow, instructions: list[Value]) -> set[Value]:
             parts = value.operands[1:]
         elif op in (Op.UDIV, Op.UREM):
             parts = [value.operand(1)]
+        elif _is_conversion(value):
+            parts = [each.size for each in ceilings(value.operand(0))]
         elif value.callee_name == _CHOICES[0]:  # It may be as large as it likes, but the end in `n - 1` is a size.
             parts = [each for each in value.arguments if each.op == Op.ADD and each.operand(1).signed_constant == -1]
         elif value.callee_name in _CHOICES[1:] or (op == Op.LSHR and 0 < (value.operand(1).constant or 0) < 16):
@@ -233,6 +277,15 @@ class _Narrower:
             elif each.type.bits == 64 and each.op not in (Op.ZEXT, Op.SEXT, Op.LOAD) and self._fits(each):
                 if (narrow := self.exact(each)).op != Op.TRUNC:
                     yield each, self._after(each).resize(narrow, 64)
+
+    def narrow_guarded_uses(self, instructions: list[Value]) -> None:
+        """Narrows an index or a panic's operand that fits only where it is used, so that its 64 bits are not needed."""
+        for user in instructions:
+            if user.op == Op.GEP or intrinsics.name_of(user) == "panic":
+                for position, value in enumerate(user.operands):
+                    if value.op == Op.PHI and value.type.bits == 64 and not self._fits(value):
+                        if self._fits(value, user.block) and self._is_made_of_small(value):
+                            user.set_operand(position, Builder(user).resize(self.exact(value), 64))
 
     def is_profitable(self, index: Value) -> bool:
         """Tells whether the narrow form of an index would take the place of its 64 bits, and not come on
@@ -316,7 +369,7 @@ class _Narrower:
         Such operations promise not to wrap, which lets LLVM split constants out of addresses.
         """
         if value not in self._exact:
-            if value.op == Op.PHI and self._fits(value):
+            if value.op == Op.PHI and self._bounds.most(value) <= _NEARLY_FITS:
                 self._phi(value, self._exact, self.exact)
             else:
                 narrow = self._built(value) if value.kind == Kind.INSTRUCTION else self._wrapped(value)
@@ -324,7 +377,7 @@ class _Narrower:
         return self._exact[value]
 
     def _built(self, value: Value) -> Value:
-        """Builds the exact narrow form of an instruction that is not a phi which fits."""
+        """Builds the exact narrow form of an instruction that is not such a phi."""
         op, builder = value.op, Builder(value)
         operands = value.arguments if op == Op.CALL else value.operands
         if op in (Op.ADD, Op.MUL, Op.SHL) and self._is_modular(value) and not self._bounds.can_wrap(value):

@@ -17,13 +17,14 @@ from rutile.compiler.analysis.liveness import most_live_words
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op
 from rutile.compiler.simt.opt.batch_loads import batch_loads
-from rutile.compiler.simt.opt.canonicalize_loops import canonicalize_loops, thin_headers
+from rutile.compiler.simt.opt.canonicalize_loops import canonicalize_loops, finish_loops
 from rutile.compiler.simt.opt.launch_checks import move_checks_to_launch
 from rutile.compiler.simt.opt.loop_versioning import version_loops
 from rutile.compiler.simt.opt.merge_checks import merge_checks
 from rutile.compiler.simt.opt.narrow_indices import narrow_indices, size_bounds
 from rutile.compiler.simt.opt.promote_arrays import promote_arrays
 from rutile.compiler.simt.opt.reuse_loads import reuse_loads
+from rutile.compiler.simt.opt.select_elements import select_elements
 from rutile.compiler.simt.opt.share_guards import share_guards
 from rutile.compiler.simt.opt.unroll_loops import unroll_loops
 from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
@@ -69,7 +70,8 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
             conditions += move_checks_to_launch(module, kernel)
         if runs("vectorize"):
             module, groups = vectorize(module, kernel)
-    if runs("unroll_loops") and unroll_loops(module):  # Not sooner, since one condition serves all of a loop's rounds.
+    # Not sooner, since one condition serves all of a loop's rounds.
+    if runs("unroll_loops") and unroll_loops(module, kernel.launch.block):
         has_grown = True
         if is_aligned and runs("launch_checks"):
             conditions += move_checks_to_launch(module, kernel)
@@ -87,9 +89,9 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
     if (has_grown or is_batched) and is_modest:
         _limit_registers(module, kernel, is_batched)
     if runs("canonicalize_loops"):
-        thin_headers(module)
+        finish_loops(module)
     if runs("promote_arrays"):  # Late, since it moves the test of each loop to its end.
-        module = promote_arrays(module)
+        select_elements(module := promote_arrays(module))
     if runs("widen_copies"):  # Last, since no pass sees into its routines.
         widen_copies(module)
     return Optimised(module, tuple({repr(test): test for test in conditions + size_limits}.values()), groups)

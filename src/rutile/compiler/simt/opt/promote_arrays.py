@@ -18,7 +18,7 @@ def promote_arrays(module: Module) -> Module:
     """Unrolls the loops that walk a local array, however long they are, if it then needs no memory."""
     if not _arrays(module):
         return module
-    inline.unroll(module)
+    inline.unroll_keeping_widths(module)
     trial = module.clone()
     flow = ControlFlow(trial.get(intrinsics.KERNEL))
     accesses = list(memory.accesses(trial, trial.get(intrinsics.KERNEL)))
@@ -32,7 +32,7 @@ def promote_arrays(module: Module) -> Module:
         if not any(latch.terminator.has_metadata("llvm.loop") for latch in each):  # `#[unroll(n)]` has the last word.
             control.ask_to_unroll(each)
     if latches:
-        inline.unroll(trial)
+        inline.unroll_keeping_widths(trial)
     is_better = len(_arrays(trial)) < len(_arrays(module)) and len(list(trial.instructions())) <= _MOST_UNROLLED
     return trial if is_better else module
 

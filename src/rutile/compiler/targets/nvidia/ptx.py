@@ -23,6 +23,7 @@ from rutile.compiler.targets import architecture, common, lines, reports
 from rutile.compiler.targets.gpu import checks, confinement, wide_copies, wide_loads
 from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.nvidia import (
+    cold_paths,
     conversions,
     dependent_launch,
     descriptor_fences,
@@ -77,7 +78,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
             call.erase()
 
     if optimises and common.frame_bytes(module) and not job.kernel.launch.tiled:
-        inline.unroll(module)
+        inline.unroll_keeping_widths(module)
     if optimises:
         checks.sink_shared_stores(module)
     local_atomics.lower(module)
@@ -106,11 +107,14 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     budget = _USUAL_BUDGET if job.kernel.launch.tiled else _TRIP_COUNT_BUDGET
     with changed_option("scev-cheap-expansion-budget", budget, _USUAL_BUDGET):
         module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
+    if optimises and not job.kernel.launch.tiled:
+        cold_paths.extend_own_operands(module)
     reports.inline_panics(module)
     module.run("function(simplifycfg)", target)
     if optimises:
         wide_copies.expand(module)
     if optimises and not job.kernel.launch.tiled:
+        cold_paths.pin_link_loads(module)
         conversions.lower(module)
         peepholes.split_shifted_sums(module)
         peepholes.separate_cases(module)

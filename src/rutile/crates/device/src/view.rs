@@ -50,13 +50,20 @@ macro_rules! reading {
 
             /// The element, or `None` outside the matrix.
             pub fn get(&self, row: usize, col: usize) -> Option<&T> {
-                // SAFETY: the launcher took the shape and strides from a real array.
-                self.offset(row, col).map(|offset| unsafe { &*self.ptr.offset(offset) })
+                // SAFETY: it is inside the matrix.
+                self.contains(row, col).then(|| unsafe { &*self.address(row, col) })
             }
 
-            fn offset(&self, row: usize, col: usize) -> Option<isize> {
-                (row < self.rows && col < self.cols)
-                    .then(|| row as isize * self.row_stride + col as isize * self.col_stride)
+            fn contains(&self, row: usize, col: usize) -> bool {
+                row < self.rows && col < self.cols
+            }
+
+            /// LLVM would split one step in two, and then no longer know that the result is not null.
+            ///
+            /// # Safety
+            /// The place must be inside the matrix, whose shape and strides the launcher took from a real array.
+            unsafe fn address(&self, row: usize, col: usize) -> *mut T {
+                unsafe { self.ptr.offset(row as isize * self.row_stride).offset(col as isize * self.col_stride) as _ }
             }
         }
 
@@ -77,7 +84,7 @@ impl<T> ViewMut2D<'_, T> {
     /// The element, or `None` outside the matrix.
     pub fn get_mut(&mut self, row: usize, col: usize) -> Option<&mut T> {
         // SAFETY: as for `get`, and the launcher refuses an array whose elements overlap.
-        self.offset(row, col).map(|offset| unsafe { &mut *self.ptr.offset(offset) })
+        self.contains(row, col).then(|| unsafe { &mut *self.address(row, col) })
     }
 }
 
