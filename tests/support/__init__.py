@@ -18,8 +18,7 @@ from rutile.cli.main import app
 from rutile.compiler.rustc import toolchain
 from rutile.loading.cached import Source
 from rutile.loading.verdicts import judge
-from rutile.runtime import cuda
-from rutile.runtime import vulkan
+from rutile.runtime import cuda, vulkan
 from rutile.runtime.device.bound import outline
 
 TESTS = Path(__file__).parent.parent

@@ -69,11 +69,12 @@ class Generator:
             )
             return f"{self.alone(2, [])} x = mix(x, {collective});"
         first, second = self.several(self.in_warp, depth - 1), self.in_warp(0)
+        leave = "if !test { break; } mask = taken;"
         split = f"let test = {self.test()}; let taken = warp::ballot_sync(mask, test);"
         return self.random.choice(
             [
                 f"{{ {split} if test {{ let mask = taken; {first} }} else {{ let mask = mask & !taken; {second} }} }}",
-                f"{{ let mut mask = mask; for _ in 0..same % 5 {{ {split} if !test {{ break; }} mask = taken; {first} }} }}",
+                f"{{ let mut mask = mask; for _ in 0..same % 5 {{ {split} {leave} {first} }} }}",
             ]
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from rutile.compiler.intrinsics import (
     blackwell_instructions,
+    cooperative_instructions,
     hopper_instructions,
     inline_ptx,
     matrix_instructions,
@@ -220,6 +221,7 @@ _FAMILY_MODULES = (
     matrix_instructions,
     number_instructions,
     scatter_instructions,
+    cooperative_instructions,
     inline_ptx,
 )
 TABLE = Table(_ENTRIES, (family for module in _FAMILY_MODULES for family in module.FAMILIES))

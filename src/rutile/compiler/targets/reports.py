@@ -11,7 +11,7 @@ from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Op, Value, constant, undefined
 
 ROUTINE = intrinsics.PREFIX + "routine."
-_SHORT = 2
+SHORT = 2
 """The values that the `panic` routine takes: enough for a bounds check."""
 
 
@@ -19,8 +19,8 @@ def expand(module: Module) -> None:
     for call in intrinsics.calls(module, "panic"):
         site, *operands = call.arguments
         builder = Builder(call)
-        if len(operands) <= _SHORT and not any(operand.type.is_pointer for operand in operands):
-            padding = [undefined(types.integer(64))] * (_SHORT - len(operands))
+        if len(operands) <= SHORT and not any(operand.type.is_pointer for operand in operands):
+            padding = [undefined(types.integer(64))] * (SHORT - len(operands))
             _call(builder, "panic", types.void(), [site, *operands, *padding])
         else:
             _write(builder, _call(builder, "panic_begin", types.pointer(), []), operands)

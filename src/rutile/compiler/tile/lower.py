@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rutile import settings
 from rutile.bundle import variants
 from rutile.bundle.model import DESCRIPTOR_BYTES, Code, Kernel, Options
-from rutile.bundle.targets import Target, Variant
+from rutile.bundle.targets import VULKAN, Target, Variant
 from rutile.compiler import intrinsics
 from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.frontend import entry, inline, threads
@@ -54,20 +54,24 @@ from rutile.compiler.tile.passes import (
 )
 from rutile.compiler.tile.passes.plan import Plan, Unsuited
 from rutile.compiler.tile.passes.tile_scheduler import TileScheduler
+from rutile.compiler.tile.vulkan import cooperative
 
 Pass = Callable[[Plan], None]
 
 PORTABLE: Sequence[Pass] = (
     layout_assignment.choose_threads,
     selection.select_products,
+    cooperative.select_products,
     selection.select_scatters,
     cp_async.select_loads,
+    cooperative.place_loads,
     layout_assignment.mark_rematerialized,
     layout_assignment.assign_layouts,
     pipelining.pipeline_loads,
     layout_conversion.convert_layouts,
     casts.select_casts,
     coalescing.coalesce_pointer_accesses,
+    cooperative.scramble_accumulators,
     scratch.reserve_scratch,
     split_blocks.reserve_published,
     allocas.reserve_shared_memory,
@@ -226,7 +230,7 @@ class Lowerer:
             if history and (text := printer.show(plan.program, plan.lane_bits)) != history[-1][1]:
                 history.append((each.__name__, text))
         listings = _listings(history)
-        gpu.emit(plan, RULES)
+        gpu.emit(plan, {**RULES, **cooperative.RULES} if plan.target.vendor == VULKAN else RULES)
         allocas.place_in_shared_memory(plan)
         if plan.scheduler.split > 1:
             split_blocks.outlive_readers(plan)

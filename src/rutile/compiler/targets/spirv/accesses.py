@@ -15,7 +15,7 @@ from rutile.compiler.llvm.constants import gep_terms
 from rutile.compiler.llvm.types import Type, TypeKind
 from rutile.compiler.llvm.values import Op, Ordering, Update, Value
 from rutile.compiler.targets.spirv import arithmetic, atomics, spaces
-from rutile.compiler.targets.spirv.binary import Access, Id, Scope, Semantics, Storage
+from rutile.compiler.targets.spirv.binary import Access, Binary, Id, Scope, Semantics, Storage
 from rutile.compiler.targets.spirv.emitter import Emitter, Field, Rule
 from rutile.compiler.targets.spirv.spaces import Space
 
@@ -54,6 +54,11 @@ def _address(emitter: Emitter, gep: Value) -> Sequence[Id]:
         else:
             offset += stride
     return [out.op_with("IAdd", result, offset) if offset else result]
+
+
+def shared_operands(out: Binary, reads: bool) -> tuple[Access, Id]:
+    """Gives the memory operands with which a block's threads see each other's accesses."""
+    return Access.NON_PRIVATE | (Access.MAKE_VISIBLE if reads else Access.MAKE_AVAILABLE), out.u32(Scope.WORKGROUP)
 
 
 class Place:
@@ -135,10 +140,10 @@ class Place:
         """Gives the memory operands, which say how the access takes part in Vulkan's memory model."""
         if self.space == Space.LOCAL:
             return []
-        shares = Access.NON_PRIVATE | (Access.MAKE_VISIBLE if access.op == Op.LOAD else Access.MAKE_AVAILABLE)
+        shares, scope = shared_operands(self.out, access.op == Op.LOAD)
         volatile = Access.VOLATILE if access.is_volatile else Access(0)
         if self.space == Space.SHARED:
-            return [shares | volatile, self.out.u32(Scope.WORKGROUP)]
+            return [shares | volatile, scope]
         if volatile:
             return [Access.ALIGNED | shares | volatile, width, self.out.u32(Scope.DEVICE)]
         is_private = not self.emitter.orders_global_memory or access.has_metadata("invariant.load")

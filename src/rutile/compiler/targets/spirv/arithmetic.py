@@ -169,7 +169,7 @@ def _member(emitter: Emitter, instruction: Value) -> slice:
     kind, start = instruction.operand(0).type, 0
     is_vector = instruction.op in (Op.EXTRACTELEMENT, Op.INSERTELEMENT)
     for index in [(instruction.operands[-1].constant or 0) % kind.count] if is_vector else instruction.indices:
-        start += sum(len(emitter.shape(kind.member(earlier))) for earlier in range(index))
+        start += emitter.first_parts(kind)[index]
         kind = kind.member(index)
     return slice(start, start + len(emitter.shape(kind)))
 

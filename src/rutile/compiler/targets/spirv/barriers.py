@@ -115,7 +115,9 @@ def _differs_by_itself(instruction: Value, known: spaces.Spaces) -> bool:
         return memory.synchronises(instruction) or known.accessed_by(instruction) == Space.LOCAL
     if op == Op.CALL and instruction.callee.kind == Kind.FUNCTION:
         name = calls.native_name(instruction.callee_name)
-        return instruction.operand(0).constant in _OWN_BUILTINS if name == "spirv.builtin" else not calls.is_pure(name)
+        if name == "spirv.builtin":
+            return instruction.operand(0).constant in _OWN_BUILTINS
+        return not calls.is_pure(name) or calls.is_collective(instruction)
     return op in (Op.ATOMICRMW, Op.CMPXCHG)
 
 

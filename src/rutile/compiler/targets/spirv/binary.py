@@ -37,7 +37,8 @@ OPCODES = _numbered("""
     AtomicCompareExchange 234 AtomicIAdd AtomicISub AtomicSMin AtomicUMin AtomicSMax AtomicUMax AtomicAnd AtomicOr
     AtomicXor 245 Phi LoopMerge SelectionMerge Label Branch BranchConditional 253 Return ReturnValue Unreachable
     339 GroupNonUniformBallot 345 GroupNonUniformShuffle GroupNonUniformShuffleXor
-    4427 FmaKHR 5056 ReadClockKHR 6035 AtomicFAddEXT
+    4427 FmaKHR 4456 TypeCooperativeMatrixKHR CooperativeMatrixLoadKHR CooperativeMatrixStoreKHR
+    CooperativeMatrixMulAddKHR 5056 ReadClockKHR 6035 AtomicFAddEXT
 """)
 
 GLSL = _numbered("""
@@ -50,8 +51,9 @@ CAPABILITIES = _numbered("""
     1 Shader 9 Float16 Float64 Int64 Int64Atomics 22 Int16 39 Int8 61 GroupNonUniform 64 GroupNonUniformBallot
     GroupNonUniformShuffle 4428 WorkgroupMemoryExplicitLayoutKHR WorkgroupMemoryExplicitLayout8BitAccessKHR
     WorkgroupMemoryExplicitLayout16BitAccessKHR 4433 StorageBuffer16BitAccess 4448 StorageBuffer8BitAccess
-    4464 DenormPreserve 4466 SignedZeroInfNanPreserve RoundingModeRTE 5055 ShaderClockKHR 5345 VulkanMemoryModel
-    VulkanMemoryModelDeviceScope PhysicalStorageBufferAddresses 6030 FMAKHR 6033 AtomicFloat32AddEXT AtomicFloat64AddEXT
+    4464 DenormPreserve 4466 SignedZeroInfNanPreserve RoundingModeRTE 5055 ShaderClockKHR 5116 BFloat16TypeKHR
+    5118 BFloat16CooperativeMatrixKHR 5345 VulkanMemoryModel VulkanMemoryModelDeviceScope PhysicalStorageBufferAddresses
+    6022 CooperativeMatrixKHR 6030 FMAKHR 6033 AtomicFloat32AddEXT AtomicFloat64AddEXT
 """)
 
 _DECORATIONS = _numbered("1 SpecId Block 6 ArrayStride 11 BuiltIn 20 Aliased 24 NonWritable 35 Offset 42 NoContraction")
@@ -109,6 +111,7 @@ class Binary:
 
     def __init__(self) -> None:
         self.code: list[int] = []
+        self.version = _VERSION
         self.capabilities = dict.fromkeys(
             ["Shader", "VulkanMemoryModel", "VulkanMemoryModelDeviceScope", "PhysicalStorageBufferAddresses"]
         )
@@ -234,7 +237,7 @@ class Binary:
         return self.make("ExtInst", kind, self._glsl, GLSL[name], *operands)
 
     def finish(self) -> bytes:
-        words = [_MAGIC, _VERSION, 0, self._last + 1, 0]
+        words = [_MAGIC, self.version, 0, self._last + 1, 0]
         for capability in self.capabilities:
             words += _encoded("Capability", CAPABILITIES[capability])
         for extension in self.extensions:

@@ -6,11 +6,13 @@ more has a rule in `BUILTINS`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 from rutile.compiler import intrinsics
+from rutile.compiler.intrinsics import cooperative_instructions
 from rutile.compiler.llvm.values import Op, Value
-from rutile.compiler.targets.spirv import accesses, calls
+from rutile.compiler.targets.spirv import accesses, calls, matrices
 from rutile.compiler.targets.spirv.binary import GLSL, OPCODES, Id, Scope, Semantics
 from rutile.compiler.targets.spirv.emitter import Emitter, Rule
 
@@ -20,6 +22,12 @@ _NEEDS = {
     "FmaKHR": ("FMAKHR", "SPV_KHR_fma"),
 }
 """The capability and the extension that an instruction needs."""
+
+
+_FAMILIES: dict[str, Callable[..., Sequence[Id]]] = {
+    cooperative_instructions.PRODUCT: matrices.product,
+    cooperative_instructions.TRANSFER: matrices.transfer,
+}
 
 
 def result_type(emitter: Emitter, function: Value) -> Id:
@@ -35,6 +43,9 @@ def _call(emitter: Emitter, call: Value) -> Sequence[Id]:
     name = calls.native_name(call.callee_name) or intrinsics.name_of(call)
     if name in BUILTINS:
         return BUILTINS[name](emitter, call)
+    for pattern, write in _FAMILIES.items():
+        if match := re.fullmatch(pattern, name):
+            return write(emitter, call, *match.groups())
     family, _, op = name.partition(".")
     if op not in {"spirv": OPCODES, "glsl": GLSL}.get(family, {}):
         raise emitter.refuse(f"calls `{callee.path or 'inline assembly'}`, which Vulkan lacks")

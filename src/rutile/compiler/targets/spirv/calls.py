@@ -17,7 +17,7 @@ ENTRY = "rutile.main"
 """The entry of a shader that has work to do after the kernel's own function."""
 
 _PREFIXES = (intrinsics.PREFIX + "spirv.", intrinsics.PREFIX + "glsl.")
-_TOGETHER = ("spirv.barrier", "spirv.ballot", "spirv.Group", "spirv.Cooperative")
+_TOGETHER = ("spirv.barrier", "spirv.ballot", "spirv.Group")
 _WITH_EFFECTS = ("spirv.get", "spirv.set", "spirv.clock", "spirv.panic", "spirv.body")
 
 
@@ -40,9 +40,14 @@ def native_calls(module: Module, name: str) -> list[Value]:
     return [call for each in module.declarations() if native_name(each.name) == name for call in each.calls]
 
 
-def is_together(name: str) -> bool:
-    """Tells whether several threads make a native call together."""
-    return name.startswith(_TOGETHER)
+def is_collective(instruction: Value) -> bool:
+    """Tells whether an instruction is a call that several threads make together."""
+    entry = intrinsics.TABLE.find(intrinsics.name_of(instruction))
+    return (
+        entry.effect == intrinsics.Effect.COLLECTIVE
+        if entry
+        else native_name(instruction.callee_name).startswith(_TOGETHER)
+    )
 
 
 def is_pure(name: str) -> bool:
@@ -57,7 +62,7 @@ def declare_effects(module: Module) -> None:
             function.add_attribute("nounwind")
             if is_pure(name):
                 intrinsics.mark_pure(function)
-            elif is_together(name):
+            elif name.startswith(_TOGETHER):
                 function.add_attribute("convergent")
 
 

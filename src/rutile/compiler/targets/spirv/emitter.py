@@ -7,6 +7,7 @@ float of 16 bits is held as an integer, and a pointer as `spaces.py` describes.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ class Emitter:
         """The instruction that is being written."""
         self.orders_global_memory = False
         """Whether threads may rely on each other's plain accesses to global memory, in the function at hand."""
+        self._first_parts: dict[Type, list[int]] = {}
         self._shapes: dict[Type, list[Part]] = {}
 
     def refuse(self, what: str, *notes: str) -> Diagnostic:
@@ -59,6 +61,13 @@ class Emitter:
         if kind not in self._shapes:
             self._shapes[kind] = self._shape(kind)
         return self._shapes[kind]
+
+    def first_parts(self, kind: Type) -> list[int]:
+        """Gives the place of each member's first part, in those of a struct, an array or a vector."""
+        if kind not in self._first_parts:
+            sizes = (len(self.shape(kind.member(index))) for index in range(kind.count))
+            self._first_parts[kind] = list(itertools.accumulate(sizes, initial=0))
+        return self._first_parts[kind]
 
     def _shape(self, kind: Type) -> list[Part]:
         out = self.out

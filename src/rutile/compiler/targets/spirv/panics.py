@@ -1,7 +1,7 @@
-"""Keeps short panics out of the way of a kernel's usual path.
+"""Keeps panics out of the way of a kernel's usual path.
 
-Each is a call of one function, and a return. A driver inlines every call, so if there are many, each only notes its
-site and its values, and one report follows the kernel's own function. That costs the usual path a few registers.
+Each is a call of one function, and a return. A driver inlines every call, so if there are many short panics, each only
+notes its site and its values, and one report follows the kernel's own function. That costs a few registers.
 """
 
 from __future__ import annotations
@@ -11,13 +11,30 @@ from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Compare, Op, constant
-from rutile.compiler.targets.reports import ROUTINE
+from rutile.compiler.targets.reports import ROUTINE, SHORT
 from rutile.compiler.targets.spirv import calls
 
 _MOST_CALLS = 32
 _HELD = intrinsics.PREFIX + "spirv.panic"
 BODY = intrinsics.PREFIX + "spirv.body"
 """Stands in the entry for the kernel's own function."""
+
+
+def outline(module: Module) -> None:
+    """Makes each panic with several numbers a call too, of one function for each count of them."""
+    for call in intrinsics.calls(module, "panic"):
+        kinds = [argument.type for argument in call.arguments]
+        if len(kinds) <= 1 + SHORT or any(kind.is_pointer for kind in kinds):
+            continue
+        function = module.declare(f"rutile_panic_{len(kinds)}", types.function(types.void(), kinds))
+        if function.is_declaration:
+            for attribute in ("noinline", "noreturn", "cold"):
+                function.add_attribute(attribute)
+            body = Builder.in_new_block(function)
+            body.call(call.callee, function.parameters)
+            body.unreachable()
+        Builder(call).call(function, call.arguments)
+        call.erase()
 
 
 def hold(module: Module) -> None:

@@ -75,6 +75,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     checks.sink_shared_stores(module)
     statics = common.share_statics(module, 0, 0)
     constants = common.expose_constants(module, 0)
+    panics.outline(module)
     reports.expand(module)
     panics.hold(module)
     _link(job, module, _before_optimising)
@@ -198,6 +199,7 @@ def _write(emitter: Emitter, structures: dict[Value, structure.Structure]) -> by
 def _validate(binary: bytes) -> None:
     """Runs Khronos's validator, if it is installed."""
     if validator := shutil.which("spirv-val"):
-        outcome = subprocess.run([validator, "--target-env", "vulkan1.2", "-"], input=binary, capture_output=True)
+        environment = "vulkan1.3" if b"SPV_KHR_cooperative_matrix" in binary else "vulkan1.2"
+        outcome = subprocess.run([validator, "--target-env", environment, "-"], input=binary, capture_output=True)
         if outcome.returncode:
             raise LlvmError(f"the SPIR-V is invalid: {outcome.stderr.decode()}")

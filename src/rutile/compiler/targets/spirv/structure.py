@@ -69,8 +69,7 @@ def _is_exit(block: Block) -> bool:
     last, work = block.terminator, [each for each in block.instructions() if each.op != Op.PHI]
     if last.op == Op.RET:
         return len(work) == 1
-    are_own = all(each.op != Op.CALL or not calls.is_together(calls.native_name(each.callee_name)) for each in work)
-    return last.op == Op.UNREACHABLE and len(work) <= _MOST_COPIED and are_own
+    return last.op == Op.UNREACHABLE and len(work) <= _MOST_COPIED and not any(map(calls.is_collective, work))
 
 
 def _copy_exits(function: Value) -> None:

@@ -26,7 +26,7 @@ def take_turns(function: Value) -> list[str]:
     waits = {header: access for header, body in flow.bodies.items() if (access := _awaited(flow, body))}
     if not waits:
         return []
-    if any(calls.is_together(calls.native_name(each.callee_name)) for each in function.instructions()):
+    if any(map(calls.is_collective, function.instructions())):
         places = filter(None, dict.fromkeys(map(source.location, waits.values())))
         return [
             f"may hang on Vulkan, which does not promise that other threads run while it waits at {at}" for at in places

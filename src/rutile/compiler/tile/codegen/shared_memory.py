@@ -11,7 +11,7 @@ from rutile.compiler.llvm.values import Op, Value, constant
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers, apply_map
 from rutile.compiler.tile.ir import layouts, tuples
 from rutile.compiler.tile.ir.asynchronous import PipelinedLoad, Ring, Slot
-from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, subsets
+from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2, subsets
 from rutile.compiler.tile.ir.operations import Buffer
 from rutile.compiler.tile.ir.shared import LoadShared, SharedTile, SharedView, StoreShared
 from rutile.compiler.tile.ir.types import TileType
@@ -24,12 +24,13 @@ class SharedMemory(NamedTuple):
     type: TileType
     start: Value
     place: LinearLayout
+    padded_row: int = 0
     moved: Value | None = None
     """A position that is known only as the kernel runs, and that every other is XORed with."""
 
     @classmethod
     def of(cls, emitter: Emitter, tile: SharedTile) -> SharedMemory:
-        return cls(emitter, tile.type, emitter.values[tile][0], tile.placement.place)
+        return cls(emitter, tile.type, emitter.values[tile][0], tile.placement.place, tile.placement.padded_row)
 
     def address(self, threads: LinearLayout, position: int, moved: Value | None = None) -> Value:
         """Gives the address of the position that `threads` maps the thread to, XORed with `position` and `moved`."""
@@ -41,7 +42,11 @@ class SharedMemory(NamedTuple):
             part, mixed = builder.binary(Op.XOR, part, apply_map(builder, in_bytes, each)), -1
         # The bits that the thread's part cannot have are added, so that they become an instruction's immediate.
         part = builder.binary(Op.XOR, part, constant(32, offset & mixed))
-        return builder.offset(builder.gep(types.integer(8), self.start, [builder.resize(part, 64)]), offset & ~mixed)
+        if self.padded_row:
+            row = builder.binary(Op.LSHR, part, constant(32, log2(self.padded_row)))
+            part = builder.binary(Op.ADD, part, builder.binary(Op.MUL, row, constant(32, layouts.VECTOR_BYTES)))
+        rest = layouts.padded(offset & ~mixed, self.padded_row)
+        return builder.offset(builder.gep(types.integer(8), self.start, [builder.resize(part, 64)]), rest)
 
     def _vector_bits(self, layout: LinearLayout, mask: int) -> LinearLayout:
         """Gives the register bits, out of `mask`, whose elements are neighbours in shared memory."""
@@ -139,7 +144,7 @@ def slot_address(emitter: Emitter, ring: Ring, slot: Slot, stage: Value) -> Valu
 
 def store_shared(emitter: Emitter, tile: StoreShared) -> list[Value]:
     start = emitter.address_of(tile.buffer)
-    memory = SharedMemory(emitter, tile.type, start, tile.placement.place)
+    memory = SharedMemory(emitter, tile.type, start, tile.placement.place, tile.placement.padded_row)
     memory.write(tile.source.assigned_layout, emitter.registers[tile.source])
     return [start]
 

@@ -84,6 +84,11 @@ def swizzled(order: Sequence[int], element_bytes: int, vector: int, readers: Seq
     return LinearLayout(offset ^ twist.get(offset, 0) for offset in plain)
 
 
+def padded(offset: int, row_bytes: int) -> int:
+    """Moves an offset in bytes past the gaps that follow each row, which put the next in other banks. 0 means none."""
+    return offset + offset // row_bytes * VECTOR_BYTES if row_bytes else offset
+
+
 def for_exchange(kind: TileType, writer: LinearLayout, reader: LinearLayout, lane_bits: int) -> LinearLayout:
     """Gives a place for a tile that one layout writes and another reads, both without bank conflicts."""
     size = kind.plane.element_bytes

@@ -225,9 +225,12 @@ class Transfer(NamedTuple):
     indices: tuple[Tile, ...] = ()
     """For a gather, its indices as expressions outside the program, which the copying threads compute."""
 
+    padded_row: int = 0
+    """As for a `Placement`."""
+
     @property
     def placement(self) -> Placement:
-        return Placement(self.place, self.boxes.row_bytes if self.boxes else self.swizzle)
+        return Placement(self.place, self.boxes.row_bytes if self.boxes else self.swizzle, self.padded_row)
 
 
 class Placement(NamedTuple):
@@ -237,6 +240,8 @@ class Placement(NamedTuple):
     """The map from positions to offsets, in elements."""
     swizzle: int = 0
     """The bytes in a row, if it is swizzled as copy engines and tensor cores expect."""
+    padded_row: int = 0
+    """The bytes in a row, if a gap follows each in place of a swizzle."""
 
     def through(self, onto: LinearLayout) -> Placement:
         """Gives the placement of a view, whose positions `onto` maps to the tile's."""

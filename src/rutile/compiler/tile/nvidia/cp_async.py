@@ -33,7 +33,7 @@ _OTHER_REGISTERS = 80
 def select_loads(plan: Plan) -> None:
     """Marks the loads that every iteration of an innermost loop makes for its products, where they can run ahead."""
     program, alignment = plan.program, plan.alignment
-    if plan.target.vendor != "nvidia" or plan.most_stages == 1:
+    if plan.most_stages == 1:
         return
     factors = {
         (strip_views(factor)[0], program.loop_of(each.block)) for each in program.all(Mma) for factor in each.factors

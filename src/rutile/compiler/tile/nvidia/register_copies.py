@@ -31,7 +31,8 @@ def finish(emitter: Emitter, ring: Ring) -> None:
     stage = emitter.builder.load(emitter.word, _stage(emitter, ring))
     for slot in ring.slots:
         kind, layout = slot.window.type, copy_layout(emitter.plan.alignment, slot, emitter.plan.thread_bits)
-        memory = SharedMemory(emitter, kind, slot_address(emitter, ring, slot, stage), slot.transfer.place)
+        start = slot_address(emitter, ring, slot, stage)
+        memory = SharedMemory(emitter, kind, start, slot.transfer.place, slot.transfer.padded_row)
         within_run = sum(emitter.plan.alignment.memory_order(slot.window)[: log2(slot.transfer.vector)])
         for first in subsets(layouts.register_mask(layout, kind.size) & ~within_run):
             builder, count = emitter.builder, _words_in_a_run(slot)

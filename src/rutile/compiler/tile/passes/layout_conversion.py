@@ -180,7 +180,7 @@ class _Rewriter:
             window = getattr(base, "window", None)
             order = plan.alignment.memory_order(window) if window else held
             placement = product.selected.place(side, base.type, onto, order, held)
-            buffer = Buffer("a factor", base.type.bytes, plan.shared_alignment)
+            buffer = Buffer("a factor", layouts.padded(base.type.bytes, placement.padded_row), plan.shared_alignment)
             stores.append(StoreShared(self.anchor, base.type, buffer, placement, self._get(base, held)))
         self._add(Barrier(self.anchor))
         staged: list[SharedTile] = [self._add(store) for store in stores]

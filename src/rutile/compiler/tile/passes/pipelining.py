@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from rutile.bundle.signature import align_up
 from rutile.compiler.llvm.values import Block
+from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.asynchronous import (
     BARRIER_BYTES,
     Acquire,
@@ -79,7 +80,7 @@ def _make_ring(plan: Plan, loads: list[Load]) -> Ring:
     for load in loads:
         assert load.transfer is not None
         slots.append(Slot(load.window, load.transfer, size, load.block))
-        size += align_up(load.type.bytes, plan.shared_alignment)
+        size += align_up(layouts.padded(load.type.bytes, load.transfer.padded_row), plan.shared_alignment)
     ring = Ring(
         len(plan.rings), slots, size, plan.program.depth(loads[0].block), Buffer("a ring", 0, plan.shared_alignment)
     )

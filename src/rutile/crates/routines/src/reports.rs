@@ -20,7 +20,7 @@ struct Counters {
 #[repr(C)]
 struct Mailbox {
     /// Nonzero once the panic's record is complete.
-    ready: AtomicU64,
+    ready: AtomicU32,
     origin: u64,
     block: u64,
     thread: u64,

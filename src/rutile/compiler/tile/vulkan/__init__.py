@@ -1,0 +1,1 @@
+"""What the tile compiler does only for Vulkan: products on cooperative matrices."""
