@@ -16,7 +16,7 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.enums import FastMath
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import TypeKind
-from rutile.compiler.llvm.values import Op, Value
+from rutile.compiler.llvm.values import Op, Value, undefined
 from rutile.compiler.targets.reports import ROUTINE
 from rutile.compiler.targets.spirv import calls
 from rutile.compiler.targets.spirv.numbers import Number
@@ -47,9 +47,14 @@ def supply(module: Module, device: VulkanTarget, fast_math: bool) -> None:
         if match := _SATURATING.match(function.name):
             for call in function.calls:
                 call.erase(_saturated(Number(Builder(call), call.operand(0)), call.type, match[1] == "s").value)
+        elif function.name.startswith("llvm.sincos."):
+            for call in function.calls:
+                sine, cosine = (_call_function(call, name, fast_math, call.type.member(0)) for name in ("sin", "cos"))
+                builder = Builder(call)
+                call.erase(builder.insert(builder.insert(undefined(call.type), sine, 0), cosine, 1))
         elif routine := _routine_for(function.name, device):
             for call in function.calls:
-                call.erase(_call_function(call, routine, fast_math))
+                call.erase(_call_function(call, routine, fast_math, call.type))
     is_exact = "exact_division" in device.features
     for each in list(module.instructions()):
         op = each.op
@@ -74,11 +79,11 @@ def _may_approximate(instruction: Value) -> bool:
     return instruction.type.kind == TypeKind.FLOAT and FastMath.APPROXIMATE in llvm.GetFastMathFlags(instruction)
 
 
-def _call_function(call: Value, routine: str, fast_math: bool) -> Value:
-    own = _FAST.get(f"{routine}f") if fast_math and call.type.kind == TypeKind.FLOAT else None
+def _call_function(call: Value, routine: str, fast_math: bool, kind: types.Type) -> Value:
+    own = _FAST.get(f"{routine}f") if fast_math and kind.kind == TypeKind.FLOAT else None
     if own or (routine == "sqrt" and _may_approximate(call)):
-        return calls.native(Builder(call), f"glsl.{own or 'Sqrt'}", call.type, call.arguments)
-    return _call(call, routine, call.type, call.arguments)
+        return calls.native(Builder(call), f"glsl.{own or 'Sqrt'}", kind, call.arguments)
+    return _call(call, routine, kind, call.arguments)
 
 
 def _call(before: Value, routine: str, kind: types.Type, arguments: list[Value]) -> Value:
