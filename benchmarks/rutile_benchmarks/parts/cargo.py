@@ -30,16 +30,17 @@ edition = "2024"
 [dependencies]
 rutile-core = {{ version = "0.1", registry = "rutile" }}
 rutile-device = {{ version = "0.1", registry = "rutile" }}
-
+{}
 [workspace]
 """
+_TILE = 'rutile-tile = { version = "0.1", registry = "rutile" }\n'
 
 
-def _package(folder: Path, source: str) -> Path:
+def _package(folder: Path, source: str, more_dependencies: str = "") -> Path:
     """Writes a Cargo package with one source file."""
     require_rust()
     (folder / "src").mkdir(parents=True)
-    (folder / "Cargo.toml").write_text(_MANIFEST.format(folder.name))
+    (folder / "Cargo.toml").write_text(_MANIFEST.format(folder.name, more_dependencies))
     (folder / "src" / "main.rs").write_text(source)
     return folder
 
@@ -97,16 +98,17 @@ def rebuild() -> Iterator[Row]:
 
 
 def launch() -> Iterator[Row]:
-    """Times a safe launch from Rust against a bare `cuLaunchKernel`."""
+    """Times a launch of each track from Rust against a bare `cuLaunchKernel`."""
     source = (KERNELS / "launch_cost.rs").read_text()
     program = cache.writable("peers") / cache.digest(source, cache.fingerprint("bundle", "cargo", "compiler", "crates"))
     if not settings.prebuild():
         require_gpu()
     if not program.exists():  # It is kept, so that a prepared cache brings it to a machine with no Rust.
         with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
-            _build(_package(Path(folder, "launches"), source), "--release")
+            _build(_package(Path(folder, "launches"), source, _TILE), "--release")
         shutil.copy(_target() / "release" / "launches", program)
     require_gpu()
     samples = [[float(word) for word in line.split()] for line in _output(program).splitlines()]
-    ours, theirs = map(statistics.median, zip(*samples, strict=True))
+    ours, theirs, ours_tile, theirs_tile = map(statistics.median, zip(*samples, strict=True))
     yield Row("host time of a safe launch from Rust", ours, "cuLaunchKernel", theirs, charted=True)
+    yield Row("host time of a Tile launch from Rust", ours_tile, "cuLaunchKernel", theirs_tile)
