@@ -57,6 +57,7 @@ fn a_context_keeps_its_settings_and_its_errors() -> Result<(), DriverError> {
     assert_eq!((context.check_err(), context.check_err()), (Err(DriverError::new(700)), Ok(())));
     assert_eq!(CudaContext::raw_device(0)?, context.device().primary_context()?.cu_device());
     assert!(CudaContext::raw_device(999).is_err());
+    assert!(std::panic::catch_unwind(|| stream.synchronize().is_ok()).unwrap());
     let (major, minor) = context.compute_capability()?;
     assert_eq!(unsafe { cuda_core::get_device_sm_name(context.cu_device()) }?, format!("sm_{major}{minor}"));
     let modules = cuda_core::embedded::embedded_modules_from_current_exe()?;

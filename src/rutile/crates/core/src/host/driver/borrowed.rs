@@ -35,6 +35,10 @@ impl PartialEq for KeepAlive {
 
 impl Eq for KeepAlive {}
 
+// An owner is only ever dropped, so no panic can leave it in a state that matters.
+impl std::panic::UnwindSafe for KeepAlive {}
+impl std::panic::RefUnwindSafe for KeepAlive {}
+
 impl std::fmt::Debug for KeepAlive {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(if self.0.is_some() { "KeepAlive(an owner)" } else { "KeepAlive(none)" })
