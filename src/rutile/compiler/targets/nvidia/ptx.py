@@ -14,20 +14,19 @@ from rutile.compiler.frontend import inline
 from rutile.compiler.intrinsics import inline_ptx
 from rutile.compiler.intrinsics.lowerings import Effect, Ptx, Register
 from rutile.compiler.llvm import control, types
-from rutile.compiler.llvm.api import changed_option, llvm, native
+from rutile.compiler.llvm.api import llvm, native
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.enums import Convention, Memory
 from rutile.compiler.llvm.module import NVPTX, Module, machine
 from rutile.compiler.llvm.values import Linkage, Op, Value, undefined
 from rutile.compiler.targets import architecture, common, lines, reports
-from rutile.compiler.targets.gpu import checks, confinement, wide_copies, wide_loads
+from rutile.compiler.targets.gpu import checks, confinement, early_loads, wide_copies, wide_loads
 from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.nvidia import (
     cold_paths,
     conversions,
     dependent_launch,
     descriptor_fences,
-    early_loads,
     gpu_atomics,
     libdevice,
     local_atomics,
@@ -40,8 +39,6 @@ _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _SMALL = 150
 """The number of instructions whose values 64 registers can surely hold."""
 _ENOUGH_LOADS = 16
-_TRIP_COUNT_BUDGET, _USUAL_BUDGET = 8, 4
-"""What a loop's trip count may cost for the loop to be unrolled, and LLVM's own limit. A `usize` costs double."""
 _LARGE_PARAMETERS = 81
 """The version of PTX from which a kernel's parameters may exceed 4 KiB."""
 _UNENDING = ("sync_group", "arrive_group", "wgmma_n", "raise_registers", "tensor_load", "tcgen05", "clc_try")
@@ -104,8 +101,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     job.finished("lowered", module)
 
     # The panic routine stays a call until LLVM has finished with the loops, which it treats better that way.
-    budget = _USUAL_BUDGET if job.kernel.launch.tiled else _TRIP_COUNT_BUDGET
-    with changed_option("scev-cheap-expansion-budget", budget, _USUAL_BUDGET):
+    with common.unrolling_for(job.kernel):
         module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     if optimises and not job.kernel.launch.tiled:
         cold_paths.extend_own_operands(module)

@@ -28,12 +28,13 @@ def of_block(module: Module) -> list[Value]:
     return [call for call in calls.native_calls(module, "spirv.barrier") if call.operand(0).constant == Scope.WORKGROUP]
 
 
-def narrow(module: Module, function: Value) -> None:
+def narrow(module: Module, function: Value, arrays: set[Value]) -> None:
     """Has a barrier order only shared memory, unless some array may be written before it and accessed after it.
 
+    `arrays` are the parameters that the launcher keeps from overlapping. Any other address may be in any of them.
     Positions are in reverse post-order, and all of a loop counts as both before and after anything in it.
     """
-    if not (barriers := calls.native_calls(module, "spirv.barrier")):
+    if not (barriers := calls.native_calls(module, "spirv.barrier")) or any(map(_is_ordered, function.instructions())):
         return
     flow, known = ControlFlow(function), spaces.Spaces()
     position = {each: n for n, each in enumerate(i for block in flow.order for i in block.instructions())}
@@ -51,8 +52,6 @@ def narrow(module: Module, function: Value) -> None:
         if access in position and access.block in flow.returning and not access.has_metadata("invariant.load")
         if known.accessed_by(access) & (Space.GLOBAL | Space.UNKNOWN)
     ]
-    # The launcher has checked that arrays do not overlap. A raw pointer or a loaded address may be in any of them.
-    arrays = {each for n, each in enumerate(function.parameters, 1) if function.has_attribute("nonnull", n)}
     are_apart = all(roots <= arrays for _, roots in found)
     written: dict[Value | None, int] = {}
     accessed: dict[Value | None, int] = {}
@@ -66,13 +65,18 @@ def narrow(module: Module, function: Value) -> None:
             barrier.set_operand(1, constant(1, 0))
 
 
+def _is_ordered(instruction: Value) -> bool:
+    """Tells whether an instruction is a fence or an atomic operation that may show this block's writes to another."""
+    return (instruction.op == Op.FENCE or instruction.is_atomic) and atomics.ordering_of(instruction) > Ordering.RELAXED
+
+
 def order_global_memory(function: Value) -> bool:
     """Tells whether a function has a barrier, a fence or an atomic operation that orders accesses to global memory."""
 
     def orders(each: Value) -> bool:
         if calls.native_name(each.callee_name) == "spirv.barrier":
             return bool(each.operand(1).constant)
-        return (each.op == Op.FENCE or each.is_atomic) and atomics.ordering_of(each) > Ordering.RELAXED
+        return _is_ordered(each)
 
     return any(map(orders, function.instructions()))
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from rutile.bundle.signature import align_up
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis import memory
+from rutile.compiler.analysis import memory, source
+from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import read_data, split_address
@@ -132,6 +133,12 @@ def lay_out_segment(module: Module) -> Segment:
         base, offset = split_address(module, pointer)
         if base in offsets:
             relocations.append(at)
+        elif base.kind == Kind.GLOBAL:
+            user = source.first_instruction_using(base)
+            raise Diagnostic(
+                "has a static that points to shared memory, which has no address on Vulkan",
+                source.location(user) if user else None,
+            )
         start = offsets[base] if base in offsets else (base.operand(0).constant or 0) if base.op == Op.INTTOPTR else 0
         content[at : at + 8] = ((start + offset) % (1 << 64)).to_bytes(8, "little")
     return Segment(bytes(content + bytes(-len(content) % 8)), offsets, tuple(relocations))

@@ -18,7 +18,7 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import LlvmError, Module, machine
 from rutile.compiler.llvm.values import Value
 from rutile.compiler.targets import architecture, common, reports
-from rutile.compiler.targets.gpu import checks, confinement, wide_copies, wide_loads
+from rutile.compiler.targets.gpu import checks, confinement, early_loads, wide_copies, wide_loads
 from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.spirv import (
     atomics,
@@ -71,7 +71,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     calls.inline(module, keeps_routines=False)
     structs = interface.unwrap_structs(kernel)
     if common.frame_bytes(module) and not rules.tiled:
-        inline.unroll(module)
+        inline.unroll_keeping_widths(module)
     checks.sink_shared_stores(module)
     statics = common.share_statics(module, 0, 0)
     constants = common.expose_constants(module, 0)
@@ -81,14 +81,19 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     _link(job, module, _before_optimising)
     job.finished("lowered", module)
 
-    module.run("default<O3>", machine())
+    with common.unrolling_for(job.kernel):
+        module.run("default<O3>", machine())
     panics.report(module, at_once=polls)
-    _supply_routines(job, module, device)
     _widen_accesses(job, module)
+    _supply_routines(job, module, device)
+    transfers.lower_copies(module)
+    _vectorise(module)
     job.finished("optimized", module)
 
-    barriers.narrow(module, kernel)
-    words = interface.read_arguments(kernel, job.kernel.slots(job.has_table), structs, device.push_bytes)
+    slots = job.kernel.slots(job.has_table)
+    arrays = (each.offset for each in job.kernel.parameters if each.kind not in ("value", "pointer"))
+    barriers.narrow(module, kernel, {kernel.parameters[slots.index(offset)] for offset in arrays})
+    words = interface.read_arguments(kernel, slots, structs, device.push_bytes)
     warnings = tuple(waits.take_turns(kernel))
     spaces.separate(module)
     atomics.lower(module, device)
@@ -144,7 +149,6 @@ def _supply_routines(job: Job, module: Module, device: VulkanTarget) -> None:
         if isinstance(lowering := intrinsics.TABLE[name].vulkan, Spirv):
             for call in function.calls:
                 call.erase(calls.native(Builder(call), lowering.name, call.type, call.arguments))
-    module.run(_SCALARS)
     mathematics.supply(module, device, job.options.fast_math)
     while True:
         _link(job, module, lambda entry: entry.vulkan)
@@ -157,12 +161,17 @@ def _supply_routines(job: Job, module: Module, device: VulkanTarget) -> None:
 
 
 def _widen_accesses(job: Job, module: Module) -> None:
+    """Joins neighbouring accesses. It comes before the routines, whose branches would part them."""
     wide_copies.expand(module)
-    transfers.lower_copies(module)
-    interface.mark_read_only(module)
     if not job.kernel.launch.tiled:
         wide_loads.raise_alignments(module)
         wide_loads.join_fields(module, job.kernel)
+        early_loads.hoist(module)
+    _vectorise(module)
+
+
+def _vectorise(module: Module) -> None:
+    interface.mark_read_only(module)
     module.run(f"function({_ADDRESSES},load-store-vectorizer)", machine())
     transfers.fill_gaps(module)
     module.run(_SCALARS)

@@ -48,6 +48,8 @@ class Structure:
     order: list[Block] = field(default_factory=list)
     merges: dict[Block, Block] = field(default_factory=dict)
     continues: dict[Block, Block] = field(default_factory=dict)
+    rolled: set[Block] = field(default_factory=set)
+    """The loops that a driver should not unroll."""
 
 
 def structure(function: Value, may_wait: bool) -> Structure:
@@ -339,6 +341,8 @@ class _Nesting:
         """Emits a loop. In lockstep, the threads that are bound for `others` go round with it."""
         region, start, latch, merge = _Region(self, header), self._new_block(), self._new_block(), self._new_block()
         self._starts[header], self.result.merges[start], self.result.continues[start] = start, merge, latch
+        if any(map(control.forbids_unrolling, self.flow.latches(header))):
+            self.result.rolled.add(start)
         exits = {self._resolved(each) for each in self.exits(header) if each != END or not self.may_return}
         for block in (start, self._new_block()):
             self.cursor.branch(block)

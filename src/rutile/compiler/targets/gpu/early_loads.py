@@ -1,7 +1,7 @@
 """Starts loads before the divisions and square roots that precede them.
 
-Each of those has a slow path that ptxas reaches by a branch, and it moves no load across one. So the load's latency
-would come after the division's, and after that of the loads that the division waits for.
+Each of those has a slow path that a GPU's assembler reaches by a branch, and it moves no load across one. So the load's
+latency would come after the division's, and after that of the loads that the division waits for.
 """
 
 from __future__ import annotations
