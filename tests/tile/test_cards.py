@@ -62,6 +62,7 @@ def test_a_product_that_feeds_another(kernels_as, arch):
         result(kernel, (384, 64), x, w, 4)
 
 
+@pytest.mark.slow
 def test_a_long_product_of_multiply_adds_is_a_loop(kernels_as):
     a, b = whole(100, 200, dtype=TYPES["bf16"]), whole(200, 72, dtype=TYPES["bf16"])
     kernel = kernels_as("sm_75").product.specialize(**PLAIN | {"E": "bf16", "BK": 128})

@@ -29,6 +29,7 @@ def kernels():
         ("snippet", "sm_100", "EXIT"),
     ],
 )
+@pytest.mark.slow
 def test_kernels_assemble_to_the_instructions_that_they_name(kernels, name, arch, instructions):
     assembled = assembler.assemble(kernels[name].ptx(arch), arch)
     listing = assembler.disassemble(assembled.cubin)
@@ -47,6 +48,7 @@ def test_a_device_without_an_instruction_refuses_it_at_its_line(kernels):
 
 
 @pytest.mark.needs_rust
+@pytest.mark.slow
 def test_a_constant_that_names_no_form_is_refused():
     call = "cuda_device::tcgen05::tcgen05_mma_tensor_ashift::<0, 1, 2>(0, 0, 0, 0, true)"
     with pytest.raises(rutile.CompileError, match="`COLLECTOR_A` is from 0 to 1, not 2"):
