@@ -16,7 +16,7 @@ from rutile.bundle.vulkan import Matrix, VulkanTarget
 from rutile.runtime.launch import dependencies
 from rutile.runtime.launch.dependencies import Access
 from tests.runtime.test_released import released_bundle
-from tests.support import python
+from tests.support import ROOT, native, python
 
 WITH_MATRICES = "vulkan-32-48k-256-7-16x16x16_hh_hf"
 BUILT = {
@@ -66,6 +66,22 @@ def test_a_device_runs_the_best_code_that_it_can():
     assert {device: name and name.partition("/")[0] for device, name in chosen.items()} == CHOSEN
     assert choice.choose(read, kernel, targets.gpu_targets(90), "aligned").startswith("sm_")
     assert not choice.choose(dataclasses.replace(Bundle(), code=read.code), kernel, ["cpu-riscv"], "general")
+
+
+def test_a_rust_host_chooses_alike():
+    fields = 'variant: "general", is_specific: false, has_descriptors: false'
+    built = ", ".join(
+        f'Candidate {{ target: "{name}", shared_bytes: {kib << 10}, {fields} }}' for name, kib in BUILT.items()
+    )
+    calls = "".join(f'show(&all, "{device}", {vulkan.parse(device).shared_bytes});' for device in CHOSEN)
+    program = (ROOT / "src/rutile/crates/core/src/host/program/choice.rs").read_text()
+    program += """
+        fn show(all: &[Candidate], device: &str, shared: u32) {
+            let ranked = all.iter().filter_map(|each| Some((each.rank_on_vulkan("aligned", device, shared)?, each)));
+            println!("{}", ranked.max_by_key(|(rank, _)| *rank).map_or("None", |(_, each)| each.target));
+        }
+    """
+    assert native(f"{program} fn main() {{ let all = [{built}]; {calls} }}").split() == list(map(str, CHOSEN.values()))
 
 
 def test_stages_order_every_conflict_and_are_as_few_as_can_be():

@@ -26,6 +26,8 @@ from rutile.compiler.rustc.support import Support
 from rutile.errors import CompileError, SetupError
 from rutile.loading import trust
 
+_VULKAN = 'feature="vulkan"'
+
 
 @dataclass
 class Compiled:
@@ -44,9 +46,10 @@ def compile_crate(unit: Unit, support: Support) -> Compiled:
     """Compiles all that a crate embeds, and notes in its unit what the device's build reached and read."""
     options, listed = Options(not settings.no_fmad(), settings.fast_math(), settings.debug()), instances.listed(unit)
     emitted, parts, compiled = _separate_and_note(unit, listed, options, support)
+    with_vulkan = any(each.name == "cuda_core" and _VULKAN in each.values("--cfg") for each in unit.below.values())
     for part in parts:
         schedules = instances.schedules(unit.name, listed, part.declaration)
-        compiled.bundle.merge(_compile_cached(part, emitted, options, support, schedules))
+        compiled.bundle.merge(_compile_cached(part, emitted, options, support, schedules, with_vulkan))
     return compiled
 
 
@@ -138,17 +141,18 @@ def _digest(part: Separated, emitted: Emitted, support: Support) -> str:
 
 
 def _compile_cached(
-    part: Separated, emitted: Emitted, options: Options, support: Support, schedules: list[Schedule]
+    part: Separated, emitted: Emitted, options: Options, support: Support, schedules: list[Schedule], with_vulkan: bool
 ) -> Bundle:
     """Takes a kernel from the cache, or compiles it. An edit changes few kernels, so each has its own entry."""
     key = cache.digest(
         _digest(part, emitted, support),
         repr((options, schedules, settings.architectures(), settings.check(), embedded.default_cpus(support))),
+        with_vulkan,
     )
     if bundle := cache.read(key):
         return bundle
     if settings.verbose():
         print(f"rutile: compiling kernel `{part.declaration.name}`", file=sys.stderr)
-    bundle = embedded.compile_for_build(part, emitted, options, support, schedules)
+    bundle = embedded.compile_for_build(part, emitted, options, support, schedules, with_vulkan)
     cache.write(key, bundle)
     return bundle

@@ -97,12 +97,17 @@ def digest(part: Separated, emitted: Emitted) -> str:
 
 
 def compile_for_build(
-    part: Separated, emitted: Emitted, options: Options, support: Support, schedules: list[Schedule]
+    part: Separated, emitted: Emitted, options: Options, support: Support, schedules: list[Schedule], with_vulkan: bool
 ) -> Bundle:
-    """Compiles a kernel for all of a build's targets, with its default schedule and with each listed one."""
+    """Compiles a kernel for all of a build's targets, with its default schedule and with each listed one.
+
+    `with_vulkan` adds the portable Vulkan target, unless the settings name one.
+    """
     with kernels.explained(part.declaration, emitted):
         kernel, module = kernels.compile_separated(part, emitted, options, support)
         names = _targets(kernel, module, support)
+        if with_vulkan and not any(map(targets.is_vulkan, names)):
+            names.append(targets.VULKAN)
         usual = [(target, variant) for target in names for variant in targets.variants(target)]
         aligned = [(target, variant) for target, variant in usual if variant == "aligned"]
         tuned = [(target, scheduled(variant, each)) for target, variant in aligned for each in schedules]

@@ -81,11 +81,20 @@ impl End {
     fn of(stream: &CudaStream) -> Result<Self, DriverError> {
         unsafe extern "C" fn wake(_: driver::CUstream, _: driver::CUresult, sleeper: *mut c_void) {
             let sleeper = unsafe { Arc::from_raw(sleeper.cast::<Sleeper>()) };
+            rouse(&sleeper);
+        }
+        fn rouse(sleeper: &Sleeper) {
             let waker = sleeper.lock().unwrap_or_else(PoisonError::into_inner).take();
             waker.into_iter().for_each(Waker::wake);
         }
         let end = Self { event: stream.record_event(None)?, sleeper: Arc::default() };
-        if !stream.context().is_cpu() {
+        if let Some(wait) = end.event.vulkan_wait() {
+            let sleeper = end.sleeper.clone();
+            std::thread::spawn(move || {
+                wait();
+                rouse(&sleeper);
+            });
+        } else if !stream.context().is_cpu() {
             // Unlike a host function, a callback is also called if a kernel faults.
             let sleeper = Arc::into_raw(end.sleeper.clone());
             unsafe { driver::cuStreamAddCallback(stream.cu_stream(), Some(wake), sleeper.cast_mut().cast(), 0) }
@@ -107,7 +116,9 @@ impl Drop for End {
     fn drop(&mut self) {
         self.sleeper.lock().unwrap_or_else(PoisonError::into_inner).take();
         let context = self.event.context();
-        if !context.is_cpu() && context.bind_to_thread().is_ok() {
+        if let Some(wait) = self.event.vulkan_wait() {
+            wait();
+        } else if !context.is_cpu() && context.bind_to_thread().is_ok() {
             unsafe { driver::cuEventSynchronize(self.event.cu_event()) };
         }
     }

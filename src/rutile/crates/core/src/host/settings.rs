@@ -6,14 +6,19 @@ fn read(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|text| !text.is_empty())
 }
 
-/// `Some(true)` pins the GPU, and `Some(false)` the CPU device.
+/// `Some(true)` pins the GPU, and `Some(false)` the CPU device or Vulkan's.
 pub fn pins_gpu() -> Result<Option<bool>, DriverError> {
     match read("RUTILE_DEVICE").as_deref() {
         None => Ok(check()?.then_some(false)),
-        Some("cpu") => Ok(Some(false)),
+        Some("cpu" | "vulkan") => Ok(Some(false)),
         Some("cuda") => Ok(Some(true)),
-        Some(other) => Err(refused(format!("RUTILE_DEVICE must be cpu or cuda, not {other:?}"))),
+        Some(other) => Err(refused(format!("RUTILE_DEVICE must be cpu, cuda or vulkan, not {other:?}"))),
     }
+}
+
+pub fn pins_vulkan() -> bool {
+    static ANSWER: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    *ANSWER.get_or_init(|| read("RUTILE_DEVICE").as_deref() == Some("vulkan"))
 }
 
 pub fn check() -> Result<bool, DriverError> {

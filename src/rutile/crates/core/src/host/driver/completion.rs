@@ -20,7 +20,9 @@ impl Until {
         match self {
             Self::Reached(event, stream) => {
                 let query = || check(unsafe { driver::cuEventQuery(event.cu_event()) });
-                let is_done = !busy.contains(stream) && event.context().gpu.is_some_and(|gpu| gpu.aside(query).is_ok());
+                let on_vulkan = || event.mark().is_some_and(|mark| mark.is_reached().unwrap_or(false));
+                let is_done = !busy.contains(stream)
+                    && event.context().gpu.map_or_else(on_vulkan, |gpu| gpu.aside(query).is_ok());
                 busy.extend((!is_done).then_some(stream));
                 is_done
             }

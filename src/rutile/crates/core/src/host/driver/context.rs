@@ -3,7 +3,7 @@
 use super::borrowed::KeepAlive;
 use super::gpu::Gpu;
 use super::stream::CudaStream;
-use super::{mailbox, sys};
+use super::{mailbox, sys, vulkan};
 use crate::host::error::{DriverError, check, refused};
 use crate::host::{lock, settings};
 use cudarc::driver::sys as driver;
@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 /// A device. All contexts of one GPU share its primary context, so their buffers and streams mix.
 pub struct CudaContext {
     pub(crate) gpu: Option<&'static Gpu>,
+    pub(crate) vulkan: Option<&'static dyn vulkan::Device>,
     /// A failure on the CPU device, which is kept for the next wait, as a GPU would keep it.
     pub(super) failure: Arc<Failure>,
     pub(super) owner: KeepAlive,
@@ -24,7 +25,12 @@ static CPU_GATE: RwLock<()> = RwLock::new(());
 
 impl CudaContext {
     /// Opens a GPU. With no NVIDIA driver or no GPU, device 0 is the CPU device. A driver that fails is an error.
+    ///
+    /// With `RUTILE_DEVICE=vulkan`, it opens a Vulkan device.
     pub fn new(ordinal: usize) -> Result<Arc<Self>, DriverError> {
+        if settings::pins_vulkan() {
+            return Self::vulkan(ordinal);
+        }
         let count = Self::device_count()?;
         if ordinal >= count {
             let message = format!("there is no device {ordinal}: this machine has {count}");
@@ -35,11 +41,20 @@ impl CudaContext {
 
     /// Opens the CPU device, whether or not there is a GPU.
     pub fn cpu() -> Arc<Self> {
-        Arc::new(Self { gpu: None, failure: Arc::default(), owner: KeepAlive::none() })
+        Self::with(None, None)
+    }
+
+    fn with(gpu: Option<&'static Gpu>, vulkan: Option<&'static dyn vulkan::Device>) -> Arc<Self> {
+        Arc::new(Self { gpu, vulkan, failure: Arc::default(), owner: KeepAlive::none() })
+    }
+
+    /// Opens any maker's GPU through Vulkan, which needs the feature `vulkan`. Discrete GPUs are numbered first.
+    pub fn vulkan(ordinal: usize) -> Result<Arc<Self>, DriverError> {
+        Ok(Self::with(None, Some(vulkan::open(ordinal)?)))
     }
 
     pub fn from_cudarc(context: &Arc<cudarc::driver::CudaContext>) -> Result<Arc<Self>, DriverError> {
-        Ok(Arc::new(Self { gpu: Some(Gpu::of(context)?), failure: Arc::default(), owner: KeepAlive::none() }))
+        Ok(Self::with(Some(Gpu::of(context)?), None))
     }
 
     /// `None` on the CPU device.
@@ -49,15 +64,22 @@ impl CudaContext {
 
     /// How many devices [`new`](Self::new) can open.
     pub fn device_count() -> Result<usize, DriverError> {
+        if settings::pins_vulkan() {
+            return vulkan::count();
+        }
         Ok(if uses_gpu()? { cudarc::driver::CudaContext::device_count()? as usize } else { 1 })
     }
 
     pub fn is_cpu(&self) -> bool {
-        self.gpu.is_none()
+        self.gpu.is_none() && self.vulkan.is_none()
+    }
+
+    pub fn is_vulkan(&self) -> bool {
+        self.vulkan.is_some()
     }
 
     pub fn ordinal(&self) -> usize {
-        self.gpu.map_or(0, |gpu| gpu.context.ordinal())
+        self.gpu.map_or(self.vulkan.map_or(0, |device| device.about().ordinal), |gpu| gpu.context.ordinal())
     }
 
     /// Null on the CPU device.
@@ -70,15 +92,19 @@ impl CudaContext {
     }
 
     pub fn device_name(&self) -> Result<String, DriverError> {
-        self.gpu.map_or_else(|| Ok("Rutile's CPU device".to_owned()), |gpu| Ok(gpu.context.name()?))
+        let other = self.vulkan.map_or("Rutile's CPU device", |device| &device.about().name);
+        self.gpu.map_or_else(|| Ok(other.to_owned()), |gpu| Ok(gpu.context.name()?))
     }
 
-    /// The CPU device has the instructions of `(9, 0)`.
+    /// The CPU device has the instructions of `(9, 0)`. A Vulkan device gives `(0, 0)`.
     pub fn compute_capability(&self) -> Result<(i32, i32), DriverError> {
         Ok((self.capability() as i32 / 10, self.capability() as i32 % 10))
     }
 
     pub fn multiprocessor_count(&self) -> Result<u32, DriverError> {
+        if let Some(device) = self.vulkan {
+            return Ok(device.about().multiprocessors);
+        }
         self.gpu.map_or_else(super::cpu::workers, |gpu| Ok(gpu.multiprocessors))
     }
 
@@ -101,7 +127,7 @@ impl CudaContext {
 
     /// Waits for all work on the device, and gives the panic of any kernel.
     pub fn synchronize(&self) -> Result<(), DriverError> {
-        self.gpu.map_or_else(|| self.take_failure(), Gpu::synchronize)
+        self.gpu.map_or_else(|| self.wait_for_other(), Gpu::synchronize)
     }
 
     /// What code should be compiled for, to run here.
@@ -110,13 +136,46 @@ impl CudaContext {
         if let Some(gpu) = self.gpu {
             return Ok(format!("sm_{}", gpu.capability));
         }
+        if let Some(device) = self.vulkan {
+            return Ok(device.about().target.clone());
+        }
         let levels = ["x86-64-v3", "x86-64-v2", "x86-64", std::env::consts::ARCH].map(|level| format!("cpu-{level}"));
         let best = levels.into_iter().find(|target| super::cpu::runs(target)).unwrap_or_default();
         Ok(if settings::check()? { best + "+check" } else { best })
     }
 
     pub(crate) fn capability(&self) -> u32 {
-        self.gpu.map_or(90, |gpu| gpu.capability)
+        self.gpu.map_or(if self.is_cpu() { 90 } else { 0 }, |gpu| gpu.capability)
+    }
+
+    /// Makes a context that keeps nothing alive but the device.
+    pub(crate) fn of_same_device(&self) -> Arc<Self> {
+        Self::with(self.gpu, self.vulkan)
+    }
+
+    /// A number that only contexts of the same device share.
+    #[inline]
+    pub(crate) fn identity(&self) -> usize {
+        let other = self.vulkan.map_or(0, |device| std::ptr::from_ref(device).addr());
+        self.gpu.map_or(other, |gpu| std::ptr::from_ref(gpu).addr())
+    }
+
+    /// The most shared memory that a block can have.
+    pub(crate) fn max_shared_bytes(&self) -> u32 {
+        let other = self.vulkan.map_or(super::cpu::MAX_SHARED_BYTES, |device| device.about().max_shared_bytes);
+        self.gpu.map_or(other, |gpu| gpu.max_shared_bytes)
+    }
+
+    /// What stands for the handle of every stream, on a device that is not CUDA's.
+    #[inline]
+    pub(crate) fn stand_in_stream(&self) -> sys::CUstream {
+        self.vulkan.map_or(super::stream::CPU_STREAM, vulkan::stream_of)
+    }
+
+    /// Waits for a device that is not CUDA's, and gives its failure.
+    pub(crate) fn wait_for_other(&self) -> Result<(), DriverError> {
+        let Some(device) = self.vulkan else { return self.take_failure() };
+        device.synchronize().inspect(|()| super::completion::release_finished())
     }
 
     /// Held from ordering some work until it has been enqueued. No stream starts or stops recording meanwhile.
@@ -148,7 +207,7 @@ impl CudaContext {
 
 impl PartialEq for CudaContext {
     fn eq(&self, other: &Self) -> bool {
-        self.gpu.map(std::ptr::from_ref) == other.gpu.map(std::ptr::from_ref)
+        self.identity() == other.identity()
     }
 }
 
@@ -156,7 +215,8 @@ impl Eq for CudaContext {}
 
 impl std::fmt::Debug for CudaContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.is_cpu() { f.write_str("the CPU device") } else { write!(f, "GPU {}", self.ordinal()) }
+        let kind = if self.is_vulkan() { "Vulkan device" } else { "GPU" };
+        if self.is_cpu() { f.write_str("the CPU device") } else { write!(f, "{kind} {}", self.ordinal()) }
     }
 }
 

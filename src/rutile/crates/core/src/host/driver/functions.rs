@@ -14,6 +14,10 @@ pub fn is_cpu_stream(argument: &dyn Any) -> bool {
     argument.downcast_ref() == Some(&CPU_STREAM)
 }
 
+pub fn is_vulkan_stream(argument: &dyn Any) -> bool {
+    argument.downcast_ref().copied().and_then(super::vulkan::of_stream).is_some()
+}
+
 macro_rules! model {
     () => {
         cudaError_enum_CUDA_ERROR_NOT_SUPPORTED
@@ -33,6 +37,7 @@ macro_rules! functions {
             type Function = unsafe extern "C" fn($($kind),*) -> CUresult;
             unsafe {
                 match context::uses_gpu().map(|has_gpu| has_gpu $(&& !is_cpu_stream(&$argument))*) {
+                    Ok(_) if crate::host::settings::pins_vulkan() $(|| super::functions::is_vulkan_stream(&$argument))* => model!(),
                     Ok(true) => match *ADDRESS.get_or_init(|| find(stringify!($name))) {
                         Some(address) => std::mem::transmute::<u64, Function>(address)($($argument),*),
                         None => cudaError_enum_CUDA_ERROR_NOT_FOUND,

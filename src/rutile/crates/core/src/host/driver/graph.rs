@@ -125,7 +125,11 @@ impl CudaGraph {
         stream.refuse_if_recording("another graph")?;
         let Some(gpu) = self.context.gpu else {
             stream.context().take_failure()?;
-            let done = cpu::alone(|| self.recording.steps.iter().try_for_each(|step| step()));
+            let replay = || self.recording.steps.iter().try_for_each(|step| step());
+            if let Some(device) = self.context.vulkan {
+                return device.raise_panic().and_then(|()| replay());
+            }
+            let done = cpu::alone(replay);
             done.unwrap_or_else(|error| stream.context().keep_failure(error));
             return Ok(());
         };
@@ -141,6 +145,9 @@ impl CudaGraph {
 
 impl Drop for CudaGraph {
     fn drop(&mut self) {
+        if let Some(device) = self.context.vulkan.filter(|_| !lock(&self.recording.owners).is_empty()) {
+            device.wait().ok();
+        }
         if self.executable != 0 && self.context.bind_to_thread().is_ok() {
             if !lock(&self.recording.owners).is_empty() {
                 unsafe { driver::cuCtxSynchronize() }; // A launch may still be using them.

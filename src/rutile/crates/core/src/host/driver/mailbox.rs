@@ -2,7 +2,7 @@
 
 use super::context::Failure;
 use super::formatting::Site;
-use super::gpu;
+use super::{gpu, vulkan};
 use crate::host::error::KernelPanic;
 use crate::host::lock;
 use crate::host::program::Kernel;
@@ -18,6 +18,8 @@ pub const COUNTER_BYTES: usize = 24;
 
 pub struct Mailbox {
     words: &'static [AtomicU64],
+    /// The address by which kernels reach it.
+    address: u64,
     pub counters: u64,
     kernels: Mutex<Vec<&'static Kernel>>,
     /// The words of the print buffer that have been shown.
@@ -29,15 +31,20 @@ impl Mailbox {
     /// `address` must have `MAILBOX_BYTES` of zeros, which are never freed.
     pub unsafe fn new(address: u64, counters: u64) -> Self {
         let words = unsafe { std::slice::from_raw_parts(address as *const AtomicU64, MAILBOX_BYTES / 8) };
-        Self { words, counters, kernels: Mutex::default(), shown: Mutex::default() }
+        Self { words, address, counters, kernels: Mutex::default(), shown: Mutex::default() }
+    }
+
+    #[cfg(feature = "vulkan")]
+    pub fn reached_at(self, address: u64) -> Self {
+        Self { address, ..self }
     }
 
     /// The contents of a newly loaded kernel's `rutile_link`.
     pub fn link(&self, kernel: &'static Kernel, stack_bytes: u32) -> Vec<u8> {
         let mut kernels = lock(&self.kernels);
         kernels.push(kernel);
-        let (address, number) = (self.words.as_ptr() as u64, kernels.len() as u64 - 1);
-        [self.counters, address, PRINT_WORDS as u64, number, stack_bytes.into()].map(u64::to_le_bytes).concat()
+        let number = kernels.len() as u64 - 1;
+        [self.counters, self.address, PRINT_WORDS as u64, number, stack_bytes.into()].map(u64::to_le_bytes).concat()
     }
 
     #[inline]
@@ -131,6 +138,8 @@ pub fn collect_at_exit() {
         // After a fault the context reports the same error for ever, and the program has most likely seen it.
         let working = gpu::opened().into_iter().filter(|gpu| gpu.context.synchronize().is_ok());
         failures.extend(working.filter_map(|gpu| gpu.collect().err()));
+        let working = vulkan::opened().into_iter().filter(|device| device.wait().is_ok());
+        failures.extend(working.filter_map(|device| device.collect().err()));
         for failure in &failures {
             eprintln!("rutile: the program ended without seeing this error: {failure}");
         }

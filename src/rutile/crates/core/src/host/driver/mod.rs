@@ -15,3 +15,4 @@ pub(crate) mod overlap;
 pub(crate) mod queries;
 pub(crate) mod stream;
 pub mod sys;
+pub(crate) mod vulkan;

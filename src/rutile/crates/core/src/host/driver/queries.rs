@@ -1,6 +1,7 @@
 //! What a device can do, its limits, and the priorities of its streams.
 
 use super::{cpu, sys};
+use crate::host::driver::vulkan;
 use crate::host::error::{DriverError, IntoResult, check, fetch};
 use crate::host::{CudaContext, CudaEvent, CudaStream, lock};
 use cuda_macros::each;
@@ -113,6 +114,9 @@ const POLICY_BITS: u32 = 7;
 
 impl CudaContext {
     fn attribute(&self, name: sys::CUdevice_attribute) -> Outcome<u32> {
+        if let Some(device) = self.vulkan {
+            return device.about().attribute(name).ok_or_else(|| vulkan::unsupported("such attribute"));
+        }
         if self.is_cpu() {
             return cpu_attribute(name);
         }
@@ -120,7 +124,7 @@ impl CudaContext {
     }
 
     pub(crate) fn on_gpu(&self, what: &str) -> Outcome<()> {
-        self.gpu.ok_or_else(|| unsupported(what))?.bind()
+        self.gpu.ok_or_else(|| if self.is_vulkan() { vulkan::unsupported(what) } else { unsupported(what) })?.bind()
     }
 
     /// As [`Self::device_name`].
@@ -230,7 +234,7 @@ impl CudaStream {
 
     /// Whether all of the stream's work is done. If it is, this gives the panic of any kernel on the device.
     pub fn query(&self) -> Outcome<bool> {
-        let Some(gpu) = self.context().gpu else { return self.synchronize().map(|()| true) };
+        let Some(gpu) = self.context().gpu else { return self.record_event(None)?.query() };
         let _steady = self.steady.read().unwrap_or_else(std::sync::PoisonError::into_inner);
         self.refuse_if_recording("asking after a stream")?;
         gpu.bind()?;
@@ -283,7 +287,7 @@ pub mod peer {
     use super::*;
 
     pub fn can_access_peer(from: &CudaContext, to: &CudaContext) -> Outcome<bool> {
-        if from.is_cpu() || to.is_cpu() {
+        if from.gpu.is_none() || to.gpu.is_none() {
             return Ok(false);
         }
         Ok(unsafe { fetch(|answer| driver::cuDeviceCanAccessPeer(answer, from.cu_device(), to.cu_device())) }? != 0)

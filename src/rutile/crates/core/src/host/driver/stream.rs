@@ -62,13 +62,13 @@ impl CudaStream {
     /// On the CPU device, it is good only for [`memory`](crate::host::memory).
     #[inline]
     pub fn cu_stream(&self) -> sys::CUstream {
-        self.queue.as_ref().map_or(CPU_STREAM, |queue| queue.cu_stream())
+        self.queue.as_ref().map_or_else(|| self.context.stand_in_stream(), |queue| queue.cu_stream())
     }
 
     /// Waits for the stream's work, and gives the panic of any kernel on the device.
     pub fn synchronize(&self) -> Result<(), DriverError> {
         self.refuse_if_recording("waiting for a stream")?;
-        let Some(gpu) = self.context.gpu else { return self.context.take_failure() };
+        let Some(gpu) = self.context.gpu else { return self.context.wait_for_other() };
         allocation::free_postponed();
         gpu.bind()?;
         gpu.after_wait(self.wait_for_work()?)
@@ -103,10 +103,11 @@ impl CudaStream {
         self.refuse_if_recording("waiting for an event")?;
         match self.context.gpu {
             _ if event.context().is_cpu() => Ok(()),
-            Some(gpu) => {
+            _ if event.context().is_vulkan() && *event.context() == self.context => Ok(()),
+            Some(gpu) if !event.context().is_vulkan() => {
                 gpu.bind().and(check(unsafe { driver::cuStreamWaitEvent(self.cu_stream(), event.cu_event(), 0) }))
             }
-            None => event.synchronize(),
+            _ => event.synchronize(),
         }
     }
 
@@ -118,8 +119,9 @@ impl CudaStream {
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(function)).ok();
         }
         let entered = self.enter_unrecorded("a host function")?;
-        if self.context.is_cpu() {
+        if self.queue.is_none() {
             drop(entered);
+            self.context.vulkan.map_or(Ok(()), |device| device.wait())?;
             function();
             return Ok(());
         }
@@ -173,13 +175,14 @@ impl CudaStream {
         work: impl Fn(sys::CUstream) -> Result<(), DriverError> + Send + Sync + 'static,
     ) -> Result<(), DriverError> {
         uses.iter().try_for_each(|(allocation, _)| self.context.require_same(allocation.context(), "the buffer"))?;
+        let stand_in = self.context.stand_in_stream() as usize;
         allocation::claiming(
             || uses.iter().try_for_each(|(allocation, writes)| self.claim(allocation, *writes)),
-            || if self.queue.is_some() { work(self.cu_stream()) } else { self.on_cpu(move || work(CPU_STREAM)) },
+            || if self.queue.is_some() { work(self.cu_stream()) } else { self.on_cpu(move || work(stand_in as _)) },
         )
     }
 
-    /// Does the work, or adds it to the graph.
+    /// Does the work of a device that is not CUDA's, or adds it to the graph.
     pub(crate) fn on_cpu(
         &self,
         work: impl Fn() -> Result<(), DriverError> + Send + Sync + 'static,
@@ -188,7 +191,7 @@ impl CudaStream {
             recording.steps.push(Box::new(work));
             return Ok(());
         }
-        cpu::alone(work)
+        self.context.vulkan.map_or_else(|| cpu::alone(&work), |_| work())
     }
 }
 

@@ -22,7 +22,7 @@ use self::shape::Shape;
 use self::slices::Source;
 use crate::host::driver::gpu::{self, Gpu};
 use crate::host::driver::stream::order;
-use crate::host::driver::{cpu, overlap};
+use crate::host::driver::{cpu, overlap, vulkan};
 use crate::host::error::{DriverError, check, refused};
 use crate::host::memory::allocation::claiming;
 use crate::host::program::Kernel;
@@ -64,10 +64,15 @@ pub unsafe fn submit(
     packed: &Packed,
     arguments: &[Argument<'_>],
 ) -> Result<(), DriverError> {
+    let omits_large_arrays = loaded.code.shader.as_ref().is_some_and(|shader| shader.omits_large_arrays);
+    let shape = if omits_large_arrays { Shape { shared_bytes: 0, ..shape } } else { shape };
     loaded.allow_shared(shape.shared_bytes)?;
     let context = stream.context();
     if let Some(gpu) = context.gpu {
         return unsafe { on_gpu(gpu, stream, loaded, shape, packed, arguments) };
+    }
+    if let Some(device) = context.vulkan {
+        return unsafe { on_vulkan(device, stream, loaded, shape, packed, arguments) };
     }
     if shape.is_cooperative {
         loaded.require_room(&shape)?;
@@ -109,6 +114,24 @@ fn claim(stream: &CudaStream, kernel: &Kernel, arguments: &[Argument<'_>]) -> Re
         }
     }
     Ok(())
+}
+
+unsafe fn on_vulkan(
+    device: &'static dyn vulkan::Device,
+    stream: &CudaStream,
+    loaded: &'static Loaded,
+    shape: Shape,
+    packed: &Packed,
+    arguments: &[Argument<'_>],
+) -> Result<(), DriverError> {
+    let _entered = stream.context().enter()?;
+    claim(stream, loaded.kernel, arguments)?;
+    if !stream.is_recording() {
+        return device.raise_panic().and_then(|()| unsafe { device.launch(loaded.function, &shape, packed) });
+    }
+    device.prepare(loaded.function, &shape)?;
+    let packed = Box::new(packed.clone());
+    stream.on_cpu(move || unsafe { device.launch(loaded.function, &shape, &packed) })
 }
 
 #[inline]

@@ -4,7 +4,7 @@
 //! streams whose work conflicts with it, and memory is freed behind them all. With one stream, that costs no driver call.
 
 use crate::host::driver::graph;
-use crate::host::driver::stream::{CPU_STREAM, PER_THREAD, Queue, is_capturing, order};
+use crate::host::driver::stream::{PER_THREAD, Queue, is_capturing, order};
 use crate::host::error::{DriverError, check, fetch, refused};
 use crate::host::{CudaContext, CudaStream, lock, memory};
 use cudarc::driver::sys as driver;
@@ -166,7 +166,10 @@ impl Allocation {
     fn free(&mut self) -> Result<(), DriverError> {
         let Some(gpu) = self.context.gpu else {
             let is_ours = matches!(self.owner, Owner::Pool);
-            return if is_ours { unsafe { memory::free_async(self.address, CPU_STREAM) } } else { Ok(()) };
+            if is_ours {
+                return unsafe { memory::free_async(self.address, self.context.stand_in_stream()) };
+            }
+            return self.context.vulkan.map_or(Ok(()), |device| device.wait());
         };
         gpu.bind()?;
         // The stream that used it last may be recording a graph by now, which must not come to hold the freeing.

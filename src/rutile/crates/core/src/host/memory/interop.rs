@@ -26,7 +26,7 @@ impl<T> DeviceBuffer<T> {
 fn gpu_queue<'a>(stream: &'a CudaStream, context: &crate::host::CudaContext) -> Result<&'a Queue, DriverError> {
     stream.context().require_same(context, "the buffer")?;
     stream.refuse_if_recording("another library's use of a buffer")?;
-    stream.as_cudarc().ok_or_else(|| refused("cudarc cannot use the CPU device's memory"))
+    stream.as_cudarc().ok_or_else(|| refused(format!("cudarc cannot use {:?}'s memory", stream.context())))
 }
 
 /// A buffer, lent to cuBLAS or to anything else that takes cudarc's buffers.

@@ -1,4 +1,4 @@
-//! The driver's memory calls, on either device. Sizes are in bytes.
+//! The driver's memory calls, on any device. Sizes are in bytes.
 //!
 //! # Safety
 //! The stream must be alive, and on a GPU its context must be current. Memory must be valid, and free of conflicting
@@ -19,7 +19,7 @@ pub(crate) mod transfers;
 #[doc(hidden)]
 pub mod vmm;
 
-use crate::host::driver::{queries::ask, stream::CPU_STREAM};
+use crate::host::driver::{queries::ask, stream::CPU_STREAM, vulkan};
 use crate::host::error::{DriverError, IntoResult, check, fetch};
 use crate::host::sys::{self, CUdeviceptr, CUstream};
 use cudarc::driver::sys as driver;
@@ -38,6 +38,9 @@ fn allocated(bytes: usize, allocate: impl FnOnce(*mut u64) -> driver::CUresult) 
 }
 
 pub unsafe fn malloc_async(stream: CUstream, bytes: usize) -> Result<CUdeviceptr, DriverError> {
+    if let Some(device) = vulkan::of_stream(stream) {
+        return device.allocate(bytes);
+    }
     if stream == CPU_STREAM {
         return pool::allocate_on_cpu(bytes, None);
     }
@@ -45,6 +48,9 @@ pub unsafe fn malloc_async(stream: CUstream, bytes: usize) -> Result<CUdeviceptr
 }
 
 pub unsafe fn free_async(address: CUdeviceptr, stream: CUstream) -> Result<(), DriverError> {
+    if let Some(device) = vulkan::of_stream(stream) {
+        return device.free(address);
+    }
     if stream != CPU_STREAM {
         return check(unsafe { driver::cuMemFreeAsync(address, stream) });
     }
@@ -58,7 +64,10 @@ pub unsafe fn memcpy_htod_async<T>(
     bytes: usize,
     stream: CUstream,
 ) -> Result<(), DriverError> {
-    unsafe { copy(to, from as _, bytes, stream, || driver::cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, stream)) }
+    let on_vulkan = |device: &dyn vulkan::Device| unsafe { device.upload(to, from.cast(), bytes) };
+    unsafe {
+        copy(to, from as _, bytes, stream, || driver::cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, stream), on_vulkan)
+    }
 }
 
 pub unsafe fn memcpy_dtoh_async<T>(
@@ -67,7 +76,10 @@ pub unsafe fn memcpy_dtoh_async<T>(
     bytes: usize,
     stream: CUstream,
 ) -> Result<(), DriverError> {
-    unsafe { copy(to as _, from, bytes, stream, || driver::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream)) }
+    let on_vulkan = |device: &dyn vulkan::Device| unsafe { device.download(to.cast(), from, bytes) };
+    unsafe {
+        copy(to as _, from, bytes, stream, || driver::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream), on_vulkan)
+    }
 }
 
 pub unsafe fn memcpy_dtod_async(
@@ -76,10 +88,14 @@ pub unsafe fn memcpy_dtod_async(
     bytes: usize,
     stream: CUstream,
 ) -> Result<(), DriverError> {
-    unsafe { copy(to, from, bytes, stream, || driver::cuMemcpyDtoDAsync_v2(to, from, bytes, stream)) }
+    let on_vulkan = |device: &dyn vulkan::Device| device.copy(to, from, bytes);
+    unsafe { copy(to, from, bytes, stream, || driver::cuMemcpyDtoDAsync_v2(to, from, bytes, stream), on_vulkan) }
 }
 
 pub unsafe fn memset_d8_async(to: CUdeviceptr, value: u8, bytes: usize, stream: CUstream) -> Result<(), DriverError> {
+    if let Some(device) = vulkan::of_stream(stream) {
+        return if bytes == 0 { Ok(()) } else { device.fill(to, value, bytes) };
+    }
     if stream != CPU_STREAM {
         return check(unsafe { driver::cuMemsetD8Async(to, value, bytes, stream) });
     }
@@ -115,11 +131,12 @@ unsafe fn copy(
     bytes: usize,
     stream: CUstream,
     on_gpu: impl Fn() -> driver::CUresult,
+    on_vulkan: impl Fn(&dyn vulkan::Device) -> Result<(), DriverError>,
 ) -> Result<(), DriverError> {
     match bytes {
         0 => {}
         _ if stream == CPU_STREAM => unsafe { std::ptr::copy(from as *const u8, to as *mut u8, bytes) },
-        _ => check(on_gpu())?,
+        _ => vulkan::of_stream(stream).map_or_else(|| check(on_gpu()), on_vulkan)?,
     }
     Ok(())
 }

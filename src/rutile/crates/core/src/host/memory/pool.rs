@@ -95,6 +95,9 @@ impl CudaContext {
         is_default: bool,
         open: impl FnOnce(*mut sys::CUmemoryPool) -> driver::CUresult,
     ) -> Outcome<Arc<MemPool>> {
+        if self.is_vulkan() {
+            return Err(crate::host::driver::vulkan::unsupported("pools"));
+        }
         let handle = self.gpu.map(|gpu| gpu.aside(|| unsafe { fetch(open) })).transpose()?.unwrap_or_default() as usize;
         let counts = if is_default { CPU_DEFAULT.clone() } else { Counts::default() };
         Ok(Arc::new(MemPool { context: self.clone(), handle, is_default, counts }))

@@ -244,6 +244,7 @@ impl<T> DeviceBuffer<T> {
         let stream = self.context().default_stream();
         let address = self.release(&stream).expect("the buffer owns its memory");
         stream.as_cudarc().inspect(|_| _ = stream.wait_for_work()); // A kernel's panic stays for the next wait.
+        stream.context().vulkan.inspect(|device| _ = device.wait());
         (address, self.length, stream.context().clone())
     }
 

@@ -1,6 +1,5 @@
 //! Fills and copies for lazy operations.
 
-use crate::host::driver::stream::CPU_STREAM;
 use crate::host::error::{DriverError, check};
 use crate::host::{CudaStream, DeviceBuffer, memory};
 use cudarc::driver::sys as driver;
@@ -8,16 +7,15 @@ use cudarc::driver::sys as driver;
 /// Repeats `pattern`, whose length must divide the buffer's, and the address.
 pub fn fill(stream: &CudaStream, buffer: &mut DeviceBuffer<u8>, pattern: &[u8]) -> Result<(), DriverError> {
     let (to, bytes, pattern) = (buffer.address, buffer.length, pattern.to_vec());
+    let is_cuda = stream.as_cudarc().is_some();
     stream.transfer(&[(buffer.allocation(), true)], move |stream| unsafe {
         match *pattern {
             _ if bytes == 0 => Ok(()),
             [first, ..] if pattern.iter().all(|&byte| byte == first) => {
                 memory::memset_d8_async(to, first, bytes, stream)
             }
-            [a, b] if stream != CPU_STREAM => {
-                check(driver::cuMemsetD16Async(to, u16::from_le_bytes([a, b]), bytes / 2, stream))
-            }
-            [a, b, c, d] if stream != CPU_STREAM => {
+            [a, b] if is_cuda => check(driver::cuMemsetD16Async(to, u16::from_le_bytes([a, b]), bytes / 2, stream)),
+            [a, b, c, d] if is_cuda => {
                 check(driver::cuMemsetD32Async(to, u32::from_le_bytes([a, b, c, d]), bytes / 4, stream))
             }
             _ => {

@@ -31,4 +31,43 @@ impl Candidate<'_> {
         let architecture = self.architecture_for(capability).filter(|_| self.shared_bytes <= max_shared_bytes)?;
         Some((self.likeness(variant)?, architecture))
     }
+
+    /// Ranks the code for a Vulkan device: by its variant first, and then by how much of the device it may use.
+    pub fn rank_on_vulkan(&self, variant: &str, device: &str, max_shared_bytes: u32) -> Option<(usize, u32)> {
+        let likeness = self.likeness(variant).filter(|_| self.shared_bytes <= max_shared_bytes)?;
+        if self.target == "vulkan" || self.target == device {
+            return Some((likeness, if self.target == device { u32::MAX } else { 0 }));
+        }
+        let (needs, has) = (VulkanTarget::parse(self.target)?, VulkanTarget::parse(device)?);
+        let runs = [0, has.subgroup_size].contains(&needs.subgroup_size)
+            && needs.push_bytes <= has.push_bytes
+            && needs.features & !has.features == 0
+            && needs.matrices.iter().all(|matrix| has.matrices.contains(matrix));
+        runs.then(|| {
+            (likeness, (needs.matrices.len() as u32) << 16 | needs.subgroup_size << 8 | needs.features.count_ones())
+        })
+    }
+}
+
+/// What the name of a Vulkan target spells. `bundle/vulkan.py` describes it.
+struct VulkanTarget<'a> {
+    subgroup_size: u32,
+    push_bytes: u32,
+    features: u128,
+    /// Each product's shape and types.
+    matrices: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> VulkanTarget<'a> {
+    fn parse(name: &'a str) -> Option<Self> {
+        let mut parts = name.strip_prefix("vulkan-")?.split('-');
+        Some(Self {
+            subgroup_size: parts.next()?.parse().ok()?,
+            push_bytes: parts.nth(1)?.parse().ok()?,
+            features: u128::from_str_radix(parts.next()?, 16).ok()?,
+            matrices: (parts.filter_map(|part| part.split_once('_')))
+                .flat_map(|(shape, kinds)| kinds.split('_').map(move |kind| (shape, kind)))
+                .collect(),
+        })
+    }
 }

@@ -6,14 +6,15 @@ use super::choice::Candidate;
 use super::{Code, Kernel, Program};
 use crate::host::driver::cpu::{self, Library, Scheduler};
 use crate::host::driver::gpu::{self, Gpu};
+use crate::host::driver::vulkan;
 use crate::host::error::{DriverError, check, fetch};
 use crate::host::launch::shape::Shape;
-use crate::host::{CudaContext, CudaStream, lock, settings, sys};
+use crate::host::{CudaContext, CudaStream, lock, memory, settings, sys};
 use cudarc::driver::sys::{self as driver, CUfunction_attribute as Attribute};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// A value for each device, which is read with no lock.
 pub struct PerDevice<T>(OnceLock<Box<(usize, T, Self)>>);
@@ -24,23 +25,19 @@ impl<T> Default for PerDevice<T> {
     }
 }
 
-fn identity(context: &CudaContext) -> usize {
-    context.gpu.map_or(0, |gpu| std::ptr::from_ref(gpu) as usize)
-}
-
 impl<T> PerDevice<T> {
     #[inline]
     fn get(&self, context: &CudaContext) -> Option<&T> {
         let entries = std::iter::successors(self.0.get(), |entry| entry.2.0.get());
-        entries.into_iter().find(|entry| entry.0 == identity(context)).map(|entry| &entry.1)
+        entries.into_iter().find(|entry| entry.0 == context.identity()).map(|entry| &entry.1)
     }
 
     fn add(&self, context: &CudaContext, value: T) -> &T {
         let mut value = Some(value);
         let entry =
-            self.0.get_or_init(|| Box::new((identity(context), value.take().expect("it is set"), Self::default())));
+            self.0.get_or_init(|| Box::new((context.identity(), value.take().expect("it is set"), Self::default())));
         match value {
-            Some(value) if entry.0 != identity(context) => entry.2.add(context, value),
+            Some(value) if entry.0 != context.identity() => entry.2.add(context, value),
             _ => &entry.1,
         }
     }
@@ -65,6 +62,9 @@ impl Kernel {
         let best = |is_refused: bool, max_shared_bytes: u32| {
             let rank = |candidate: Candidate<'_>| match context.gpu {
                 Some(gpu) => candidate.rank_on_gpu(variant, gpu.capability, max_shared_bytes),
+                None if let Some(device) = context.vulkan => {
+                    candidate.rank_on_vulkan(variant, &device.about().target, max_shared_bytes)
+                }
                 None => {
                     let level = candidate.target.strip_suffix(suffix).filter(|level| cpu::runs(level))?;
                     Some((candidate.likeness(variant)?, level.len() as u32))
@@ -74,12 +74,12 @@ impl Kernel {
             let ranked = candidates.filter_map(|code| Some((rank(code.candidate())?, code)));
             ranked.max_by_key(|(rank, _)| *rank).map(|(_, code)| code)
         };
-        let max_shared_bytes = context.gpu.map_or(u32::MAX, |gpu| gpu.max_shared_bytes);
+        let max_shared_bytes = if context.is_cpu() { u32::MAX } else { context.max_shared_bytes() };
         if let Some(code) = best(false, max_shared_bytes) {
             return Ok(code);
         }
 
-        let own_target = context.gpu.map(|gpu| format!("sm_{}", gpu.capability));
+        let own_target = (!context.is_cpu()).then(|| context.target()).transpose()?;
         let cure = match &own_target {
             Some(target) => format!("build it with RUTILE_ARCH={target}"),
             None if suffix.is_empty() => "build it with RUTILE_ARCH=cpu on this machine".to_owned(),
@@ -120,7 +120,7 @@ pub struct Loaded {
     pub(crate) stack_bytes: u32,
     /// On the CPU device, the scheduler that was made with the code.
     pub(crate) scheduler: Option<Scheduler>,
-    gpu: Option<&'static Gpu>,
+    context: Arc<CudaContext>,
     shared_allowed: AtomicU32,
 }
 
@@ -151,7 +151,7 @@ impl Loaded {
         if let Some(loaded) = code.loaded.get(context) {
             return Ok(loaded);
         }
-        let variables = all.entry(identity(context)).or_default();
+        let variables = all.entry(context.identity()).or_default();
         let recursion = if context.is_cpu() { 256 << 10 } else { 4096 };
         let stack_bytes = if code.is_recursive { settings::count("RUTILE_STACK_BYTES", recursion)? } else { 0 };
         let mut loaded = Self {
@@ -160,11 +160,12 @@ impl Loaded {
             function: 0,
             stack_bytes,
             scheduler: None,
-            gpu: context.gpu,
+            context: context.of_same_device(),
             shared_allowed: 0.into(),
         };
         match context.gpu {
             Some(gpu) => gpu.aside(|| loaded.open_on_gpu(gpu, variables))?,
+            None if let Some(device) = context.vulkan => loaded.open_on_vulkan(device, variables)?,
             None => loaded.open_on_cpu(variables)?,
         }
         show_warnings(kernel, code);
@@ -179,9 +180,16 @@ impl Loaded {
         self.function = library.address("rutile_entry").ok_or_else(|| self.kernel.refuse("has no entry"))? as usize;
         library
             .address("rutile_services")
-            .map(|at| unsafe { write(None, at, &scheduler.services.to_le_bytes()) })
+            .map(|at| unsafe { write(&self.context, at, &scheduler.services.to_le_bytes()) })
             .transpose()?;
         self.connect(cpu.mailbox.link(self.kernel, self.stack_bytes), variables, &|name| library.address(name))
+    }
+
+    fn open_on_vulkan(&mut self, device: &dyn vulkan::Device, variables: &mut Variables) -> Result<(), DriverError> {
+        let segment;
+        (self.function, segment) = device.load(self.kernel, self.code)?;
+        let address = |name: &str| Some(segment + self.code.shader.as_ref()?.offset_of(name)?);
+        self.connect(device.mailbox().link(self.kernel, self.stack_bytes), variables, &address)
     }
 
     fn open_on_gpu(&mut self, gpu: &Gpu, variables: &mut Variables) -> Result<(), DriverError> {
@@ -215,7 +223,8 @@ impl Loaded {
         variables: &mut Variables,
         address: &dyn Fn(&str) -> Option<u64>,
     ) -> Result<(), DriverError> {
-        let set = |name: &str, data: &[u8]| address(name).map_or(Ok(()), |at| unsafe { write(self.gpu, at, data) });
+        let set =
+            |name: &str, data: &[u8]| address(name).map_or(Ok(()), |at| unsafe { write(&self.context, at, data) });
         set("rutile_link", &link)?;
         for (index, name) in self.code.statics.iter().enumerate() {
             if let Some(own) = address(&format!("rutile_static_{index}")) {
@@ -227,7 +236,7 @@ impl Loaded {
             if let Some(copy) = address(&format!("rutile_constant_{index}")) {
                 let (value, copies) = variables.constants.entry(path.clone()).or_default();
                 copies.push(copy);
-                unsafe { write(self.gpu, copy, value) }?;
+                unsafe { write(&self.context, copy, value) }?;
             }
         }
         Ok(())
@@ -235,7 +244,7 @@ impl Loaded {
 
     #[inline]
     pub(crate) fn is_on(&self, context: &CudaContext) -> bool {
-        self.gpu.map(std::ptr::from_ref) == context.gpu.map(std::ptr::from_ref)
+        *self.context == *context
     }
 
     /// On a GPU, the driver's handle.
@@ -257,8 +266,7 @@ impl Loaded {
         if bytes <= self.shared_allowed.load(Relaxed) {
             return Ok(());
         }
-        let (fixed, most) =
-            (self.code.shared_bytes, self.gpu.map_or(cpu::MAX_SHARED_BYTES, |gpu| gpu.max_shared_bytes));
+        let (fixed, most) = (self.code.shared_bytes, self.context.max_shared_bytes());
         if fixed.saturating_add(bytes) > most {
             return Err(self.kernel.refuse(format_args!(
                 "would use {fixed} bytes of static and {bytes} of dynamic shared memory, and a block on this device has {most}"
@@ -266,7 +274,7 @@ impl Loaded {
         }
         let _one_at_a_time = lock(&VARIABLES);
         let bytes = bytes.max(self.shared_allowed.load(Relaxed));
-        if let Some(gpu) = self.gpu {
+        if let Some(gpu) = self.context.gpu {
             gpu.bind()?;
             let name = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             check(unsafe { driver::cuFuncSetAttribute(self.function as _, name, bytes as i32) })?;
@@ -277,7 +285,10 @@ impl Loaded {
 
     /// How many blocks of this shape can run at once.
     pub fn capacity(&self, shape: &Shape) -> Result<u64, DriverError> {
-        let Some(gpu) = self.gpu else { return Ok(cpu::MAX_RESIDENT / shape.threads().max(1)) };
+        if self.context.is_vulkan() {
+            return Err(self.kernel.refuse("is on a Vulkan device, which does not say how many blocks run at once"));
+        }
+        let Some(gpu) = self.context.gpu else { return Ok(cpu::MAX_RESIDENT / shape.threads().max(1)) };
         self.allow_shared(shape.shared_bytes)?;
         gpu.bind()?;
         let (function, threads, shared) = (self.function as _, shape.threads() as i32, shape.shared_bytes as usize);
@@ -318,13 +329,11 @@ fn show_warnings(kernel: &'static Kernel, code: &'static Code) {
     }
 }
 
-unsafe fn write(gpu: Option<&Gpu>, address: u64, data: &[u8]) -> Result<(), DriverError> {
-    match gpu {
-        Some(gpu) if !data.is_empty() => unsafe { gpu.write(address, data) }?,
-        Some(_) => {}
-        None => unsafe { std::ptr::copy_nonoverlapping(data.as_ptr(), address as *mut u8, data.len()) },
+unsafe fn write(context: &CudaContext, address: u64, data: &[u8]) -> Result<(), DriverError> {
+    match context.gpu {
+        Some(gpu) if !data.is_empty() => unsafe { gpu.write(address, data) },
+        _ => unsafe { memory::memcpy_htod_async(address, data.as_ptr(), data.len(), context.stand_in_stream()) },
     }
-    Ok(())
 }
 
 /// # Safety
@@ -347,9 +356,9 @@ pub unsafe fn set_constant<T: Copy>(context: &CudaContext, path: &'static str, v
     let overwrite = || {
         let mut all = lock(&VARIABLES);
         let name = format!("{path}/{}", size_of::<T>());
-        let (value, copies) = all.entry(identity(context)).or_default().constants.entry(name).or_default();
+        let (value, copies) = all.entry(context.identity()).or_default().constants.entry(name).or_default();
         *value = data;
-        copies.iter().try_for_each(|&copy| unsafe { write(context.gpu, copy, value) })
+        copies.iter().try_for_each(|&copy| unsafe { write(context, copy, value) })
     };
     let Some(gpu) = context.gpu else { return cpu::alone(overwrite) };
     let _alone = gpu.enter_alone()?;

@@ -10,6 +10,7 @@ pub(crate) mod marker;
 pub(crate) mod module;
 pub(crate) mod prebuilt;
 pub(crate) mod rules;
+pub(crate) mod shader;
 
 use self::json::Json;
 use self::loaded::PerDevice;
@@ -115,6 +116,7 @@ pub struct Code {
     pub(crate) is_confined: bool,
     pub(crate) waits_at_start: bool,
     pub(crate) takes_requests: bool,
+    pub(crate) shader: Option<shader::Shader>,
     pub(crate) refusal: String,
     /// What the user should know of this code, such as why it is slow. Each completes "kernel `k` ...".
     pub(crate) warnings: Vec<String>,
@@ -317,6 +319,7 @@ impl Code {
             is_confined: json["is_confined"] == true,
             waits_at_start: json["waits_at_start"] == true,
             takes_requests: json["takes_requests"] == true,
+            shader: json.get("shader").map(shader::Shader::parse),
             refusal: json.text("refusal"),
             warnings: names("warnings"),
             loaded: PerDevice::default(),

@@ -52,7 +52,7 @@ impl CudaContext {
         }
         let status = sys::cudaError_enum_CUDA_ERROR_NOT_SUPPORTED;
         let gpu =
-            self.gpu.ok_or_else(|| DriverError::with_message(status, "the CPU device cannot run PTX or a cubin"))?;
+            self.gpu.ok_or_else(|| DriverError::with_message(status, format!("{self:?} cannot run PTX or a cubin")))?;
         let foreign = Some(gpu.load_module(&[image, &[0]].concat(), "the module")? as usize);
         Ok(Arc::new(CudaModule { context: self.clone(), foreign, is_borrowed: false }))
     }

@@ -7,7 +7,7 @@ mod cpu;
 mod multicast;
 
 use super::pool::{ON_DEVICE, Properties};
-use crate::host::driver::context::uses_gpu;
+use crate::host::driver::{context, vulkan};
 use crate::host::error::{DriverError, check, fetch, refused};
 use crate::host::lock;
 use crate::host::sys::{CUdevice, CUdeviceptr, CUmemGenericAllocationHandle};
@@ -17,6 +17,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
 type Outcome<T> = Result<T, DriverError>;
+
+/// Whether these calls go to CUDA, and not to the CPU device's model of them.
+fn uses_gpu() -> Outcome<bool> {
+    if crate::host::settings::pins_vulkan() { Err(vulkan::unsupported("virtual memory")) } else { context::uses_gpu() }
+}
 
 pub fn allocation_granularity(device: CUdevice) -> Outcome<usize> {
     if !uses_gpu()? {
