@@ -135,6 +135,8 @@ class Shader:
     """Whether it takes the address of all the packed arguments instead."""
     uses_subgroups: bool = False
     """Whether it relies on the size that its target gives a subgroup."""
+    omits_large_arrays: bool = False
+    """Whether only branches for other targets use the arrays of `own_shared_bytes`, which then need no room."""
 
 
 @dataclass(frozen=True)

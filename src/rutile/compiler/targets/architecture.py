@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rutile.bundle.model import Kernel
-from rutile.bundle.targets import GPUS, Target
+from rutile.bundle.targets import GPUS, VULKAN, Target
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import source
 from rutile.compiler.frontend import instructions
@@ -18,7 +18,11 @@ MODELLED = GPUS[90]
 
 def fold_queries(module: Module, gpu: Target | None) -> None:
     """Answers the kernel's questions, and removes the code that the answers rule out. None is the CPU device."""
-    answers = {"architecture": constant(32, (gpu or MODELLED).number), "is_cpu": constant(1, gpu is None)}
+    answers = {
+        "architecture": constant(32, (gpu or MODELLED).number),
+        "is_cpu": constant(1, gpu is None),
+        "is_vulkan": constant(1, gpu is not None and gpu.vendor == VULKAN),
+    }
     calls = intrinsics.calls(module, *answers)
     for call in calls:
         call.erase(answers[intrinsics.name_of(call)])

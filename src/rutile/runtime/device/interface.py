@@ -150,6 +150,7 @@ class QueuedDevice(Device, Protocol):
 
     name: str
     multiprocessors: int
+    max_shared_bytes: int
     mailbox: Mailbox
     needs_attention: bool
 

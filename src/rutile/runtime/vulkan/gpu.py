@@ -143,7 +143,8 @@ class VulkanGpu(Loader[_Module]):
 
     def configuration(self, loaded: Loaded, shape: Shape, stream: int) -> Dispatch:
         """Checks a launch against the device's limits, and has the driver compile the code for its block."""
-        module, shared_bytes = self._modules[loaded.function], align_up(shape.shared_bytes, 16)
+        module = self._modules[loaded.function]
+        shared_bytes = 0 if module.shader.omits_large_arrays else align_up(shape.shared_bytes, 16)
         with self._lock:
             if (key := (shape.block, shared_bytes)) not in module.pipelines:
                 self.check_shared(loaded, shared_bytes)

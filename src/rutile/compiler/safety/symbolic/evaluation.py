@@ -294,7 +294,7 @@ class Evaluation:
             return terms.choose(launch.is_thin(1, 2), launch.global_index(0), number((1 << 64) - 1))
         if name == "is_2d":
             return terms.as_number(launch.is_thin(2))
-        if name == "dynamic_shared_size":
+        if name in ("dynamic_shared_size", "architecture", "is_cpu", "is_vulkan"):  # All threads agree on these.
             return Polynomial.of(terms.add(NodeKind.FUNCTION, 0, self._most(call), detail=name))
         if name == "lane":
             return terms.remainder(launch.rank, number(WARP))

@@ -60,6 +60,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     architecture.fold_queries(module, device)
     refusals.check(job.kernel, module)
     kernel, rules = module.get(intrinsics.KERNEL), job.kernel.launch
+    omits_large_arrays = bool(rules.own_shared_bytes) and not intrinsics.calls(module, "dynamic_shared")
     is_confined = confinement.is_confined(job.kernel, module)
     if job.variant == "aligned" and not rules.tiled:
         intrinsics.assume_flat(module)
@@ -116,7 +117,13 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
         _validate(binary)
     segment = layout.segment
     shader = Shader(
-        len(binary), segment.variables, segment.relocations, words or (), words is None, _uses_subgroups(out)
+        len(binary),
+        segment.variables,
+        segment.relocations,
+        words or (),
+        words is None,
+        _uses_subgroups(out),
+        omits_large_arrays,
     )
     code = Code(
         layout.shared_bytes, statics, constants=constants, warnings=warnings, is_confined=is_confined, shader=shader

@@ -23,6 +23,7 @@ intrinsics! {
     safe fn cluster_z() -> u32;
     safe fn architecture() -> u32;
     safe fn is_cpu() -> bool;
+    safe fn is_vulkan() -> bool;
 
     unsafe fn instruction(name: &[crate::instruction::Piece], operands: *const u8, results: *mut u8);
     safe fn unroll(factor: u32);
