@@ -14,6 +14,7 @@ from typing import Any
 from rutile.frameworks.operators import Operator, Rule
 from rutile.loading import load
 from rutile.ops.definitions import DEFINITIONS, Definition
+from rutile.ops.fitting import launch_fitted
 from rutile.ops.replays import with_replays
 from rutile.runtime.arguments import torch_modes
 
@@ -107,11 +108,15 @@ class Operation:
         values.update(outputs)
         if self._definition.prelude:
             self._definition.prelude(values)
-        self._definition.instantiate(**generics(values))(*outputs.values(), *inputs)
+        self._launch(generics(values), [*outputs.values(), *inputs])
         first, *others = outputs.values()
         return (first, *others) if others else first
 
     def launch(self, values: Mapping[str, Any]) -> None:
         """Launches the kernel directly, on inputs and outputs that are given by name."""
         operator, generics = self._rules
-        self._definition.instantiate(**generics(values))(*[values[name] for name in operator.slots])
+        self._launch(generics(values), [values[name] for name in operator.slots])
+
+    def _launch(self, generics: Mapping[str, Any], arguments: list[Any]) -> None:
+        instantiate = self._definition.instantiate
+        launch_fitted(self, arguments[0], lambda chosen: instantiate(**chosen)(*arguments), generics)

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rutile.ops import tilings
+from rutile.ops import tilings, vulkan
 from rutile.ops.arrays import element, empty, merged, reshaped
+from rutile.ops.fitting import launch_fitted
 from rutile.ops.grids import on_grid, tile_count
 from rutile.ops.operation import Operation, instance, needs_operator
 
@@ -47,6 +48,8 @@ def _tiling(kernel: str, q: Any, v: Any, causal: bool) -> dict[str, int]:
 
 
 def _split(q: Any, v: Any, keys: int, is_paged: bool = False) -> dict[str, int]:
+    if vulkan.holds(q):
+        return vulkan.split_keys(q, keys)
     size, multiprocessors = max(_width(q), _width(v)), tilings.hopper_multiprocessors(q)
     return tilings.split_keys(element(q), q.shape[0] * q.shape[1], q.shape[2], keys, size, multiprocessors, is_paged)
 
@@ -137,7 +140,8 @@ class Plain:
         generics = {"E": element(q), "D": _width(q)}
 
         def launch(kernel: str, parameters: str, **tiling: Any) -> None:
-            instance(kernel, **generics, **tiling)(*(values[name] for name in parameters.split()))
+            arguments = [values[name] for name in parameters.split()]
+            launch_fitted(kernel, q, lambda chosen: instance(kernel, **chosen)(*arguments), generics | tiling)
 
         tiling = tilings.attention_grad_atomic(element(q), _width(q), bool(tilings.hopper_multiprocessors(q)))
         rows = 4096 // _width(q)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from rutile.ops.arrays import empty
+from rutile.ops.fitting import launch_fitted
 from rutile.ops.operation import instance
 
 SECTOR_BYTES, LINE_BYTES = 32, 128
@@ -41,7 +42,7 @@ class Plan(NamedTuple):
         a, b = self._padded(a) if self.pads[0] else a, self._padded(b) if self.pads[1] else b
         tiling = dict(self.tiling)
         if not self.share:
-            instance("matmul", E=self.kind, **tiling)(c, a, b)
+            launch_fitted("matmul", c, lambda chosen: instance("matmul", **chosen)(c, a, b), {"E": self.kind, **tiling})
             return
         count, size = -(-a.shape[2] // (tiling["BK"] * self.share)), c.shape[0] * c.shape[1] * c.shape[2]
         parts = empty(c, (count, *c.shape), "float32")

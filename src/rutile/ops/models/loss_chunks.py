@@ -6,10 +6,12 @@ it does when all the logits are held.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from rutile.ops import launches, tilings
 from rutile.ops.arrays import FLOATS, element, empty
+from rutile.ops.fitting import launch_fitted
 from rutile.ops.grids import tile_count
 from rutile.ops.operation import Operation, instance
 
@@ -36,14 +38,16 @@ def _multiply(out: Any, a: Any, b: Any) -> None:
 
 
 def _add_product(total: Any, a: Any, b: Any, is_first: bool) -> None:
-    kind = element(a)
-    tiling = tilings.matmul(kind, 1, *total.shape, tilings.hopper_multiprocessors(total))
-    if is_first:
-        steps = tile_count(a.shape[1], tiling["BK"])
-        instance("matmul_parts", E=kind, **tiling)(total[None, None], a[None], b[None], steps)
-    else:
-        grid = tile_count(total.shape[1], tiling["BN"]), tile_count(total.shape[0], tiling["BM"])
-        instance("add_product", E=kind, **tiling)[grid](total, a, b)
+    def launch(generics: Mapping[str, Any]) -> None:
+        if is_first:
+            steps = tile_count(a.shape[1], generics["BK"])
+            instance("matmul_parts", **generics)(total[None, None], a[None], b[None], steps)
+        else:
+            grid = tile_count(total.shape[1], generics["BN"]), tile_count(total.shape[0], generics["BM"])
+            instance("add_product", **generics)[grid](total, a, b)
+
+    tiling = tilings.matmul(element(a), 1, *total.shape, tilings.hopper_multiprocessors(total))
+    launch_fitted("add_product", total, launch, {"E": element(a), **tiling})
 
 
 def outputs(x: Any, weight: Any, reduction: str, wants_x: bool, wants_weight: bool) -> tuple[Any, Any, Any, Any]:

@@ -1,0 +1,48 @@
+"""The choices of the operations that differ on a Vulkan device."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from rutile.ops.arrays import element
+from rutile.ops.operation import instance
+from rutile.ops.tilings import power_of_two
+from rutile.runtime.arguments import devices
+from rutile.runtime.arguments.device_array import DeviceArray
+from rutile.runtime.device.interface import QueuedDevice
+
+_MOST_DEPTH, _BLOCK_ELEMENTS = 4096, 8192
+_FEW_QUERIES, _KEYS_OF_A_PART, _MOST_PARTS = 16, 128, 64
+
+
+def holds(array: Any) -> bool:
+    return isinstance(array, DeviceArray) and devices.is_vulkan(array._device)
+
+
+def lacks_shared_memory(array: Any, size: int) -> bool:
+    return holds(array) and _gpu_of(array).max_shared_bytes < size
+
+
+def _gpu_of(array: Any) -> QueuedDevice:
+    return cast(QueuedDevice, devices.get(array._device))
+
+
+def suits_vector_product(a: Any, b: Any) -> bool:
+    """Tells whether a product is of one row and a matrix whose columns are contiguous, as in decoding one sequence."""
+    return holds(a) and a.shape[1] == 1 and a.shape[2] >= 128 and b.strides[1] == b.dtype.itemsize
+
+
+def vector_product(c: Any, a: Any, b: Any) -> None:
+    """Multiplies without tiles of the matrix in shared memory, since each element is used once."""
+    depth = min(power_of_two(a.shape[2]), _MOST_DEPTH)
+    kernel = instance("matvec", E=element(a), R=min(_BLOCK_ELEMENTS // depth, 16), BK=depth, PARTS=1, warps=8)
+    kernel(c.swapaxes(1, 2), b.swapaxes(1, 2), a)
+
+
+def split_keys(q: Any, keys: int) -> dict[str, int]:
+    """Tiles attention that has few queries for each head, as `tilings.split_keys` does, or else gives nothing."""
+    if q.shape[2] > _FEW_QUERIES:
+        return {}
+    blocks = 4 * _gpu_of(q).multiprocessors
+    parts = min(blocks // max(q.shape[0] * q.shape[1], 1), keys // _KEYS_OF_A_PART, _MOST_PARTS)
+    return {"BM": _FEW_QUERIES, "BN": 64, "spread": max(parts, 1)}
