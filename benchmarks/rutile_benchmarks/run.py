@@ -33,6 +33,7 @@ from rutile_benchmarks.parts import (
     simt,
     tiles,
     training,
+    vulkan,
     vulkan_host,
 )
 
@@ -79,6 +80,10 @@ PARTS = {
     "ops-calls": runtime.calls,
     "pinned-copies": runtime.copies,
     "first-step": runtime.first_step,
+    "vulkan-kernels": vulkan.kernels,
+    "vulkan-rows": vulkan.rows,
+    "vulkan-gemm": vulkan.gemm,
+    "vulkan-llama": vulkan.decoding,
     "vulkan-launch": vulkan_host.launch,
     "cpu-product": tiles.cpu_matmul,
     "tile-compile": tiles.compile_time,

@@ -40,8 +40,8 @@ LARGE = {
     "tie_word_embeddings": False,
 }
 PROMPT, STEPS = list(range(1000, 1128)), 128
-_ROOM = STEPS + 16
-_TOLERANCE = 0.05
+ROOM = STEPS + 16
+TOLERANCE = 0.05
 """Both sides round to bf16 after each operation, in different places."""
 
 
@@ -89,7 +89,7 @@ class Contest:
     def __init__(self, config: Mapping[str, Any], load: Callable[..., Any], int4: bool = False) -> None:
         torch = require_torch()
         self.model = example()["Llama"](config, load, int4)
-        self.batch = example()["Batch"](self.model, [PROMPT], _ROOM)
+        self.batch = example()["Batch"](self.model, [PROMPT], ROOM)
         tables = map(torch.from_dlpack, (self.batch.cos, self.batch.sin))
         self.peer = importlib.import_module("rutile_benchmarks.peers.torch_llama").Llama(config, load, *tables)
 
@@ -97,7 +97,7 @@ class Contest:
         self.text = torch.tensor(PROMPT + self.batch.tokens.numpy().tolist(), device=self.model.embedding.device)
         linear = _through_int4 if int4 else torch.nn.functional.linear
         self.expected = _host(self.peer.run(self.text, torch.arange(len(self.text)).to(self.text), linear))
-        check("The Llama example", _host(self.batch.step()), self.expected, _TOLERANCE)
+        check("The Llama example", _host(self.batch.step()), self.expected, TOLERANCE)
 
     def traffic(self) -> int:
         """Counts the bytes of weights and cache that the average step reads."""
@@ -127,7 +127,7 @@ class Contest:
             return device_time(step, STEPS)
 
         rewind()
-        check("The compiled Llama", _host(step()), self.expected, _TOLERANCE)
+        check("The compiled Llama", _host(step()), self.expected, TOLERANCE)
         return time
 
 
