@@ -15,6 +15,7 @@ from tests.support import ROOT, command, finish, on_gpu, start_python
 
 GUIDES = ["docs/tile-guide.md", "docs/guide.md"]
 FRAMEWORKS = "docs/frameworks.md"
+VULKAN = pytest.param("docs/vulkan.md", marks=pytest.mark.needs_vulkan)
 PAGES = [
     "README.md",
     "docs/checker.md",
@@ -41,7 +42,7 @@ def listings(page, folder):
     return blocks
 
 
-@pytest.mark.parametrize("page", [*PAGES, FRAMEWORKS])
+@pytest.mark.parametrize("page", [*PAGES, FRAMEWORKS, VULKAN])
 def test_python_listings(page, tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     program = "".join(text for language, text in listings(page, tmp_path) if language == "python")
@@ -62,7 +63,7 @@ def can_run(line):
 
 @pytest.mark.needs_rust
 @pytest.mark.parametrize(
-    "page", [*GUIDES, FRAMEWORKS, "docs/tools.md", "docs/cpp.md", "docs/hopper.md", "docs/architecture.md"]
+    "page", [*GUIDES, FRAMEWORKS, "docs/tools.md", "docs/cpp.md", "docs/hopper.md", "docs/architecture.md", VULKAN]
 )
 def test_the_guides_commands(page, tmp_path):
     if page == "docs/hopper.md":
