@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 from rutile.ops.arrays import element
+from rutile.ops.matmuls.plans import Plan
 from rutile.ops.operation import instance
 from rutile.ops.tilings import power_of_two
 from rutile.runtime.arguments import devices
 from rutile.runtime.arguments.device_array import DeviceArray
 from rutile.runtime.device.interface import QueuedDevice
 
+_LARGE_TILING = (("BM", 128), ("BN", 128), ("BK", 32), ("warps", 4))
+"""Two stages of this fit in 48 KiB."""
 _MOST_DEPTH, _BLOCK_ELEMENTS = 4096, 8192
 _FEW_QUERIES, _KEYS_OF_A_PART, _MOST_PARTS = 16, 128, 64
 
@@ -27,12 +31,17 @@ def _gpu_of(array: Any) -> QueuedDevice:
     return cast(QueuedDevice, devices.get(array._device))
 
 
-def suits_vector_product(a: Any, b: Any) -> bool:
-    """Tells whether a product is of one row and a matrix whose columns are contiguous, as in decoding one sequence."""
-    return holds(a) and a.shape[1] == 1 and a.shape[2] >= 128 and b.strides[1] == b.dtype.itemsize
+def matmul_plan(a: Any, b: Any) -> Callable[[Any, Any, Any], None] | None:
+    """Gives what launches a product on a Vulkan device, unless the rule for any other device serves."""
+    if not holds(a):
+        return None
+    if a.shape[1] == 1 and a.shape[2] >= 128 and b.strides[1] == b.dtype.itemsize:  # As in decoding one sequence.
+        return _vector_product
+    is_large = min(a.shape[1], b.shape[2]) >= 512
+    return Plan(element(a), _LARGE_TILING) if is_large and element(a) != "f32" else None
 
 
-def vector_product(c: Any, a: Any, b: Any) -> None:
+def _vector_product(c: Any, a: Any, b: Any) -> None:
     """Multiplies without tiles of the matrix in shared memory, since each element is used once."""
     depth = min(power_of_two(a.shape[2]), _MOST_DEPTH)
     kernel = instance("matvec", E=element(a), R=min(_BLOCK_ELEMENTS // depth, 16), BK=depth, PARTS=1, warps=8)
