@@ -118,6 +118,9 @@ def test_a_kernel_that_writes_before_its_split_stays_in_one_block(monkeypatch):
     with pytest.warns(UserWarning, match="one after another.*might read what is written at ragged.rs"):
         rutile.load(SOURCE).split_and_read_an_output(total, visits)
     assert (total.numpy()[0], visits.numpy()[0]) == (1, 1 + 4 * 4 * 6)
+    with pytest.warns(UserWarning, match="one after another.*might share the cell at ragged.rs"):
+        rutile.load(SOURCE).split_with_a_counter(total)
+    assert total.numpy()[0] == 12345
 
 
 @pytest.mark.needs_rust

@@ -105,6 +105,13 @@ mod ragged {
         total.store(split_reduce(4, |part| constant(part, const_shape![1]), |x, y| x + y));
     }
 
+    #[cutile::entry]
+    fn split_with_a_counter(total: &mut Tensor<i32, { [1] }>) {
+        let next = core::cell::Cell::new(1);
+        let compute = |_| constant(next.replace(next.get() + 1), const_shape![1]);
+        total.store(split_reduce(4, compute, |x, y| x * 10 + y) * 10 + next.get());
+    }
+
     /// Subtracts the sum of a vector from each of its elements.
     #[cutile::entry]
     fn split_and_share(out: &ScatterTensor<i32, { [-1] }>, visits: &AtomicTensor<i32, { [1] }>, x: &Numbers) {

@@ -30,6 +30,7 @@ from rutile.compiler.tile.ir.lift import NotStatic, lift
 from rutile.compiler.tile.ir.operations import Store
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.options import EntryOptions
+from rutile.compiler.tile.passes import split_blocks
 from rutile.compiler.tile.passes.scalar_folding import fold_scalars
 
 _FOR_ANY_CODE = (
@@ -67,6 +68,7 @@ def compile_entry(
     signature.build_entry(module, module.get(declaration.entry), parameters)
     entry_options = EntryOptions(declaration.contract or "")
     _apply_options(module, declaration, entry_options)
+    entry_options.warnings += split_blocks.rule_out_for_cells(module)
     host_code.replace(module)
     storage.place_shared_statics(module)
     _declare_effects(module)

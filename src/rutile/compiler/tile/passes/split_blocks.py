@@ -12,7 +12,7 @@ import itertools
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
 from rutile.compiler.frontend import inline
-from rutile.compiler.llvm import types
+from rutile.compiler.llvm import debug, types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
@@ -26,6 +26,28 @@ from rutile.compiler.tile.passes.plan import Plan
 _MEET = intrinsics.PREFIX + "sync_cluster"
 _MEETINGS = 2
 """The cluster meets once when the results are ready, and once when they have been read."""
+_CELLS = "/core/src/cell.rs"
+
+
+def rule_out_for_cells(module: Module) -> list[str]:
+    """Keeps the parts in one block if the kernel has a `Cell`, through which one part could affect the next.
+
+    It takes rustc's own IR, since optimisation leaves no trace of a cell. It gives any warning.
+    """
+    if not (questions := intrinsics.calls(module, "tile_splits")):
+        return []
+    changes = (each for each in module.instructions() if each.op in (Op.STORE, Op.CALL))
+    if not (cell := next((each for each in changes if any(f.file.endswith(_CELLS) for f in debug.frames(each))), None)):
+        return []
+    warning = _slower(questions, f"they might share the cell at {source.location(cell)}")
+    for call in questions:
+        call.erase(constant(1, False))
+    return [warning]
+
+
+def _slower(questions: list[Value], reason: str) -> str:
+    start = f"computes the parts of `split_reduce` at {source.location(questions[-1])} one after another"
+    return f"{start}, which is slower, because {reason}"
 
 
 def resolve_split(module: Module, has_clusters: bool) -> tuple[int, list[str]]:
@@ -36,8 +58,7 @@ def resolve_split(module: Module, has_clusters: bool) -> tuple[int, list[str]]:
     blocks = max(call.arguments[0].constant or 1 for call in questions) if has_clusters else 1
     warnings = []
     if blocks > 1 and (reason := _obstacle(module, questions)):
-        start = f"computes the parts of `split_reduce` at {source.location(questions[-1])} one after another"
-        blocks, warnings = 1, [f"{start}, which is slower, because {reason}"]
+        blocks, warnings = 1, [_slower(questions, reason)]
     for call in questions:
         call.erase(constant(1, blocks > 1))
     for call in intrinsics.calls(module, "tile_split_part"):
