@@ -129,9 +129,34 @@ def test_hooks_still_see_their_modules():
     (ours, theirs), (ids, _) = pair("Llama"), batch()
     for model in (ours, theirs):
         layer = model.model.layers[0]
-        for module in (model.lm_head, layer.post_attention_layernorm, layer.self_attn.k_proj):
+        for module in (model.lm_head, layer.post_attention_layernorm, layer.self_attn.k_proj, layer.mlp.act_fn):
             module.register_forward_hook(lambda module, inputs, output: output / 2)
     check_training(ours, theirs, ids)
+
+
+def test_a_hook_on_all_modules_sees_them():
+    def halve(module, inputs, output):
+        return output / 2 if isinstance(module, torch.nn.Linear) else output
+
+    with torch.nn.modules.module.register_module_forward_hook(halve):
+        check_training(*pair("Llama"), batch()[0])
+
+
+@pytest.mark.parametrize("family", ["Llama", pytest.param("Mixtral", marks=heavy)])
+def test_changes_after_the_patch_take_effect(family):
+    models = pair(family)
+    for model in models:
+        mlp = model.model.layers[0].mlp
+        getattr(mlp, "experts", mlp).act_fn = torch.nn.Tanh()
+        model.lm_head.bias = torch.nn.Parameter(torch.linspace(0, 3, 101, device=DEVICE))
+    check_training(*models, batch()[0])
+
+
+def test_a_mask_that_is_learned_gets_its_gradient():
+    models, bias = pair("Llama"), torch.linspace(-2, 2, 800, device=DEVICE).view(2, 1, 20, 20).requires_grad_()
+    ids, _ = batch()
+    losses = (each.train()(ids, attention_mask=bias, labels=ids).loss for each in models)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, bias) for loss in losses), atol=1e-5, rtol=1e-3)
 
 
 def test_a_label_that_is_negative_but_not_ignored_panics():

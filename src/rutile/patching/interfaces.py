@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.moe import ExpertsInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
 from rutile import ops
 from rutile.ops import precision
-from rutile.patching import training
+from rutile.patching import changes, training
 
 NAME = "rutile"
 
@@ -52,6 +53,8 @@ def attention(
         warnings.warn(
             'Rutile\'s attention gives no weights: call `model.set_attn_implementation("eager")`', stacklevel=2
         )
+    if attention_mask is not None and attention_mask.requires_grad:  # `ops.attention` would give it no gradient.
+        return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling)[0], None
     mask, causal = attention_mask, False
     if mask is None or mask.dim() == 2:
         mask, causal = (
@@ -67,7 +70,8 @@ def attention(
 
 def experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
     gate, up = ops.expert_matmul(hidden_states, module.gate_up_proj.mT, top_k_index).chunk(2, -1)
-    results = ops.expert_matmul(ops.swiglu(gate, up), module.down_proj.mT, top_k_index)
+    gated = ops.swiglu(gate, up) if changes.is_plain_silu(module.act_fn) else module.act_fn(gate) * up
+    results = ops.expert_matmul(gated, module.down_proj.mT, top_k_index)
     return (results * top_k_weights[..., None]).sum(1).to(hidden_states.dtype)
 
 

@@ -17,6 +17,7 @@ import torch
 from rutile import ops
 from rutile.ops import precision
 from rutile.patching import interfaces, training  # noqa: F401  A model that is unpickled needs the interfaces too.
+from rutile.patching.changes import is_plain_silu, is_watched
 
 Forward = Callable[..., Any]
 
@@ -25,21 +26,16 @@ def is_patch(cls: type) -> bool:
     return "_rutile_kind" in vars(cls)
 
 
-def _is_watched(module: Any, known_hooks: int = 0) -> bool:
-    """Says whether anything depends on seeing a module's calls. Otherwise its parent may do its work for it."""
-    has_others = len(module._forward_hooks) > known_hooks or len(module._forward_pre_hooks) > known_hooks
-    return has_others or bool(module._backward_hooks or module._backward_pre_hooks) or "forward" in module.__dict__
-
-
 def _is_plain_head(module: Any) -> bool:
     """Says whether a head may give the loss in place of the logits. FSDP's hook before and after it do not mind."""
     is_sharded = hasattr(module, "_get_fsdp_state")
-    return getattr(type(module), "_rutile_kind", None) == "Head" and not _is_watched(module, int(is_sharded))
+    is_patched = getattr(type(module), "_rutile_kind", None) == "Head"
+    return is_patched and module.bias is None and not is_watched(module, int(is_sharded))
 
 
 def _is_plain_norm(module: Any, x: Any) -> bool:
     is_patched = getattr(type(module), "_rutile_kind", None) == "RMSNorm"
-    return is_patched and not _is_watched(module) and module.weight.dtype == x.dtype
+    return is_patched and not is_watched(module) and module.weight.dtype == x.dtype
 
 
 def _trains_plainly(*linears: Any) -> bool:
@@ -49,7 +45,7 @@ def _trains_plainly(*linears: Any) -> bool:
         and type(each) is torch.nn.Linear
         and each.bias is None
         and type(each.weight) is torch.nn.Parameter
-        and not _is_watched(each)
+        and not is_watched(each)
         for each in linears
     )
 
@@ -88,6 +84,8 @@ def _rms_norm(self: Any, hidden_states: Any) -> Any:
 
 
 def _mlp(self: Any, x: Any) -> Any:
+    if not is_plain_silu(self.act_fn):
+        return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
     if not _trains_plainly(self.gate_proj, self.up_proj, self.down_proj):
         return self.down_proj(ops.swiglu(self.gate_proj(x), self.up_proj(x)))
     gate, up = _project(x, self.gate_proj, self.up_proj)

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from rutile.ops.attentions.functions import LARGEST_HEAD_SIZE
-from rutile.patching import interfaces, modules
+from rutile.patching import changes, interfaces, modules
 
 FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe")
 _SOURCES = {f"transformers.models.{family}.modeling_{family}" for family in FAMILIES}
@@ -22,10 +22,6 @@ def _kind(module: Any) -> str | None:
     return next((kind for kind in kinds if owner.__name__.endswith(kind)), None)
 
 
-def _is_silu(activation: Any) -> bool:
-    return type(activation) in (torch.nn.SiLU, type(transformers.activations.ACT2FN["silu"]))
-
-
 def _obstacle(module: Any, kind: str, keep_logits: bool) -> str | None:
     """Says why a patch would not give a module's own results."""
     if "forward" in vars(module):
@@ -33,7 +29,7 @@ def _obstacle(module: Any, kind: str, keep_logits: bool) -> str | None:
     dtypes = {each.dtype for each in module.parameters(recurse=kind != "Experts")}
     if torch.float64 in dtypes or (kind in ("RMSNorm", "Experts") and not dtypes.issubset(_DTYPES)):
         return "its dtype is not float32, float16 or bfloat16"
-    if kind in ("MLP", "Experts") and not _is_silu(module.act_fn):
+    if kind in ("MLP", "Experts") and not changes.is_silu(module.act_fn):
         return "its activation is not SiLU"
     if kind == "Attention" and module.attention_dropout:
         return "it has dropout"
