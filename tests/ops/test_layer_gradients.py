@@ -147,3 +147,15 @@ def test_repeated_calls_are_replayed_with_their_own_data():
     for seed in range(12):
         for function, *arguments in calls(seed):
             torch.testing.assert_close(function(*arguments), function.__wrapped__(*arguments), rtol=0, atol=0)
+
+
+def test_adamw_inside_a_compiled_function():
+    """Its launch on lists breaks the graph. The second step repeats the first one's launch."""
+    ours, theirs = (torch.linspace(-1, 1, 7, device="cuda" if on_gpu() else "cpu") for _ in range(2))
+    theirs.grad, means, variances = torch.cos(5 * ours), [torch.zeros_like(ours)], [torch.zeros_like(ours)]
+    optimizer = torch.optim.AdamW([theirs], lr=0.1)
+    step = torch.compile(lambda n: ops.adamw([ours], [theirs.grad], means, variances, n, lr=0.1), backend="eager")
+    for n in (1, 2, 3):
+        step(n)
+        optimizer.step()
+    torch.testing.assert_close(ours, theirs)

@@ -10,6 +10,7 @@ from rutile.errors import LaunchError
 from rutile.ops import checks
 from rutile.ops.arrays import element
 from rutile.ops.operation import instance
+from rutile.runtime.arguments import torch_modes
 
 
 def adamw(
@@ -51,5 +52,5 @@ def adamw(
             groups.setdefault((element(parameter), element(grad), element(mean)), []).append(item)
     rate, correction = lr / (1 - first**step), 1 / math.sqrt(1 - second**step)
     for (parameter, grad, moment), items in groups.items():
-        kernel = instance("adamw", P=parameter, G=grad, M=moment)
+        kernel = torch_modes.untraced(instance)("adamw", P=parameter, G=grad, M=moment)
         kernel(*zip(*items, strict=True), (1 - first, 1 - second), 1 - lr * weight_decay, rate, correction, eps)

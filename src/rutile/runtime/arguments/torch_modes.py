@@ -40,6 +40,15 @@ def interception_test() -> Callable[[], Any]:
     return is_intercepting
 
 
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside `torch.compile`, gives a function that runs as it is written. Dynamo would rewrite its calls of NumPy."""
+    if "torch._dynamo" not in sys.modules:
+        return function
+    torch = sys.modules["torch"]
+    is_compiled = torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    return torch.compiler.disable(function) if is_compiled else function
+
+
 def has_function_mode() -> bool:
     """Says whether a function mode is active, other than Rutile's own and the one that sets the default device."""
     torch = sys.modules["torch"]

@@ -120,7 +120,7 @@ class Launchable:
         if defer := deferrer():
             defer(self._launch, request, values)
         else:
-            self._launch(request, values)
+            torch_modes.untraced(self._launch)(request, values)
 
     def _launch(self, request: grids.Request | None, values: Sequence[Any]) -> None:
         """Launches by the general path."""
