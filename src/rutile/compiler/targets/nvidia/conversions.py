@@ -1,6 +1,6 @@
 """Converts floats to integers with the GPU's own instructions, which saturate as Rust's `as` does.
 
-LLVM adds two comparisons and up to four selections to each.
+LLVM adds two comparisons and up to four selections to each. It also takes twice the instructions for `round`.
 """
 
 from __future__ import annotations
@@ -20,6 +20,16 @@ def lower(module: Module) -> None:
         if match := _NAME.fullmatch(function.name):
             for call in function.calls:
                 call.erase(_converted(Builder(call), call.arguments[0], match[1], int(match[2]), int(match[3])))
+        elif function.name in ("llvm.round.f32", "llvm.round.f64"):
+            for call in function.calls:
+                call.erase(_rounded(Builder(call), call.arguments[0], function.name[-3:]))
+
+
+def _rounded(builder: Builder, value: Value, kind: str) -> Value:
+    """Rounds a half away from zero. The sum is rounded towards zero, so that just under a half does not become one."""
+    half, letter = ("0f3F000000", "f") if kind == "f32" else ("0d3FE0000000000000", "d")
+    steps = f"copysign.{kind} t, $1, {half}; add.rz.{kind} t, $1, t; cvt.rzi.{kind}.{kind} $0, t;"
+    return builder.assembly(f"{{ .reg .{kind} t; {steps} }}", f"={letter},{letter}", value.type, [value], effects=False)
 
 
 def _converted(builder: Builder, value: Value, sign: str, bits: int, float_bits: int) -> Value:
