@@ -155,3 +155,28 @@ def test_a_view_has_no_checks_and_any_strides(optimised):
         optimised.row_sums(view(dev(x)), out := rutile.zeros(len(view(x)), "f4"))
         assert out.numpy().tolist() == view(x).sum(1).tolist()
     assert "exit;" not in optimised.row_sums.ptx()
+
+
+def walked(x, root, peek):
+    stack, depth, total = [(root, 1)] + [(0, 0)] * 39, 1, 0
+    while depth:
+        depth -= 1
+        node, level = stack[depth]
+        total += x[node] * level + (stack[depth + peek][1] if peek else 0)
+        for child in range(2 * node + 1, min(2 * node + 3, len(x))):
+            stack[depth], depth = (child, level + 1), depth + 1
+    return total
+
+
+@pytest.mark.parametrize("peek", [0, 1])
+def test_a_stack_is_filled_only_if_it_reads_more_than_it_pushed(optimised, peek):
+    x, out, kernel = np.arange(100, dtype="u4"), rutile.zeros(40, "u4"), optimised.walk.specialize(PEEK=peek)
+    kernel(dev(x), out)
+    assert out.numpy().tolist() == [walked(x, root, peek) for root in range(40)]
+    assert (len(re.findall(r"st\.local", kernel.ptx())) > 10) == bool(peek)
+
+
+def test_lanes_meet_again_after_a_loop_that_can_panic(kernels):
+    sass = assembler.disassemble(assembler.assemble(kernels.walk.specialize(PEEK=0).ptx("sm_90"), "sm_90").cubin)
+    before_store = sass[: sass.index("STG")]
+    assert before_store.count("BSSY") == before_store.count("BSYNC") > 0

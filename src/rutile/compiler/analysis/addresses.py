@@ -41,6 +41,14 @@ def split(module: Module, address: Value) -> Address:
     return Address(address, tuple(strides.items()), offset)
 
 
+def offset_from(value: Value) -> tuple[Value, int]:
+    """Gives `(x, b)` such that a value is `x + b`, with as much of it as can be in the constant `b`."""
+    offset = 0
+    while (step := _peeled(value)) and step[1] == 1:
+        value, offset = step[0], offset + step[2]
+    return value, offset
+
+
 def _peeled(value: Value) -> tuple[Value, int, int] | None:
     """Gives `(x, a, b)` if a value is `a * x + b` for constants `a` and `b`, and the product does not wrap."""
     op = value.op

@@ -175,3 +175,23 @@ pub fn row_sums(x: View2D<f32>, out: &mut [f32]) {
         out[row] = (0..x.cols()).map(|col| x[(row, col)]).sum();
     }
 }
+
+/// Sums a tree, in which node `k` has the children `2k + 1` and `2k + 2`, with each node weighted by its level.
+/// With `PEEK` above zero, it also reads an entry that it may not have pushed.
+#[kernel]
+pub fn walk<const PEEK: usize>(x: &[u32], out: &mut [u32]) {
+    let (i, mut stack, mut depth, mut total) = (thread::index_1d(), [(0u32, 0u32); 40], 1, 0);
+    stack[0] = (i.get() as u32, 1);
+    while depth > 0 {
+        depth -= 1;
+        let (node, level) = stack[depth];
+        total += x[node as usize] * level + if PEEK > 0 { stack[depth + PEEK].1 } else { 0 };
+        for child in [2 * node + 1, 2 * node + 2] {
+            if (child as usize) < x.len() {
+                stack[depth] = (child, level + 1);
+                depth += 1;
+            }
+        }
+    }
+    out[i] = total;
+}

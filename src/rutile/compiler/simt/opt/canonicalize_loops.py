@@ -6,6 +6,7 @@ That form is an integer which goes up by a fixed step, and which the loop's head
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import loops
@@ -72,8 +73,11 @@ def _merge_back_edges(flow: ControlFlow, header: Block) -> None:
     that inner loop would then wait for all the others, in each iteration of the outer one.
     """
     latches = dict.fromkeys(flow.latches(header))
-    if len(latches) < 2 or not all(flow.dominates(header, latch) for latch in latches):
-        return
+    if len(latches) > 1 and all(flow.dominates(header, latch) for latch in latches):
+        _lead_through_one_block(header, latches)
+
+
+def _lead_through_one_block(header: Block, latches: Collection[Block]) -> None:
     merged = Builder.in_new_block(header.terminator.function)
     for phi in [each for each in header.instructions() if each.op == Op.PHI]:
         carried = merged.phi(phi.type, [(value, block) for value, block in phi.incoming if block in latches])
@@ -93,6 +97,28 @@ def finish_loops(module: Module) -> None:
         if loops.has_one_way_in_and_back(flow, header):
             _test_inclusive_end_once(flow, header)
         _thin(header)
+    _rotate_searches(module, flow)
+
+
+def _rotate_searches(module: Module, flow: ControlFlow) -> None:
+    """Moves the test of the counter to the end of each loop that ends with a `break`, where one branch serves both.
+
+    LLVM rotates no loop whose last block already leaves it.
+    """
+
+    def leaves(block: Block, body: set[Block]) -> bool:
+        return block.terminator.op == Op.BR and not flow.is_check(block) and not body.issuperset(flow.successors[block])
+
+    searches = [
+        (header, latches[0])
+        for header, body in flow.bodies.items()
+        if len(latches := flow.latches(header)) == 1 and latches[0] != header
+        if leaves(header, body) and leaves(latches[0], body) and not latches[0].terminator.has_metadata("llvm.loop")
+    ]
+    for header, latch in searches:
+        _lead_through_one_block(header, [latch])
+    if searches:
+        module.run("function(loop(loop-rotate))")
 
 
 def _test_inclusive_end_once(flow: ControlFlow, header: Block) -> None:

@@ -26,6 +26,7 @@ from rutile.compiler.simt.opt.promote_arrays import promote_arrays
 from rutile.compiler.simt.opt.reuse_loads import reuse_loads
 from rutile.compiler.simt.opt.select_elements import select_elements
 from rutile.compiler.simt.opt.share_guards import share_guards
+from rutile.compiler.simt.opt.trim_fills import trim_fills
 from rutile.compiler.simt.opt.unroll_loops import unroll_loops
 from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
 from rutile.compiler.simt.opt.widen_copies import widen_copies
@@ -75,6 +76,8 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
         has_grown = True
         if is_aligned and runs("launch_checks"):
             conditions += move_checks_to_launch(module, kernel)
+    if runs("promote_arrays"):
+        trim_fills(module)
     if runs("loop_versioning"):
         has_grown |= version_loops(module)
     if runs("reuse_loads"):  # Before narrowing, while an address is still a polynomial.

@@ -7,8 +7,10 @@ from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Op
+from rutile.compiler.llvm.values import Block, Op
 from rutile.compiler.targets import reports
+
+_SYNC_ACTIVE_LANES = "{ .reg .b32 lanes; activemask.b32 lanes; bar.warp.sync lanes; }"
 
 
 def extend_own_operands(module: Module) -> None:
@@ -18,6 +20,28 @@ def extend_own_operands(module: Module) -> None:
             if value.op == Op.ZEXT and (value.operand(0).type.bits, value.type.bits) == (32, 64):
                 wide = Builder(call).assembly("cvt.u64.u32 $0, $1;", "=l,r", value.type, [value.operand(0)], True)
                 call.set_operand(position, wide)
+
+
+def reconverge_after_loops(module: Module) -> None:
+    """Has the lanes that leave a loop with checks wait for each other, so that they do the rest of their work at once.
+
+    ptxas has them wait at just one way out, which is a panic's if that has more code. A warp's barrier outweighs any.
+    """
+    for function in module.definitions():
+        flow, joins = ControlFlow(function), dict[Block, None]()
+        looping = set[Block]().union(*flow.bodies.values())
+        for header, body in flow.bodies.items():
+            join: Block | None = header
+            while join in looping:
+                join = flow.post_dominator(join)
+            if join and join.first_non_phi.op != Op.RET and _can_panic_before(flow, body, join):
+                joins[join] = None
+        for join in joins:
+            Builder(join.first_non_phi).assembly(_SYNC_ACTIVE_LANES, "", types.void(), [], effects=True)
+
+
+def _can_panic_before(flow: ControlFlow, body: set[Block], join: Block) -> bool:
+    return not body.isdisjoint(flow.reaching(set(flow.order) - flow.returning, stop=join))
 
 
 def pin_link_loads(module: Module) -> None:

@@ -111,6 +111,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         wide_copies.expand(module)
     if optimises and not job.kernel.launch.tiled:
         cold_paths.pin_link_loads(module)
+        cold_paths.reconverge_after_loops(module)
         conversions.lower(module)
         peepholes.split_shifted_sums(module)
         peepholes.separate_cases(module)
