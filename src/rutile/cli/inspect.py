@@ -141,7 +141,9 @@ def _summary(kernel: Kernel, code: Code, blob: bytes, target: str) -> list[str]:
         lines.append(f"  block: {rules.block}")
     if rules.tiled:
         lines.append(f"  block: {code.threads} threads, {code.dynamic_shared_bytes} bytes of dynamic shared memory")
-    lines += [f"  it {condition.message}" for condition in rules.conditions]
+    if reasons := dict.fromkeys(condition.message for condition in rules.conditions):
+        lines += ["  each launch is checked, and these are the reasons for which one may be refused:"]
+        lines += [f"    it {reason}" for reason in reasons]
     lines += [f"  warning: it {warning}" for warning in code.warnings]
     lines.append(f"  {target}: {_resources(code, blob, target)}")
     return [*lines, *(_slow_spots(blob.decode(), target) if targets.gpu_number(target) else ())]
