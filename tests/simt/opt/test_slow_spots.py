@@ -180,3 +180,7 @@ def test_lanes_meet_again_after_a_loop_that_can_panic(kernels):
     sass = assembler.disassemble(assembler.assemble(kernels.walk.specialize(PEEK=0).ptx("sm_90"), "sm_90").cubin)
     before_store = sass[: sass.index("STG")]
     assert before_store.count("BSSY") == before_store.count("BSYNC") > 0
+
+
+def test_a_window_of_a_subslice_is_loaded_as_global_memory(kernels):
+    assert not re.search(r"\bld\.b32", kernels.by_windows.ptx())

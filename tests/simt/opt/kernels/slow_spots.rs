@@ -195,3 +195,11 @@ pub fn walk<const PEEK: usize>(x: &[u32], out: &mut [u32]) {
     }
     out[i] = total;
 }
+
+#[kernel]
+pub fn by_windows(starts: &[u32], x: &[u32], out: &mut [u32]) {
+    let i = thread::index_1d();
+    for window in x[starts[i] as usize..].windows(3) {
+        out[i] ^= window[0] * window[1] + window[2];
+    }
+}

@@ -60,6 +60,7 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
         conditions.extend(needs)
         return bounds
 
+    _promise_values(module)
     if runs("canonicalize_loops"):
         canonicalize_loops(module)
     if is_aligned:
@@ -98,6 +99,14 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
     if runs("widen_copies"):  # Last, since no pass sees into its routines.
         widen_copies(module)
     return Optimised(module, tuple({repr(test): test for test in conditions + size_limits}.values()), groups)
+
+
+def _promise_values(module: Module) -> None:
+    """Tells LLVM that no address among the parameters is poison. One that it froze would no longer count as global."""
+    function = module.get(intrinsics.KERNEL)
+    for position, parameter in enumerate(function.parameters, 1):
+        if parameter.type.is_pointer:
+            function.add_attribute("noundef", 0, position)
 
 
 def _promise_alignment(module: Module, kernel: Kernel) -> None:
