@@ -7,12 +7,11 @@ import operator
 from collections.abc import Callable
 
 from rutile.bundle.vulkan import VulkanTarget
-from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Op, constant, undefined
-from rutile.compiler.targets.spirv import calls, interface
+from rutile.compiler.llvm.values import Op, undefined
 from rutile.compiler.targets.spirv.numbers import Number
+from rutile.compiler.targets.spirv.workarounds import disguised
 
 Expansion = Callable[..., Number | tuple[Number, Number]]
 
@@ -45,19 +44,8 @@ def _native(name: str) -> Expansion:
     return lambda first, *others: first.native(name, *others)
 
 
-def _disguised(x: Number) -> Number:
-    """Gives the same number, in a form that a driver cannot see through if it has 64 bits.
-
-    NVIDIA's takes a clamp of 64 bits for a saturating conversion to 32, and then leaves the upper half undefined.
-    """
-    if not 32 < x.bits <= 64:
-        return x
-    blocks = calls.native(x.builder, "spirv.pushed", types.integer(32), [constant(32, interface.GRID_OFFSET)])
-    return x ^ (Number(x.builder, blocks) >> 31).resized(x.bits)
-
-
 def _choice(predicate: str) -> Expansion:
-    return lambda a, b: b.unless((a if b.value.constant is None else _disguised(a)).test(predicate, b), a)
+    return lambda a, b: b.unless((a if b.value.constant is None else disguised(a)).test(predicate, b), a)
 
 
 def _words(x: Number) -> list[Number]:
@@ -202,7 +190,7 @@ _EXPANSIONS: dict[str, Expansion] = {
     "umul.with.overflow": functools.partial(_product, is_signed=False),
     "smul.with.overflow": functools.partial(_product, is_signed=True),
     "uadd.sat": lambda a, b: (a + b).unless((a + b).test("ult", a), -1),
-    "usub.sat": lambda a, b: (a - b).unless(_disguised(a).test("ult", b), 0),
+    "usub.sat": lambda a, b: (a - b).unless(disguised(a).test("ult", b), 0),
     "sadd.sat": lambda a, b: _saturated(a, _signed_sum(a, b)),
     "ssub.sat": lambda a, b: _saturated(a, _signed_difference(a, b)),
     "ptrmask": _masked_address,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from rutile import settings
 from rutile.bundle.model import Code, Shader
+from rutile.bundle.rules import WARP
 from rutile.bundle.vulkan import VulkanTarget
 from rutile.compiler import intrinsics
 from rutile.compiler.diagnostics import Diagnostic
@@ -102,7 +103,8 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     expansions.expand(module, device)
     calls.declare_effects(module)
     module.run(_REDUCIBLE)
-    structures = {function: structure.structure(function, polls) for function in module.definitions()}
+    may_be_software = device.subgroup_size < WARP
+    structures = {function: structure.structure(function, polls, may_be_software) for function in module.definitions()}
     module.run("function(mem2reg)")
     job.finished("structured", module)
 

@@ -28,7 +28,7 @@ from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.values import Block, Op, Value, constant, undefined
-from rutile.compiler.targets.spirv import barriers, calls, warps
+from rutile.compiler.targets.spirv import barriers, calls, warps, workarounds
 from rutile.compiler.targets.spirv.numbers import Number
 from rutile.compiler.targets.spirv.variables import Variables
 
@@ -52,7 +52,7 @@ class Structure:
     """The loops that a driver should not unroll."""
 
 
-def structure(function: Value, may_wait: bool) -> Structure:
+def structure(function: Value, may_wait: bool, varies_addresses: bool) -> Structure:
     """Rewrites a function that has no switches and no irreducible loops. Its variables must then be promoted.
 
     If a loop `may_wait` for another thread, then a panic ends all the loops that are in lockstep.
@@ -62,6 +62,8 @@ def structure(function: Value, may_wait: bool) -> Structure:
     for barrier in in_lockstep:
         for first in (barrier, barrier.following):
             control.split_before(first).branch(first.block)
+    if varies_addresses:  # Not sooner, or what they load would count as differing between threads.
+        workarounds.vary_addresses(function)
     _copy_exits(function)
     return _Nesting(function, {barrier.block for barrier in in_lockstep}, may_wait).run()
 

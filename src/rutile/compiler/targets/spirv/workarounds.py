@@ -1,0 +1,51 @@
+"""What keeps drivers from some of their faults."""
+
+from __future__ import annotations
+
+from rutile.bundle.targets import ALIGNMENT
+from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.values import Op, Value, constant
+from rutile.compiler.targets.spirv import calls, interface
+from rutile.compiler.targets.spirv.numbers import Number
+
+_SUBGROUP_LANE = 41
+
+
+def _hidden_zero(builder: Builder) -> Number:
+    """Gives a zero that a driver cannot know for one: the top bit of the grid's extent."""
+    blocks = calls.native(builder, "spirv.pushed", types.integer(32), [constant(32, interface.GRID_OFFSET)])
+    return Number(builder, blocks) >> 31
+
+
+def disguised(x: Number) -> Number:
+    """Gives the same number, in a form that a driver cannot see through if it has 64 bits.
+
+    NVIDIA's takes a clamp of 64 bits for a saturating conversion to 32, and then leaves the upper half undefined.
+    """
+    return x ^ _hidden_zero(x.builder).resized(x.bits) if 32 < x.bits <= 64 else x
+
+
+def vary_addresses(function: Value) -> None:
+    """Makes the loads of each loop with an early exit seem to differ between lanes.
+
+    When every lane has left a loop, lavapipe still runs the rest of the iteration. It masks the loads, unless their
+    address is the same in all lanes. So a load whose bounds check had failed would crash the process.
+    """
+    flow, builder = ControlFlow(function), Builder.at_entry(function)
+    blocks = {
+        block
+        for header, body in flow.bodies.items()
+        if any(not body.issuperset(flow.successors[each]) for each in body - set(flow.latches(header)))
+        for block in body
+    }
+    if loads := [
+        each for block in flow.order if block in blocks for each in block.instructions() if each.op == Op.LOAD
+    ]:
+        lane = calls.native(
+            builder, "spirv.builtin", types.integer(32), [constant(32, _SUBGROUP_LANE), constant(32, 0)]
+        )
+        zero = (_hidden_zero(builder) & Number(builder, lane)).value
+        for load in loads:
+            load.set_operand(0, Builder(load).gep(types.byte_array(ALIGNMENT), load.operand(0), [zero]))
