@@ -33,12 +33,12 @@ from rutile.compiler.tile.passes.prefetch import next_stage
 
 _FEWEST_INSTRUCTIONS = 32
 """A product with fewer for each warp waits for memory, and is best off starting its copies at once."""
-_OTHER_REGISTERS = 48
-"""A guess at what a thread needs besides its accumulators and its factors."""
+_OTHER_REGISTERS = 24
+"""A guess at what a thread needs besides its tiles and its factors."""
 
 
 def interleave_products(plan: Plan) -> None:
-    if plan.schedule.overlap != 0:
+    if plan.schedule.overlap != 0 and plan.target.has_cp_async:
         for stage in plan.program.all(KnownStage):
             _Interleaver(plan, stage).run()
 
@@ -62,13 +62,13 @@ class _Interleaver:
         if not readers or not isinstance(first := readers[0], Mma) or not self._can_cut(first):
             return
         last = readers[-1]
-        if last is first and self.ring.stages == 2 and self.plan.target.has_cp_async:
+        if last is first and self.ring.stages == 2:
             return  # The copies would have only the steps of one product in which to land.
-        moves_barrier = isinstance(last, Mma) and self._can_cut(last) and self._has_registers(first, last)
+        if not isinstance(last, Mma) or not self._can_cut(last) or not self._has_registers(first, last):
+            return
         reads, products = self._cut(first)
         self._spread_copies(products)
-        if isinstance(last, Mma) and moves_barrier:
-            self._move_barrier(reads[0], products[-1] if last is first else self._cut(last)[1][-1])
+        self._move_barrier(reads[0], products[-1] if last is first else self._cut(last)[1][-1])
 
     def _can_cut(self, product: Mma) -> bool:
         instruction = product.selected
@@ -80,11 +80,9 @@ class _Interleaver:
         return always_runs and steps > 1 and (is_large or self.plan.schedule.overlap == 1)
 
     def _has_registers(self, first: Mma, last: Mma) -> bool:
-        """Tells whether the factors of two steps can wait at the barrier, beside the accumulators."""
-        carried = sum(map(register_pressure.registers_of, self.program.phis(self.loop.header)))
-        if not self.plan.target.has_cp_async:
-            carried += self.ring.stage_bytes // 4 // self.plan.threads
-        needed = carried + _factor_registers(first) + _factor_registers(last) + _OTHER_REGISTERS
+        """Tells whether the factors of two steps can wait at the barrier, beside the other tiles."""
+        held = max(count for count, each in register_pressure.pressures(self.program) if each in self.loop)
+        needed = held + _factor_registers(first) + _factor_registers(last) + _OTHER_REGISTERS
         return needed <= register_pressure.most_registers(self.plan) or self.plan.schedule.overlap == 1
 
     def _cut(self, product: Mma) -> tuple[list[ReadFactors], list[MmaStep]]:

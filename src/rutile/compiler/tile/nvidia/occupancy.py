@@ -6,7 +6,7 @@ The thresholds come from sweeps of the benchmark's GEMMs and attention on an H20
 from __future__ import annotations
 
 from rutile.compiler.tile.ir.asynchronous import BARRIER_BYTES, MmaOperands, Ring
-from rutile.compiler.tile.ir.operations import Map, Mma, Phi, Tile, View
+from rutile.compiler.tile.ir.operations import Load, Map, Mma, Phi, Tile, View
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.nvidia import wgmma
 from rutile.compiler.tile.passes import allocation
@@ -20,6 +20,8 @@ _OTHER_REGISTERS = 48
 """A guess at what a consumer needs besides its accumulators."""
 _FRAGMENT_REGISTERS = 40
 """What it needs besides for the factors of `mma.sync`."""
+_FEW_REGISTERS = 32
+"""A thread with fewer accumulators would spend its time reading factors."""
 _ENOUGH_STAGES, _MOST_STAGES = 3, 8
 
 
@@ -31,9 +33,18 @@ def choose_consumers(plan: Plan) -> None:
     with_whole_rows = max(product.type.size // product.shape[-1] for product in products) // wgmma.HEIGHT * group
     if plan.target.has_wgmma and elements <= with_whole_rows * _MOST_ACCUMULATOR_REGISTERS:
         threads = min(threads, with_whole_rows)
+    if not plan.target.has_wgmma and elements >= 2 * group * _FEW_REGISTERS and not _has_room_for_two(plan):
+        threads = max(threads, 2 * group)  # A warp waits for its own `mma.sync`, so another must take its place.
     if plan.schedule.warps:
         threads = plan.schedule.warps * plan.target.warp_size
     plan.threads = min(max(threads, group), _MAX_WARPGROUPS * group)
+
+
+def _has_room_for_two(plan: Plan) -> bool:
+    """Tells whether two blocks could share a multiprocessor, each with the fewest stages."""
+    loads = (load for load in plan.program.all(Load) if load.transfer)
+    least = sum(load.type.bytes * (2 if plan.program.depth(load.block) else 1) for load in loads)
+    return least < plan.target.shared_bytes_for_each(2)
 
 
 def choose_occupancy(plan: Plan) -> None:
@@ -54,6 +65,8 @@ def choose_occupancy(plan: Plan) -> None:
         has_registers = target.role_registers(plan.threads, resident, producer)[1] >= needed
         has_registers &= target.registers_for_each(plan.threads + target.warpgroup_size, resident) >= widest
         is_deep = max(stages, default=0) >= (schedule.stages or _ENOUGH_STAGES) or not any(r.depth for r in plan.rings)
+        # With `mma.sync`, a second warpgroup is worth more than a third stage.
+        is_deep |= not target.has_wgmma and (plan.threads, resident) == (target.warpgroup_size, 2)
         if stages and (resident == 1 or (has_registers and (is_deep or schedule.resident))):
             break
     else:

@@ -35,8 +35,7 @@ def warn_of_spills(plan: Plan) -> None:
     limit = min(plan.target.registers_for_each(plan.threads, 1), _MOST_REGISTERS)
     if plan.role_registers:
         limit = plan.role_registers[1]
-    pressures = ((sum(map(registers_of, tiles)), operation) for operation, tiles in _live_tiles(plan.program))
-    needed, operation = max(pressures, key=lambda each: each[0], default=(0, None))
+    needed, operation = max(pressures(plan.program), key=lambda each: each[0], default=(0, None))
     if operation and needed > limit * _TOLERANCE:
         plan.warnings.append(
             f"spills registers on {plan.target.name}, which is slower, because at {source.location(operation.anchor)} "
@@ -44,7 +43,12 @@ def warn_of_spills(plan: Plan) -> None:
         )
 
 
-def registers_of(tile: Tile) -> int:
+def pressures(program: Program) -> Iterator[tuple[int, Operation]]:
+    """Yields the registers that a thread's tiles take at each place where they are counted, and the operation there."""
+    return ((sum(map(_registers, tiles)), operation) for operation, tiles in _live_tiles(program))
+
+
+def _registers(tile: Tile) -> int:
     return len(layouts.registers(tile.assigned_layout, tile.type.size)) * tile.type.element_bytes // 4
 
 
