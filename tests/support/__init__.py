@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -60,6 +61,17 @@ def _lacks_hopper():
 
 
 needs_hopper = pytest.mark.skipif(_lacks_hopper(), reason="the GPU is not a Hopper")
+
+
+@contextlib.contextmanager
+def skipping_what_only_hopper_fits():
+    """Skips a test whose own tiles are refused for want of shared memory, if the GPU is not a Hopper."""
+    try:
+        yield
+    except rutile.CompileError as error:
+        if _lacks_hopper() and re.search(r"shared memory, and a block on sm_(?!90)", str(error)):
+            pytest.skip("the tiles do not fit this GPU")
+        raise
 
 
 def dev(values, dtype=None):

@@ -13,7 +13,7 @@ from rutile.bundle import choice, targets
 from rutile.bundle.schedule import CHOICES
 from rutile.compiler.targets.nvidia import assembler
 from rutile.ops import operation
-from tests.support import Strided, command, dev, line_of, panics, python
+from tests.support import Strided, command, dev, line_of, panics, python, skipping_what_only_hopper_fits
 from tests.support.sass import early_uses
 from tests.tile import KERNELS
 
@@ -69,7 +69,8 @@ def test_random_products(kernels, seed):
     kernel = kernels.product.specialize(
         E=name, T=total, O=output, BM=height, BN=width, BK=depth, warps=choose([None, 4, 8]), **schedule
     )
-    kernel(*(getattr(x, "array", x) for x in arrays))
+    with skipping_what_only_hopper_fits():
+        kernel(*(getattr(x, "array", x) for x in arrays))
     found = arrays[0].host() if isinstance(arrays[0], Strided) else arrays[0].numpy()
     np.testing.assert_array_equal(found, a.astype("f8") @ b.astype("f8"))
 

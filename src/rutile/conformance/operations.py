@@ -101,6 +101,12 @@ def attention(bench: Bench, kind: str, size: int, form: str) -> None:
     _all_close("qkv", found, gradients, kind)
 
 
+@check("ops: attention of many long sequences")
+def long_attention(bench: Bench) -> None:
+    (q, queries), (k, keys), (v, values) = (bench.normal("f16", 1, 96, length, 128) for length in (1030, 70, 70))
+    close("the result", ops.attention(q, k, v), references.attention(queries, keys, values), 2 * _TOLERANCES["f16"])
+
+
 @check("ops: packed attention of {0} and its gradients, with heads of {1}", [("f16", 128)])
 def packed_attention(bench: Bench, kind: str, size: int) -> None:
     (q, k, v, grad), values = zip(*(bench.normal(kind, 300, 2, size) for _ in range(4)), strict=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rutile.ops import tilings, vulkan
+from rutile.ops import cards, tilings, vulkan
 from rutile.ops.arrays import FLOATS, element, empty
 from rutile.ops.grids import on_grid
 from rutile.ops.matmuls.choice import Problem, choose
@@ -41,7 +41,7 @@ transpose: Operation = Operation(
 matmul: Operation = Operation(
     "matmul",
     {"c": lambda a, b: empty(a, (*a.shape[:2], b.shape[2]))},
-    lambda a, b, c: {"plan": vulkan.matmul_plan(a, b) or choose(Problem.of(a, b, c))},
+    lambda a, b, c: {"plan": vulkan.matmul_plan(a, b) or cards.matmul_plan(a, b) or choose(Problem.of(a, b, c))},
     lambda grad_c, a, b: (
         _if_needed(a, "a", lambda: matmul(grad_c, b.swapaxes(1, 2)))
         | _if_needed(b, "b", lambda: matmul(a.swapaxes(1, 2), grad_c))

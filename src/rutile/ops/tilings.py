@@ -220,7 +220,7 @@ def packed_grid(heads: int, entries: int, multiprocessors: int) -> tuple[int, in
 
 def attention_grad_careful(kind: str, size: int) -> dict[str, int]:
     """Tiles the kernel that usually returns at once. It takes the simplest schedule, which compiles soonest."""
-    return {"B": _portable_gradient(kind, size)["BM"], "tma": 0, "stages": 2}
+    return {"B": _portable_gradient(kind, size)["BM"], "tma": 0, "stages": 2, "overlap": 0}
 
 
 def _portable_gradient(kind: str, size: int) -> dict[str, int]:

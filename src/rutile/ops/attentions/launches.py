@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rutile.ops import tilings, vulkan
+from rutile.ops import cards, tilings, vulkan
 from rutile.ops.arrays import element, empty, merged, reshaped
 from rutile.ops.fitting import launch_fitted
 from rutile.ops.grids import on_grid, tile_count
@@ -98,8 +98,8 @@ class Plain:
             is_forward = "out" in outputs
 
             def generics(q: Any, k: Any) -> dict[str, Any]:
-                split = _split(q, k, k.shape[2]) if is_forward else {}
-                return {"E": element(q), "D": _width(q), "CAUSAL": causal, **(split or _tiling(kernel, q, k, causal))}
+                chosen = (_split(q, k, k.shape[2]) or cards.attention(q)) if is_forward else {}
+                return {"E": element(q), "D": _width(q), "CAUSAL": causal, **(chosen or _tiling(kernel, q, k, causal))}
 
             instantiate = functools.partial(_plain_forward if is_forward else instance, kernel)
             return Operation(kernel, outputs, generics, backward, instantiate=instantiate)
