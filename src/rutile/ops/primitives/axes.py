@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from rutile.ops import vulkan
 from rutile.ops.arrays import empty, reshaped
 from rutile.ops.grids import tile_count
 from rutile.ops.primitives import launches
@@ -21,6 +22,8 @@ _FEWEST_SCANNED = 32
 """The fewest rows in a chunk whose running sums are found by themselves."""
 _TINY_ROW, _SHORT_ROW = 32, 4096
 """The longest rows for `sort_tiny_rows` and for `sort_short_rows`."""
+_SHORT_ROW_BYTES = 42 << 10
+"""The shared memory that `sort_short_rows` takes."""
 
 
 class Axis(NamedTuple):
@@ -139,7 +142,7 @@ def _scan_columns(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
 
 def sort_rows(x: Any, length: int, gives_indices: bool) -> Any:
     """Sorts each row of some length. Gives the elements, or the `uint64` indices of those in their rows."""
-    if length > _SHORT_ROW:
+    if length > _SHORT_ROW or (length > _TINY_ROW and vulkan.lacks_shared_memory(x, _SHORT_ROW_BYTES)):
         return launches.sort(x, launches.counting(x, x.shape[0], length) if gives_indices else None, length)[
             gives_indices
         ]

@@ -7,11 +7,13 @@ panic if they are given too few blocks.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rutile.errors import LaunchError
 from rutile.loading import load
+from rutile.ops import vulkan
 from rutile.ops.arrays import element, empty
 from rutile.ops.grids import tile_count
 from rutile.ops.replays import with_replays
@@ -97,6 +99,12 @@ def _chain(like: Any, length: int, slots: int, words: int) -> tuple[int, Any]:
     return blocks, zeros(like, (blocks + blocks // LANES + 1) * words, "uint64")
 
 
+def _chained(launch: Callable[..., None], *arguments: Any) -> None:
+    """Launches a kernel whose blocks pass on totals. On Vulkan, where no block may wait, that takes two launches."""
+    for _ in range(2 if vulkan.holds(arguments[-1]) else 1):
+        launch(*arguments)
+
+
 class Adder(NamedTuple):
     """The dtype that a sum is added in, and whether it is a running one."""
 
@@ -130,11 +138,11 @@ def scan_rows(x: Any, length: int, adder: Adder, out: Any) -> None:
     size, count, fold = dtypes.as_numpy(adder.dtype).itemsize, x.shape[0], adder.fold(out)
     if length == count:
         blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, size), tile_count(size, 4))
-        kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False)[blocks, THREADS](NOTHING, x, cells, out)
+        _chained(kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False)[blocks, THREADS], NOTHING, x, cells, out)
     else:
         flagged = 2 * max(size, 4)
         blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, flagged), flagged // 4)
-        kernel("scan_rows", T=kind(x), F=fold)[blocks, THREADS](NOTHING, x, length, cells, out)
+        _chained(kernel("scan_rows", T=kind(x), F=fold)[blocks, THREADS], NOTHING, x, length, cells, out)
 
 
 def select(flags: Any, x: Any) -> tuple[Any, Any]:
@@ -145,7 +153,7 @@ def select(flags: Any, x: Any) -> tuple[Any, Any]:
     held = _held(flags, _SELECT_BYTES)
     blocks, cells = _chain(x, flags.shape[0], _slots(held, x.dtype.itemsize), 2)
     launch = kernel("select_by", B=kind(flags), T=kind(x), F="crate::NonZero", BYTES=held)
-    launch[blocks, THREADS](NOTHING, flags, x, cells, out, count)
+    _chained(launch[blocks, THREADS], NOTHING, flags, x, cells, out, count)
     return out, count
 
 
@@ -153,7 +161,9 @@ def select_indices(flags: Any) -> tuple[Any, Any]:
     """Like `select`, but packs the indices of the flags."""
     out, count = empty(flags, tuple(flags.shape), "uint64"), empty(flags, (1,), "uint64")
     blocks, cells = _chain(flags, flags.shape[0], _slots(_SELECT_BYTES, flags.dtype.itemsize), 2)
-    kernel("select_indices", T=kind(flags), F="crate::NonZero")[blocks, THREADS](NOTHING, flags, cells, out, count)
+    _chained(
+        kernel("select_indices", T=kind(flags), F="crate::NonZero")[blocks, THREADS], NOTHING, flags, cells, out, count
+    )
     return out, count
 
 
@@ -165,7 +175,7 @@ def sorted_runs(x: Any, keeps_order: bool) -> tuple[Any, Any, Any, Any]:
     x, order = sort(x, counting(x, x.shape[0], x.shape[0]) if keeps_order else None)
     ends, count = empty(x, tuple(x.shape), "uint64"), empty(x, (1,), "uint64")
     blocks, cells = _chain(x, x.shape[0], _slots(_SELECT_BYTES, x.dtype.itemsize), 2)
-    kernel("run_ends", T=kind(x), F=ASCENDING)[blocks, THREADS](NOTHING, x, cells, ends, count)
+    _chained(kernel("run_ends", T=kind(x), F=ASCENDING)[blocks, THREADS], NOTHING, x, cells, ends, count)
     return x, order, ends, count
 
 
@@ -193,8 +203,12 @@ def sort(keys: Any, values: Any = None, length: int | None = None) -> tuple[Any,
     spare = None
     for byte in range(keys.dtype.itemsize):
         outputs = spare or [empty(each, tuple(keys.shape)) for each in arrays]
-        launch[(blocks, *upper), THREADS](
-            *leading, byte, cells, *(each for pair in zip(arrays, outputs, strict=True) for each in pair)
+        _chained(
+            launch[(blocks, *upper), THREADS],
+            *leading,
+            byte,
+            cells,
+            *(each for pair in zip(arrays, outputs, strict=True) for each in pair),
         )
         spare, arrays = arrays if byte else None, outputs
     return arrays[0], None if values is None else arrays[1]

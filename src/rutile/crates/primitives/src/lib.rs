@@ -35,6 +35,16 @@ macro_rules! launch {
 }
 use launch;
 
+/// Launches a kernel whose blocks pass on totals. On Vulkan, where no block may wait, that takes two launches.
+macro_rules! launch_chained {
+    ($stream:expr, $($rest:tt)*) => {
+        for _ in 0..1 + u8::from($stream.context().is_vulkan()) {
+            launch!($stream, $($rest)*);
+        }
+    };
+}
+use launch_chained;
+
 fn plainly(error: LaunchContractError) -> DriverError {
     match error {
         LaunchContractError::Driver(error) => error,
@@ -129,7 +139,7 @@ fn scan<T: Plain, F: Fn(T, T) -> T + Copy, const EXCLUSIVE: bool>(
 ) -> Outcome<DeviceBuffer<T>> {
     let blocks = fold::scan_tiling::<T, T, T>().count(length_of(x));
     let (cells, mut out) = (counters(stream, chain::cells::<T>(blocks))?, output::<T>(stream, length_of(x))?);
-    launch!(stream, prepare_scan::<_, _, EXCLUSIVE>, scan[blocks](fold, x, &cells, &mut out));
+    launch_chained!(stream, prepare_scan::<_, _, EXCLUSIVE>, scan[blocks](fold, x, &cells, &mut out));
     Ok(out)
 }
 
@@ -167,7 +177,7 @@ pub fn segmented_scan<T: Plain>(
     kernels::load(stream.context())?.mark_heads_auto(stream, segments.as_buffer(), &mut heads)?;
     let blocks = fold::scan_tiling::<T, Restarting<T>, T>().count(length);
     let (cells, mut out) = (counters(stream, chain::cells::<Restarting<T>>(blocks))?, output::<T>(stream, length)?);
-    launch!(stream, prepare_scan_segments, scan_segments[blocks](fold, x, &heads, &cells, &mut out));
+    launch_chained!(stream, prepare_scan_segments, scan_segments[blocks](fold, x, &heads, &cells, &mut out));
     Ok(out)
 }
 
@@ -190,7 +200,7 @@ pub fn select<T: Plain>(
     }
     let blocks = select::tiling::<T>(SELECT_BYTES).count(all.len());
     let cells = counters(stream, chain::cells::<u64>(blocks))?;
-    launch!(stream, prepare_select, select[blocks](keep, x, &cells, &mut all, &mut count));
+    launch_chained!(stream, prepare_select, select[blocks](keep, x, &cells, &mut all, &mut count));
     first(stream, &all, &count)
 }
 
@@ -205,7 +215,7 @@ pub fn segmented_select<T: Plain>(
     let (mut all, mut count) = (output::<u64>(stream, length_of(x))?, output::<u64>(stream, 1)?);
     let blocks = select::tiling::<T>(SELECT_BYTES).count(all.len());
     let cells = counters(stream, chain::cells::<u64>(blocks))?;
-    launch!(stream, prepare_select_indices, select_indices[blocks](keep, x, &cells, &mut all, &mut count));
+    launch_chained!(stream, prepare_select_indices, select_indices[blocks](keep, x, &cells, &mut all, &mut count));
     let indices = all.slice(..count.to_host_vec(stream)?[0] as usize);
     let mut offsets = output::<usize>(stream, segments.len() + 1)?;
     kernels::load(stream.context())?.count_below_auto(stream, &indices, segments.as_buffer(), &mut offsets)?;
@@ -232,7 +242,7 @@ pub fn run_lengths<T: Plain>(
     if !ends.is_empty() {
         let blocks = select::tiling::<T>(SELECT_BYTES).count(ends.len());
         let (cells, test) = (counters(stream, chain::cells::<u64>(blocks))?, select::Pairwise(same));
-        launch!(stream, prepare_run_ends, run_ends[blocks](test, x, &cells, &mut ends, &mut count));
+        launch_chained!(stream, prepare_run_ends, run_ends[blocks](test, x, &cells, &mut ends, &mut count));
     }
     let runs = count.to_host_vec(stream)?[0] as usize;
     let (mut firsts, mut lengths) = (output::<T>(stream, runs)?, output::<u64>(stream, runs)?);

@@ -4,7 +4,10 @@ use crate::device::fold::{REDUCE_BYTES, reduce_tiling};
 use crate::device::kernels;
 use crate::device::keys::{Itself, Order};
 use crate::device::sort::{self, Cell, MOST_NARROW};
-use crate::{Key, Outcome, Plain, blocks_in_turn, counters, gather, launch, length_of, output, refused, require_cover};
+use crate::{
+    Key, Outcome, Plain, blocks_in_turn, counters, gather, launch, launch_chained, length_of, output, refused,
+    require_cover,
+};
 use cuda_core::{CudaStream, DeviceBuffer, KernelSliceArg, SegmentOffsets};
 use cuda_device::atomic::DeviceAtomicU32;
 
@@ -42,9 +45,9 @@ fn sorted<T: Plain, O: Order<T>>(
     if length > 0 {
         with_cells!(stream, length, blocks, |cells| {
             count_digits(stream, order, x, &cells)?;
-            launch!(stream, prepare_sort_pass, sort_pass[blocks](order, 0, &cells, x, &mut out));
+            launch_chained!(stream, prepare_sort_pass, sort_pass[blocks](order, 0, &cells, x, &mut out));
             for byte in 1..O::Key::BYTES as u32 {
-                launch!(stream, prepare_sort_pass, sort_pass[blocks](order, byte, &cells, &out, &mut spare));
+                launch_chained!(stream, prepare_sort_pass, sort_pass[blocks](order, byte, &cells, &out, &mut spare));
                 (out, spare) = (spare, out);
             }
         });
@@ -65,14 +68,14 @@ fn sorted_pairs<K: Plain + Key, V: Plain>(
     if length > 0 {
         with_cells!(stream, length, blocks, |cells| {
             count_digits(stream, Itself, keys, &cells)?;
-            launch!(
+            launch_chained!(
                 stream,
                 prepare_sort_pairs_pass,
                 sort_pairs_pass[blocks](Itself, 0, &cells, keys, &mut out.0, values, &mut out.1)
             );
             for byte in 1..bytes as u32 {
                 let ((keys, values), (new_keys, new_values)) = (&out, &mut spare);
-                launch!(
+                launch_chained!(
                     stream,
                     prepare_sort_pairs_pass,
                     sort_pairs_pass[blocks](Itself, byte, &cells, keys, new_keys, values, new_values)

@@ -6,8 +6,12 @@
 //!
 //! A prefix is always the one before it combined with one group. So a sum of floats has the same bits whichever prefix a
 //! block happens to find.
+//!
+//! Vulkan does not promise that a block runs while another waits for it. There the host launches each such kernel twice,
+//! and no block waits. The first launch fills the cells, and the second replaces what that wrote to the outputs.
 
 use super::tiles::{LANES, Plain, WARPS, block, blocks, lane, of_lane, scan_warp, warp};
+use cuda_device::arch;
 use cuda_device::prelude::*;
 
 const EMPTY: u32 = 0;
@@ -92,6 +96,39 @@ fn before_block<T: Plain>(cells: &[DeviceAtomicU64], total: T, identity: T, comb
     if place == 0 { before } else { combine(before, in_group) }
 }
 
+/// Does the work of `before_block` in the second of two launches, with the same order of operations.
+///
+/// No block reads the cell after the last whole group's, so it counts the blocks of the first launch. The one that
+/// arrives last publishes the prefix of every group.
+fn without_waiting<T: Plain>(cells: &[DeviceAtomicU64], total: T, identity: T, combine: impl Fn(T, T) -> T) -> T {
+    let (group, place, lane, groups) = (block() / LANES, block() % LANES, lane(), blocks() / LANES);
+    let cells_at = |index: usize| &cells[index * T::WORDS..][..T::WORDS];
+    let (arrivals, mut arrived) = (&cells_at(blocks() + groups)[0], 0);
+    if lane == 0 {
+        publish(cells_at(block()), TOTAL, total);
+        arrived = arrivals.fetch_add(1, AtomicOrdering::AcqRel) as usize + 1;
+    }
+    let mut prefix = identity;
+    warp::sync_mask(u32::MAX);
+    if warp::ballot(arrived == blocks()) != 0 {
+        arrivals.load(AtomicOrdering::Acquire);
+        for group in 0..groups {
+            let scanned = scan_warp(look(cells_at(group * LANES + lane)).1, &combine);
+            prefix = combine(prefix, of_lane(scanned, LANES - 1));
+            if lane == 0 {
+                publish(cells_at(blocks() + group), PREFIX, prefix);
+            }
+        }
+    }
+    if warp::ballot(arrived > blocks()) == 0 {
+        return identity;
+    }
+    let scanned = scan_warp(look(cells_at(group * LANES + lane.min(place))).1, &combine);
+    let in_group = of_lane(scanned, place.wrapping_sub(1));
+    let before = if group == 0 { identity } else { look(cells_at(blocks() + group - 1)).1 };
+    if place == 0 { before } else { combine(before, in_group) }
+}
+
 /// Combines the totals of all the launch's warps before this one. Every thread calls it, with its warp's total.
 #[device]
 pub fn before_warp<T: Plain>(cells: &[DeviceAtomicU64], total: T, identity: T, combine: impl Fn(T, T) -> T) -> T {
@@ -105,7 +142,11 @@ pub fn before_warp<T: Plain>(cells: &[DeviceAtomicU64], total: T, identity: T, c
     if warp() == 0 {
         let scanned = scan_warp(if lane() < WARPS { totals[lane()] } else { identity }, &combine);
         let below = of_lane(scanned, lane().wrapping_sub(1));
-        let before = before_block(cells, of_lane(scanned, WARPS - 1), identity, &combine);
+        let total = of_lane(scanned, WARPS - 1);
+        let before = match arch::is_vulkan() {
+            true => without_waiting(cells, total, identity, &combine),
+            false => before_block(cells, total, identity, &combine),
+        };
         if lane() < WARPS {
             starts[lane()] = if lane() == 0 { before } else { combine(before, below) };
         }

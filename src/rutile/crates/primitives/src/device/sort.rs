@@ -5,12 +5,16 @@
 //! theirs, so it knows where each digit's run goes, and writes the runs.
 //!
 //! The cells are rows of 256, one cell for each digit: first the counts of each byte, and then a row for each block.
+//!
+//! On Vulkan no block may wait for another, and shared memory may not hold a tile. So the host launches each pass twice.
+//! The first launch only fills the cells, and in the second each thread writes its own elements to their places.
 
 use super::fold::{REDUCE_BYTES, reduce_tiling};
 use super::keys::{Key, Order};
 use super::tiles::{self, LANES, Plain, SLOTS, THREADS, Tiling, WARPS, block, blocks, lane, scan_warp, warp};
 use cuda_device::__private::{match_byte, scratch};
-use cuda_device::atomic::AtomicOrdering::Relaxed;
+use cuda_device::arch;
+use cuda_device::atomic::AtomicOrdering::{AcqRel, Relaxed};
 use cuda_device::prelude::*;
 
 const DIGITS: usize = 256;
@@ -42,6 +46,12 @@ pub trait Cell: Sized {
 
     /// Adds up the earlier blocks' counts of this thread's digit, back to one that has a prefix. The first always does.
     fn look_back(cells: &[Self], byte: u32) -> u64;
+
+    /// Gives where this block's run of this thread's digit goes, in the second of two launches.
+    ///
+    /// The rows after the counts of the bytes count the blocks of the first. The thread that arrives last for a digit
+    /// replaces each block's count by its place. `start` is that of the first block.
+    fn without_waiting(cells: &[Self], byte: u32, start: u64, count: u32) -> Option<u64>;
 }
 
 macro_rules! cells {
@@ -65,6 +75,34 @@ macro_rules! cells {
             fn publish(&self, byte: u32, count: u64, is_prefix: bool) {
                 let status = (1 + u32::from(is_prefix)) ^ (byte % 2 * 2);
                 self.store((status as $t) << (Self::BITS - 2) | count as $t, Relaxed);
+            }
+
+            #[device]
+            fn without_waiting(cells: &[Self], byte: u32, start: u64, count: u32) -> Option<u64> {
+                let in_row = |row: usize| &cells[row * DIGITS + tiles::thread()];
+                let (arrivals, own) = (in_row(HEAD - WINDOW + byte as usize), in_row(HEAD + block()));
+                if arrivals.load(Relaxed) as usize == blocks() {
+                    return Some(own.get());
+                }
+                own.store(count as $t, Relaxed);
+                if arrivals.fetch_add(1, AcqRel) as usize + 1 == blocks() {
+                    let mut place = start as $t;
+                    for first in (0..blocks()).step_by(WINDOW) {
+                        let mut seen = [0; WINDOW];
+                        #[unroll]
+                        for at in 0..WINDOW {
+                            seen[at] = in_row(HEAD + (first + at).min(blocks() - 1)).load(Relaxed);
+                        }
+                        #[unroll]
+                        for at in 0..WINDOW {
+                            if first + at < blocks() {
+                                in_row(HEAD + first + at).store(place, Relaxed);
+                                place = place.wrapping_add(seen[at]);
+                            }
+                        }
+                    }
+                }
+                None
             }
 
             #[device]
@@ -276,7 +314,7 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     let sorted = Planes { words, len: tiling.len() };
     let (ranks, offsets) = (Ranks::new(), Planes { words: scratch::<{ 2 * DIGITS }>(), len: DIGITS });
     let (whole, rest) = (tiling.len() as u32, x.len().wrapping_sub(block() * tiling.len()) as u32);
-    let length = if block() + 1 == blocks() { rest.clamp(1, whole) } else { whole };
+    let mut length = if block() + 1 == blocks() { rest.clamp(1, whole) } else { whole };
 
     // Each warp counts its digits.
     let (elements, mut digits) = (tiling.read_padded(x), [0; SLOTS]);
@@ -296,10 +334,17 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
 
     // Each thread has a digit, and publishes its count.
     let (cell, mut before) = (&cells[(HEAD + block()) * DIGITS + thread], 0);
-    if block() == 0 {
+    let is_direct = arch::is_vulkan();
+    if is_direct || block() == 0 {
         before = block::exclusive_scan(cells[byte as usize * DIGITS + thread].get(), 0, |a, b| a + b);
     }
-    cell.publish(byte, before + u64::from(counts.all), block() == 0);
+    if !is_direct {
+        cell.publish(byte, before + u64::from(counts.all), block() == 0);
+    } else if let Some(place) = C::without_waiting(cells, byte, before, counts.all) {
+        before = place;
+    } else {
+        length = 0;
+    }
     let start = ranks.start(counts);
 
     // Sort the tile, and find where each digit's run goes.
@@ -307,9 +352,11 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     #[unroll]
     for slot in 0..tiling.slots {
         places[slot] = ranks.next(digits[slot]);
-        sorted.set(places[slot], elements[slot]);
+        if !is_direct {
+            sorted.set(places[slot], elements[slot]);
+        }
     }
-    if block() > 0 {
+    if !is_direct && block() > 0 {
         before = C::look_back(cells, byte);
         cell.publish(byte, before + u64::from(counts.all), true);
     }
@@ -317,16 +364,18 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     thread::sync_threads();
 
     // Neighbouring threads write neighbouring elements of a run.
-    let (elements, mut indices) = (sorted.gather(tiling, elements), [C::index(0); SLOTS]);
+    let (elements, mut indices) =
+        (if is_direct { elements } else { sorted.gather(tiling, elements) }, [C::index(0); SLOTS]);
+    let place = |slot: usize| if is_direct { places[slot] as usize } else { slot * THREADS + thread };
     #[unroll]
     for slot in 0..tiling.slots {
         let offset: u64 = offsets.get::<C::Index>(order.digit(elements[slot], byte)).into();
-        indices[slot] = C::index(offset.wrapping_add((slot * THREADS + thread) as u64));
+        indices[slot] = C::index(offset.wrapping_add(place(slot) as u64));
     }
     if length < whole {
         #[unroll]
         for slot in 0..tiling.slots {
-            if (slot * THREADS + thread) as u32 >= length {
+            if place(slot) as u32 >= length {
                 indices[slot] = C::index(u64::MAX);
             }
         }
@@ -337,6 +386,9 @@ pub fn pass<T: Plain, V: Plain, C: Cell>(
     // The values take the same way.
     let Some((values, out)) = values else { return };
     let values = tiling.read_padded(values);
+    if is_direct {
+        return write(tiling, &values, &indices, out.narrow(0, end));
+    }
     thread::sync_threads();
     #[unroll]
     for slot in 0..tiling.slots {
