@@ -16,6 +16,7 @@ from rutile import ops
 from rutile.runtime.arguments import devices
 from rutile.runtime.device.bound import Bound
 from rutile.runtime.device.interface import Copy, Stopwatch
+from rutile.runtime.launch import recording
 from rutile_benchmarks.kernels import textbook
 from rutile_benchmarks.kernels.applications import FOLDER, SCALE, SETS
 from rutile_benchmarks.kernels.applications.inputs import Application, flat
@@ -63,34 +64,33 @@ def kernels() -> Iterator[Row]:
 
 
 def textbook_rows(stopwatches: list[Stopwatch]) -> Iterator[Row]:
-    def contender(kernel: Any, case: textbook.Case, device: str) -> _Contender:
-        values = case.on(device)
+    def contender(name: str, case: textbook.Case, device: str) -> _Contender:
+        kernel, values = rutile.load(textbook.SOURCE, device=device)[name], case.on(device)
         return _Contender(functools.partial(kernel[case.grid, case.block], *values), values[-1].numpy)
 
-    module = rutile.load(textbook.SOURCE)
     for make, (_, size) in textbook.SIZES.items():
-        yield _race(make.__name__, stopwatches, functools.partial(contender, module[make.__name__], make(size)), 1e-4)
+        yield _race(make.__name__, stopwatches, functools.partial(contender, make.__name__, make(size)), 1e-4)
 
 
 def application_rows(stopwatches: list[Stopwatch], source: str) -> Iterator[Row]:
-    def contender(kernel: Any, work: Application, device: str) -> _Contender:
+    def contender(name: str, work: Application, device: str) -> _Contender:
+        kernel = rutile.load(FOLDER / f"{source}.rs", device=device)[name]
         values = work.on(device, kernel)
         spent = [(flat(values)[place], rutile.to_device(flat(values)[place], device)) for place in work.spent]
         restores = [Copy(array._address, original._address, array.nbytes) for array, original in spent]
         return _Contender(work.launch(kernel, values), functools.partial(work.result, values), restores, spent)
 
-    module = rutile.load(FOLDER / f"{source}.rs")
     for make in SETS[source]:
         work = make(SCALE)
-        yield _race(
-            make.__name__, stopwatches, functools.partial(contender, module[make.__name__], work), work.tolerance
-        )
+        yield _race(make.__name__, stopwatches, functools.partial(contender, make.__name__, work), work.tolerance)
 
 
-def _recorded(operation: Callable[..., Any], operands: Sequence[Any], device: str) -> _Contender:
-    """Records an operation, so that allocating its result is not timed."""
-    recording = rutile.record(operation, *(rutile.to_device(each, device) for each in operands))
-    return _Contender(recording, lambda: recording()[-64:].numpy())
+def _launches_of(operation: Callable[..., Any], operands: Sequence[Any], device: str) -> _Contender:
+    """Takes an operation's launches, so that allocating its result is not timed."""
+    arrays, launches = [rutile.to_device(each, device) for each in operands], list[recording.Launch]()
+    with recording.intercepted(launches):
+        result = operation(*arrays)
+    return _Contender(lambda: [each.run() for each in launches], result[-64:].numpy)
 
 
 def rows() -> Iterator[Row]:
@@ -101,7 +101,7 @@ def rows() -> Iterator[Row]:
         for vectors, name in enumerate(("softmax", "rms_norm", "layer_norm")):
             for length in _ROW_LENGTHS:
                 x = numbers.reshape(-1, length)
-                make = functools.partial(_recorded, getattr(ops, name), [x, *x[:vectors]])
+                make = functools.partial(_launches_of, getattr(ops, name), [x, *x[:vectors]])
                 yield _race(f"ops.{name}, bf16 rows of {length:,}", stopwatches, make, 1e-2)
 
     yield from with_means("Vulkan: softmax and norms", each_row())
@@ -112,7 +112,7 @@ def gemm() -> Iterator[Row]:
 
     def contender(operands: Any, device: str) -> _Contender:
         if device == "vulkan":
-            return _recorded(ops.matmul, operands, device)
+            return _launches_of(ops.matmul, operands, device)
         a, b = torch.from_numpy(operands).cuda()
         c = torch.empty_like(a)
         return _Contender(lambda: torch.matmul(a, b, out=c), lambda: c[-64:].cpu().numpy())
