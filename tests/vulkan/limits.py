@@ -5,10 +5,14 @@ import re
 from tests.support import flushes_subnormals
 
 REFUSAL = re.compile(
+    r"neither a CPU nor a CUDA GPU \(DLPack type 7\)|is pinned to vulkan, but parameter .* is on cpu|largest allocation|"
     r"only CUDA has .*|Vulkan has no stack|Vulkan does not promise .*|TMA needs CUDA|runs in clusters"
     r"|shared memory, and (this device|a block on (this device|vulkan\S*)) has \d+"
 )
-"""The refusals that are by design. Any other, such as of an instruction that LLVM made, is a failure."""
+"""The refusals that are by design, of other libraries' arrays among them.
+
+Any other, such as of an instruction that LLVM made, is a failure.
+"""
 
 WITH_SUBNORMALS = (
     "simt/test_language.py::test_matches_native_rust[exact_floats]",

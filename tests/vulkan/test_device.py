@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import rutile
-from rutile.bundle import cache
+from rutile.bundle import cache, eviction
 from rutile.runtime.arguments import devices
 from rutile.runtime.launch.launcher import Launcher
 from tests.support import BASIC, NO_RUST, TESTS, command, dev, floats, in_process, panics, python
@@ -253,8 +253,7 @@ def test_pipelines_are_cached_and_a_damaged_entry_is_made_again(empty_cache):
     assert (python(program).stdout, entry.stat().st_ino) == ("[2. 2. 2. 2.]\n", first)
     entry.write_bytes(damaged := entry.read_bytes()[:-1] + b"damage")
     assert python(program).stdout == "[2. 2. 2. 2.]\n" and entry.read_bytes() != damaged
-    cache.clear()
-    assert not entry.exists()
+    assert entry in eviction.entries(cache.folders())
 
 
 def test_a_portable_bundle_runs_without_rust_and_says_what_a_device_lacks(tmp_path, gpu, monkeypatch):
@@ -278,7 +277,7 @@ def test_the_commands_know_vulkan(tmp_path, gpu, capsys):
     assert capsys.readouterr().out.count("matches NumPy") == 5
     done = command("doctor")
     assert f"target {gpu.adapter.target.name}; a test kernel ran" in done.stdout and not done.returncode, done.stdout
-    in_process("time", BASIC, "axpy", "a=2.0", "x=4096", "y=4096")
+    in_process("bench", BASIC, "axpy", "a=2.0", "x=4096", "y=4096")
     assert f"axpy on {gpu.name} through Vulkan" in capsys.readouterr().out
     if shutil.which("spirv-dis"):
         in_process("inspect", BASIC, "axpy", "--arch", "vulkan", "--stage", "spirv")
