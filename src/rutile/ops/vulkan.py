@@ -31,7 +31,7 @@ def _gpu_of(array: Any) -> QueuedDevice:
     return cast(QueuedDevice, devices.get(array._device))
 
 
-def matmul_plan(a: Any, b: Any) -> Callable[[Any, Any, Any], None] | None:
+def matmul_plan(a: Any, b: Any) -> Plan | Callable[[Any, Any, Any], None] | None:
     """Gives what launches a product on a Vulkan device, unless the rule for any other device serves."""
     if not holds(a):
         return None
