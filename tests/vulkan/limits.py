@@ -5,8 +5,9 @@ import re
 from tests.support import flushes_subnormals
 
 REFUSAL = re.compile(
-    r"neither a CPU nor a CUDA GPU \(DLPack type 7\)|is pinned to vulkan, but parameter .* is on cpu|largest allocation|"
-    r"only CUDA has .*|Vulkan has no stack|Vulkan does not promise .*|TMA needs CUDA|runs in clusters"
+    r"neither a CPU nor a CUDA GPU \(DLPack type 7\)|is pinned to vulkan, but parameter .* is on cpu"
+    r"|only CUDA has .*|Vulkan has no stack|Vulkan does not promise .*|TMA needs CUDA|runs in clusters"
+    r"|largest allocation"
     r"|shared memory, and (this device|a block on (this device|vulkan\S*)) has \d+"
 )
 """The refusals that are by design, of other libraries' arrays among them.
