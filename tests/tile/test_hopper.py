@@ -193,6 +193,7 @@ def test_hoppers_instructions_are_used_where_they_can_be():
     ptx = kernels.product.specialize(**PLAIN).ptx()
     assert all(word in ptx for word in ("setmaxnreg", "multicast::cluster", ".global.shared::cta.bulk_group"))
     assert assembler.assemble(ptx, "sm_90").spilled_bytes == 0
+    assert "fence.acq_rel.cluster" in ptx
     assert "multicast" not in kernels.last_words.ptx()
     assert "wgmma" not in kernels.product.specialize(**PLAIN, tma=0).ptx()
 

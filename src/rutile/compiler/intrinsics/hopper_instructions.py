@@ -91,6 +91,7 @@ def _synchronisation() -> Iterator[tuple[str, Intrinsic]]:
         model="barrier_wait",
     )
     yield _entry("fence_barrier_init", "fence.mbarrier_init.release.cluster;")
+    yield _entry("fence_remote_arrivals", "fence.acq_rel.cluster;", model="nothing")
     yield _entry("fence_async", "fence.proxy.async.shared::cta;", model="nothing")
     # (number, threads)
     yield _entry("sync_group", "bar.sync $0, $1;", "r,r", 1, model="group_barrier", min_arch=75)

@@ -164,6 +164,9 @@ class WarpSpecialization:
 
     def _write_consumer_exits(self) -> None:
         program = self.program
+        if self.plan.is_multicast:
+            # The other block ends once these threads have. A release that reached it after that would be a fault.
+            _call(self.consumer_end, "fence_remote_arrivals")
         self.consumer_end.ret()
         panics = [call for call in intrinsics.calls(program.module, "panic") if call.block in program.blocks]
         if program.all(BulkStore):  # A block's shared memory goes with its threads.
