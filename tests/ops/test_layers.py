@@ -127,6 +127,21 @@ def test_sample_panics_if_a_row_is_no_distribution(row):
         ops.sample(dev([[0, 1], row], "f4"), rutile.zeros(2))
 
 
+@pytest.mark.parametrize("layout", ["channels last", "gaps", "a transposed gradient"])
+def test_adamw_takes_any_strides(layout):
+    def laid_out(values, is_grad=False):
+        if layout == "gaps":
+            return dev(np.repeat(values, 2, axis=2))[:, :, ::2]
+        is_turned = layout == "channels last" or is_grad
+        return dev(values.swapaxes(1, 2).copy()).swapaxes(1, 2) if is_turned else dev(values)
+
+    start, grad = floats(2, 3, 5), floats(2, 3, 5, seed=1)
+    parameter, mean, variance = map(laid_out, (start, 0 * start, 0 * start))
+    ops.adamw([parameter], [laid_out(grad.astype(BF16), True)], [mean], [variance], 1, lr=0.1, weight_decay=0)
+    check(parameter, exact(start) - 0.1 * np.sign(grad), 1e-5)
+    check(mean, 0.1 * exact(grad.astype(BF16)), 1e-5)
+
+
 def test_adamw_takes_three_steps():
     shapes = (3, 1500), (7,), (0, 2), ()
     expected = [[exact(floats(*shape)), np.zeros(shape), np.zeros(shape)] for shape in shapes]
