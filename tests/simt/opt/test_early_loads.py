@@ -48,21 +48,10 @@ def test_a_window_that_slides_backwards(kernels):
     assert_array_equal(out.numpy(), sliding_window_view(costs[1:], 9).min(1))
 
 
-@pytest.mark.parametrize("count", [0, 3, 4, 13, 32])
-def test_rows_that_are_named_by_shuffles(kernels, count):
-    rows, x, out = numbers(2, 32, below=20), numbers(20, 32).astype("u4"), rutile.zeros(64, "u4")
-    rows[:, count:] = 1 << 30  # No lane reads these rows, though their numbers may be shuffled ahead.
-    expected = np.zeros((2, 32), "u4")
-    for source in range(count):
-        expected = expected * 3 + x[rows[:, source]]
-    kernels.share_rows[2, 32](count, dev(rows.ravel(), "u4"), dev(x.ravel()), out)
-    assert_array_equal(out.numpy(), expected.ravel())
-
-
-def test_a_shuffled_row_that_does_not_exist(kernels):
-    rows = np.where(np.arange(32) == 6, 2, 0)
-    with panics("the len is 95 but the index is 95"):
-        kernels.share_rows[1, 32](7, dev(rows, "u4"), rutile.zeros(95, "u4"), rutile.zeros(32, "u4"))
+def test_a_quotient_that_a_loop_chooses(kernels):
+    sizes, turns, out = np.array([2, 8, -4], "f4"), numbers(11), rutile.zeros(3)
+    kernels.choose_a_quotient(sizes.tolist(), dev(turns, "u1"), out)
+    assert_array_equal(out.numpy(), np.polyval(1 / sizes[turns % 3], 2))
 
 
 @pytest.mark.needs_rust
@@ -72,8 +61,8 @@ def test_what_the_code_does_early(monkeypatch):
             re.findall(rf"\b({'|'.join(names)})\.", rutile.load(SOURCE)[kernel].ptx().partition(".entry")[2])
         )
 
-    assert "shfl shfl shfl shfl ld.global" in order("share_rows", "shfl", "ld.global")
     assert re.fullmatch(r"(ld.global )+div", order("divide_then_load", "ld.global", "div"))
+    assert re.fullmatch(r"((rcp|div) )+(ld.global ?)+", order("choose_a_quotient", "ld.global", "rcp", "div"))
     assert "sad" in order("slide", "sad")
     reusing = rutile.load(SOURCE).slide.ptx()
     monkeypatch.setenv("RUTILE_WITHOUT", "reuse_loads")

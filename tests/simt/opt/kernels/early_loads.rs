@@ -1,4 +1,4 @@
-use cuda_device::{kernel, thread, warp};
+use cuda_device::{kernel, thread};
 
 /// Walks down a column, and reads three rows at each step.
 #[kernel]
@@ -27,18 +27,6 @@ pub fn slide(shifts: usize, pattern: [u8; 4], x: &[u8], out: &mut [u32]) {
     }
 }
 
-/// Each lane names a row, and all lanes add up the first `count` of those.
-#[kernel]
-#[launch_contract(domain = 1, block = (32, 1, 1))]
-pub fn share_rows(count: u32, rows: &[u32], x: &[u32], out: &mut [u32]) {
-    let (i, lane) = (thread::index_1d().get(), warp::lane_id() as usize);
-    let (own, mut sum) = (rows[i], 0u32);
-    for source in 0..count {
-        sum = sum.wrapping_mul(3).wrapping_add(x[warp::shuffle(own, source) as usize * 32 + lane]);
-    }
-    out[i] = sum;
-}
-
 #[kernel]
 #[launch_contract(domain = 1, block = (32, 1, 1))]
 pub fn divide_then_load(a: &[f32], b: &[f32], out: &mut [f32]) {
@@ -46,5 +34,17 @@ pub fn divide_then_load(a: &[f32], b: &[f32], out: &mut [f32]) {
     if 2 * i + 1 < a.len().min(b.len()) && i < out.len() {
         let quotient = a[2 * i] / a[2 * i + 1];
         out[i] = quotient + b[2 * i];
+    }
+}
+
+#[kernel]
+pub fn choose_a_quotient(sizes: [f32; 3], turns: &[u8], out: &mut [f32]) {
+    let (i, steps) = (thread::index_1d().get(), sizes.map(|size| 1.0 / size));
+    if i < out.len() {
+        let mut sum = 0.0;
+        for &turn in turns {
+            sum = 2.0 * sum + steps[turn as usize % 3];
+        }
+        out[i] = sum;
     }
 }

@@ -9,7 +9,6 @@ so each iteration would wait for memory in turn. This pass unrolls the loop, and
     iteration 3   the same, and then ahead again
 
 The last iteration is the loop's own code, so it ends or panics just as that would, after all the effects before it.
-A shuffle of the whole warp is made ahead too, where the lanes are still together, and the last iteration is given it.
 """
 
 from __future__ import annotations
@@ -87,7 +86,6 @@ class _Loop:
         self.depths = self._depths()
         """For each value that can be computed ahead, the length of the chain of loads that it waits for."""
         self.loads = {each: load for each, load in self.loads.items() if each in self.depths}
-        self.shuffles = [each for each in self.instructions if each in self.depths and self._is_shuffle(each)]
         self.exits = [
             _Exit(block, test, ways[0] in body, flow.is_check(block))
             for block in self._certain
@@ -121,7 +119,7 @@ class _Loop:
             and len(self.entry.successors) == 1
             and not self.latch.terminator.has_metadata("llvm.loop")
             and {block for block in leaving if not flow.is_check(block)} <= {e.block for e in self.exits_after(0)}
-            and all(each in self.shuffles or _can_be_copied(each) for each in self.instructions)
+            and all(map(_can_be_copied, self.instructions))
         )
 
     def _loads(self) -> dict[Value, tuple[_Load, int]]:
@@ -139,11 +137,6 @@ class _Loop:
                 load = _Load(array, terms, first - first % size, size)
                 loads |= {each: (load, at - load.offset) for each, at in offsets.items()}
         return loads
-
-    def _is_shuffle(self, call: Value) -> bool:
-        """Tells whether an instruction is a shuffle that every lane makes in every iteration."""
-        is_of_warp = intrinsics.name_of(call) == "shuffle_idx" and call.arguments[0].signed_constant == -1
-        return is_of_warp and call.block in self._certain
 
     def _size(self, load: Value) -> int:
         return self.module.stored_size(load.type)
@@ -171,7 +164,7 @@ class _Loop:
                 return [self.variables[value].following]
             return [index for index, _ in self.loads[value][0].terms] if value in self.loads else inputs(value)
 
-        early = {*self.variables, *self.loads, *filter(is_speculatable, self.own), *filter(self._is_shuffle, self.own)}
+        early = {*self.variables, *self.loads, *filter(is_speculatable, self.own)}
         while late := {each for each in early if any(part in self.own and part not in early for part in parts(each))}:
             early -= late
         depths = dict.fromkeys(early, 0)
@@ -204,12 +197,11 @@ class _Batch:
         before = control.split_before(loop.entry.terminator)
         before.branch(top)
         last = Builder(loop.entry.terminator)
-        remaining = {variable: last.phi(variable.type) for variable in (*loop.variables, *loop.shuffles)}
+        remaining = {variable: last.phi(variable.type) for variable in loop.variables}
         for variable, phi in self.state.items():
             add_incoming(phi, loop.variables[variable].first, before.block)
-        made_ahead = itertools.product(numbers, [*loop.shuffles, *loop.loads])
-        for number, each in sorted(made_ahead, key=lambda at: loop.depths[at[1]]):
-            self.early(number, each)
+        for number, load in sorted(itertools.product(numbers, loop.loads), key=lambda at: loop.depths[at[1]]):
+            self.early(number, load)
         continues = [self.passes(number, max(loop.depths.values()) + 1) for number in numbers]
 
         builder, state = self.ahead, self.state
@@ -218,7 +210,7 @@ class _Batch:
             start, after = self._iteration(number, state, following.block)
             builder.branch_if(continues[number], start, loop.entry)
             for variable, phi in remaining.items():
-                add_incoming(phi, state.get(variable) or self.early(number, variable), builder.block)
+                add_incoming(phi, state[variable], builder.block)
             builder, state = following, after
         builder.branch(top)
         for variable, phi in self.state.items():
@@ -233,7 +225,7 @@ class _Batch:
             clones[block].terminator.set_operand(0, constant(1, stays))
         llvm.SetSuccessor(clones[loop.latch].terminator, loop.latch.successors.index(loop.header), then)
         for each in loop.instructions:
-            if each in state or each in loop.loads or each in loop.shuffles:
+            if each in state or each in loop.loads:
                 copies[each].erase(known := state[each] if each in state else self.early(number, each))
                 copies[each] = known
             elif "noalias.scope.decl" in each.callee_name:
@@ -272,10 +264,6 @@ class _Batch:
             return value
         if value in loop.variables:
             return self.early(number - 1, loop.variables[value].following) if number else self.state[value]
-        if value in loop.shuffles:
-            mask, *operands = (self.early(number, each) for each in value.arguments)
-            self.ahead.take_line_of(value)
-            return self.ahead.call(value.callee, [mask, *map(self.ahead.freeze, operands)])
         if value not in loop.loads:
             return speculate(self.ahead, value, functools.partial(self.early, number))
         load, offset = loop.loads[value]

@@ -73,3 +73,47 @@ def sum_absolute_differences(module: Module) -> None:
                 operands = [*distance.arguments[0].operands, other]
                 total.erase(Builder(total).call_named("llvm.nvvm.sad.i", total.type, operands))
                 break
+
+
+def hoist_chosen_divisions(module: Module) -> None:
+    """Makes `1 / (if c { a } else { b })` a choice between `1 / a` and `1 / b`, if a loop changes only `c`.
+
+    LLVM joins such divisions to save one, even where that brings it into the loop.
+    """
+    for function in module.definitions():
+        flow = ControlFlow(function)
+        for header, body in flow.bodies.items():
+            entries = [block for block in flow.predecessors[header] if block not in body]
+            divisions = [
+                each for block in flow.order if block in body for each in block.instructions() if each.op == Op.FDIV
+            ]
+            for division in divisions if len(entries) == 1 else ():
+                choices = [_choices(operand, body) for operand in division.operands]
+                if 1 < choices[0] * choices[1] <= _MOST_CASES:
+                    division.erase(_distributed(division, division.operands, body, Builder(entries[0].terminator)))
+
+
+def _is_in(value: Value, body: set[Block]) -> bool:
+    return value.kind == Kind.INSTRUCTION and value.block in body
+
+
+def _choices(value: Value, body: set[Block], depth: int = _MOST_CASES) -> int:
+    """Counts the values from before a loop that one in it is chosen from. It gives 0 if the value is anything else."""
+    if not _is_in(value, body):
+        return 1
+    counts = (
+        [_choices(each, body, depth - 1) for each in value.operands[1:]] if value.op == Op.SELECT and depth else [0]
+    )
+    return sum(counts) if all(counts) else 0
+
+
+def _distributed(division: Value, operands: list[Value], body: set[Block], before: Builder) -> Value:
+    for at, operand in enumerate(operands):
+        if _is_in(operand, body):
+            condition, *ways = operand.operands
+            results = [_distributed(division, [*operands[:at], way, *operands[at + 1 :]], body, before) for way in ways]
+            return Builder(division).select(condition, *results)
+    copy = before.copy(division, {})
+    for at, operand in enumerate(operands):
+        copy.set_operand(at, operand)
+    return copy

@@ -115,6 +115,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         conversions.lower(module)
         peepholes.split_shifted_sums(module)
         peepholes.separate_cases(module)
+        peepholes.hoist_chosen_divisions(module)
         peepholes.sum_absolute_differences(module)
         wide_loads.raise_alignments(module)
         if has_entry:
