@@ -191,7 +191,9 @@ fn check(parameter: &Parameter, argument: &Bound<'_>) -> Result<(), String> {
     let problem = if storage.element_bytes != parameter.element_bytes {
         format!("but the tensor's elements have {} bytes", storage.element_bytes)
     } else if parameter.writes && !is_exclusive {
-        "which is written, but the launcher takes it as an input; if its type is an alias, spell it out".to_owned()
+        "which is written, but the launcher takes it as an input. If its type is an alias, spell it out. If its address \
+         goes through `cast_mut`, which counts as a write, make the parameter a pointer"
+            .to_owned()
     } else if parameter.writes && !layout.is_contiguous() && layout.may_repeat() {
         format!("which is written, but elements of the tensor may share memory: it has {storage:?}")
     } else if parameter.role == "input" {
