@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rutile.compiler.llvm.api import array, counted_bytes, llvm
+from rutile.compiler.llvm.api import array, llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
 
@@ -103,15 +103,6 @@ def has_unroll_factor(latch: Block) -> bool:
     """Tells whether `ask_to_unroll` gave a count above 1 for the loop that this block closes."""
     loop = llvm.GetMetadata(latch.terminator, llvm.GetMDKindIDInContext(llvm.context, b"llvm.loop", 9))
     return bool(loop) and any(llvm.GetMDNodeNumOperands(request) == 2 for request in Value(loop).operands[1:])
-
-
-def forbids_unrolling(latch: Block) -> bool:
-    """Tells whether the loop that this block closes is to stay as it is, as one that LLVM has unrolled may be."""
-    loop = llvm.GetMetadata(latch.terminator, llvm.GetMDKindIDInContext(llvm.context, b"llvm.loop", 9))
-    names = (request.operands[:1] for request in Value(loop).operands[1:]) if loop else ()
-    return any(
-        counted_bytes(llvm.GetMDString, *name) == b"llvm.loop.unroll.disable" for name in names if name and name[0]
-    )
 
 
 def ask_to_unroll(latches: list[Block], count: int = 0) -> None:

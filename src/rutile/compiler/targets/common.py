@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
-from rutile.bundle.model import Kernel
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.intrinsics.lowerings import Half, Intrinsic, Lowering, Model, Routine
 from rutile.compiler.llvm import types
-from rutile.compiler.llvm.api import changed_option, llvm
+from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import replace_with_computed
 from rutile.compiler.llvm.module import Module
@@ -23,15 +21,6 @@ LINK_WORDS = 5
 
 DEBUG_PASSES = "always-inline,function(instsimplify,simplifycfg),globaldce"
 """All that a debug build gets in place of optimisation."""
-
-_TRIP_COUNT_BUDGET, _USUAL_BUDGET = 8, 4
-"""What a loop's trip count may cost for the loop to be unrolled, and LLVM's own limit. A `usize` costs double."""
-
-
-def unrolling_for(kernel: Kernel) -> AbstractContextManager[None]:
-    """Sets how readily LLVM unrolls a kernel's loops for a GPU."""
-    budget = _USUAL_BUDGET if kernel.launch.tiled else _TRIP_COUNT_BUDGET
-    return changed_option("scev-cheap-expansion-budget", budget, _USUAL_BUDGET)
 
 
 def link_routines(module: Module, support: Support, choose: Callable[[Intrinsic], Lowering | None]) -> None:

@@ -14,7 +14,7 @@ from rutile.compiler.frontend import inline
 from rutile.compiler.intrinsics import inline_ptx
 from rutile.compiler.intrinsics.lowerings import Effect, Ptx, Register
 from rutile.compiler.llvm import control, types
-from rutile.compiler.llvm.api import llvm, native
+from rutile.compiler.llvm.api import changed_option, llvm, native
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.enums import Convention, Memory
 from rutile.compiler.llvm.module import NVPTX, Module, machine
@@ -39,6 +39,8 @@ _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _SMALL = 150
 """The number of instructions whose values 64 registers can surely hold."""
 _ENOUGH_LOADS = 16
+_TRIP_COUNT_BUDGET, _USUAL_BUDGET = 8, 4
+"""What a loop's trip count may cost for the loop to be unrolled, and LLVM's own limit. A `usize` costs double."""
 _LARGE_PARAMETERS = 81
 """The version of PTX from which a kernel's parameters may exceed 4 KiB."""
 _UNENDING = ("sync_group", "arrive_group", "wgmma_n", "raise_registers", "tensor_load", "tcgen05", "clc_try")
@@ -101,7 +103,8 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     job.finished("lowered", module)
 
     # The panic routine stays a call until LLVM has finished with the loops, which it treats better that way.
-    with common.unrolling_for(job.kernel):
+    budget = _USUAL_BUDGET if job.kernel.launch.tiled else _TRIP_COUNT_BUDGET
+    with changed_option("scev-cheap-expansion-budget", budget, _USUAL_BUDGET):
         module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     if optimises and not job.kernel.launch.tiled:
         cold_paths.extend_own_operands(module)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 
@@ -46,6 +47,12 @@ def _native(name: str) -> Expansion:
 
 def _choice(predicate: str) -> Expansion:
     return lambda a, b: b.unless((a if b.value.constant is None else disguised(a)).test(predicate, b), a)
+
+
+def _absolute(x: Number, _: Number) -> Number:
+    if x.bits <= 32:
+        return x.resized(32, is_signed=True).native("glsl.SAbs").resized(x.bits)
+    return x.unless(x.test("slt", 0), x.like(0) - x)
 
 
 def _words(x: Number) -> list[Number]:
@@ -147,15 +154,24 @@ def _extreme(a: Number, b: Number, is_greater: bool) -> Number:
 
 def _is_in_class(x: Number, classes: Number) -> Number:
     """Tests the bits. The classes are two kinds of NaN, and then the numbers from -infinity up to infinity."""
-    bits, least = x.to_bits(), 1 << (23 if x.bits == 32 else 52)
-    sign = 1 << x.bits - 1
-    infinity, magnitude = sign - least, bits & sign - 1
-    ranges = [(0, 1), (1, least), (least, infinity), (infinity, infinity + 1)]
-    cases = [(magnitude, infinity + 1, infinity + least // 2), (magnitude, infinity + least // 2, sign)]
-    cases += [(bits, sign + start, sign + end) for start, end in reversed(ranges)] + [(bits, *each) for each in ranges]
-    chosen = (case for bit, case in enumerate(cases) if (classes.value.constant or 0) >> bit & 1)
-    tests = ((value - start).test("ult", end - start) for value, start, end in chosen)
-    return functools.reduce(operator.or_, tests, bits.like(0).resized(1))
+    bits, sign, least, wanted = (
+        x.to_bits(),
+        1 << x.bits - 1,
+        1 << (23 if x.bits == 32 else 52),
+        classes.value.constant or 0,
+    )
+    # Where the zeros, the subnormal and the normal numbers, infinity and the two kinds of NaN start.
+    starts = [0, 1, least, sign - least, sign - least + 1, sign - least // 2, sign]
+    nans = [wanted & 1, wanted >> 1 & 1]
+    negative, positive = ([wanted >> bit & 1 for bit in order] + nans for order in (range(5, 1, -1), range(6, 10)))
+    sides = [(bits & sign - 1, positive)] if negative == positive else [(bits, positive), (bits ^ sign, negative)]
+    result = bits.like(0).resized(1)
+    for value, flags in sides:
+        for is_wanted, group in itertools.groupby(range(len(flags)), flags.__getitem__):
+            if is_wanted:
+                run = list(group)
+                result |= value.test("uge", starts[run[0]]) & value.test("ult", starts[run[-1] + 1])
+    return result
 
 
 def _order(a: Number, b: Number, sign: str, bits: int) -> Number:
@@ -175,7 +191,7 @@ _EXPANSIONS: dict[str, Expansion] = {
         for sign in "su"
         for bits in (2, 8, 16, 32, 64, 128)
     },
-    "abs": lambda x, _: x.unless(x.test("slt", 0), x.like(0) - x),
+    "abs": _absolute,
     "ctpop": _count_ones,
     "ctlz": _leading_zeros,
     "cttz": _trailing_zeros,

@@ -59,7 +59,7 @@ def supply(module: Module, device: VulkanTarget, fast_math: bool) -> None:
     for each in list(module.instructions()):
         op = each.op
         if op == Op.FREM or (op == Op.FDIV and not is_exact and not _may_approximate(each)):
-            each.erase(_call(each, "fmod" if op == Op.FREM else "divide", each.type, each.operands))
+            each.erase(_call(each, "fmod" if op == Op.FREM else _division(each, device), each.type, each.operands))
         elif (op in _DIVISIONS or op in _CONVERSIONS) and max(each.type.bits, each.operand(0).type.bits) > 64:
             each.erase(_on_wide_integers(each))
 
@@ -73,6 +73,15 @@ def _routine_for(function: str, device: VulkanTarget) -> str:
     name = mathematics.library_name(function) or ""
     stem = name if name in (*mathematics.LIBRARY, "powi", "ldexp") else name.removesuffix("f")
     return "" if stem in ABSENT else stem
+
+
+def _division(instruction: Value, device: VulkanTarget) -> str:
+    """Where subnormal numbers may be flushed anyway, the rare path of each division can be a fifth as long."""
+    return (
+        "divide_normal"
+        if instruction.type.kind == TypeKind.FLOAT and "denormals32" not in device.features
+        else "divide"
+    )
 
 
 def _may_approximate(instruction: Value) -> bool:

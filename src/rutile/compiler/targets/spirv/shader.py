@@ -36,6 +36,7 @@ from rutile.compiler.targets.spirv import (
     transfers,
     waits,
     warps,
+    workarounds,
 )
 from rutile.compiler.targets.spirv.binary import Binary
 from rutile.compiler.targets.spirv.emitter import Emitter
@@ -83,8 +84,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     _link(job, module, _before_optimising)
     job.finished("lowered", module)
 
-    with common.unrolling_for(job.kernel):
-        module.run("default<O3>", machine())
+    module.run("default<O3>", machine())
     panics.report(module, at_once=polls)
     _widen_accesses(job, module)
     _supply_routines(job, module, device)
@@ -100,6 +100,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     spaces.separate(module)
     atomics.lower(module, device)
     mathematics.widen_halves(module)
+    workarounds.keep_narrowings(module)
     expansions.expand(module, device)
     calls.declare_effects(module)
     module.run(_REDUCIBLE)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from rutile.bundle.targets import ALIGNMENT
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
-from rutile.compiler.llvm.values import Op, Value, constant
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Kind, Op, Value, constant
 from rutile.compiler.targets.spirv import calls, interface
 from rutile.compiler.targets.spirv.numbers import Number
 
@@ -49,3 +51,18 @@ def vary_addresses(function: Value) -> None:
         zero = (_hidden_zero(builder) & Number(builder, lane)).value
         for load in loads:
             load.set_operand(0, Builder(load).gep(types.byte_array(ALIGNMENT), load.operand(0), [zero]))
+
+
+def keep_narrowings(module: Module) -> None:
+    """Hides each `f16` that may be widened again while in a register. NVIDIA's driver would skip both steps."""
+    widenings = intrinsics.calls(module, "f16_to_f32")
+    sources, pending = set[Value](), [call.operand(0) for call in widenings]
+    while pending:
+        if (value := pending.pop()) not in sources and value.kind == Kind.INSTRUCTION:
+            sources.add(value)
+            pending += [] if value.op in (Op.LOAD, Op.CALL) else value.operands
+    for call in filter(sources.__contains__, intrinsics.calls(module, "f32_to_f16")):
+        builder = Builder(call.following)
+        hidden = (_hidden_zero(builder).resized(16) ^ Number(builder, call)).value
+        call.replace_uses(hidden)
+        hidden.set_operand(1, call)

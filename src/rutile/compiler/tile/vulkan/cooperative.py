@@ -274,7 +274,7 @@ def reorder(emitter: Emitter, tile: Reorder) -> Registers:
             values = emitter.call_for_words(f"matrix_load_{m}x{n}_{accumulator}", kind.register, len(own), [start])
         else:
             emitter.call(f"matrix_store_{m}x{n}_{accumulator}", None, [start, *values])
-            values = [value for _, value in sorted(memory.read(threads).items())]
+            values = [memory.read_vector(threads, n)[n] for n in range(len(own))]
         after.update(zip((first | position for position in own), values, strict=True))
     return after
 

@@ -123,8 +123,32 @@ functions! {
         if is_within(a, above) & is_within(b, below) { quotient(a, b) } else { long_division(a, b, NEAREST) }
     }
 
+    /// The same for an `f32` where subnormal numbers count as zero. It is short, since a driver inlines it everywhere.
+    fn divide_normal(a: F, b: F) -> F {
+        if is_within(a, 75) & is_within(b, 50) {
+            return quotient(a, b);
+        }
+        let field = F::INFINITY.to_bits();
+        let exponent = |x: F| ((x.to_bits() & field) >> (DIGITS - 1)) as i32;
+        let is_normal = |x: F| (exponent(x) - 1).cast_unsigned() < (2 * BIAS).cast_unsigned();
+        let [x, y] = [a, b].map(|x| match exponent(x) {
+            0 => (0.0 as F).copysign(x),
+            _ if is_normal(x) => F::from_bits(x.to_bits() & !field | (1.0 as F).to_bits()),
+            _ => x,
+        });
+        let usual = scaled(quotient(x, y), (exponent(a) - exponent(b)).clamp(2 - 2 * BIAS, 2 * BIAS));
+        if is_normal(a) & is_normal(b) { usual } else { x * rough_quotient(1.0, y as f32) as F }
+    }
+
     fn sqrt(x: F) -> F {
-        if (x >= power(-100)) & (x <= power(120)) { root(x) } else { any_root(x, NEAREST) }
+        if IS_DOUBLE {
+            return if (x >= power(-100)) & (x <= power(120)) { root(x) } else { any_root(x, NEAREST) };
+        }
+        if (x >= power(-100)) & (x < F::INFINITY) {
+            return root(x);
+        }
+        let special = if x < 0.0 { F::NAN } else { x };
+        if (x > 0.0) & (x < 1.0) { root(x * power(64)) * power(-32) } else { special }
     }
 
     /// For a device that cannot fuse.
