@@ -47,6 +47,14 @@ def test_an_accumulator_can_be_used_between_products(kernels):
 
 
 @pytest.mark.needs_vulkan
+def test_products_of_two_shapes_share_a_buffer(kernels):
+    a, start = whole(32, 32), whole(32, 8, dtype="f4")
+    kernels.narrowing(c := dev(start), dev(a))
+    a = a.astype("f4")
+    np.testing.assert_array_equal(c.numpy(), start + a @ a @ a[:, :8])
+
+
+@pytest.mark.needs_vulkan
 @pytest.mark.parametrize(("dtype", "low"), [("i1", -128), ("u1", 0)])
 def test_batches_of_bytes(kernels, dtype, low):
     a, b = (whole(2, *shape, dtype=dtype, low=low, end=low + 256) for shape in ((16, 32), (32, 16)))

@@ -28,6 +28,15 @@ mod kernels {
         c.store(mmaf(sum.cast::<f16>(), b.load([0, 0]), sum));
     }
 
+    /// Where a device has several shapes, its two products take different ones.
+    #[cutile::entry]
+    fn narrowing(c: &mut Tensor<f32, { [32, 8] }>, a: &Tensor<f16, { [32, 32] }>) {
+        let (square, thin) = (a.load_tile(const_shape![32, 32], [0, 0]), a.load_tile(const_shape![32, 8], [0, 0]));
+        let first = mmaf(square, square, constant(0.0f32, square.shape()));
+        let sum = mmaf(first.cast::<f16>(), thin, c.load());
+        c.store(sum);
+    }
+
     #[cutile::entry]
     fn bytes<E: ElementType>(
         c: &mut Tensor<i32, { [2, 16, 16] }>,
