@@ -45,19 +45,25 @@ def into(kernel: Callable[..., object], out: Any, *arguments: Any) -> Work:
 
 def timer(work: Work) -> Callable[[], float]:
     """Captures some runs of the work in a CUDA graph, and returns a function that measures the seconds of one run."""
-    torch = require_torch()
     count = max(min(int(_GRAPH_SECONDS / device_time(work, 2)), _MOST_IN_GRAPH), 1)
+    graph = captured(work, count)
+    return lambda: device_time(graph.replay, 2) / count
+
+
+def captured(work: Work, count: int, pool: Any = None) -> Any:
+    """Gives a CUDA graph that does the work `count` times. Graphs with one `pool` share their temporary memory."""
+    torch = require_torch()
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     gc.disable()  # Collecting an old graph would spoil the capture.
     try:
         with torch.cuda.stream(stream):
-            graph.capture_begin()
+            graph.capture_begin(pool)
             for _ in range(count):
                 work()
             graph.capture_end()
     finally:
         gc.enable()
-    return lambda: device_time(graph.replay, 2) / count
+    return graph
 
 
 def _fastest(

@@ -7,7 +7,8 @@ from typing import Any
 from rutile.ops import cards, tilings, vulkan
 from rutile.ops.arrays import FLOATS, element, empty
 from rutile.ops.grids import on_grid
-from rutile.ops.matmuls.choice import Problem, choose
+from rutile.ops.matmuls.choice import choose
+from rutile.ops.matmuls.problems import Problem
 from rutile.ops.operation import Operation
 
 

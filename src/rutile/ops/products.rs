@@ -35,6 +35,26 @@ mod products {
         c.store(product::<E, BM, BN, BK>(a, b, get_tile_block_id(), 0..step_count::<E, BM, BK>(a)).cast());
     }
 
+    /// Does the same for tiles whose width is no power of two. They may fill the GPU more evenly.
+    #[cutile::entry]
+    fn wide_matmul<E: ElementType, const BM: i32, const BN: i32, const EXTRA: i32, const BK: i32>(
+        c: &mut Tensor<E, { [1, BM, BN + EXTRA] }>,
+        a: &Tensor<E, { [-1, -1, -1] }>,
+        b: &Tensor<E, { [-1, -1, -1] }>,
+    ) {
+        let (batch, row, column) = get_tile_block_id();
+        let start = column * (BN + EXTRA);
+        let mut left = constant(0.0f32, const_shape![1, BM, BN]);
+        let mut right = constant(0.0f32, const_shape![1, BM, EXTRA]);
+        for k in 0..step_count::<E, BM, BK>(a) {
+            let factor = a.load_tile(const_shape![1, BM, BK], [batch, row, k]);
+            left = mmaf(factor, b.load_at(const_shape![1, BK, BN], [batch, k * BK, start]), left);
+            right = mmaf(factor, b.load_at(const_shape![1, BK, EXTRA], [batch, k * BK, start + BN]), right);
+        }
+        c.partition_mut(left.shape()).store(left.cast(), [0, 0, 0]);
+        c.partition_mut(right.shape()).store(right.cast(), [0, 0, BN / EXTRA]);
+    }
+
     /// Does the same with K split into `PARTS`, which run side by side.
     #[cutile::entry]
     fn split_matmul<E: ElementType, const BM: i32, const BN: i32, const BK: i32, const PARTS: i32>(
@@ -61,7 +81,7 @@ mod products {
         parts.store(own.reshape(parts.shape()));
     }
 
-    /// Multiplies each matrix by a vector, given as a row. Without tensor cores, a small product ends sooner.
+    /// Multiplies each matrix by a vector, given as a row. The tensor cores would waste most of their work.
     #[cutile::entry]
     fn split_matvec<E: ElementType, const R: i32, const BK: i32, const PARTS: i32>(
         c: &mut Tensor<E, { [1, R, 1] }>,

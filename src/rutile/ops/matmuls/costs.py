@@ -1,4 +1,4 @@
-"""A model of the time that a plan for a 16-bit matmul takes on Hopper, in microseconds.
+"""A formula for the time that a plan for a 16-bit matmul takes on Hopper, in microseconds.
 
 The first block on a multiprocessor takes its whole latency. Each further one adds only what cannot overlap with that.
 The kernel is never faster than the memory. `scripts/fit_matmul.py` fits the constants to timings.
@@ -6,44 +6,11 @@ The kernel is never faster than the memory. `scripts/fit_matmul.py` fits the con
 
 from __future__ import annotations
 
-import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 
-class Path(enum.IntEnum):
-    """How a kernel fetches its factors."""
-
-    UNALIGNED = 0
-    """One element at a time, through registers."""
-    CP_ASYNC = 1
-    TMA = 2
-
-
-class Work(NamedTuple):
-    """What a plan does. Sizes are in millions of elements, and what is true or false is 1 or 0."""
-
-    blocks: float
-    """The blocks of the busiest multiprocessor."""
-    steps: float
-    """The steps along K of each block."""
-    loaded: float
-    """What a block loads in each step."""
-    multiplied: float
-    """The multiply-adds of each step."""
-    stored: float
-    """What a block stores at its end."""
-    moved: float
-    """All that the product must read and write."""
-    straddles_lines: float
-    """The share of the loads whose rows do not start at a line of the L2 cache."""
-    multicasts: float
-    stores_unaligned: float
-    workspace_parts: float
-    workspace: float
-    cluster_parts: float
-    copies: float
-    """How many factors are first copied to aligned rows."""
-    copied: float
+from rutile.ops.matmuls.work import Path, Work
 
 
 class Costs(NamedTuple):
@@ -81,15 +48,19 @@ class Overheads(NamedTuple):
 
 
 COSTS = {
-    Path.UNALIGNED: Costs(1.79, 139, 0.241, 111, 0.0106, 0.222, 50.5, 51.4, 2.18, 0.658, 0.01, 1, 0.01),
-    Path.CP_ASYNC: Costs(2.12, 37.1, 0.123, 21.6, 0.252, 0.385, 13.4, 17.3, 0.903, 0.482, 0.419, 1, 0.8),
-    Path.TMA: Costs(2.54, 42.9, 0.121, 5.64, 0.113, 0.185, 32.3, 17, 0.291, 0.5, 1.07, 0.92, 2.83),
+    Path.UNALIGNED: Costs(1.95, 86.7, 0.24, 60.4, 0.00989, 0.281, 46.7, 32.8, 1.62, 0.617, 0.595, 1, 0.0204),
+    Path.WORDS: Costs(2.19, 39.2, 0.087, 14.1, 0.371, 0.42, 12.9, 10.1, 1.05, 0.629, 3.47, 1, 2.38),
+    Path.CP_ASYNC: Costs(2.12, 24.5, 0.147, 14.8, 0.349, 0.364, 23.1, 17.7, 0.625, 0.454, 0.608, 1, 1.56),
+    Path.TMA: Costs(2.57, 35, 0.0961, 7.6, 0.117, 0.121, 40.4, 17.4, 0.306, 0.505, 0.738, 0.956, 1.51),
+    Path.VECTOR: Costs(1.5, 54.3, 0.105, 49, 0.00923, 0.0812, 1200, 18, 0.01, 0.621, 0.378, 1, 0.0101),
 }
-OVERHEADS = Overheads(1.5, 0.00135, 1.84, 0.983, 40.1, 0.128, 1.44, 1.33)
+_BY_PATH = np.array(list(COSTS.values()))
+OVERHEADS = Overheads(1.71, 0.000766, 2.24, 0.664, 213, 0.178, 1.5, 1.3)
 
 
-def estimate(work: Work, costs: Costs, overheads: Overheads = OVERHEADS) -> float:
-    """Estimates a plan's time. It uses only arithmetic, so the fields may also be arrays, for many plans."""
+def estimate(work: Work, by_path: Any = _BY_PATH, overheads: Overheads = OVERHEADS) -> Any:
+    """Estimates the times of many plans, whose fields in `work` are arrays."""
+    costs = Costs(*by_path[np.array(work.path, int)].T)
     loaded = work.loaded * (1 + work.straddles_lines * costs.straddling) * costs.multicast**work.multicasts
     stored = work.stored * (1 + work.stores_unaligned * costs.unaligned_store)
     first_step = costs.first_step + costs.first_load * loaded + costs.first_multiply * work.multiplied

@@ -13,37 +13,38 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 _SUMMED_ELEMENTS = 2048
 
 
-class VectorPlan(NamedTuple):
-    """Computes a small product that has only one row or one column."""
-
-    kind: str
-    depth: int
-    """The elements along K that a block takes at a time."""
-    parts: int
-
-    def __call__(self, c: Any, a: Any, b: Any) -> None:
-        arrays = (c, a, b.swapaxes(1, 2)) if c.shape[2] == 1 else (c.swapaxes(1, 2), b.swapaxes(1, 2), a)
-        rows, warps = max(128 // self.depth, 1), min(max(self.depth // 256, 1), 16)
-        instance("matvec", E=self.kind, R=rows, BK=self.depth, PARTS=self.parts, warps=warps)(*arrays)
-
-
 class Plan(NamedTuple):
     """Says how to multiply, and does so when it is called like the kernel `matmul`."""
 
     kind: str
     tiling: tuple[tuple[str, int], ...]
-    """The kernel's tile sizes and its schedule, by name. With `PARTS`, a cluster of blocks splits K."""
+    """The kernel's tile sizes and its schedule, by name.
+
+    With `PARTS`, a cluster of blocks splits K. With `EXTRA`, a tile is that much wider than `BN`. If `BN` is 1, `b` is
+    a vector, and the tensor cores are not used.
+    """
     share: int = 0
     """If not 0, each block takes only this many steps along K, and a second kernel adds up their results."""
     pads: tuple[bool, bool] = (False, False)
     """Whether each factor is first copied to aligned rows, which TMA can fetch."""
+    transposes: bool = False
+    """Whether it computes the transposed product. The other fields are then about that one."""
 
     def __call__(self, c: Any, a: Any, b: Any) -> None:
+        if self.transposes:
+            c, a, b = c.swapaxes(1, 2), b.swapaxes(1, 2), a.swapaxes(1, 2)
         a, b = self._padded(a) if self.pads[0] else a, self._padded(b) if self.pads[1] else b
         tiling = dict(self.tiling)
-        if not self.share:
-            launch_fitted("matmul", c, lambda chosen: instance("matmul", **chosen)(c, a, b), {"E": self.kind, **tiling})
-            return
+        if tiling["BN"] == 1:
+            height, _ = tiling.pop("BM"), tiling.pop("BN")
+            instance("matvec", E=self.kind, R=height, **tiling)(c, a, b.swapaxes(1, 2))
+        elif self.share:
+            self._through_workspace(c, a, b, tiling)
+        else:
+            name = "wide_matmul" if "EXTRA" in tiling else "matmul"
+            launch_fitted(name, c, lambda chosen: instance(name, **chosen)(c, a, b), {"E": self.kind, **tiling})
+
+    def _through_workspace(self, c: Any, a: Any, b: Any, tiling: dict[str, int]) -> None:
         count, size = -(-a.shape[2] // (tiling["BK"] * self.share)), c.shape[0] * c.shape[1] * c.shape[2]
         parts = empty(c, (count, *c.shape), "float32")
         instance("matmul_parts", E=self.kind, **tiling)(parts, a, b, self.share)
