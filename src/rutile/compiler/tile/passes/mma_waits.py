@@ -120,9 +120,8 @@ class _Walk:
         queue.output.append(operation)
         if isinstance(operation, IssueMma | Resume):
             queue.pending.append(_started(operation))
-            loop = self.program.loop_of(operation.block)
-            # A factor that was staged just now takes scratch space, which is better given back at once.
-            if any(loop is None or store in loop for store in queue.pending[-1].staged):
+            # Outside a loop, a factor that was staged takes scratch space, which is better given back at once.
+            if queue.pending[-1].staged and not self.program.depth(operation.block):
                 queue.wait(operation.anchor)
 
     def _enter(self, block: Block, queue: _Queue) -> None:
