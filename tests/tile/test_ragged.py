@@ -77,6 +77,13 @@ def test_pages_are_gathered_in_the_loop(kernels):
     assert_array_equal(c.numpy(), a[rows[:653]].T @ a[rows[:653]])
 
 
+def test_sums_in_a_loop_stop_at_the_edge(kernels):
+    a, b, sums = numbers(256, 32), numbers(32, 3 * 64, seed=1), rutile.zeros((32, 512))
+    kernels.sums_in_a_loop.specialize(turns=0)[3](sums[:27], dev(a, "f2"), dev(b, "f2"))
+    expected = (a @ b).reshape(32, 8, 3, 4, 2, 4, 2).sum(2).transpose(0, 2, 1, 4, 3, 5).reshape(32, 512)
+    assert_array_equal(sums.numpy(), expected * (np.arange(32) < 27)[:, None])
+
+
 def test_a_view_of_a_pointer(kernels):
     a, c = numbers(300, 64), rutile.zeros((64, 64))
     kernels.through_a_view(c, dev(a, "f2"), 290)
@@ -105,6 +112,33 @@ def test_every_part_gets_the_total_and_only_one_block_goes_on(kernels):
     kernels.split_and_share[1](out, visits, dev(x))
     assert_array_equal(out.numpy(), x - x.sum())
     assert visits.numpy()[0] == 1
+
+
+def test_a_part_may_panic_before_or_after_the_blocks_meet(kernels):
+    out = rutile.zeros(5, "u1")
+    for early, late, message in [(0, -1, "0 is early"), (3, -1, "3 is early"), (-1, 4, "4 is late")]:
+        with panics(message):
+            kernels.split_and_panic[1](out, early, late)
+    kernels.split_and_panic[1](out, -1, -1)
+    assert out.numpy().tolist() == [31] * 5
+
+
+NARROW_BLOCKS = {"warps": 2, "resident": 16}
+
+
+@pytest.mark.parametrize("hint", [(1, 3, 100), (2, -9, 1 << 30), (-1, 0, 64), (1 << 30, 1 << 30, -5)])
+def test_rows_that_fit_only_as_halves_and_hints_that_miss(kernels, hint):
+    x, out = numbers(3, 4096), rutile.zeros((3, 4096), "f2")
+    kernels.wide_rows.specialize(**NARROW_BLOCKS)(out, dev(x, "f2"), *hint)
+    np.testing.assert_allclose(out.numpy(), (x - 3) / (x - 3).mean(1, keepdims=True), rtol=1e-3)
+
+
+@pytest.mark.needs_rust
+def test_halves_are_widened_again_and_not_spilled():
+    ptx = rutile.load(SOURCE).wide_rows.specialize(**NARROW_BLOCKS).ptx("sm_90")
+    assert assembler.assemble(ptx, "sm_90").spilled_bytes <= 16
+    assert ptx.count("cp.async.bulk.prefetch") > rutile.load(SOURCE).split_and_share.ptx("sm_90").count("bulk.prefetch")
+    assert "st.async" in rutile.load(SOURCE).split_and_share.ptx("sm_90")
 
 
 @pytest.mark.needs_rust
@@ -138,4 +172,5 @@ def test_they_take_the_fast_instructions():
         ptx = kernels[name].ptx(arch="sm_90")
         assert [each for each in ("wgmma.mma_async", *instructions) if each not in ptx] == [], name
         assert assembler.assemble(ptx, "sm_90").spilled_bytes == 0, name
+    assert "cp.reduce.async.bulk" in kernels.sums_in_a_loop.specialize(turns=0).ptx(arch="sm_90")
     assert kernels.experts.ptx(arch="sm_80").count("ld.global.nc.v4") == 0, "its gather is not pipelined"

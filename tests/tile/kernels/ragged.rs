@@ -72,6 +72,19 @@ mod ragged {
         c.add_at(total, [0, 0]);
     }
 
+    /// Each block adds `a` times its columns of `b`. A row of `sums` has 8 rows of that, as a warp holds them.
+    #[cutile::entry]
+    fn sums_in_a_loop(sums: &AtomicTensor<f32, { [-1, -1] }>, a: &Matrix, b: &Matrix) {
+        let right = b.load_tile(const_shape![32, 64], [0, get_tile_block_id().0]);
+        for tile in 0..ceil_div(a.shape()[0], 64) {
+            let left = a.load_tile(const_shape![64, 32], [tile, 0]);
+            let product = mma(left, right, constant(0.0f32, const_shape![64, 64]));
+            let blocks: Tile<f32, { [8, 4, 8, 4, 2, 2] }> =
+                permute(product.reshape(const_shape![8, 8, 4, 2, 4, 2]), const_array![0, 2, 1, 4, 3, 5]);
+            sums.add_at(blocks.reshape(const_shape![8, 512]), [8 * tile, 0]);
+        }
+    }
+
     /// Part `p` takes the steps `p`, `p + 3` and so on. A step that is `bad` panics.
     #[cutile::entry]
     fn split_k(c: &mut Tensor<f32, { [64, 64] }>, a: &Matrix, b: &Matrix, bad: i32) {
@@ -123,6 +136,29 @@ mod ragged {
             |(part, own), sum| out.store_at(own - sum.broadcast(own.shape()), [128 * part]),
         );
         visits.add_at(constant(1, const_shape![1]), [0]);
+    }
+
+    /// A part panics if it is `early`, before the blocks meet, or if it is `late`, after that.
+    #[cutile::entry]
+    fn split_and_panic(out: &ScatterTensor<u8, { [-1] }>, early: i32, late: i32) {
+        let load = |part: i32| {
+            assert!(part != early, "part {part} is early");
+            part
+        };
+        let finish = |part: i32, sum: Tile<u8, { [1] }>| {
+            assert!(part != late, "part {part} is late");
+            out.store_at(sum, [part]);
+        };
+        split_all_reduce(5, load, |part| constant(1u8 << part, const_shape![1]), |a, b| a + b, finish);
+    }
+
+    /// Each row loses its maximum, and is then divided by its sum. It also asks for a run that starts anywhere.
+    #[cutile::entry]
+    fn wide_rows(out: &mut Tensor<f16, { [1, 4096] }>, x: &Matrix, row: i32, column: i32, len: i32) {
+        let rows = x.load_tile_like(out).cast::<f32>();
+        x.prefetch([row, column], len);
+        let lowered = rows - rows.row_max().broadcast(rows.shape());
+        out.store((lowered / lowered.row_sum().broadcast(rows.shape()) * 4096.0).cast());
     }
 
     #[cutile::entry]

@@ -58,6 +58,12 @@ def _clusters() -> Iterator[tuple[str, Intrinsic]]:
             f"barrier_cluster_wait{suffix}", f"barrier.cluster.wait{suffix.replace('_', '.')};", model="cluster_wait"
         )
     yield _entry("barrier_arrive_remote", "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$0];", "r")
+    # (address, word, barrier, block)
+    store = (
+        "{ .reg .b32 a, b; mapa.shared::cluster.u32 a, $0, $3; mapa.shared::cluster.u32 b, $2, $3; "
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [a], $1, [b]; }"
+    )
+    yield _entry("store_async_in", store, gpu=Ptx(store, "s,r,s,r", True, 81))
     for kind, space in (("release", "cta"), ("acquire", "cluster")):
         text = f"fence.proxy.async::generic.{kind}.sync_restrict::shared::{space}.cluster;"
         yield _entry(f"fence_async_{kind}", text, model="nothing", gpu=Ptx(text, "", True, 86))
@@ -122,6 +128,10 @@ def _tensor_copies() -> Iterator[tuple[str, Intrinsic]]:
         yield _entry(f"tensor_load_many_{rank}", multicast, f"b,p,s,s{numbers},h", rank, 2, model="tensor_load")
         store = f"{copy}.global.shared::cta.bulk_group [$1, {registers(3, rank)}], [$2];"
         yield _entry(f"tensor_store_{rank}", store, f"b,p,s{numbers}", rank, model="tensor_store")
+    # (enabled, global, shared, bytes)
+    add = "@$0 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$1], [$2], $3;"
+    yield _entry("bulk_sum_f32", add, "b,l,s,r")
+    yield _entry("bulk_prefetch", "cp.async.bulk.prefetch.L2.global [$0], $1;", "l,r", model="nothing")
     yield _entry("prefetch_descriptor", "prefetch.tensormap [$0];", "p", model="nothing")
     # A kernel may hold a null descriptor that it never uses, or one in constant memory. The fence takes neither.
     acquire = (

@@ -130,7 +130,7 @@ _ENTRIES: dict[str, Intrinsic] = {
         for name in ("block", "grid", "slab", "checks_indices", "entry_is_unsafe", "multiple_of")
     },
     **{f"tile_{name}": Intrinsic(Effect.INTERNAL) for name in ("splits", "split_part", "split_meet", "split_leave")},
-    **{f"tile_{name}": Intrinsic(Effect.INTERNAL) for name in ("alloca", "scratch")},
+    **{f"tile_{name}": Intrinsic(Effect.INTERNAL) for name in ("alloca", "scratch", "prefetch")},
     "exp2_flushed": Intrinsic(
         Effect.PURE, Ptx("ex2.approx.ftz.f32 $0, $1;", "=f,f"), Routine("cpu_exp2_flushed"), vulkan=Spirv("glsl.Exp2")
     ),

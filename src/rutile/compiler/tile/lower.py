@@ -16,11 +16,11 @@ from rutile.compiler.diagnostics import Diagnostic
 from rutile.compiler.frontend import entry, inline, threads
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.tile import allocas, lists
-from rutile.compiler.tile.codegen import cpu, gpu
+from rutile.compiler.tile.codegen import cpu, gpu, ordering
 from rutile.compiler.tile.ir import printer, verifier
 from rutile.compiler.tile.ir.alignment import AlignmentInfo
 from rutile.compiler.tile.ir.lift import lift
-from rutile.compiler.tile.ir.operations import AlongAxis, Map, Mma, PointerAccess, Scatter
+from rutile.compiler.tile.ir.operations import AlongAxis, Map, Mma, Opaque, PointerAccess, Scatter
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.nvidia import casts, cp_async, interleaving, occupancy, selection, tma
 from rutile.compiler.tile.nvidia.rules import RULES
@@ -29,6 +29,7 @@ from rutile.compiler.tile.passes import (
     allocation,
     async_mma,
     barriers,
+    cache_hints,
     coalescing,
     fusion,
     layout_assignment,
@@ -42,11 +43,13 @@ from rutile.compiler.tile.passes import (
     pipelining,
     prefetch,
     producer_slice,
+    recomputation,
     register_pressure,
     scalar_folding,
     scratch,
     speculation,
     split_blocks,
+    split_meetings,
     split_reductions,
     tile_scheduler,
     versioning,
@@ -69,6 +72,8 @@ PORTABLE: Sequence[Pass] = (
     layout_assignment.assign_layouts,
     pipelining.pipeline_loads,
     layout_conversion.convert_layouts,
+    register_pressure.limit_registers,
+    recomputation.recompute_wide_tiles,
     casts.select_casts,
     coalescing.coalesce_pointer_accesses,
     cooperative.scramble_accumulators,
@@ -79,7 +84,6 @@ PORTABLE: Sequence[Pass] = (
     cp_async.choose_stages,
     prefetch.prefetch_loads,
     versioning.version_accesses,
-    register_pressure.limit_registers,
     interleaving.interleave_products,
     allocation.allocate_shared_memory,
     register_pressure.warn_of_spills,
@@ -233,7 +237,7 @@ class Lowerer:
         gpu.emit(plan, {**RULES, **cooperative.RULES} if plan.target.vendor == VULKAN else RULES)
         allocas.place_in_shared_memory(plan)
         if plan.scheduler.split > 1:
-            split_blocks.outlive_readers(plan)
+            split_meetings.write_meetings(plan)
         code = Code(
             threads=plan.threads + plan.target.warpgroup_size if plan.is_specialized else plan.threads,
             dynamic_shared_bytes=plan.shared_bytes,
@@ -243,7 +247,9 @@ class Lowerer:
             split=plan.scheduler.split,
             warnings=tuple(plan.warnings),
         )
-        _finish(plan.program, code)
+        _finish(plan.program, code, plan.target)
+        if plan.program.all(Opaque):  # The kernel is short of registers.
+            ordering.order_by_use(plan.program.function)
         if code.descriptors:
             self._add_descriptors(plan.program.module, code)
         return Lowered(plan.program.module, code, plan.resident_blocks, listings)
@@ -260,7 +266,7 @@ class Lowerer:
         # The checker must see which accesses are to the buffers of tiles.
         cpu.emit(program, optimises=not self.options.debug and not self.is_checked)
         allocas.place_on_stack(module)
-        _finish(program, code)
+        _finish(program, code, None)
         return Lowered(module, code, 0, listings)
 
     def _add_descriptors(self, module: Module, code: Code) -> None:
@@ -290,7 +296,7 @@ def _verify(program: Program, after: str) -> None:
         verifier.verify(program, after)
 
 
-def _finish(program: Program, code: Code) -> None:
+def _finish(program: Program, code: Code, target: Target | None) -> None:
     """Removes what is left of the tiles from the module, and inlines the functions of elements."""
     module = program.module
     users = (each for each in program.operations if isinstance(each, Map | PointerAccess | AlongAxis | Mma | Scatter))
@@ -298,6 +304,7 @@ def _finish(program: Program, code: Code) -> None:
     program.erase_handles()
     for call in intrinsics.calls(module, "tile_multiple_of"):
         call.erase(call.arguments[0])
+    cache_hints.lower_prefetches(module, target)
     intrinsics.declare_effects(module)
     threads.assume_block(module, (code.threads, 1, 1), code.threads, 1)
     for function in dict.fromkeys(functions):

@@ -50,6 +50,20 @@ def choose(emitter: Emitter, tile: ops.Choose) -> Registers:
     return {p: emitter.builder.select(tile.condition, if_true[p], if_false[p]) for p in _positions(tile)}
 
 
+def opaque(emitter: Emitter, tile: ops.Opaque) -> Registers:
+    """XORs each word with a zero, which it makes from the top bits of the size of shared memory."""
+    builder, kind, values = emitter.builder, tile.type, emitter.registers[tile.source]
+    if kind.is_tuple:
+        return values
+    top = builder.binary(
+        Op.LSHR, emitter.call("dynamic_shared_size", emitter.word), constant(32, 20 + tile.number % 12)
+    )
+    zero = builder.binary(Op.SUB, constant(32, 0), top)  # Now none of its bits is known.
+    positions = sorted(values)
+    words = [builder.binary(Op.XOR, word, zero) for word in emitter.pack(kind, [values[each] for each in positions])]
+    return dict(zip(positions, emitter.unpack(kind, words, len(positions)), strict=False))
+
+
 def extract(emitter: Emitter, tile: ops.Extract) -> Registers:
     builder, source = emitter.builder, tile.source
     start = constant(32, 0)

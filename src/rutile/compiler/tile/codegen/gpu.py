@@ -35,6 +35,7 @@ PORTABLE_RULES: Rules = {
     ops.Map: elementwise.map_elements,
     ops.PointerAccess: pointers.access,
     ops.View: elementwise.view,
+    ops.Opaque: elementwise.opaque,
     ops.Extract: elementwise.extract,
     ops.Concat: elementwise.concat,
     ops.Flip: exchanges.flip,

@@ -14,6 +14,7 @@ from rutile.compiler.tile.ir.operations import (
     MmaInstruction,
     Operation,
     Reduce,
+    Scatter,
     Tile,
     TileOperation,
     ToScalar,
@@ -225,6 +226,24 @@ class BulkStore(TileOperation):
 
     def details(self) -> list[str]:
         return ["by TMA"]
+
+
+@dataclass(eq=False)
+class BulkSum(Scatter):
+    """An atomic sum that goes the way of a bulk store if its tile is whole, and is otherwise made by the threads."""
+
+    run: list[int] = field(kw_only=True)
+    """The bits of the positions that one copy takes. They lie within a warp, and are consecutive in memory."""
+    buffer: Buffer = field(kw_only=True)
+
+    EFFECTS = Effect.WRITES_GLOBAL | Effect.WRITES_SHARED
+
+    @property
+    def buffers_used(self) -> list[Buffer]:
+        return [self.buffer]
+
+    def details(self) -> list[str]:
+        return [*super().details(), "by TMA"]
 
 
 @dataclass(eq=False)

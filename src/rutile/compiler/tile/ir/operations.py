@@ -360,6 +360,17 @@ class View(Tile):
 
 
 @dataclass(eq=False)
+class Opaque(Tile):
+    """The same tile, in a way that the compilers below cannot see through. So they share nothing between the two."""
+
+    source: Tile
+    number: int
+    """What tells it from the kernel's others."""
+
+    OPERANDS = ("source",)
+
+
+@dataclass(eq=False)
 class Extract(WithScratch):
     """Cuts a tile into pieces of the result's shape, and takes one."""
 

@@ -29,6 +29,7 @@ RULES: Rules = {
     ops.StartReduce: tma_codegen.start_reduce,
     ops.FinishReduce: tma_codegen.finish_reduce,
     ops.BulkStore: tma_codegen.bulk_store,
+    ops.BulkSum: tma_codegen.bulk_sum,
     ops.WaitStores: tma_codegen.wait_stores,
     AsyncFence: tma_codegen.async_fence,
     ops.MmaOperands: wgmma_codegen.mma_operands,

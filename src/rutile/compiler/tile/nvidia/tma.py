@@ -14,8 +14,19 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.values import Compare, Op, Value, constant
 from rutile.compiler.tile.ir import boxes, layouts
 from rutile.compiler.tile.ir.alignment import AlignmentInfo
-from rutile.compiler.tile.ir.asynchronous import BulkStore
-from rutile.compiler.tile.ir.operations import Buffer, Load, Mma, Store, Transfer, indices_of, strip_views
+from rutile.compiler.tile.ir.asynchronous import BulkStore, BulkSum
+from rutile.compiler.tile.ir.linear import log2
+from rutile.compiler.tile.ir.operations import (
+    Buffer,
+    Combine,
+    Load,
+    Mma,
+    Scatter,
+    Store,
+    Transfer,
+    indices_of,
+    strip_views,
+)
 from rutile.compiler.tile.nvidia import mma_sync, wgmma
 from rutile.compiler.tile.passes.plan import Plan, Unsuited
 from rutile.compiler.tile.passes.thread_copies import index_expressions
@@ -100,14 +111,43 @@ def select_stores(plan: Plan) -> None:
     program, buffer = plan.program, Buffer("bulk stores", 0, boxes.ALIGNMENT)
     for store in program.all(Store):
         layout = store.assigned_layout
+        bulk: BulkStore | BulkSum | None = None
         if found := store.tensor and boxes.for_store(store.type, store.tensor, layout, plan.lane_bits):
+            bits = found.bits
             bulk = BulkStore(store.anchor, store.type, store.window, store.value, found, buffer, layout=layout)
+        elif isinstance(store, Scatter) and (bits := _run_to_sum(plan, store)):
+            bulk = BulkSum(**vars(store), run=bits, buffer=buffer)
+        if bulk:
             program.insert_before(store, bulk)
             program.remove(store)
-            count = min(len(found.starts(layouts.register_mask(layout, store.type.size))), STORE_BUFFERS)
+            count = min(1 << (layouts.register_mask(layout, store.type.size) & ~sum(bits)).bit_count(), STORE_BUFFERS)
             buffer.size = max(buffer.size, count * (plan.threads >> plan.lane_bits) * boxes.STORE_BYTES)
     if buffer.size:
         plan.permanent_buffers.insert(0, buffer)
+
+
+def _run_to_sum(plan: Plan, scatter: Scatter) -> list[int]:
+    """Gives the bits of the positions that TMA can add in one copy, if each warp has such runs to fill its buffers.
+
+    It does this only in a loop without turns, where the threads' own atomics would hold up the next products.
+    """
+    alignment, window, layout, size = (
+        plan.alignment,
+        scatter.window,
+        scatter.assigned_layout,
+        scatter.type.element_bytes,
+    )
+    if scatter.combine != Combine.ADD or scatter.type.element != "f32" or scatter.indices or 0 in layout:
+        return []
+    if not plan.program.depth(scatter.block) or plan.schedule.turns != 0:
+        return []
+    if alignment.vector(window) * size < layouts.VECTOR_BYTES:
+        return []
+    if any(alignment.may_conflict(scatter, other) for other in plan.program.operations):
+        return []
+    run = scatter.type.axis_bits(alignment.axes_in_memory_order(window)[0])[: log2(boxes.STORE_BYTES // size)]
+    is_in_warp = set(layout[: plan.lane_bits]) <= set(run) and set(layout[plan.lane_bits :]).isdisjoint(run)
+    return run if is_in_warp and size << len(run) == boxes.STORE_BYTES else []
 
 
 def collect_descriptors(plan: Plan) -> None:

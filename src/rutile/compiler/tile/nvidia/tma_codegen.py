@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rutile.bundle.model import DESCRIPTOR_BYTES, Descriptor
 from rutile.compiler.llvm import types
@@ -22,7 +22,7 @@ from rutile.compiler.tile.ir import asynchronous as ops
 from rutile.compiler.tile.ir import layouts
 from rutile.compiler.tile.ir.asynchronous import BARRIER_BYTES, Mailbox, Ring, Slot
 from rutile.compiler.tile.ir.boxes import STORE_BYTES, Boxes
-from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2
+from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2, subsets
 from rutile.compiler.tile.ir.operations import Window
 from rutile.compiler.tile.ir.shared import AsyncFence
 from rutile.compiler.tile.nvidia import cp_async
@@ -184,17 +184,51 @@ def _partial_results(emitter: Emitter, start: ops.StartReduce, partial: PartialR
 
 
 def bulk_store(emitter: Emitter, store: ops.BulkStore) -> None:
-    """Each warp writes a box at a time to one of its buffers, and goes on while that is copied out."""
-    builder, plan, boxes, kind, layout = emitter.builder, emitter.plan, store.boxes, store.type, store.assigned_layout
-    warps, within_box = plan.threads >> plan.lane_bits, sum(boxes.bits)
-    own = emitter.warp_part(LinearLayout([*[0] * plan.lane_bits, *(STORE_BYTES * bit for bit in bits_of(warps - 1))]))
+    builder, boxes, kind = emitter.builder, store.boxes, store.type
     corner = [
-        builder.binary(Op.ADD, start, emitter.warp_part(layout.then(kind.coordinate(axis))))
+        builder.binary(Op.ADD, start, emitter.warp_part(store.assigned_layout.then(kind.coordinate(axis))))
         for axis, start in enumerate(store.window.corner)
     ]
-    place = LinearLayout(boxes.place(bit & within_box) for bit in bits_of(kind.size - 1))
+    for first, is_leader, buffer in _through_buffers(emitter, store, boxes.bits, boxes.place):
+        descriptor, coordinates = _descriptor(emitter, boxes.descriptor), _coordinates(emitter, boxes, corner, first)
+        emitter.call(f"tensor_store_{kind.rank}", None, [is_leader, descriptor, buffer, *coordinates])
+
+
+def bulk_sum(emitter: Emitter, scatter: ops.BulkSum) -> None:
+    window, kind = scatter.window, scatter.type
+    place = LinearLayout.ordering(dict.fromkeys([*scatter.run, *bits_of(kind.size - 1)]))
+
+    def emit(is_whole: bool) -> list[Value]:
+        if not is_whole:
+            global_memory.scatter(emitter, scatter)
+            return []
+        builder, element = emitter.builder, types.integer(kind.element_bits)
+        for first, is_leader, buffer in _through_buffers(emitter, scatter, scatter.run, place):
+            address = window.origin
+            for axis, stride in enumerate(window.strides):
+                index = kind.coordinate(axis)
+                own = builder.resize(emitter.warp_part(scatter.assigned_layout.then(index)), 64)
+                steps = builder.binary(Op.ADD, own, constant(64, index(first)))
+                address = builder.gep(element, address, [builder.binary(Op.MUL, steps, stride)])
+            emitter.call("bulk_sum_f32", None, [is_leader, address, buffer, constant(32, STORE_BYTES)])
+        return []
+
+    emitter.choose(global_memory.is_whole(emitter, window), emit)
+
+
+def _through_buffers(
+    emitter: Emitter, store: ops.BulkStore | ops.BulkSum, bits: list[int], place: LinearLayout
+) -> Iterator[tuple[int, Value, Value]]:
+    """Has each warp write a box at a time to one of its buffers, and go on while that is copied out.
+
+    For each box it yields the first position, a test for the lane that must start the copy, and the buffer.
+    """
+    builder, plan, kind, layout = emitter.builder, emitter.plan, store.type, store.assigned_layout
+    warps, within_box = plan.threads >> plan.lane_bits, sum(bits)
+    own = emitter.warp_part(LinearLayout([*[0] * plan.lane_bits, *(STORE_BYTES * bit for bit in bits_of(warps - 1))]))
+    place = LinearLayout(place(bit & within_box) for bit in bits_of(kind.size - 1))
     is_leader = builder.compare(Compare.EQ, emitter.lane, constant(32, 0))
-    for number, first in enumerate(boxes.starts(layouts.register_mask(layout, kind.size))):
+    for number, first in enumerate(subsets(layouts.register_mask(layout, kind.size) & ~within_box)):
         offset = builder.binary(Op.ADD, own, constant(32, number % STORE_BUFFERS * warps * STORE_BYTES))
         buffer = emitter.address_of(store.buffer, offset)
         if number == 0 or number >= STORE_BUFFERS:
@@ -204,13 +238,7 @@ def bulk_store(emitter: Emitter, store: ops.BulkStore) -> None:
         SharedMemory(emitter, kind, buffer, place).write(layout, part)
         emitter.call("fence_async")
         emitter.sync_warp()
-        operands = [
-            is_leader,
-            _descriptor(emitter, boxes.descriptor),
-            buffer,
-            *_coordinates(emitter, boxes, corner, first),
-        ]
-        emitter.call(f"tensor_store_{kind.rank}", None, operands)
+        yield first, is_leader, buffer
         emitter.call("commit_stores")
 
 

@@ -53,6 +53,8 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     resident_blocks: int = 0
     """How many blocks must fit on one multiprocessor, or 0 if that is left open."""
+    inbox: Buffer | None = None
+    """If the blocks of a split reduction send each other their results, the barrier that counts what has come."""
 
     forwarded: list[ToScalar] = field(default_factory=list)
     """The scalars from tiles that the producer needs."""

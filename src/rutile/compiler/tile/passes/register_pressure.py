@@ -45,14 +45,14 @@ def warn_of_spills(plan: Plan) -> None:
 
 def pressures(program: Program) -> Iterator[tuple[int, Operation]]:
     """Yields the registers that a thread's tiles take at each place where they are counted, and the operation there."""
-    return ((sum(map(_registers, tiles)), operation) for operation, tiles in _live_tiles(program))
+    return ((sum(map(registers_of, tiles)), operation) for operation, tiles in live_tiles(program).items())
 
 
-def _registers(tile: Tile) -> int:
+def registers_of(tile: Tile) -> int:
     return len(layouts.registers(tile.assigned_layout, tile.type.size)) * tile.type.element_bytes // 4
 
 
-def _held(tiles: list[Tile]) -> set[Tile]:
+def held_by(tiles: list[Tile]) -> set[Tile]:
     """Gives the tiles whose registers some others are in. What is rematerialised or in shared memory has none."""
     found = set()
     for tile in tiles:
@@ -63,8 +63,8 @@ def _held(tiles: list[Tile]) -> set[Tile]:
     return found
 
 
-def _live_tiles(program: Program) -> Iterator[tuple[Operation, set[Tile]]]:
-    """Yields each operation at which the pressure is measured, with the tiles that are alive after it."""
+def live_tiles(program: Program) -> dict[Operation, set[Tile]]:
+    """Gives each operation at which the pressure is measured, with the tiles that are alive after it."""
     live_in: dict[Block, set[Tile]] = {block: set() for block in program.blocks}
     found: dict[Operation, set[Tile]] = {}
     has_changed = True
@@ -73,7 +73,7 @@ def _live_tiles(program: Program) -> Iterator[tuple[Operation, set[Tile]]]:
         for block, operations in reversed(program.blocks.items()):
             live: set[Tile] = set()
             for successor in program.flow.successors[block]:
-                live |= live_in[successor] | _held(
+                live |= live_in[successor] | held_by(
                     [phi.incoming[phi.blocks.index(block)] for phi in program.phis(successor)]
                 )
             for operation in reversed(operations):
@@ -81,8 +81,10 @@ def _live_tiles(program: Program) -> Iterator[tuple[Operation, set[Tile]]]:
                 if is_header or isinstance(operation, AlongAxis | Sort | Mma | IssueMma):
                     found[operation] = live
                 live = (
-                    live - {operation} if isinstance(operation, Phi) else (live | _held(operation.inputs)) - {operation}
+                    live - {operation}
+                    if isinstance(operation, Phi)
+                    else (live | held_by(operation.inputs)) - {operation}
                 )
             has_changed |= live != live_in[block]
             live_in[block] = live
-    yield from found.items()
+    return found

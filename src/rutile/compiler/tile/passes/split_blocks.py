@@ -1,6 +1,6 @@
 """Gives each part of a `split_reduce` a block of its own, in one cluster, as split-K and flash decoding do.
 
-All blocks of the cluster run the kernel up to the reduction. The first then reads the others' results from their shared
+All blocks of the cluster run the kernel up to the reduction. The first then reads the others' results from shared
 memory, in order, and goes on alone. In `split_all_reduce` every block reads them, and finishes its own part first.
 Where there are no clusters, one block computes the parts one after another.
 """
@@ -15,17 +15,17 @@ from rutile.compiler.frontend import inline
 from rutile.compiler.llvm import debug, types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
+from rutile.compiler.llvm.values import Block, Op, Value, constant
 from rutile.compiler.tile.ir import layouts
+from rutile.compiler.tile.ir.asynchronous import BARRIER_BYTES
 from rutile.compiler.tile.ir.clusters import Publish
 from rutile.compiler.tile.ir.lift import lift
 from rutile.compiler.tile.ir.operations import Buffer, Effect, Scatter
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.passes.plan import Plan
 
-_MEET = intrinsics.PREFIX + "sync_cluster"
-_MEETINGS = 2
-"""The cluster meets once when the results are ready, and once when they have been read."""
+_MOST_BYTES_TO_SEND = 2048
+"""Larger results are read where they lie. `split_meetings.py` describes both ways."""
 _CELLS = "/core/src/cell.rs"
 
 
@@ -64,7 +64,7 @@ def resolve_split(module: Module, has_clusters: bool) -> tuple[int, list[str]]:
     for call in intrinsics.calls(module, "tile_split_part"):
         call.erase(Builder(call).call_named(intrinsics.PREFIX + "cluster_rank", call.type))
     for call in intrinsics.calls(module, "tile_split_meet"):
-        Builder(call).call_named(_MEET, types.void())
+        Builder(call).call_named(intrinsics.PREFIX + "sync_cluster", types.void())
         call.erase()
     for call in intrinsics.calls(module, "tile_split_leave"):
         _return_in_place_of(call)
@@ -109,31 +109,15 @@ def _after_meeting(program: Program, blocks: set[Block]) -> set[Value]:
 
 
 def reserve_published(plan: Plan) -> None:
-    """Gives each published tile a buffer that nothing else uses, since another block may read it at any time."""
-    for publish in plan.program.all(Publish):
-        publish.buffer = Buffer("a part's result", publish.type.bytes, layouts.LINE_BYTES)
+    """Gives each published tile a buffer that nothing else uses, since another block may reach it at any time."""
+    published, slots = plan.program.all(Publish), 1
+    size = plan.scheduler.split * sum(each.slot_bytes for each in published)
+    if 0 < size <= _MOST_BYTES_TO_SEND and not plan.is_specialized:
+        plan.inbox, slots = Buffer("the inbox's barrier", BARRIER_BYTES, BARRIER_BYTES), 1 + plan.scheduler.split
+        plan.permanent_buffers.append(plan.inbox)
+    for publish in published:
+        publish.buffer = Buffer("a part's result", slots * publish.slot_bytes, layouts.LINE_BYTES)
         plan.permanent_buffers.append(publish.buffer)
-
-
-def outlive_readers(plan: Plan) -> None:
-    """Has a block that panics publish zeros, and stay until they have been read. Reading an ended block is a fault."""
-    module, word = plan.program.module, types.integer(32)
-    buffers = [each.buffer for each in plan.program.all(Publish) if each.buffer]
-    for panic in intrinsics.calls(module, "panic"):
-        if panic.function != plan.program.function:
-            continue
-        builder = Builder(panic)
-        builder.call(module.declare(intrinsics.PREFIX + "panic_and_resume", panic.callee.value_type), panic.arguments)
-        shared = builder.call_named(intrinsics.PREFIX + "dynamic_shared", types.pointer(), [constant(64, 1)])
-        thread = builder.call_named(intrinsics.PREFIX + "thread_x", word)
-        is_first = builder.compare(Compare.EQ, thread, constant(32, 0))
-        for buffer in buffers:
-            size = builder.select(is_first, constant(64, buffer.size), constant(64, 0))
-            operands = [builder.offset(shared, buffer.offset or 0), constant(8, 0), size, constant(1, 0)]
-            builder.call_named("llvm.memset.p0.i64", types.void(), operands)
-        for _ in range(_MEETINGS):
-            builder.call_named(_MEET, types.void())
-        _return_in_place_of(panic)
 
 
 def _return_in_place_of(call: Value) -> None:

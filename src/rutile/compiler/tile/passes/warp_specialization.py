@@ -21,6 +21,7 @@ from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
 from rutile.compiler.tile.ir.asynchronous import (
     Acquire,
     BulkStore,
+    BulkSum,
     CommitCopies,
     Fill,
     PassTurn,
@@ -169,7 +170,8 @@ class WarpSpecialization:
             _call(self.consumer_end, "fence_remote_arrivals")
         self.consumer_end.ret()
         panics = [call for call in intrinsics.calls(program.module, "panic") if call.block in program.blocks]
-        if program.all(BulkStore):  # A block's shared memory goes with its threads.
+        # A block's shared memory goes with its threads.
+        if any(isinstance(each, BulkStore | BulkSum) for each in program.operations):
             self.added.append(WaitStores(self.consumer_end.block.terminator, until_written=False))
             for panic in panics:
                 program.append(panic.block, WaitStores(panic, until_written=False))

@@ -79,6 +79,7 @@ intrinsics! {
     safe fn tile_split_part() -> i32;
     safe fn tile_split_meet();
     safe fn tile_split_leave() -> !;
+    safe fn tile_prefetch(address: u64, bytes: i32);
     safe fn tile_alloca(bytes: i64, alignment: i64) -> *mut u8;
     safe fn tile_multiple_of(value: u64, factor: u64) -> u64;
 

@@ -97,6 +97,13 @@ impl<E: ElementType, S: Dims> Tensor<E, S> {
         self.region().load(self.start::<R>(start), None)
     }
 
+    /// Hints that `len` elements along the last axis, from `start` on, will soon be read by some block.
+    ///
+    /// On sm_90 and later, those that are inside the tensor start to move to the L2 cache, if they are contiguous.
+    pub fn prefetch(&self, start: S::Index, len: i32) {
+        self.region().prefetch(S::RANK, self.start::<S>(start), len);
+    }
+
     /// A view of `len` elements along an axis, from `start` on. Whatever is outside it or the tensor is padding.
     pub fn narrow(&self, axis: i32, start: i32, len: i32) -> Narrowed<'_, Self> {
         narrow(self, axis, start, len)

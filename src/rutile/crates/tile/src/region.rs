@@ -115,6 +115,20 @@ impl<E: ElementType> Region<E> {
         }
     }
 
+    pub fn prefetch(self, rank: usize, start: Axes, len: i32) {
+        /// A prefetch moves whole chunks of this many bytes, so it leaves out any that are only partly inside.
+        const CHUNK: u64 = 16;
+        const MOST_BYTES: u64 = 1 << 24;
+        let last = rank.saturating_sub(1);
+        let run = self.part(|axis| (axis < rank).then_some((start[axis], if axis == last { len.into() } else { 1 })));
+        let mut exists = run.strides[last] == 1;
+        each_axis(|axis| exists &= axis >= rank || run.cut.starts[axis] < run.ends[axis]);
+        let address = |index: i64| run.ptr.wrapping_offset(index as isize) as u64;
+        let first = address(run.cut.starts[last]).wrapping_add(CHUNK - 1) / CHUNK * CHUNK;
+        let bytes = (address(run.ends[last]) / CHUNK * CHUNK).saturating_sub(first).min(MOST_BYTES);
+        raw::tile_prefetch(first, if exists { bytes as i32 } else { 0 });
+    }
+
     /// Takes a tile of indices for each axis, all of the shape `D`.
     pub fn elements<D: Dims>(self, indices: [Handle; MAX_RANK]) -> Indexed<E> {
         Indexed { region: self, indices, run: (0, D::EXTENTS[D::RANK.saturating_sub(1)], 0) }

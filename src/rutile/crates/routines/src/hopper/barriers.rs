@@ -80,6 +80,15 @@ routines! {
         }
     }
 
+    /// The word lands at once, and the checker knows that it need not have.
+    fn model_store_async_in(operands: *const u64, _results: *mut u32) {
+        let [target, address] = [0, 2].map(|index| mapped(*operands.add(index), *operands.add(3) as u32));
+        let barrier = Barrier::at(address);
+        checks::write_later(target, 4, address, barrier.phase());
+        aligned(target, 4).cast::<u32>().write(*operands.add(1) as u32);
+        barrier.count(0, -4);
+    }
+
     fn model_barrier_arrive_remote(operands: *const u64, _results: *mut u32) {
         arrive(at_offset(*operands as i32), 0);
     }

@@ -6,6 +6,7 @@ use super::barriers::Barrier;
 use super::clusters::mapped;
 use super::{place, swizzled, thread};
 use crate::checks::{self, aligned, fail};
+use crate::scatters::model_sum;
 
 const MAX_RANK: usize = 5;
 
@@ -136,6 +137,20 @@ routines! {
             }
             stores.pending[stores.count as usize % 4] = store;
             stores.count += 1;
+        }
+    }
+
+    /// The sums are made at once. The checker knows that the buffer may be read until they are waited for.
+    #[inline(never)]
+    fn model_bulk_sum_f32(operands: *const u64, results: *mut u32) {
+        if *operands != 0 {
+            let (global, shared, bytes) = (aligned(*operands.add(1), 16), aligned(*operands.add(2), 16), *operands.add(3));
+            let stores = &thread().stores;
+            checks::read_later(shared as u64, bytes as usize, &raw const *stores as u64, stores.committed & 15);
+            for offset in (0..bytes as usize / 4).map(|index| 4 * index) {
+                let one = [global.add(offset) as u64, 1, shared.add(offset).cast::<u32>().read().into()];
+                model_sum(one.as_ptr(), results, 4, 1, 0);
+            }
         }
     }
 
