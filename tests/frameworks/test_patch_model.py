@@ -59,6 +59,13 @@ def check_training(ours, theirs, ids, tolerance=1e-4, **inputs):
         assert (found - wanted).norm() <= tolerance * wanted.norm()
 
 
+def check_generation(ours, theirs, ids, **options):
+    options |= {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    found, wanted = (each.eval().generate(ids, **options) for each in (ours, theirs))
+    assert torch.equal(found.sequences, wanted.sequences)
+    torch.testing.assert_close(found.logits, wanted.logits, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_training(family):
     (ours, theirs), (ids, _) = pair(family), batch()
@@ -77,13 +84,8 @@ def test_training_on_a_padded_batch(family):
 @pytest.mark.parametrize("cache", ["dynamic", pytest.param("static", marks=heavy)])
 def test_generation_from_a_padded_batch(family, cache):
     ids, mask = batch()
-    options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
     models = pair(family, output_router_logits=False)
-    ours, theirs = (
-        each.eval().generate(ids, attention_mask=mask, cache_implementation=cache, **options) for each in models
-    )
-    assert torch.equal(ours.sequences, theirs.sequences)
-    torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=1e-4)
+    check_generation(*models, ids, attention_mask=mask, cache_implementation=cache, max_new_tokens=4)
 
 
 def test_several_tokens_after_a_cache_and_the_logits_of_an_evaluation():
@@ -113,6 +115,32 @@ def test_packed_sequences():
 def test_compiled_into_one_graph():
     (ours, theirs), (ids, _) = pair("Llama", num_hidden_layers=1), batch()
     check_training(torch.compile(ours, fullgraph=True, backend="aot_eager"), theirs, ids)
+
+
+@pytest.fixture
+def few_graphs():
+    """Makes it an error to compile a graph for each length."""
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(recompile_limit=3):
+        yield
+
+
+@heavy
+@pytest.mark.parametrize("family", ["Llama", "Mixtral"])
+def test_training_on_padded_batches_under_inductor(family, few_graphs):
+    """The second batch has another length, which makes the graph's shapes symbolic."""
+    (ours, theirs), (ids, mask) = pair(family, num_hidden_layers=1, output_router_logits=False), batch()
+    compiled, labels = torch.compile(ours, fullgraph=True), ids.where(mask.roll(1, 1) * mask == 1, -100)
+    for length in (20, 17, 18, 19):
+        inputs = {"attention_mask": mask[:, :length].clone(), "labels": labels[:, :length].clone()}
+        check_training(compiled, theirs, ids[:, :length].clone(), **inputs)
+
+
+@heavy
+def test_generation_from_a_padded_batch_under_inductor(few_graphs):
+    (ours, theirs), (ids, mask) = pair("Llama", num_hidden_layers=1), batch()
+    ours.forward = torch.compile(ours.forward, fullgraph=True)
+    check_generation(ours, theirs, ids, attention_mask=mask, max_new_tokens=6)
 
 
 @heavy
