@@ -54,10 +54,18 @@ def compare(results, expected, dtype):
         np.testing.assert_allclose(result.numpy().astype("f8"), wanted, rtol=0, atol=tolerance)
 
 
-def check_batch(dtype, q, kv, value_size=None, deterministic=True, backward=True, **options):
+def enlarge(q, k):
+    """Small integers times a power of two have exact products, so many scores tie and the rest are far apart."""
+    for x in (q, k):
+        x[...] = np.sign(np.round(x.astype("f4"))) * 2.0**12
+
+
+def check_batch(dtype, q, kv, value_size=None, deterministic=True, backward=True, huge=False, **options):
     """The heads are views, as they come from a model's projections. Whatever is past a length is NaN."""
     value_size = value_size or q[3]
     arrays = inputs(dtype, (*q[:3], value_size), q, kv, (*kv[:3], value_size))
+    if huge:
+        enlarge(arrays[1], arrays[2])
     for sequence, length in enumerate(options.get("lengths", ())):
         arrays[2][sequence, :, length:] = arrays[3][sequence, :, length:] = np.nan
     expected = reference(*arrays, **options)
@@ -86,6 +94,26 @@ def bias(dtype, *shape):
 def test_all_options_together(causal, window, lengths):
     options = {"mask": seen(3, 1, 72, 100), "lengths": np.array(lengths), "window": window, "soft_cap": 2.0}
     check_batch(np.float32, (3, 4, 72, 24), (3, 2, 100, 24), 12, causal=causal, **options)
+
+
+def test_huge_scores_under_all_options():
+    """The cap is so high that it hardly changes a score."""
+    options = {"mask": seen(3, 1, 72, 100), "lengths": np.array([100, 0, 33]), "window": 40, "soft_cap": 2.0**27}
+    check_batch(np.float32, (3, 4, 72, 24), (3, 2, 100, 24), 12, causal=True, huge=True, **options)
+
+
+@heavy
+@pytest.mark.parametrize("huge", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_a_mask_of_the_lowest_number_hides_keys_in_either_backward_pass(dtype, huge):
+    arrays, mask = inputs(dtype, *[(1, 2, 150, 64)] * 4), seen(150, 150)
+    if huge:
+        enlarge(arrays[1], arrays[2])
+    (grad, *qkv), lowest = map(dev, arrays), dev(np.where(mask, 0, ml_dtypes.finfo(dtype).min).astype(dtype))
+    results = ops.attention(*qkv, mask=lowest, return_lse=True)
+    compare(
+        [*results, *ops.attention_backward(grad, *qkv, *results, mask=lowest)], reference(*arrays, mask=mask), dtype
+    )
 
 
 @heavy
@@ -139,10 +167,12 @@ def test_no_queries_or_no_keys(queries, keys):
     check_batch(np.float32, (1, 2, queries, 16), (1, 2, keys, 16), mask=np.ones((queries, keys), bool))
 
 
-def check_packed(dtype, lengths, size=16, value_size=16, **options):
+def check_packed(dtype, lengths, size=16, value_size=16, huge=(), **options):
     """The second sequence is all NaN, which must not reach its neighbours."""
     starts, tokens = np.cumsum([0, *lengths]), sum(lengths)
     arrays = inputs(dtype, (tokens, 4, value_size), (tokens, 4, size), (tokens, 2, size), (tokens, 2, value_size))
+    for sequence in huge:
+        enlarge(*(x[starts[sequence] : starts[sequence + 1]] for x in arrays[1:3]))
     for array in arrays:
         array[starts[1] : starts[2]] = np.nan
     grad, *qkv = map(dev, arrays)
@@ -160,6 +190,12 @@ def check_packed(dtype, lengths, size=16, value_size=16, **options):
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"causal": True, "window": 20}])
 def test_packed_sequences(options):
     check_packed(np.float32, [37, 5, 0, 130, 1, 64, 0], **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": True, "window": 20}])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 16), pytest.param(BF16, 128, marks=heavy)])
+def test_huge_scores_in_some_packed_sequences(dtype, size, options):
+    check_packed(dtype, [70, 5, 0, 130, 37, 45], size, size, huge=[0, 3, 5], **options)
 
 
 @pytest.mark.parametrize("starts", [[0], pytest.param([0, 0, 0], marks=heavy)])

@@ -157,3 +157,14 @@ def test_rows_that_a_cluster_shares(tile_device):
     x[4, :20000] = -np.inf
     np.testing.assert_allclose(ops.softmax(dev(x)).numpy(), references.softmax(x.astype("f8")), rtol=2e-5, atol=1e-30)
     assert ops.softmax(dev(x[:0])).shape == (0, 33000)
+
+
+@pytest.mark.needs_gpu
+@pytest.mark.parametrize(("dtype", "length"), [(BF16, 12000), (np.float16, 32768), (BF16, 50257), (BF16, 152064)])
+def test_long_rows_in_16_bits(dtype, length):
+    """There are enough rows for some to be prefetched. One is so far from zero that a norm must take care."""
+    x, vectors = floats(200, length).astype(dtype), floats(2, length, seed=1).astype(dtype)
+    x[1] += 64
+    for name, count in (("softmax", 0), ("rms_norm", 1), ("layer_norm", 2)):
+        expected = getattr(references, name)(x.astype("f8"), *vectors[:count].astype("f8"))
+        check([getattr(ops, name)(dev(x), *map(dev, vectors[:count]))], [expected], TOLERANCES[dtype])

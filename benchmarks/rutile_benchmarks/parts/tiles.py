@@ -104,7 +104,7 @@ def compile_time() -> Iterator[Row]:
     edits = itertools.count()
     with scratch() as folder:
         path = Path(shutil.copytree(SOURCE.with_name("attentions"), Path(folder, "attentions")), "kernels.rs")
-        path.write_text("mod attention;\nmod flash;\n")
+        path.write_text("mod attention;\nmod careful;\nmod flash;\n")
 
         def from_source() -> float:
             with open(path, "a") as file:

@@ -12,6 +12,7 @@ macro_rules! modules {
 
 modules! {
     attention = "attentions/attention.rs" for "attention";
+    careful = "attentions/careful.rs" for "attention" "masked_attention" "packed_attention";
     elementwise = "elementwise.rs" for "elementwise";
     experts = "models/experts.rs" for "experts";
     flash = "attentions/flash.rs" for "flash" "attention" "masked_attention" "packed_attention" "paged_attention";

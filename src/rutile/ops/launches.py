@@ -51,16 +51,18 @@ matmul: Operation = Operation(
 )
 
 
-def _split_rows(x: Any, is_norm: bool) -> dict[str, Any]:
-    """Gives the tiling and the grid of rows that a cluster of blocks should share, and otherwise nothing."""
-    tiling = tilings.split_rows(x.shape[1], is_norm)
-    return {**tiling, "grid": x.shape[0]} if tiling and tilings.hopper_multiprocessors(x) else {}
+def _long_rows(x: Any, is_norm: bool) -> dict[str, Any]:
+    """Gives the tiling of long rows on Hopper, with a grid if a cluster shares each, and otherwise nothing."""
+    tiling = tilings.long_rows(x.shape[1], 4 if element(x) == "f32" else 2, is_norm)
+    if not tiling or not tilings.hopper_multiprocessors(x):
+        return {}
+    return {**tiling, "grid": x.shape[0]} if "PARTS" in tiling else tiling
 
 
 softmax = Operation(
     "softmax",
     {"out": _like_x},
-    lambda x: {"E": element(x), **(_split_rows(x, False) or tilings.softmax(x.shape))},
+    lambda x: {"E": element(x), **(_long_rows(x, False) or tilings.softmax(x.shape))},
     lambda grad_out, out: {"grad_x": softmax_grad(grad_out, out)},
     instantiate=on_grid("softmax"),
 )
@@ -92,7 +94,7 @@ def _norm(kernel: str, centred: bool) -> Operation:
         return dict(zip(("grad_x", "grad_weight", "grad_bias"), gradients, strict=False))
 
     def generics(x: Any, weight: Any) -> dict[str, Any]:
-        return {"E": element(x), "W": element(weight), **(_split_rows(x, True) or tilings.norm(x.shape[1]))}
+        return {"E": element(x), "W": element(weight), **(_long_rows(x, True) or tilings.norm(x.shape[1]))}
 
     return Operation(kernel, {"out": _like_x}, generics, backward, instantiate=on_grid(kernel))
 

@@ -92,6 +92,19 @@ pub mod rows {
             if whole { Self { held: Some(self.load(0)), tiles: 1, ..self } } else { self }
         }
 
+        /// Takes a part to hold if it is `whole`. If it is long, it first asks for the same part of a later block's row.
+        ///
+        /// Few such rows fit a multiprocessor, so the memory would otherwise idle while they are reduced.
+        fn prefetching(matrix: &'a Matrix<E>, (part, parts): (i32, i32), whole: bool, padding: f32) -> Self {
+            const BYTES_AHEAD: i32 = 4 << 20;
+            let rows = Self::part(matrix, part, parts, padding);
+            if whole && N >= 8192 {
+                let ahead = ceil_div(BYTES_AHEAD, parts * N * size_of::<E>() as i32);
+                matrix.prefetch([rows.row * R + ahead, rows.first * N], N);
+            }
+            rows.held_if(whole)
+        }
+
         /// Gives the same columns in narrower tiles.
         fn narrowed<const M: i32>(&self) -> Rows<'a, E, R, M> {
             let Self { matrix, residual, row, columns, padding, .. } = *self;
@@ -200,8 +213,10 @@ pub mod rows {
 
         /// Does the same for one part of the rows, of which other blocks write the rest.
         fn write_part(&self, out: &ScatterTensor<E, { [-1, -1] }>, f: impl Fn(i32) -> Tile<f32, { [R, N] }>) {
-            for column in 0..self.tiles {
-                out.store_at(f(column).cast(), [R * self.row, N * (self.first + column)]);
+            let store = |column| out.store_at(f(column).cast(), [R * self.row, N * (self.first + column)]);
+            store(0);
+            for column in 1..self.tiles {
+                store(column);
             }
         }
     }
@@ -242,7 +257,7 @@ pub mod rows {
         out: &mut Tensor<E, { [R, -1] }>,
         x: &Tensor<E, { [-1, -1] }>,
     ) {
-        let x = Rows::<E, R, N>::new(x, WHOLE, f32::NEG_INFINITY);
+        let x = Rows::<E, R, N>::prefetching(x, (0, 1), WHOLE, f32::NEG_INFINITY);
         let (top, sum) = x.softmax_terms();
         x.write(out, |column| exp_fast(x.tile(column) - across(top)) * across(1.0 / sum));
     }
@@ -254,7 +269,7 @@ pub mod rows {
     ) {
         // A part that is one tile keeps its exponentials, and has only to scale them.
         let load = |part| {
-            let x = Rows::<E, R, N>::part(x, part, PARTS, f32::NEG_INFINITY).held_if(WHOLE);
+            let x = Rows::<E, R, N>::prefetching(x, (part, PARTS), WHOLE, f32::NEG_INFINITY);
             let own = x.softmax_terms();
             (x, own, WHOLE.then(|| exp_fast(x.tile(0) - across(own.0))))
         };
@@ -306,7 +321,7 @@ pub mod rows {
         weight: &Tensor<W, { [-1] }>,
         epsilon: f32,
     ) {
-        write_norm::<E, W, R, N, NARROW>(out, (Rows::new(x, WHOLE, 0.0), weight, None), epsilon);
+        write_norm::<E, W, R, N, NARROW>(out, (Rows::prefetching(x, (0, 1), WHOLE, 0.0), weight, None), epsilon);
     }
 
     #[cutile::entry]
@@ -338,7 +353,7 @@ pub mod rows {
         bias: &Tensor<W, { [-1] }>,
         epsilon: f32,
     ) {
-        write_norm::<E, W, R, N, NARROW>(out, (Rows::new(x, WHOLE, 0.0), weight, Some(bias)), epsilon);
+        write_norm::<E, W, R, N, NARROW>(out, (Rows::prefetching(x, (0, 1), WHOLE, 0.0), weight, Some(bias)), epsilon);
     }
 
     /// Computes a norm of rows that are split into parts. It is a layer norm if there is a bias.
@@ -351,7 +366,7 @@ pub mod rows {
         epsilon: f32,
     ) {
         let (centred, share) = (bias.is_some(), (x.shape()[1] as f32).recip());
-        let load = |part| Rows::<E, R, N>::part(x, part, parts, 0.0).held_if(whole);
+        let load = |part| Rows::<E, R, N>::prefetching(x, (part, parts), whole, 0.0);
         let finish = |rows: Rows<E, R, N>, (sum, squares): (Tile<f32, { [R, 1] }>, Tile<f32, { [R, 1] }>)| {
             let centre = if centred { sum * share } else { constant(0.0, sum.shape()) };
             let spare = if size_of::<E>() < 4 { 64.0 } else { 4.0 };
@@ -364,7 +379,12 @@ pub mod rows {
                 rows.write_part(out, |column| rows.weighted(norm, weight, bias, column));
             }
         };
-        split_all_reduce(parts, load, |rows| rows.moments(centred), |a, b| (a.0 + b.0, a.1 + b.1), finish);
+        // Sums that are padded have no masks to pass between the blocks.
+        let summarize = |rows: Rows<E, R, N>| {
+            let (sum, squares) = rows.moments(centred);
+            (sum.padded(0.0), squares.padded(0.0))
+        };
+        split_all_reduce(parts, load, summarize, |a, b| (a.0 + b.0, a.1 + b.1), finish);
     }
 
     #[cutile::entry]

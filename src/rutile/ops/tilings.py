@@ -53,17 +53,25 @@ def norm(length: int, matrices: int = 1) -> dict[str, int]:
 
 
 @functools.lru_cache(1024)
-def split_rows(length: int, is_norm: bool) -> dict[str, int]:
-    """Divides a long row among the blocks of a cluster, which hold it in their registers if they can."""
-    if length <= _LONGEST_ROW:
+def long_rows(length: int, element_bytes: int, is_norm: bool) -> dict[str, int]:
+    """Tiles a long row on Hopper, where the blocks of a cluster can share it. For any other row it gives nothing.
+
+    A thread holds 32 words of the row in its 64 registers, so that a multiprocessor holds 128 KB in several blocks.
+    """
+    is_aligned = length * element_bytes % 16 == 0
+    if length * element_bytes <= 16384 or (length <= _LONGEST_ROW and not is_aligned):
         return {}
-    holds_more = is_norm and length % 8 == 0  # A softmax is faster if it reads a longer part again.
-    width = power_of_two(-(-length // _MOST_PARTS), 16384 if holds_more else 8192)
-    is_whole = width <= (_LONGEST_ROW if holds_more else 8192)
-    width = width if is_whole else 8192
+    in_thread = 128 // element_bytes if is_aligned else 32  # Unaligned, each element takes a register of its own.
+    threads = power_of_two(-(-length // in_thread), 256)
+    threads = threads if threads <= 512 else max(threads // _MOST_PARTS, 256)
+    is_whole = threads <= (1024 if is_aligned else 256)
+    width = threads * in_thread if is_whole else 8192
+    tiling = {"R": 1, "N": width, "WHOLE": is_whole, **({"NARROW": 1024} if is_norm else {})}
+    if is_whole and is_aligned:
+        tiling |= {"warps": threads // 32, "resident": 1024 // threads}
     tiles = -(-length // width)
     parts = -(-tiles // -(-tiles // _MOST_PARTS))  # No part may be empty.
-    return {"R": 1, "N": width, "WHOLE": is_whole, "PARTS": parts, **({"NARROW": 1024} if is_norm else {})}
+    return {**tiling, "PARTS": parts} if parts > 1 else tiling
 
 
 def rms_norm_grad(length: int) -> dict[str, int]:
@@ -183,7 +191,9 @@ def attention_grad_kv(kind: str, queries: int, size: int, causal: bool, is_hoppe
 
 
 def attention_grad_atomic(kind: str, size: int, is_hopper: bool) -> dict[str, int]:
-    return {**attention_grad_kv(kind, 0, size, False, is_hopper), "turns": 1}
+    """Multicast would keep two blocks in step, and so have them add to the same addresses at the same time."""
+    schedule = {"turns": 1} if size <= 64 else {"turns": 0, "cluster": 1}
+    return attention_grad_kv(kind, 0, size, False, is_hopper) | schedule
 
 
 def with_options(
@@ -198,23 +208,27 @@ def with_options(
 
 
 def packed(kernel: str, kind: str, size: int, is_hopper: bool) -> dict[str, int]:
-    return {**ATTENTION[kernel](kind, 128, size, True, is_hopper), "persistent": 1}
+    """Tiles packed attention. Two stages of keys leave room to fetch the next tile of queries ahead."""
+    stages = {"stages": 2} if kernel == "attention" and size == 128 and is_hopper else {}
+    return {**ATTENTION[kernel](kind, 128, size, True, is_hopper), "persistent": 1, **stages}
 
 
 @functools.lru_cache(1024)
 def packed_grid(heads: int, entries: int, multiprocessors: int) -> tuple[int, int, int]:
-    """Puts the heads of packed attention in the smallest groups that share out the work evenly.
+    """Puts the heads of packed attention in small groups that share out the work evenly.
 
     Small groups keep their keys in the L2 cache. Work is taken to fall evenly from the first entry to the last.
     """
 
-    def is_even(members: int) -> bool:
+    def imbalance(members: int) -> float:
         falling = np.arange(entries, 0, -1).repeat(members)
         work = np.resize([falling, falling[::-1]], heads * entries)
         shares = np.bincount(np.arange(len(work)) % max(multiprocessors, 1), work, 1)
-        return bool(shares.max() <= 1.04 * shares.mean())
+        return float(shares.max() / max(shares.mean(), 1e-9))
 
-    members = next((size for size in range(1, min(heads, 9)) if heads % size == 0 and is_even(size)), max(heads, 1))
+    # Real work falls less evenly, which favours more heads, and the cache favours fewer. Four did best.
+    costs = {size: imbalance(size) + 0.004 * abs(size - 4) for size in range(1, min(heads, 9)) if heads % size == 0}
+    members = min(costs, key=costs.__getitem__) if min(costs.values(), default=2) <= 1.06 else max(heads, 1)
     return members, entries, heads // members
 
 

@@ -10,6 +10,7 @@
 
 #[cutile::module]
 mod attention {
+    use crate::careful::has_large_lse;
     use crate::flash::*;
     use cutile::core::*;
 
@@ -165,29 +166,9 @@ mod attention {
         grad_q.store(rows.reshape(const_shape![1, BM, D]).cast());
     }
 
-    /// Says whether an `lse` has too few digits after the point to give weights as accurate as `E`.
-    fn is_large<E>(lse: f32) -> bool {
-        lse.is_finite() & (lse.abs() > if size_of::<E>() == 4 { 64.0 } else { 1024.0 })
-    }
-
-    /// Says whether any query of this block's `group` heads has a large `lse`.
-    fn has_large_lse<E>(lse: &ByQuery, group: i32) -> bool {
-        let (first, shape) = (get_tile_block_id().0 * group, const_shape![1, 4096]);
-        let (tiles, mut counts) = (lse.partition(shape).with_padding(0.0), constant(0i32, shape));
-        for head in first..first + group {
-            for tile in 0..num_tiles(&tiles, 1) {
-                counts = counts + tiles.load([head, tile]).map(|lse| i32::from(is_large::<E>(lse)));
-            }
-        }
-        tile_to_scalar::<i32, i32>(counts.row_sum().reshape(const_shape![])) != 0
-    }
-
     /// Computes the gradients again for one head of keys and its `GROUP` heads of queries, if any has a large `lse`.
     ///
-    /// It runs after the other two kernels and takes all their inputs, but trusts neither `out` nor `lse`. A weight is
-    /// `exp2((score - top) * rate - level)` here, where `top` is the query's largest score. The weighted mean of the
-    /// gradients of the weights comes from the products that it is later subtracted from, so the two cancel exactly
-    /// where one key has all the weight. `statistics` is a workspace for each query's top, level and mean.
+    /// It runs after the other kernels, and takes all their inputs.
     #[cutile::entry]
     fn attention_grad_careful<E: ElementType, const B: i32, const D: i32, const GROUP: i32, const CAUSAL: bool>(
         grad_q: &mut Tensor<E, { [GROUP, -1, D] }>,
@@ -202,71 +183,9 @@ mod attention {
         lse: &Tensor<f32, { [-1, -1] }>,
         scale: f32,
     ) {
-        if !has_large_lse::<E>(lse, GROUP) {
-            return;
-        }
-        let (own, (sign, rate)) = (Head::of_block(k), sign_and_rate(scale));
-        let (shape, column, row) = (const_shape![B, B], const_shape![B, 1], const_shape![1, 1, B]);
-        let (zeros, slab_tile) = (constant(0.0f32, const_shape![B, D]), const_shape![1, B, D]);
-        let (band, query_tiles) = (plain(q, k, CAUSAL, scale).band, ceil_div(q.shape()[2], B));
-        let head = |member| Head(own.0, own.1 * GROUP + member);
-        // Each pass gets its scores from this one place, so that all of them round alike.
-        let products = |member, query_tile, key_tile| {
-            let product = |left, right| {
-                let left = head(member).rows::<E, B, D>(left, query_tile);
-                mma(left, own.rows::<E, B, D>(right, key_tile).transpose(), constant(0.0f32, shape))
-            };
-            (band.hide((query_tile, key_tile), product(q, k) * sign, f32::NEG_INFINITY), product(grad, v))
-        };
-        let weights_and_grad_scores = |member, query_tile, key_tile, statistics: [Tile<f32, { [B, 1] }>; 3]| {
-            let [top, level, mean] = statistics.map(|each| each.broadcast(shape));
-            let (scores, grad_weights) = products(member, query_tile, key_tile);
-            let weights = exp2((scores - top) * rate - level, ftz::Enabled);
-            (weights.cast::<E>(), (weights * (grad_weights - mean)).cast::<E>())
-        };
-
-        for iteration in 0..GROUP * query_tiles {
-            let (member, query_tile) = (iteration / query_tiles, iteration % query_tiles);
-            let key_tiles = band.key_tiles::<B, B>(query_tile).end;
-            let mut top = constant(f32::MIN, column);
-            let (mut sum, mut weighted_sum) = (constant(0.0f32, column), constant(0.0f32, column));
-            for key_tile in 0..key_tiles {
-                let (scores, grad_weights) = products(member, query_tile, key_tile);
-                let new_top = max_tile(top, scores.row_max());
-                let weights = exp2((scores - new_top.broadcast(shape)) * rate, ftz::Enabled);
-                let shrink = exp2((top - new_top) * rate, ftz::Enabled);
-                sum = sum * shrink + weights.row_sum();
-                weighted_sum = weighted_sum * shrink + (weights * grad_weights).row_sum();
-                top = new_top;
-            }
-            // The sum is at least 1, unless the query sees no key.
-            let sum = max_tile(sum, constant(1.0, column));
-            let found = [top, log2(sum), weighted_sum / sum];
-            let mut saved = statistics.partition_mut(row);
-            [0, 1, 2].map(|index| saved.store(found[index].reshape(row), [member, index as i32, query_tile]));
-
-            let mut accumulator = zeros;
-            for key_tile in 0..key_tiles {
-                let (_, grad_scores) = weights_and_grad_scores(member, query_tile, key_tile, found);
-                accumulator = mma(grad_scores, own.rows::<E, B, D>(k, key_tile), accumulator);
-            }
-            let result = (accumulator * scale).cast().reshape(slab_tile);
-            grad_q.partition_mut(slab_tile).store(result, [member, query_tile, 0]);
-        }
-
-        for key_tile in 0..ceil_div(k.shape()[2], B) {
-            let (mut for_keys, mut for_values) = (zeros, zeros);
-            for iteration in 0..GROUP * query_tiles {
-                let (member, query_tile) = (iteration / query_tiles, iteration % query_tiles);
-                // A top and a level of `f32::MAX` leave no weight to a query past the end.
-                let saved = statistics.partition(row).with_padding(f32::MAX);
-                let found = [0, 1, 2].map(|index| saved.load([member, index, query_tile]).reshape(column));
-                let (weights, grad_scores) = weights_and_grad_scores(member, query_tile, key_tile, found);
-                for_values = mma(weights.transpose(), head(member).rows::<E, B, D>(grad, query_tile), for_values);
-                for_keys = mma(grad_scores.transpose(), head(member).rows::<E, B, D>(q, query_tile), for_keys);
-            }
-            grad_k.partition_mut(slab_tile).store((for_keys * scale).cast().reshape(slab_tile), [0, key_tile, 0]);
-            grad_v.partition_mut(slab_tile).store(for_values.cast().reshape(slab_tile), [0, key_tile, 0]);
+        if has_large_lse::<E>(lse, GROUP) {
+            let backward = Backward { scoring: plain(q, k, CAUSAL, scale), grad, q, k, v };
+            backward.replace::<B, D, D, GROUP>(grad_q, grad_k, grad_v, statistics);
         }
     }
 }

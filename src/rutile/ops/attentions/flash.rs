@@ -75,7 +75,7 @@ mod flash {
         }
 
         /// Gives the tiles of queries that may see any key of a tile.
-        fn query_tiles<const BM: i32, const BN: i32>(self, key_tile: i32) -> Range<i32> {
+        pub fn query_tiles<const BM: i32, const BN: i32>(self, key_tile: i32) -> Range<i32> {
             let first = if self.causal { key_tile * BN + self.queries - self.keys } else { 0 };
             let reach = self.window.filter(|_| self.causal).map(|window| first + BN - 1 + window);
             first.max(0) / BM..ceil_div(reach.map_or(self.queries, |reach| reach.clamp(0, self.queries)), BM)
@@ -124,7 +124,7 @@ mod flash {
     }
 
     impl<M: ElementType> Mask<'_, M> {
-        fn bias<const BM: i32, const BN: i32>(self, head: Head, tiles: (i32, i32)) -> Tile<f32, { [BM, BN] }> {
+        pub fn bias<const BM: i32, const BN: i32>(self, head: Head, tiles: (i32, i32)) -> Tile<f32, { [BM, BN] }> {
             let shape = const_shape![BM, BN];
             let is_seen = match self {
                 Self::Tensor { tensor, varies_by_query } => {
@@ -162,12 +162,21 @@ mod flash {
 
     impl<M: ElementType> Scoring<'_, M> {
         /// Says whether scores are more than scaled products. If they are not, the scale is applied with the exponent.
-        fn adjusts(self) -> bool {
+        pub fn adjusts(self) -> bool {
             self.cap.is_some() || self.mask.is_some()
         }
 
+        /// Gives the part of the scale that is left to apply with the exponent.
+        pub fn remaining_scale(self) -> f32 {
+            if self.adjusts() { 1.0 } else { self.scale }
+        }
+
         /// Gives the scores, and the slope of the cap at each.
-        fn scores<S: Dims>(self, products: Tile<f32, S>, bias: Option<Tile<f32, S>>) -> (Tile<f32, S>, Tile<f32, S>) {
+        pub fn scores<S: Dims>(
+            self,
+            products: Tile<f32, S>,
+            bias: Option<Tile<f32, S>>,
+        ) -> (Tile<f32, S>, Tile<f32, S>) {
             let (scores, slopes) = match self.cap {
                 Some(cap) => {
                     let squashed = tanh(products * (self.scale / cap));
@@ -211,9 +220,9 @@ mod flash {
         f32::from_bits((x.to_bits() + FRACTION) & !FRACTION)
     }
 
-    /// Gives the lowest number whose product with a power of two is finite. It divides by subtracting the exponents.
-    fn lowest_factor(power: f32) -> f32 {
-        f32::from_bits(f32::MIN.to_bits() - power.to_bits().saturating_sub(1.0f32.to_bits()))
+    /// Gives the lowest score whose exponent is finite at a rate, even if that is rounded up to a power of two.
+    pub fn lowest_score(rate: f32) -> f32 {
+        f32::from_bits(f32::MIN.to_bits() - next_power_of_two(rate).to_bits().saturating_sub(1.0f32.to_bits()))
     }
 
     /// Divides some tiles into equal parts, and gives one of those.
@@ -238,13 +247,13 @@ mod flash {
         (tiles, parts): (Range<i32>, i32),
     ) -> (Tile<f32, { [BM, DV] }>, Tile<f32, { [BM, 1] }>) {
         let (band, shape) = (scoring.band, const_shape![BM, BN]);
-        let scale = if scoring.adjusts() { 1.0 } else { scoring.scale };
+        let scale = scoring.remaining_scale();
         // Scaling after the maximum saves a step, but needs a positive rate. The sign is applied with the band.
         let (sign, usual_rate) = sign_and_rate(scale);
         let exact_rate = next_power_of_two(usual_rate);
         let rate_for = |top: f32| if (top * usual_rate).abs() < HUGE_EXPONENT { usual_rate } else { exact_rate };
         let over_tiles = |tiles: Range<i32>| {
-            let mut top = constant(lowest_factor(exact_rate), const_shape![BM, 1]);
+            let mut top = constant(lowest_score(usual_rate), const_shape![BM, 1]);
             let mut level = constant(f32::MIN, const_shape![BM, 1]);
             let mut sum = constant(0.0f32, const_shape![BM, 1]);
             let mut accumulator = constant(0.0f32, const_shape![BM, DV]);

@@ -16,11 +16,17 @@ NO_WINDOW = 1 << 30
 """A window that hides no key."""
 _GRADIENTS = ("grad_q", "grad_k", "grad_v")
 _KEPT_ALIGNMENT = 128
+_Launch = Callable[[Mapping[str, Any]], None]
+"""Launches a kernel on arguments that are given by name."""
 
 
 def _by_head(like: Any, size: int | None = None) -> Any:
     """Allocates an array like another, with its batch and its heads as one axis."""
     return empty(like, (like.shape[0] * like.shape[1], like.shape[2], size or like.shape[3]))
+
+
+_GRAD_Q = {"grad_q": lambda q: _by_head(q)}
+_GRAD_KV = {"grad_k": lambda k: _by_head(k), "grad_v": lambda v: _by_head(v)}
 
 
 def _by_query(q: Any, *more: int) -> Any:
@@ -31,6 +37,11 @@ def _by_query(q: Any, *more: int) -> Any:
 def _aligned_by_query(q: Any) -> Any:
     """Allocates one number for each query, in rows of a multiple of 16 bytes, as TMA requires."""
     return empty(q, (q.shape[0] * q.shape[1], (q.shape[2] + 3) // 4 * 4), "float32")
+
+
+def _statistics(q: Any) -> Any:
+    """Allocates the workspace of the careful backward pass."""
+    return empty(q, (q.shape[0] * q.shape[1], 3, q.shape[2]), "float32")
 
 
 def _width(array: Any) -> int:
@@ -45,6 +56,22 @@ def _sizes(q: Any, v: Any, cap: float) -> dict[str, Any]:
 def _tiling(kernel: str, q: Any, v: Any, causal: bool) -> dict[str, int]:
     size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
     return tilings.ATTENTION[kernel](element(q), q.shape[2], size, causal, is_hopper)
+
+
+def _careful_tiling(q: Any, v: Any) -> dict[str, int]:
+    return {"GROUP": q.shape[1] // v.shape[1], **tilings.attention_grad_careful(element(q), max(_width(q), _width(v)))}
+
+
+def _prelude(*usual: _Launch) -> _Launch:
+    """Makes what launches the usual kernels of a backward pass, whose results a careful one replaces where it must."""
+
+    def prelude(values: Mapping[str, Any]) -> None:
+        q, starts = values["q"], values.get("sequences")
+        levels, means = (_aligned_by_query(q) if starts is None else _kept_by_token(starts, q) for _ in range(2))
+        for launch in usual:
+            launch({**values, "out": values["_out"], "levels": levels, "means": means})
+
+    return prelude
 
 
 def _split(q: Any, v: Any, keys: int, is_paged: bool = False) -> dict[str, int]:
@@ -90,6 +117,24 @@ def _plain_forward(name: str, **generics: Any) -> Callable[..., Any]:
     return launch
 
 
+def _in_five_products(values: Mapping[str, Any]) -> None:
+    """Launches the kernels of the backward pass that sum the queries' gradients atomically."""
+    q = values["q"]
+    sums = empty(q, (q.shape[0] * q.shape[1], tile_count(q.shape[2], 8), 8 * _width(q)), "float32")
+    values, generics = {**values, "sums": sums}, {"E": element(q), "D": _width(q)}
+
+    def launch(kernel: str, parameters: str, **tiling: Any) -> None:
+        arguments = [values[name] for name in parameters.split()]
+        launch_fitted(kernel, q, lambda chosen: instance(kernel, **chosen)(*arguments), generics | tiling)
+
+    tiling = tilings.attention_grad_atomic(element(q), _width(q), bool(tilings.hopper_multiprocessors(q)))
+    rows = 4096 // _width(q)
+    is_ragged = values["k"].shape[2] % tiling["BN"] > 0
+    launch("attention_grad_start", "sums levels means grad out lse", BM=rows)
+    launch("attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", RAGGED=is_ragged, **tiling)
+    launch("attention_grad_finish", "grad_q sums scale", BM=rows)
+
+
 class Plain:
     """Holds the operations of attention with or without the causal mask, and with or without atomic sums."""
 
@@ -110,45 +155,19 @@ class Plain:
             return dict(zip(_GRADIENTS, gradients, strict=True))
 
         def careful_generics(q: Any, k: Any) -> dict[str, Any]:
-            tiling = tilings.attention_grad_careful(element(q), _width(q))
-            return {"E": element(q), "D": _width(q), "GROUP": q.shape[1] // k.shape[1], "CAUSAL": causal, **tiling}
+            return {"E": element(q), "D": _width(q), "CAUSAL": causal, **_careful_tiling(q, k)}
 
         like_q = {"out": lambda q: _by_head(q)}
         self.alone = operation("attention", like_q)
         self.with_lse = operation("attention_with_lse", {**like_q, "lse": lambda q: _by_query(q)}, backward)
 
-        grad_q = {"grad_q": like_q["out"]}
-        grad_kv = dict.fromkeys(("grad_k", "grad_v"), lambda k: _by_head(k))
-        statistics = {"statistics": lambda q: empty(q, (q.shape[0] * q.shape[1], 3, q.shape[2]), "float32")}
-        self._causal, self._deterministic = causal, deterministic
-        self._grad_q = operation("attention_grad_q", grad_q | dict.fromkeys(("levels", "means"), _aligned_by_query))
-        self._grad_kv = operation("attention_grad_kv", grad_kv)
+        self._grad_q = operation("attention_grad_q", _GRAD_Q | dict.fromkeys(("levels", "means"), _aligned_by_query))
+        self._grad_kv = operation("attention_grad_kv", _GRAD_KV)
         # PyTorch sees all the launches as one operator, since its transforms cannot follow a write in place.
-        self._gradients = Operation(
-            "attention_grad_careful", grad_q | grad_kv | statistics, careful_generics, prelude=self._usual_gradients
-        )
-
-    def _usual_gradients(self, values: Mapping[str, Any]) -> None:
-        """Launches the fast kernels, whose results `attention_grad_careful` replaces where it must."""
-        q = values["q"]
-        values = {**values, "out": values["_out"], "levels": _aligned_by_query(q), "means": _aligned_by_query(q)}
-        if self._deterministic or self._causal:  # With the causal mask, seven products are faster than five.
-            self._grad_q.launch(values)
-            self._grad_kv.launch(values)
-            return
-        values["sums"] = empty(q, (q.shape[0] * q.shape[1], tile_count(q.shape[2], 8), 8 * _width(q)), "float32")
-        generics = {"E": element(q), "D": _width(q)}
-
-        def launch(kernel: str, parameters: str, **tiling: Any) -> None:
-            arguments = [values[name] for name in parameters.split()]
-            launch_fitted(kernel, q, lambda chosen: instance(kernel, **chosen)(*arguments), generics | tiling)
-
-        tiling = tilings.attention_grad_atomic(element(q), _width(q), bool(tilings.hopper_multiprocessors(q)))
-        rows = 4096 // _width(q)
-        is_ragged = values["k"].shape[2] % tiling["BN"] > 0
-        launch("attention_grad_start", "sums levels means grad out lse", BM=rows)
-        launch("attention_grad_atomic", "grad_k grad_v sums grad q k v levels means scale", RAGGED=is_ragged, **tiling)
-        launch("attention_grad_finish", "grad_q sums scale", BM=rows)
+        # With the causal mask, seven products are faster than five.
+        usual = [self._grad_q.launch, self._grad_kv.launch] if deterministic or causal else [_in_five_products]
+        outputs = _GRAD_Q | _GRAD_KV | {"statistics": _statistics}
+        self._gradients = Operation("attention_grad_careful", outputs, careful_generics, prelude=_prelude(*usual))
 
     def gradients(self, grad: Any, q: Any, k: Any, v: Any, out: Any, lse: Any, scale: float) -> tuple[Any, Any, Any]:
         """Computes the gradients of `q`, `k` and `v`."""
@@ -211,18 +230,25 @@ def _masked_backward(
 
 def masked_gradients(grad: Any, out: Any, lse: Any, *inputs: Any) -> tuple[Any, ...]:
     """Computes the gradients of `q`, `k` and `v`, given the inputs of `masked`."""
-    grad_q, levels, means = _masked_grad_q(grad, out, lse, *inputs)
-    gradients = grad_q, *_masked_grad_kv(grad, levels, means, *inputs)
+    if 0 in inputs[0].shape or 0 in inputs[1].shape:  # As for a plain kernel.
+        grad_q, levels, means = _masked_grad_q(grad, out, lse, *inputs)
+        gradients = grad_q, *_masked_grad_kv(grad, levels, means, *inputs)
+    else:
+        gradients = _masked_gradients(grad, out, lse, *inputs)[:3]
     return tuple(reshaped(gradient, *x.shape) for gradient, x in zip(gradients, inputs, strict=False))
 
 
 masked = _masked(
     "attention", {"out": lambda q, v: _by_head(q, v.shape[3]), "lse": lambda q: _by_query(q, 1)}, _masked_backward
 )
-_masked_grad_q = _masked(
-    "attention_grad_q", {"grad_q": lambda q: _by_head(q), "levels": _aligned_by_query, "means": _aligned_by_query}
+_masked_grad_q = _masked("attention_grad_q", _GRAD_Q | dict.fromkeys(("levels", "means"), _aligned_by_query))
+_masked_grad_kv = _masked("attention_grad_kv", _GRAD_KV)
+_masked_gradients = Operation(
+    "masked_attention_grad_careful",
+    _GRAD_Q | _GRAD_KV | {"statistics": _statistics},
+    lambda q, v, mask, lengths, cap: _sizes(q, v, cap) | _options(mask, lengths) | _careful_tiling(q, v),
+    prelude=_prelude(_masked_grad_q.launch, _masked_grad_kv.launch),
 )
-_masked_grad_kv = _masked("attention_grad_kv", {"grad_k": lambda k: _by_head(k), "grad_v": lambda v: _by_head(v)})
 
 
 # Packed sequences
@@ -232,10 +258,11 @@ def _packed(kernel: str, outputs: Any, backward: Any = None) -> Operation:
     """Makes an operation that takes the sequences' starts as `sequences`, and gives its kernel their plan instead."""
     name, is_by_keys = f"packed_{kernel}", kernel == "attention_grad_kv"
 
-    def generics(q: Any, v: Any, cap: float) -> dict[str, Any]:
+    def generics(q: Any, v: Any, causal: bool, window: int, cap: float) -> dict[str, Any]:
         size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
         tiling = tilings.with_options(kernel, tilings.packed(kernel, element(q), size, is_hopper), size, 0, cap != 0)
-        return _sizes(q, v, cap) | tiling
+        mask = {"PLAIN_CAUSAL": is_hopper and causal and window == NO_WINDOW} if "out" in outputs else {}
+        return _sizes(q, v, cap) | tiling | mask
 
     def launch(attend: Any, height: int, *arguments: Any) -> None:
         *before, starts, q, k, v, causal, window, scale, cap = arguments
@@ -263,8 +290,7 @@ def as_heads(packed: Any) -> Any:
 
 def packed_gradients(grad: Any, out: Any, lse: Any, *inputs: Any) -> tuple[Any, ...]:
     """Computes the gradients of `q`, `k` and `v`, as `[tokens, heads, size]`, given the inputs of `packed`."""
-    grad_q, levels, means = _packed_grad_q(as_heads(grad), as_heads(out), lse, *inputs)
-    return grad_q, *_packed_grad_kv(as_heads(grad), levels, means, *inputs)
+    return tuple(_packed_gradients(as_heads(grad), as_heads(out), lse, *inputs)[:3])
 
 
 def _packed_backward(
@@ -294,10 +320,16 @@ packed = _packed(
     {"out": lambda q, v: _by_token(q, v.shape[3]), "lse": lambda q: _by_query(q)},
     _packed_backward,
 )
-_packed_grad_q = _packed(
-    "attention_grad_q", {"grad_q": lambda q: _by_token(q), "levels": _kept_by_token, "means": _kept_by_token}
+_PACKED_Q = {"grad_q": lambda q: _by_token(q)}
+_PACKED_KV = {"grad_k": lambda k: _by_token(k), "grad_v": lambda v: _by_token(v)}
+_packed_grad_q = _packed("attention_grad_q", _PACKED_Q | dict.fromkeys(("levels", "means"), _kept_by_token))
+_packed_grad_kv = _packed("attention_grad_kv", _PACKED_KV)
+_packed_gradients = Operation(
+    "packed_attention_grad_careful",
+    _PACKED_Q | _PACKED_KV | {"statistics": _statistics},
+    lambda sequences, q, v, cap: {"L": element(sequences, False), **_sizes(q, v, cap), **_careful_tiling(q, v)},
+    prelude=_prelude(_packed_grad_q.launch, _packed_grad_kv.launch),
 )
-_packed_grad_kv = _packed("attention_grad_kv", {"grad_k": lambda k: _by_token(k), "grad_v": lambda v: _by_token(v)})
 
 
 # A paged cache

@@ -5,6 +5,7 @@
 
 #[cutile::module]
 mod masked_attention {
+    use crate::careful::has_large_lse;
     use crate::flash::*;
     use cutile::core::*;
 
@@ -176,5 +177,44 @@ mod masked_attention {
         });
         grad_k.store(results.0.reshape(const_shape![1, BN, D]));
         grad_v.store(results.1.reshape(const_shape![1, BN, DV]));
+    }
+
+    /// Does the work of `attention_grad_careful`.
+    #[cutile::entry]
+    fn masked_attention_grad_careful<
+        E: ElementType,
+        M: ElementType,
+        L: ElementType,
+        const B: i32,
+        const D: i32,
+        const DV: i32,
+        const GROUP: i32,
+        const MASK_ROWS: i32,
+        const RAGGED: bool,
+        const CAPPED: bool,
+    >(
+        grad_q: &mut Tensor<E, { [GROUP, -1, D] }>,
+        grad_k: &mut Tensor<E, { [1, -1, D] }>,
+        grad_v: &mut Tensor<E, { [1, -1, DV] }>,
+        statistics: &mut Tensor<f32, { [GROUP, 3, -1] }>,
+        grad: &Tensor<E, { [-1, -1, -1, -1] }>,
+        _out: &Tensor<E, { [-1, -1, -1, -1] }>,
+        lse: &Tensor<f32, { [-1, -1] }>,
+        q: &Tensor<E, { [-1, -1, -1, -1] }>,
+        k: &Tensor<E, { [-1, -1, -1, -1] }>,
+        v: &Tensor<E, { [-1, -1, -1, -1] }>,
+        mask: Option<&Tensor<M, { [-1, -1, -1, -1] }>>,
+        lengths: Option<&Tensor<L, { [-1] }>>,
+        causal: bool,
+        window: i32,
+        scale: f32,
+        cap: f32,
+    ) {
+        if has_large_lse::<E>(lse, GROUP) {
+            let options = Options { mask, lengths, causal, window, scale, cap };
+            options.apply::<E, _, MASK_ROWS, RAGGED, CAPPED>(Head::of_block(k).0, (q, k, v), |scoring, k, v| {
+                Backward { scoring, grad, q, k, v }.replace::<B, D, DV, GROUP>(grad_q, grad_k, grad_v, statistics)
+            });
+        }
     }
 }

@@ -10,6 +10,7 @@
 
 #[cutile::module]
 mod packed_attention {
+    use crate::careful::has_large_lse;
     use crate::flash::*;
     use cutile::core::*;
 
@@ -104,7 +105,7 @@ mod packed_attention {
         }
     }
 
-    /// `lse` is `[heads, tokens]`.
+    /// `lse` is `[heads, tokens]`. `PLAIN_CAUSAL` says that it is causal and has no window, which makes its mask cheaper.
     #[cutile::entry]
     fn packed_attention<
         E: ElementType,
@@ -113,6 +114,7 @@ mod packed_attention {
         const D: i32,
         const DV: i32,
         const CAPPED: bool,
+        const PLAIN_CAUSAL: bool,
     >(
         out: &ScatterTensor<E, { [-1, -1, -1] }>,
         lse: &ScatterTensor<f32, { [-1, -1] }>,
@@ -126,7 +128,10 @@ mod packed_attention {
         cap: f32,
     ) {
         let Some(task @ Task { head, tile, .. }) = Task::of_block::<BM>(sequences, q.shape()[2]) else { return };
-        let (key_head, scoring) = (head.of_keys(q, k), task.scoring(causal, window, scale, CAPPED.then_some(cap)));
+        let (key_head, mut scoring) = (head.of_keys(q, k), task.scoring(causal, window, scale, CAPPED.then_some(cap)));
+        if PLAIN_CAUSAL {
+            scoring.band = Band { causal: true, window: None, ..scoring.band };
+        }
         let queries = head.rows::<E, BM, D>(&task.view(q), tile);
         let keys = |tile| key_head.rows::<E, BN, D>(&task.view(k), tile);
         let values = |tile| key_head.rows::<E, BN, DV>(&task.view(v), tile);
@@ -210,5 +215,61 @@ mod packed_attention {
         let results = backward.of_keys::<BM, BN, D, DV>((task.head, task.tile), false, kept, no_share());
         task.store(grad_k, results.0);
         task.store(grad_v, results.1);
+    }
+
+    /// Does the work of `attention_grad_careful`, for each sequence on its own. Its `sequences` are their starts.
+    #[cutile::entry]
+    fn packed_attention_grad_careful<
+        E: ElementType,
+        L: ElementType,
+        const B: i32,
+        const D: i32,
+        const DV: i32,
+        const GROUP: i32,
+        const CAPPED: bool,
+    >(
+        grad_q: &ScatterTensor<E, { [-1, -1, -1] }>,
+        grad_k: &ScatterTensor<E, { [-1, -1, -1] }>,
+        grad_v: &ScatterTensor<E, { [-1, -1, -1] }>,
+        statistics: &mut Tensor<f32, { [GROUP, 3, -1] }>,
+        grad: &Tensor<E, { [-1, -1, -1, -1] }>,
+        _out: &Tensor<E, { [-1, -1, -1, -1] }>,
+        lse: &Tensor<f32, { [-1, -1] }>,
+        sequences: &Tensor<L, { [-1] }>,
+        q: &Tensor<E, { [-1, -1, -1, -1] }>,
+        k: &Tensor<E, { [-1, -1, -1, -1] }>,
+        v: &Tensor<E, { [-1, -1, -1, -1] }>,
+        causal: bool,
+        window: i32,
+        scale: f32,
+        cap: f32,
+    ) {
+        if !has_large_lse::<E>(lse, GROUP) {
+            return;
+        }
+        let (head, tokens) = (Head(0, get_tile_block_id().0), q.shape()[2]);
+        let start_of = |sequence| {
+            let start = sequences.load_tile(const_shape![1], [sequence]).reshape(const_shape![]);
+            tile_to_scalar::<L, i32>(start).max(0).min(tokens)
+        };
+        for sequence in 0..sequences.shape()[0] - 1 {
+            let (start, end) = (start_of(sequence), start_of(sequence + 1));
+            let task = Task { head, start, length: end - start, tile: 0, kept_at: 0 };
+            if has_large_lse::<E>(&lse.narrow(1, start, task.length), GROUP) {
+                let scoring = task.scoring(causal, window, scale, CAPPED.then_some(cap));
+                let (grad, q, k, v) = (task.view(grad), task.view(q), task.view(k), task.view(v));
+                Backward { scoring, grad: &grad, q: &q, k: &k, v: &v }.carefully::<B, D, DV, GROUP>(
+                    head,
+                    statistics,
+                    |member, tile, rows| {
+                        Task { head: Head(0, head.1 * GROUP + member), tile, ..task }.store(grad_q, rows)
+                    },
+                    |tile, keys, values| {
+                        Task { tile, ..task }.store(grad_k, keys);
+                        Task { tile, ..task }.store(grad_v, values);
+                    },
+                );
+            }
+        }
     }
 }
