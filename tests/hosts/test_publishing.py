@@ -47,6 +47,9 @@ def new_library(parent):
     (project / "Cargo.toml").write_text(manifest + "\n" + device.replace("device", "tile") + SETTINGS)
     (project / "src/main.rs").unlink()
     (project / "src/lib.rs").write_text(LIBRARY)
+    (project / "build.rs").write_text('fn main() { println!("cargo::rerun-if-changed=tables") }')
+    (project / "tables").mkdir()
+    (project / "tables/steps.txt").write_text("10")
     return project
 
 
@@ -94,6 +97,10 @@ def test_a_published_crate_needs_only_cargo(tmp_path):
     assert results == ["Ok([2, 22, 42])", "Ok([0.5, 1.5])", "Ok([2.0, 5.0])"]
     assert "lack `tiles::double<f32, 8>`" in refusal and "cargo rutile prebuild" in refusal
 
+    # Vendored packages are resolved by their own manifests, not by the index.
+    (tmp_path / "vendored.toml").write_text(cargo("vendor", str(tmp_path / "vendor"), cwd=dependent)[1])
+    assert "rutile-macros" in succeeds(cargo("tree", "--frozen", "--config=../vendored.toml", cwd=dependent))
+
     # `i32` has the layout of the two that were prebuilt.
     main.write_text(DEPENDENT.replace("0.5f32, &[1.0, 3.0]", "2i32, &[1, 3]"))
     errors = cargo("build", cwd=dependent)[2]
@@ -116,7 +123,14 @@ def test_a_published_crate_needs_only_cargo(tmp_path):
     errors = cargo("build", cwd=dependent)[2]
     assert "the kernel `count` of `published 0.2.0` has not been compiled" in errors
     shutil.copytree(project / "rutile-prebuilt", later / "rutile-prebuilt")
+    (later / "src/lib.rs").write_text(library.read_text(), newline="\r\n")
     assert "Ok([2, 22]) Ok([0, 14])" in succeeds(cargo("run", cwd=dependent))
+    (later / "tables/steps.txt").write_text("7")
+    assert "are stale, since tables/steps.txt has changed" in cargo("build", cwd=dependent)[2]
+
+    replace(project / "Cargo.toml", '"0.1.0"', '"0.1.1"')
+    replace(project / "Cargo.toml", '"/.cargo"', '"/.cargo", "*.bin"')
+    assert re.search(r"leaves out rutile-prebuilt/\w+\.bin", rutile("publish", "--to", "../registry")[2])
 
     closure = "#[kernel] pub fn apply<F: Fn()>(f: F) { f() }"
     launch = "pub fn go(s: &cuda_core::CudaStream) { _ = kernels::load(s.context()).unwrap().apply_auto(s, || ()) }"
@@ -145,6 +159,16 @@ def test_a_published_crate_is_a_custom_operation(framework, tmp_path):
     assert re.search(f"agrees? with {framework} on .*{'cuda' if on_gpu() else ''}", said, re.IGNORECASE)
 
 
+def test_a_package_is_not_published_before_what_it_reaches_by_a_path(tmp_path):
+    (tmp_path / "helper").mkdir()
+    manifest = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2024"\n[lib]\npath = "lib.rs"\n'
+    (tmp_path / "helper/Cargo.toml").write_text(manifest.format("helper"))
+    dependency = '[workspace]\n[dependencies]\nhelper = { path = "helper", version = "0.1" }\n'
+    (tmp_path / "Cargo.toml").write_text(manifest.format("outer") + dependency)
+    status, _, errors = cargo_rutile("publish", "--to", "registry", cwd=tmp_path)
+    assert status == 1 and "outer depends on helper, which" in errors
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words", "message"),
     [
@@ -152,7 +176,9 @@ def test_a_published_crate_is_a_custom_operation(framework, tmp_path):
         ('["sm_80"]', '["sm_8"]', (), "unknown architecture 'sm_8'"),
         ('["extra"]', '["other"]', (), "`other`, which is not one of its features"),
         ("odd = []", "\n".join(f"f{k} = []" for k in range(5)), (), "more than 16 combinations"),
+        ("odd = []", "\n".join(f'f{k} = ["f{k ^ 1}"]' for k in range(10)), (), "more than 16 combinations"),
         ("odd", "odd", ("--features", "odd"), "--features does not apply"),
+        ("odd", "odd", ("-p", "dependent", "-p", "other"), "one at a time"),
     ],
 )
 def test_mistakes_in_the_manifest_are_named(old, new, words, message, tmp_path):

@@ -13,7 +13,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from rutile.cargo.kernels import Compiled
 from rutile.cargo.project import PREBUILT
 from rutile.cargo.units import Unit
 from rutile.compiler.driver.embedded import Declaration
-from rutile.compiler.rustc import cargo_config, invoke
+from rutile.compiler.rustc import invoke
 from rutile.compiler.rustc.packages import PACKAGES
 from rutile.errors import CompileError, SetupError
 from rutile.version import __version__
@@ -49,6 +49,8 @@ class Record:
     """The names of two files, which are the digests of their contents."""
     sources: dict[str, str]
     """The checksum of each file that it was made from, by its path from the package."""
+    dependency_sources: dict[str, str]
+    """The same, for the local crates that its kernels reach. A published package leaves those behind."""
     kernels: list[tuple[str, str, str]]
     """For each instance: the kernel's identity, the generic arguments, and its name without its module."""
     matched: list[str]
@@ -79,7 +81,8 @@ def leave_record(folder: Path, unit: Unit, compiled: Compiled, scheduler: bytes,
         features=sorted(re.findall(r'feature="(.*)"', "\n".join(unit.values("--cfg")))),
         program=_save(folder, content),
         scheduler=_save(folder, scheduler),
-        sources=dict(sorted(_sources(unit))),
+        sources=_checksums(unit, [*(Path(unit.folder, name) for name in unit.device_files), *_script_inputs(unit)]),
+        dependency_sources=_checksums(unit, _dependency_files(unit)),
         kernels=list(dict.fromkeys(described)),
         matched=[each.path for each in listed if any(each.names(unit.name, entry) for entry in compiled.declared)],
     )
@@ -160,24 +163,55 @@ def _require_fixed_layouts(declaration: Declaration, kernel: Kernel) -> None:
                 raise _refusal(declaration, problem, "use a struct with `#[repr(C)]`")
 
 
-def _sources(unit: Unit) -> Iterator[tuple[str, str]]:
-    """Yields the files of a crate, and of the local crates that its kernels reach, with their checksums."""
+def _script_inputs(unit: Unit) -> Iterator[Path]:
+    """Yields a crate's build script, and the package's files that it names with `rerun-if-changed`.
+
+    They stand for what it generates, which may differ from one build to the next in ways that change no kernel.
+    """
     package = unit.package_folder
-    files = [*(Path(unit.folder, name) for name in unit.device_files), package / "build.rs"]
+    if "OUT_DIR" not in unit.variables:
+        return
+    yield package / "build.rs"
+    output = Path(unit.variables["OUT_DIR"]).with_name("output")
+    said = output.read_text(errors="replace") if output.is_file() else ""
+    for name in re.findall(r"^cargo::?rerun-if-changed=(.*)$", said, re.MULTILINE):
+        path = Path(os.path.normpath(package / name))
+        if package in path.parents:
+            files = (path, *path.rglob("*"))
+            yield from (file for file in files if not any(part[0] == "." for part in file.relative_to(package).parts))
+
+
+def _dependency_files(unit: Unit) -> Iterator[Path]:
     for each in unit.below.values():
-        is_local = not each.package_folder.is_relative_to(cargo_config.home())
+        is_local = not each.values("--cap-lints")  # Cargo caps the lints of a package that the user cannot edit.
         if each.name in unit.reached and each.package not in PACKAGES and is_local:
-            files += invoke.read_dependencies(each.out / f"{each.stem}.d", Path(each.folder))[0]
-    for file in (Path(os.path.normpath(file)) for file in files):
-        # `cargo package` rewrites the manifest, and each build makes its own outputs.
-        if file.name != "Cargo.toml" and not file.is_relative_to(unit.out.parent) and file.is_file():
-            yield os.path.relpath(file, package), _checksum(file.read_bytes())
+            yield from invoke.read_dependencies(each.out / f"{each.stem}.d", Path(each.folder))[0]
+            yield from _script_inputs(each)
 
 
-def _checksum(content: bytes) -> str:
+def _checksums(unit: Unit, files: Iterable[Path]) -> dict[str, str]:
+    return {
+        os.path.relpath(file, unit.package_folder): _checksum(file)
+        for file in sorted(Path(os.path.normpath(file)) for file in files)
+        # Cargo rewrites its own files, and each build makes its own outputs.
+        if file.name not in ("Cargo.toml", "Cargo.lock") and not file.is_relative_to(unit.out.parent) and file.is_file()
+    }
+
+
+def _checksum(file: Path) -> str:
     """Gives FNV-1a of 64 bits, which a macro with no dependencies can compute too."""
+    content = file.read_bytes()
+    if file.suffix in (".rs", ".md"):  # Git may convert the ends of lines, which mean nothing in code and its docs.
+        content = content.replace(b"\r\n", b"\n")
     total = functools.reduce(lambda old, byte: (old ^ byte) * 0x100_0000_01B3 % 2**64, content, 0xCBF2_9CE4_8422_2325)
     return f"{total:016x}"
+
+
+def needed_files(package: Path) -> list[str]:
+    """Lists what a published copy of a prebuilt package must have."""
+    lines = (line.split("\t") for line in (package / PREBUILT / "index").read_text(encoding="utf-8").splitlines())
+    carried = [package / PREBUILT / "index", *sorted((package / PREBUILT).glob("*.bin"))]
+    return [os.path.relpath(file, package) for file in carried] + [each[1] for each in lines if each[0] == "source"]
 
 
 def read_records(folder: Path) -> list[Record]:
@@ -198,6 +232,7 @@ def write(package: Path, folder: Path, records: list[Record], host_features: Col
         features = ",".join(name for name in record.features if name not in host_features)
         lines.append(("program", record.crate, record.processor, features, record.program, record.scheduler))
         lines += [("source", *pair) for pair in record.sources.items()]
+        lines += [("dependency-source", *pair) for pair in record.dependency_sources.items()]
         lines += [("kernel", *kernel) for kernel in record.kernels]
     index.write_text("".join("\t".join(line) + "\n" for line in lines), encoding="utf-8")
     for record in records:

@@ -32,6 +32,15 @@ _SET_BY_US = (
     "--workspace",
     "--lib",
     "--bin",
+    "--bins",
+    "--all",
+    "--all-targets",
+    "--example",
+    "--examples",
+    "--test",
+    "--tests",
+    "--bench",
+    "--benches",
 )
 _PACK = ("--no-verify", "--exclude-lockfile", "--allow-dirty", "--quiet")
 
@@ -52,6 +61,7 @@ def prebuild(cargo: Cargo, for_cargo: list[str]) -> bool:
     host_features = {"default", *said["host-features"]}
     if not any(word.startswith(("--profile", "--release")) or word == "-r" for word in for_cargo):
         for_cargo = ["--release", *for_cargo]
+    for_cargo = [*for_cargo, f"--package={package['name']}"]  # Or a workspace's root would build its `default-members`.
     own = toolchain.require().host
     builds = [
         [*for_cargo, *([] if triple == own else [f"--target={triple}"]), "--no-default-features", f"--features={names}"]
@@ -81,6 +91,8 @@ def prebuild(cargo: Cargo, for_cargo: list[str]) -> bool:
 
 
 def _package(cargo: Cargo) -> Package:
+    if len({word for word in cargo.arguments if word.startswith("--package=")}) > 1:
+        raise SetupError("packages are prebuilt one at a time; give -p once")
     for package in cargo.packages:
         if Path(package["manifest_path"]).parent == cargo.folder:
             return package
@@ -108,9 +120,12 @@ def _feature_sets(package: Package, host_features: Collection[str]) -> list[str]
     """Lists each combination of the features that may change a kernel."""
     table = package["features"]
 
-    def implied(name: str) -> frozenset[str]:
-        others = (each.partition("/")[0] for each in table[name])
-        return frozenset([name]).union(*(implied(each) for each in others if each in table and each != name))
+    def implied(name: str, seen: frozenset[str] = frozenset()) -> frozenset[str]:
+        seen |= {name}  # Cargo lets features enable each other.
+        for each in (each.partition("/")[0] for each in table[name]):
+            if each in table and each not in seen:
+                seen = implied(each, seen)
+        return seen
 
     found = {frozenset[str]()}
     for name in sorted(table.keys() - set(host_features)):
@@ -125,8 +140,11 @@ def _feature_sets(package: Package, host_features: Collection[str]) -> list[str]
 
 def publish(cargo: Cargo, folder: Path, for_cargo: list[str]) -> None:
     """Adds a package to the registry in a folder, after those of Rutile's crates that the registry lacks."""
+    from rutile.cargo import prebuilt  # It imports the compiler.
+
     package, registry = _package(cargo), Registry(folder)
     registry.require_new(package)
+    registry.require_dependencies(package)
     has_kernels = prebuild(cargo, for_cargo)
     with tempfile.TemporaryDirectory(prefix="rutile-") as scratch:
         packed = Path(scratch, "package")
@@ -134,8 +152,9 @@ def publish(cargo: Cargo, folder: Path, for_cargo: list[str]) -> None:
         _pack(*arguments, f"--package={package['name']}", f"--target-dir={scratch}")
         archive = packed / registry.archive(package).name
         with tarfile.open(archive) as files:
-            if has_kernels and not any(name.endswith(f"/{project.PREBUILT}/index") for name in files.getnames()):
-                raise SetupError(f"the package leaves out {project.PREBUILT}; see its `include`, and `.gitignore`")
+            held = {name.partition("/")[2] for name in files.getnames()}
+        if has_kernels and (left := [name for name in prebuilt.needed_files(cargo.folder) if name not in held]):
+            raise SetupError(f"the package leaves out {left[0]}; see its `include` and `exclude`, and `.gitignore`")
 
         project.copy_crates(Path(scratch))
         manifest = f"--manifest-path={Path(scratch, project.COPY, 'Cargo.toml')}"

@@ -56,6 +56,7 @@ def new(folder: Path, track: str) -> None:
     files = {
         "Cargo.toml": _MANIFEST.format(name=name, dependencies=dependencies, copy=project.COPY.parent),
         ".cargo/config.toml": _CONFIG,
+        ".gitattributes": f"/{project.CONFIG} eol=lf\n",  # A script with CRLF does not start.
         ".gitignore": "/target\n/.venv\n/*.ptx\n",
         str(project.CONFIG): (_TEMPLATES / "rutile-rustc").read_text(),
         "src/main.rs": (_TEMPLATES / f"{track}.rs").read_text(),

@@ -92,13 +92,11 @@ fn choose(root: &Path, index: &str) -> Result<Build, String> {
     let program = programs.find(|program| program.features == features.join(","));
     let program = program.ok_or_else(|| format!("are not for the features {features:?}. Check its `[features]`"))?;
 
-    // A published package has left behind the other crates that its kernels were made from.
-    let is_published = root.join("Cargo.toml.orig").exists();
-    for (file, known) in program.sources.iter().filter(|(file, _)| !(is_published && file.starts_with("../"))) {
+    for (file, known) in &program.sources {
         match std::fs::read(root.join(file)) {
-            Ok(content) if checksum(&content) == *known => {}
+            Ok(content) if checksum(file, &content) == *known => {}
             Ok(_) => return Err(format!("are stale, since {file} has changed. Go to its folder")),
-            Err(error) => return Err(format!("were made from {file}: {error}. Put that file in the package")),
+            Err(error) => return Err(format!("were made from {file}: {error}. Put it back if it is needed,")),
         }
     }
     Ok(Build::Prebuilt(program))
@@ -108,6 +106,8 @@ fn choose(root: &Path, index: &str) -> Result<Build, String> {
 fn parse<'a>(root: &Path, index: &'a str) -> Result<(Vec<Program>, Vec<&'a str>), String> {
     let kind = if variable("CARGO_BIN_NAME").is_empty() { "lib" } else { "bin" };
     let own = format!("{kind} {}", variable("CARGO_CRATE_NAME"));
+    // A package that has been published or vendored has left behind the other crates that its kernels were made from.
+    let is_copy = ["Cargo.toml.orig", ".cargo-checksum.json"].iter().any(|file| root.join(file).exists());
     let (mut programs, mut host_features) = (Vec::<(&str, Program)>::new(), Vec::new());
     let unreadable = || "are damaged, or come from a newer Rutile than its crates do. Go to its folder".to_owned();
     for line in index.lines().filter(|line| !line.starts_with('#')) {
@@ -120,7 +120,10 @@ fn parse<'a>(root: &Path, index: &'a str) -> Result<(Vec<Program>, Vec<&'a str>)
                 let (processor, features) = (processor.into(), features.into());
                 programs.push((name, Program { number, processor, features, files, ..Program::default() }));
             }
-            (&["source", file, checksum], Some((_, program))) => program.sources.push((file.into(), checksum.into())),
+            (["dependency-source", _, _], _) if is_copy => {}
+            (&["source" | "dependency-source", file, checksum], Some((_, program))) => {
+                program.sources.push((file.into(), checksum.into()));
+            }
             (&["kernel", kernel, arguments, name], Some((_, program))) => {
                 program.instances.push(Instance {
                     kernel: kernel.into(),
@@ -134,10 +137,12 @@ fn parse<'a>(root: &Path, index: &'a str) -> Result<(Vec<Program>, Vec<&'a str>)
     Ok((programs.into_iter().filter(|(name, _)| *name == own).map(|(_, program)| program).collect(), host_features))
 }
 
-/// FNV-1a, of 64 bits.
-fn checksum(content: &[u8]) -> String {
-    let step = |sum: u64, byte: &u8| (sum ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    format!("{:016x}", content.iter().fold(0xcbf2_9ce4_8422_2325, step))
+/// FNV-1a, of 64 bits. Git may convert the ends of lines, which mean nothing in code and its docs.
+fn checksum(file: &str, content: &[u8]) -> String {
+    let is_code = file.ends_with(".rs") || file.ends_with(".md");
+    let kept = content.iter().enumerate().filter(|&(at, _)| !(is_code && content[at..].starts_with(b"\r\n")));
+    let step = |sum: u64, (_, byte): (usize, &u8)| (sum ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", kept.fold(0xcbf2_9ce4_8422_2325, step))
 }
 
 /// Tells a kernel from the crate's others, wherever the package has been unpacked.
@@ -199,13 +204,17 @@ pub fn carried(function: &Function, home: &str) -> TokenStream {
             );
             Error::new(Span::call_site(), message).beside(TokenStream::new())
         }
-        Build::Prebuilt(Program { number, files: [program, scheduler], instances, .. })
+        Build::Prebuilt(Program { number, files: [program, scheduler], sources, instances, .. })
             if instances.first().is_some_and(|first| first.kernel == identity(function)) =>
         {
-            let index = program.with_file_name("index"); // So that Cargo builds the crate again when it changes.
+            // So that Cargo builds the crate again when any of these changes, even one that only the device's build read.
+            let root = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+            let watched = sources.iter().map(|(file, _)| root.join(file)).chain([program.with_file_name("index")]);
+            let watch: String =
+                watched.map(|file| format!("const _: &[u8] = ::core::include_bytes!({file:?});")).collect();
             code(&format!(
                 "const _: () = {{
-                    const _: &[u8] = ::core::include_bytes!({index:?});
+                    {watch}
                     #[used] #[unsafe(link_section = \"rutile_prebuilt\")]
                     static PROGRAM: {home}::Prebuilt = unsafe {{ {home}::Prebuilt::new(
                         {number}, ::core::include_bytes!({program:?}), ::core::include_bytes!({scheduler:?}),
