@@ -159,6 +159,17 @@ def test_a_published_crate_is_a_custom_operation(framework, tmp_path):
     assert re.search(f"agrees? with {framework} on .*{'cuda' if on_gpu() else ''}", said, re.IGNORECASE)
 
 
+def test_one_new_project_can_depend_on_another_by_its_path(tmp_path):
+    new_library(tmp_path)
+    succeeds(cargo_rutile("new", "my_app", cwd=tmp_path))
+    project = (tmp_path / "my_app").rename(tmp_path / "clone")
+    succeeds(cargo_rutile("update", cwd=project))
+    with (project / "Cargo.toml").open("a") as manifest:
+        manifest.write('[dependencies.published]\npath = "../published"\n')
+    said = succeeds(run("cargo", "tree", cwd=project, RUSTC_WRAPPER=""))
+    assert re.search(r"rutile-core v[\d.]+\+my-app ", said) and re.search(r"rutile-core v[\d.]+\+published ", said)
+
+
 def test_a_package_is_not_published_before_what_it_reaches_by_a_path(tmp_path):
     (tmp_path / "helper").mkdir()
     manifest = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2024"\n[lib]\npath = "lib.rs"\n'

@@ -97,7 +97,7 @@ def _compile(demand: Demand, names: list[str], variant: Variant) -> tuple[Kernel
 
 def answer(request: bytes) -> bytes:
     fields = request.decode().split("\0", len(Demand._fields) - 1)
-    if fields[0] != __version__ or len(fields) != len(Demand._fields):
+    if fields[0].partition("+")[0] != __version__ or len(fields) != len(Demand._fields):
         raise SetupError(f"it was built with Rutile {fields[0]}, and the compiler here is {__version__}")
     demand = Demand(*fields)
     capability = targets.gpu_number(demand.target)

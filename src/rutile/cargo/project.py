@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from pathlib import Path
 
@@ -22,11 +23,21 @@ _STAMP = "fingerprint"
 def copy_crates(project: Path) -> None:
     """Copies our crates into a project, over an older copy.
 
-    The files get today's time, since that is what Cargo goes by.
+    Cargo refuses two packages at different paths with one name and version. So the copy's version has the project's
+    name as its build metadata, as in `0.1.0+hello`, and two projects can meet in one build.
     """
     copy = project / COPY
     if copy.exists() and not (copy / _STAMP).exists():
         raise SetupError(f"{copy} is not a copy that Rutile made, so it is left as it is; move it away")
+    manifest = copy / "Cargo.toml"
+    earlier = re.search(r'(?m)^version = ".*\+(.+)"', manifest.read_text()) if manifest.exists() else None
+    name = earlier[1] if earlier else re.sub("[^A-Za-z0-9]", "-", project.resolve().name)
+    copy_plain_crates(copy)
+    manifest.write_text(re.sub(r'(?m)^(version = ".*)"', rf'\1+{name}"', manifest.read_text()))
+
+
+def copy_plain_crates(copy: Path) -> None:
+    """Copies our crates as they are. The files get today's time, since that is what Cargo goes by."""
     shutil.rmtree(copy, ignore_errors=True)
     ignored = shutil.ignore_patterns("target", "Cargo.lock", "__pycache__")
     shutil.copytree(CRATES, copy, ignore=ignored, copy_function=shutil.copyfile)

@@ -106,7 +106,7 @@ def _keeps_to_prebuilt(unit: Unit) -> bool:
     is_prebuilt = (unit.package_folder / project.PREBUILT).is_dir()
     if not all(project.is_current(each.package_folder.parent) for each in unit.our_crates):
         return is_prebuilt and not unit.is_primary  # Or else the user is told to update the copy.
-    if any(each.variables.get("CARGO_PKG_VERSION") != __version__ for each in unit.our_crates):
+    if any(each.variables.get("CARGO_PKG_VERSION", "").partition("+")[0] != __version__ for each in unit.our_crates):
         return True
     # `cargo package` tries the package in a copy, and should meet what the package's users will.
     is_packaging = unit.is_primary and unit.package_folder.parent.name == "package"

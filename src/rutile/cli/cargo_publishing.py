@@ -156,7 +156,7 @@ def publish(cargo: Cargo, folder: Path, for_cargo: list[str]) -> None:
         if has_kernels and (left := [name for name in prebuilt.needed_files(cargo.folder) if name not in held]):
             raise SetupError(f"the package leaves out {left[0]}; see its `include` and `exclude`, and `.gitignore`")
 
-        project.copy_crates(Path(scratch))
+        project.copy_plain_crates(Path(scratch, project.COPY))
         manifest = f"--manifest-path={Path(scratch, project.COPY, 'Cargo.toml')}"
         ours = (each for each in ask(*METADATA, manifest)["packages"] if PACKAGES[each["name"]].is_published)
         if lacking := [each for each in ours if not registry.archive(each).exists()]:

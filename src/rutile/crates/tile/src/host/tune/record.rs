@@ -7,7 +7,15 @@ use std::path::Path;
 use std::time::SystemTime;
 
 const SCHEMA: u32 = 1;
-const VERSION: &str = concat!("rutile ", env!("CARGO_PKG_VERSION"));
+/// Without the build metadata, which only names a project's copy of this crate.
+const VERSION: &str = concat!(
+    "rutile ",
+    env!("CARGO_PKG_VERSION_MAJOR"),
+    ".",
+    env!("CARGO_PKG_VERSION_MINOR"),
+    ".",
+    env!("CARGO_PKG_VERSION_PATCH")
+);
 
 /// What a program has now, to which a record is compared. The names are yours to choose.
 #[derive(Clone, Debug)]
