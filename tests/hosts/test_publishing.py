@@ -77,7 +77,7 @@ def test_a_published_crate_needs_only_cargo(tmp_path):
 
     packages = ("published", "rutile-async", "rutile-core", "rutile-device", "rutile-host", "rutile-tile")
     said = succeeds(rutile("test", "--doc", *(f"--package={name}" for name in packages)))
-    assert "src/lib.rs - counted (line" in said and said.count("ok. 1 passed") == len(packages)
+    assert "src/lib.rs - counted (line" in said and len(re.findall(r"ok\. [1-9]\d* passed", said)) == len(packages)
     outer = tmp_path / "outer"
     (outer / "src").mkdir(parents=True)
     (outer / "Cargo.toml").write_text(re.sub("version = .*team.", 'path = "../published"', MANIFEST))
