@@ -23,3 +23,9 @@ def test_a_rust_host_runs_both_tracks_and_sees_the_device_as_python_does():
     assert status == 1 and "without seeing this error" in errors and "the len is 4" in errors
     status, _, errors = run(program, VK_DRIVER_FILES="/nowhere.json")
     assert status == 1 and "no Vulkan driver starts" in errors
+
+
+@pytest.mark.slow
+def test_the_primitives_run_though_a_sorts_tile_would_not_fit():
+    flags = ("-p", "primitives", "--lib", "--features", "rutile-core/vulkan")
+    assert "4 passed" in succeeds(cargo_rutile("test", *flags, RUTILE_ARCH="cpu", RUTILE_DEVICE="vulkan"))

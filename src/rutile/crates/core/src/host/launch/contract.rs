@@ -152,7 +152,7 @@ fn load_for(
         return Err(kernel.refuse(shape.explain(unmet)).into());
     }
     let loaded = Loaded::get(context, kernel, kernel.choices(context)?[1])?;
-    loaded.allow_shared(shape.shared_bytes)?;
+    loaded.allow_shared(loaded.used_shared(shape.shared_bytes))?;
     if shape.is_cooperative {
         loaded.require_room(shape)?;
     }

@@ -64,8 +64,7 @@ pub unsafe fn submit(
     packed: &Packed,
     arguments: &[Argument<'_>],
 ) -> Result<(), DriverError> {
-    let omits_large_arrays = loaded.code.shader.as_ref().is_some_and(|shader| shader.omits_large_arrays);
-    let shape = if omits_large_arrays { Shape { shared_bytes: 0, ..shape } } else { shape };
+    let shape = Shape { shared_bytes: loaded.used_shared(shape.shared_bytes), ..shape };
     loaded.allow_shared(shape.shared_bytes)?;
     let context = stream.context();
     if let Some(gpu) = context.gpu {

@@ -260,6 +260,12 @@ impl Loaded {
         Ok(unsafe { fetch(|value| driver::cuFuncGetAttribute(value, name, self.function as _)) }? as u32)
     }
 
+    /// A launch's dynamic shared memory is for large arrays, unless a shader has been compiled without them.
+    #[inline]
+    pub(crate) fn used_shared(&self, bytes: u32) -> u32 {
+        if self.code.shader.as_ref().is_some_and(|shader| shader.omits_large_arrays) { 0 } else { bytes }
+    }
+
     /// Large dynamic shared memory has to be asked for.
     #[inline]
     pub(crate) fn allow_shared(&self, bytes: u32) -> Result<(), DriverError> {
