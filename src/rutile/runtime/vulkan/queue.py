@@ -21,8 +21,6 @@ from rutile.runtime.vulkan import structures as vk
 
 _SECONDS_BETWEEN_SUBMISSIONS = 0.0005
 _MOST_IN_FLIGHT = 64
-_SPIN_SECONDS = 0.002
-"""A thread that the driver puts to sleep wakes long after a short kernel has ended."""
 _WAIT_NANOSECONDS = 20_000_000
 """How long the driver waits at a time. Ctrl-C is noticed in between."""
 _COMPUTE, _TRANSFER, _HOST = 0x800, 0x1000, 0x4000
@@ -45,9 +43,7 @@ _BEFORE_HOST = _barrier(_COMPUTE | _TRANSFER, _WRITES, _HOST, _HOST_READ)
 class Queue:
     """A queue, with its command buffers. A caller holds `lock` from `next` until it has recorded its command."""
 
-    def __init__(self, functions: api.Functions, family: int, spins: bool) -> None:
-        """If it `spins`, a wait first polls for a while, which suits any device that does not need the host's cores."""
-        self._spin_seconds = _SPIN_SECONDS if spins else 0.0
+    def __init__(self, functions: api.Functions, family: int) -> None:
         self.functions, self.lock = functions, threading.RLock()
         self.barrier = functions.direct("vkCmdPipelineBarrier")
         self.failure: api.VulkanError | None = None
@@ -188,11 +184,7 @@ class Queue:
     def _wait_until(self, serial: int) -> None:
         """Waits for a serial number, and then does whatever was waiting for the work that has ended."""
         device, reached = self.functions.handle, ctypes.c_uint64()
-        end = time.perf_counter() + self._spin_seconds
-        while True:
-            self._call("vkGetSemaphoreCounterValue", device, self._semaphore.value, reached)
-            if reached.value >= serial or time.perf_counter() >= end:
-                break
+        self._call("vkGetSemaphoreCounterValue", device, self._semaphore.value, reached)
         if reached.value < serial:
             reached.value = serial
             description = vk.SemaphoreWaitInfo(semaphoreCount=1, pSemaphores=self._semaphore, pValues=reached)
