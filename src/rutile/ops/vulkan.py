@@ -44,7 +44,7 @@ def matmul_plan(a: Any, b: Any) -> Plan | Callable[[Any, Any, Any], None] | None
 def _vector_product(c: Any, a: Any, b: Any) -> None:
     """Multiplies without tiles of the matrix in shared memory, since each element is used once."""
     depth = min(power_of_two(a.shape[2]), _MOST_DEPTH)
-    kernel = instance("matvec", E=element(a), R=min(_BLOCK_ELEMENTS // depth, 16), BK=depth, PARTS=1, warps=8)
+    kernel = instance("matvec", E=element(a), R=min(_BLOCK_ELEMENTS // depth, 16), BK=depth, PARTS=1, warps=4)
     kernel(c.swapaxes(1, 2), b.swapaxes(1, 2), a)
 
 
