@@ -62,6 +62,15 @@ def test_a_plan_for_the_transposed_product(hopper_device, rows):
     np.testing.assert_array_equal(c.numpy(), a.astype("f8") @ b.astype("f8"))
 
 
+@pytest.mark.parametrize("side", [16, 24])
+def test_many_small_products_take_one_block_each(hopper_device, side):
+    plan = choice.choose(problem(side, side, side, alignment=16, kind="f16")._replace(batch=4096))
+    assert min(dict(plan.tiling)[name] for name in ("BM", "BN")) >= side
+    a, b, c = integers(3, side, side), integers(3, side, side, seed=1), dev(np.zeros((3, side, side), "f2"))
+    plan(c, dev(a), dev(b))
+    np.testing.assert_array_equal(c.numpy(), a.astype("f8") @ b.astype("f8"))
+
+
 def test_a_long_k_in_single_precision(hopper_device):
     a, b = integers(3, 2050).astype("f4"), integers(2050, 5, seed=1).astype("f4")
     assert choice.choose(problem(3, 5, 2050, kind="f32")).share

@@ -33,7 +33,7 @@ TILES: dict[Path, list[Tile]] = {
     Path.TMA: [
         (128, 256, 64), (256, 128, 64), (128, 128, 64), (64, 256, 64), (256, 64, 64), (64, 128, 64), (128, 64, 64),
         (64, 64, 128), (64, 32, 128), (64, 16, 128), (64, 8, 128), (32, 64, 128), (16, 64, 128), (16, 32, 128),
-        (128, 320, 64), (128, 192, 64), (128, 160, 64), (64, 192, 64), (64, 96, 64),
+        (128, 192, 64), (128, 160, 64), (64, 192, 64), (64, 96, 64),
     ],
     Path.VECTOR: [
         (256, 1, 8), (4, 1, 32), (32, 1, 32), (128, 1, 32), (16, 1, 64), (64, 1, 64), (1, 1, 128), (16, 1, 256),
@@ -43,6 +43,8 @@ TILES: dict[Path, list[Tile]] = {
 """The tiles that were worth keeping out of a larger sweep. Each one is another kernel that a user may wait for."""
 # fmt: on
 _SMALLEST: Tile = (4, 8, 32)
+_FOR_BATCHES: list[Tile] = [(16, 16, 16), (32, 32, 32)]
+"""More tiles for the portable paths. One small product does as well with smaller tiles, but many do not."""
 _CLUSTERS: dict[Tile, int] = {(4, 32, 128): 8}
 """The tiles for which a cluster may split K, each with its count of parts. Elsewhere a workspace does as well."""
 _TRANSPOSED = ((128, 192, 64), (128, 160, 64), (64, 192, 64))
@@ -84,7 +86,8 @@ def _suited(problem: Problem, path: Path) -> Iterator[Tile]:
     """Leaves out the tiles that are far larger than the product along some axis."""
     extents = problem.rows, problem.columns, problem.depth
     limits = [max(2 * tilings.power_of_two(extent), least) for extent, least in zip(extents, _SMALLEST, strict=True)]
-    return (tile for tile in TILES[path] if all(size <= limit for size, limit in zip(tile, limits, strict=True)))
+    more = _FOR_BATCHES if problem.batch > 1 and path == portable_path(problem) else []
+    return (tile for tile in TILES[path] + more if all(size <= limit for size, limit in zip(tile, limits, strict=True)))
 
 
 def vector_plan(kind: str, height: int, depth: int, parts: int) -> Plan:
