@@ -184,3 +184,7 @@ def test_lanes_meet_again_after_a_loop_that_can_panic(kernels):
 
 def test_a_window_of_a_subslice_is_loaded_as_global_memory(kernels):
     assert not re.search(r"\bld\.b32", kernels.by_windows.ptx())
+
+
+def test_a_loop_with_many_loads_may_use_more_than_32_registers(kernels):
+    assert assembler.assemble(kernels.weighted_blocks.ptx("sm_90"), "sm_90").registers > 32

@@ -304,8 +304,10 @@ def _permuted(x: Any, order: Sequence[int]) -> Any:
 
 def _in_memory_order(x: Any) -> tuple[Any, list[int]]:
     """Gives an array's elements as one row, and the order of its axes there. A transposed array needs no copy."""
+    if is_contiguous(x):
+        return _flat(x), list(range(len(x.shape)))
     strides = x.stride() if hasattr(x, "stride") else x.strides
-    order = sorted(range(len(strides)), key=lambda axis: 0 if is_contiguous(x) else -abs(strides[axis]))
+    order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
     return _flat(_permuted(x, order)), order
 
 

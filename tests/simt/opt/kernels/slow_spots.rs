@@ -203,3 +203,13 @@ pub fn by_windows(starts: &[u32], x: &[u32], out: &mut [u32]) {
         out[i] ^= window[0] * window[1] + window[2];
     }
 }
+
+#[kernel]
+pub fn weighted_blocks(n: usize, at: &[u32], blocks: &[[f64; 9]], weights: &[[f64; 3]], out: &mut [[f64; 3]]) {
+    let (i, mut sums) = (thread::index_1d(), [0.0; 3]);
+    for k in i.get()..n {
+        let weight = weights[at[k] as usize];
+        (0..9).for_each(|j| sums[j / 3] += blocks[k][j] * weight[j % 3]);
+    }
+    out[i] = sums;
+}

@@ -11,11 +11,12 @@ from rutile.bundle.model import Groups, Kernel
 from rutile.bundle.rules import Expression
 from rutile.bundle.targets import ALIGNMENT
 from rutile.compiler import intrinsics
+from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.constant_bounds import ConstantBounds
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.analysis.liveness import most_live_words
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Op
+from rutile.compiler.llvm.values import Op, Value
 from rutile.compiler.simt.opt.batch_loads import batch_loads
 from rutile.compiler.simt.opt.canonicalize_loops import canonicalize_loops, finish_loops
 from rutile.compiler.simt.opt.launch_checks import move_checks_to_launch
@@ -32,8 +33,11 @@ from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
 from rutile.compiler.simt.opt.widen_copies import widen_copies
 
 _MODEST_INSTRUCTIONS, _MODEST_BYTES = 500, 64
+"""A kernel that is written with no more instructions and local arrays has no use for more than 64 registers."""
 _MOST_REGISTERS, _SURELY_FIT = 64, 40
 """What each thread of the largest block can have, and the live words for which ptxas needs no more than that."""
+_MANY_LOADS = 6
+"""From so many in an iteration, ptxas makes some wait for others in order to keep to 32 registers."""
 
 
 class Optimised(NamedTuple):
@@ -48,7 +52,7 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
     """Runs the passes that are not named in `without`. Only the aligned variant may ask anything of a launch."""
     conditions: list[Expression] = []
     size_limits: list[Expression] = []
-    groups, has_grown, is_modest = None, False, _is_modest(module)
+    groups, has_grown, (size, array_bytes) = None, False, _sizes(module)
 
     def runs(name: str) -> bool:
         return settings.OPTIMISATION_ALIASES[name] not in without
@@ -90,12 +94,12 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
     if narrows:
         size_limits = narrow_indices(module, kernel)
     is_batched = runs("batch_loads") and batch_loads(module, kernel, lengths_fit=bool(size_limits))
-    if (has_grown or is_batched) and is_modest:
-        _limit_registers(module, kernel, is_batched)
     if runs("canonicalize_loops"):
         finish_loops(module)
     if runs("promote_arrays"):  # Late, since it moves the test of each loop to its end.
         select_elements(module := promote_arrays(module))
+    if size <= _MODEST_INSTRUCTIONS:
+        _limit_registers(module, kernel, has_grown or is_batched, is_batched, array_bytes)
     if runs("widen_copies"):  # Last, since no pass sees into its routines.
         widen_copies(module)
     return Optimised(module, tuple({repr(test): test for test in conditions + size_limits}.values()), groups)
@@ -118,23 +122,35 @@ def _promise_alignment(module: Module, kernel: Kernel) -> None:
             function.add_attribute("align", alignment, slots.index(parameter.offset) + 1)
 
 
-def _limit_registers(module: Module, kernel: Kernel, is_batched: bool) -> None:
+def _limit_registers(module: Module, kernel: Kernel, has_grown: bool, is_batched: bool, array_bytes: int) -> None:
     """Keeps a kernel whose loops have grown from taking more registers than the largest block can have.
 
     Told only the block's size, ptxas would spill so that two such blocks fit. Given a limit, it uses more registers
-    than it would have, which keeps a batch's loads in flight. Threads that share a row have few iterations each, and
-    gain more from more warps. So they get no limit if they are far from it, and nor does a kernel without batches.
+    than it would have, which keeps an iteration's loads in flight. So any loop with many loads gets one too. Threads
+    that share a row have few iterations each, and gain more from more warps. They get no limit if they are far from it.
     """
     rules, function = kernel.launch, module.get(intrinsics.KERNEL)
     if rules.block or rules.min_blocks or rules.max_threads < intrinsics.MAX_BLOCK[0]:
         return
-    wants_more = is_batched and not intrinsics.uses(module, intrinsics.Effect.COLLECTIVE)
-    if wants_more or most_live_words(module, function) > _SURELY_FIT:
+    loads_much = is_batched or _has_loop_with_many_loads(function)
+    wants_more = loads_much and not intrinsics.uses(module, intrinsics.Effect.COLLECTIVE)
+    if not (wants_more or has_grown):
+        return
+    surely_fits = most_live_words(module, function) <= _SURELY_FIT
+    if (surely_fits and wants_more) or (not surely_fits and array_bytes <= _MODEST_BYTES):
         function.add_attribute("nvvm.maxnreg", str(_MOST_REGISTERS))
 
 
-def _is_modest(module: Module) -> bool:
-    """Tells whether the kernel as it was written has no use for more than 64 registers."""
+def _has_loop_with_many_loads(function: Value) -> bool:
+    for body in ControlFlow(function).bodies.values():
+        loads = (each for block in body for each in block.instructions() if each.op == Op.LOAD)
+        if sum(not memory.roots(each.operand(0)).isdisjoint(function.parameters) for each in loads) >= _MANY_LOADS:
+            return True
+    return False
+
+
+def _sizes(module: Module) -> tuple[int, int]:
+    """Gives the number of instructions, and the bytes of the local variables that are in memory."""
     instructions = list(module.instructions())
     slots = (each.allocated_type for each in instructions if each.op == Op.ALLOCA)
-    return len(instructions) <= _MODEST_INSTRUCTIONS and sum(map(module.size_of, slots)) <= _MODEST_BYTES
+    return len(instructions), sum(map(module.size_of, slots))
