@@ -31,9 +31,11 @@ def with_specials(*shape):
 
 
 @pytest.mark.parametrize("length", [0, 1, 8191, 8192, 70 * 8192 + 5])
-def test_sums_and_running_sums(length):
+def test_sums_and_running_sums(length, monkeypatch):
     x = whole(length)
     same(ops.sum(dev(x)), np.asarray(x.sum()))
+    same(ops.cumsum(dev(x)), x.cumsum())
+    monkeypatch.setattr(launches, "_CACHED", 0)  # As for a long array.
     same(ops.cumsum(dev(x)), x.cumsum())
 
 

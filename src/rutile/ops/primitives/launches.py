@@ -28,6 +28,8 @@ _REDUCE_BYTES, _SCAN_BYTES, _SELECT_BYTES = 64, 128, 128
 """What each thread holds of a tile."""
 _SHORT, _SHORT_BYTES = 1 << 18, 32
 """Up to this length a launch takes as long as one thread does, so each holds only so many bytes."""
+_CACHED, _CACHED_SLOTS = 1 << 20, 8
+"""Up to this length, reading an array twice is quicker than having blocks wait. Each thread holds so many elements."""
 _MOST_ALONG_Y = 65535
 _SORT_SMALL_SLOTS, _SORT_WORDS, _SORT_HEAD, _MOST_NARROW = 24, 48, 16, 1 << 29
 _SORT_KERNELS = (
@@ -136,13 +138,23 @@ def span(x: Any) -> Any:
 def scan_rows(x: Any, length: int, adder: Adder, out: Any) -> None:
     """Writes the running sums of each row of some length."""
     size, count, fold = dtypes.as_numpy(adder.dtype).itemsize, x.shape[0], adder.fold(out)
-    if length == count:
+    if length == count <= _CACHED:
+        _scan_twice(x, adder, out)
+    elif length == count:
         blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, size), tile_count(size, 4))
         _chained(kernel("scan", T=kind(x), F=fold, EXCLUSIVE=False)[blocks, THREADS], NOTHING, x, cells, out)
     else:
         flagged = 2 * max(size, 4)
         blocks, cells = _chain(x, count, _slots(_SCAN_BYTES, flagged), flagged // 4)
         _chained(kernel("scan_rows", T=kind(x), F=fold)[blocks, THREADS], NOTHING, x, length, cells, out)
+
+
+def _scan_twice(x: Any, adder: Adder, out: Any) -> None:
+    """Finds the total of each tile, and then the running sums."""
+    totals = empty(x, (_tiles(x.shape[0], _CACHED_SLOTS),), adder.dtype)
+    generics, shape = {"T": kind(x), "BYTES": _CACHED_SLOTS * x.dtype.itemsize}, (totals.shape[0], THREADS)
+    kernel("reduce", F=adder.fold(totals), **generics)[shape](NOTHING, x, totals)
+    kernel("scan_after_totals", F=adder.fold(out), **generics)[shape](NOTHING, x, totals, out)
 
 
 def select(flags: Any, x: Any) -> tuple[Any, Any]:

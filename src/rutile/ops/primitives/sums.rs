@@ -1,7 +1,7 @@
 //! Sums and running sums along one axis of a contiguous array.
 
 use crate::device::fold::{self, Fold};
-use crate::device::tiles::{self, THREADS, block};
+use crate::device::tiles::{self, LANES, SLOTS, THREADS, Tiling, WARPS, block, lane, of_lane, scan_warp};
 use cuda_device::prelude::*;
 
 /// Folds several neighbouring columns at once, which one access loads.
@@ -133,6 +133,37 @@ pub fn scan_columns<T: Copy, F: Fold<T>>(
             out.store(at, fold.finish(total));
         });
     }
+}
+
+/// Writes the running totals of an array, given the `totals` of its tiles, so that no block waits for another.
+///
+/// The tiles are those of `reduce` with as many `BYTES`.
+#[kernel]
+#[launch_contract(domain = 1, block = (256, 1, 1))]
+pub fn scan_after_totals<T: Copy, F: Fold<T>, const BYTES: usize>(
+    fold: F,
+    x: &[T],
+    totals: &[F::Total],
+    out: ScatterSlice<F::Output>,
+) {
+    let tiling = const { Tiling::of(BYTES, size_of::<T>()).widened(fold::widest::<T, F::Output>()) };
+    tiling.require_grid(x.len());
+    let (identity, combine) = (fold.identity(), |a, b| fold.combine(a, b));
+    let (mut values, mut earlier) = ([identity; SLOTS], identity);
+    tiling.read(x, block(), |slot, element| values[slot] = fold.lift(element));
+    for tile in (tiles::thread()..block()).step_by(THREADS) {
+        earlier = combine(earlier, totals[tile]);
+    }
+    let before_warp = |total| {
+        let (parts, earlier) = (shared!([F::Total; 2 * WARPS]), scan_warp(earlier, combine));
+        if lane() == LANES - 1 {
+            (parts[tiles::warp()], parts[WARPS + tiles::warp()]) = (earlier, total);
+        }
+        thread::sync_threads();
+        of_lane(scan_warp(parts[lane() % (2 * WARPS)], combine), WARPS - 1 + tiles::warp())
+    };
+    fold::scan_tile::<_, false>(tiling, &mut values, before_warp, identity, combine);
+    tiling.write(&out, |slot| fold.finish(values[slot]));
 }
 
 /// Writes the running totals of rows of some length.

@@ -53,8 +53,11 @@ pub const fn reduce_tiling<T>(bytes: usize) -> Tiling {
 
 /// `A` is what the elements are combined as.
 pub const fn scan_tiling<T, A, Output>() -> Tiling {
-    let widest = if size_of::<T>() > size_of::<Output>() { size_of::<T>() } else { size_of::<Output>() };
-    Tiling::of(SCAN_BYTES, size_of::<A>()).widened(widest)
+    Tiling::of(SCAN_BYTES, size_of::<A>()).widened(widest::<T, Output>())
+}
+
+pub const fn widest<A, B>() -> usize {
+    if size_of::<A>() > size_of::<B>() { size_of::<A>() } else { size_of::<B>() }
 }
 
 /// Writes one total for each block. The blocks take the tiles in turn, so there may be any number of them.
@@ -105,11 +108,13 @@ pub fn reduce_segments<T: Copy, F: Fold<T>>(
 }
 
 /// Replaces each value of this block's tile by the total of all up to it, or with `EXCLUSIVE` of all before it.
+///
+/// `before_warp` takes the total of the thread's warp, and gives that of all the launch's warps before it.
 #[device]
-fn scan_tile<A: Plain, const EXCLUSIVE: bool>(
+pub fn scan_tile<A: Plain, const EXCLUSIVE: bool>(
     tiling: Tiling,
     values: &mut [A; SLOTS],
-    cells: &[DeviceAtomicU64],
+    before_warp: impl FnOnce(A) -> A,
     identity: A,
     combine: impl Fn(A, A) -> A,
 ) {
@@ -128,7 +133,7 @@ fn scan_tile<A: Plain, const EXCLUSIVE: bool>(
     }
 
     // A lane starts where the one before it ends, and the first lane where the last one ended in the row before.
-    let before = chain::before_warp(cells, total, identity, &combine);
+    let before = before_warp(total);
     let mut end = before;
     #[unroll]
     for row in 0..rows {
@@ -154,7 +159,9 @@ pub fn scan<T: Copy, F: Fold<T>, const EXCLUSIVE: bool>(
     tiling.fetch_ahead(x, size_of::<T>());
     let mut values = [fold.identity(); SLOTS];
     tiling.read(x, block(), |slot, element| values[slot] = fold.lift(element));
-    scan_tile::<_, EXCLUSIVE>(tiling, &mut values, cells, fold.identity(), |a, b| fold.combine(a, b));
+    let (identity, combine) = (fold.identity(), |a, b| fold.combine(a, b));
+    let before_warp = |total| chain::before_warp(cells, total, identity, combine);
+    scan_tile::<_, EXCLUSIVE>(tiling, &mut values, before_warp, identity, combine);
     tiling.write(&out, |slot| fold.finish(values[slot]));
 }
 
@@ -182,6 +189,7 @@ pub fn scan_segments<T: Copy, F: Fold<T>>(
         values[slot].1 = heads[slot].into();
     }
     let combine = |a: Restarting<F::Total>, b: Restarting<_>| if b.1 == 0 { (fold.combine(a.0, b.0), a.1) } else { b };
-    scan_tile::<_, false>(tiling, &mut values, cells, identity, combine);
+    let before_warp = |total| chain::before_warp(cells, total, identity, combine);
+    scan_tile::<_, false>(tiling, &mut values, before_warp, identity, combine);
     tiling.write(&out, |slot| fold.finish(values[slot].0));
 }
