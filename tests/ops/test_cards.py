@@ -26,3 +26,15 @@ def test_the_largest_tiles_suit_the_smallest_card(monkeypatch, number, copy):
         ptx = kernel.ptx(target.name)
         assert copy in ptx
         assert assembler.assemble(ptx, target.name).spilled_bytes <= 16  # A persistent block keeps its place there.
+
+
+@pytest.mark.needs_rust
+@pytest.mark.slow
+def test_sm_75_gets_enough_warps_not_to_spill(monkeypatch):
+    monkeypatch.setattr(cards, "_gpu_of", lambda _: SimpleNamespace(architecture=GPUS[75]))
+    like, sides = rutile.zeros(1, "bfloat16", "cpu"), dict.fromkeys(("BM", "BN", "SA"), 128)
+    for kernel in (
+        instance("fp8_matmul", E="bf16", F="f8e4m3fn", SB=1, GROUPED=True, **sides, **cards.for_two_accumulators(like)),
+        instance("attention", E="bf16", BM=128, BN=64, D=64, CAUSAL=True, **cards.for_tall_attention(like)),
+    ):
+        assert assembler.assemble(kernel.ptx("sm_75"), "sm_75").spilled_bytes == 0

@@ -1,4 +1,4 @@
-"""The choices of the operations that differ on NVIDIA's GPUs from sm_80 on, apart from Hopper.
+"""The choices of the operations that differ on NVIDIA's GPUs other than Hopper.
 
 Their warps wait for their own products, so a multiprocessor needs eight, each with a large share of the tile. One block
 has all eight here, since two would not fit in 99 KB. The sizes come from sweeps on a Hopper that stood in for each.
@@ -19,13 +19,30 @@ _WAVES = 2
 _THREE_DEEP_STAGES = 3 * (128 + 256) * 64 * 2
 
 
-def _card_of(array: Any) -> cuda.Gpu | None:
-    """Gives the GPU of an array of 16-bit floats, if it is one of these."""
+def _gpu_of(array: Any) -> cuda.Gpu | None:
+    """Gives an array's GPU, if it is one of these."""
     device = array.get_device() if hasattr(array, "get_device") else arrays.read(array).device
-    if device == devices.CPU or devices.is_vulkan(device) or element(array) == "f32":
+    if device == devices.CPU or devices.is_vulkan(device):
         return None
     gpu = cuda.device(device)
-    return gpu if gpu.architecture.has_wide_mma and not gpu.architecture.has_wgmma else None
+    return None if gpu.architecture.has_wgmma else gpu
+
+
+def _card_of(array: Any) -> cuda.Gpu | None:
+    """Gives the GPU of an array of 16-bit floats, if it is one of these from sm_80 on."""
+    gpu = _gpu_of(array)
+    return gpu if gpu and gpu.architecture.has_wide_mma and element(array) != "f32" else None
+
+
+def for_two_accumulators(array: Any) -> dict[str, int]:
+    """Gives the schedule of a product that holds 128 x 128 totals twice, which four warps would spill."""
+    return {"warps": 8} if _gpu_of(array) else {}
+
+
+def for_tall_attention(q: Any) -> dict[str, int]:
+    """Gives the schedule of attention in tiles of 128 queries. Without tensor cores, four warps would spill those."""
+    gpu = _gpu_of(q)
+    return {"warps": 8} if gpu and not gpu.architecture.has_wide_mma and element(q) == "bf16" else {}
 
 
 def matmul_plan(a: Any, b: Any) -> Plan | None:

@@ -55,7 +55,8 @@ def _sizes(q: Any, v: Any, cap: float) -> dict[str, Any]:
 
 def _tiling(kernel: str, q: Any, v: Any, causal: bool) -> dict[str, int]:
     size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
-    return tilings.ATTENTION[kernel](element(q), q.shape[2], size, causal, is_hopper)
+    tiling = tilings.ATTENTION[kernel](element(q), q.shape[2], size, causal, is_hopper)
+    return tiling | cards.for_tall_attention(q) if tiling["BM"] == 128 else tiling
 
 
 def _careful_tiling(q: Any, v: Any) -> dict[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rutile.errors import LaunchError
-from rutile.ops import checks, tilings
+from rutile.ops import cards, checks, tilings
 from rutile.ops.arrays import FLOATS, element, empty, merged, reshaped
 from rutile.ops.grids import tile_count
 from rutile.ops.operation import Operation
@@ -49,6 +49,7 @@ def _for_fp8(out: Any, a: Any, a_scales: Any, b: Any, b_scales: Any) -> dict[str
         "SA": side if a_scales.shape[0] == a.shape[0] else 1,
         "SB": side if b_scales.shape[0] == b.shape[0] else 1,
         "GROUPED": max(a_scales.shape[1], b_scales.shape[1]) > 1,
+        **(cards.for_two_accumulators(a) if side == 128 else {}),
     }
 
 
