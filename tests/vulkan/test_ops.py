@@ -8,6 +8,7 @@ import pytest
 import rutile
 from rutile import ops
 from rutile.ops import fitting
+from rutile.ops.primitives import launches
 from rutile.runtime.arguments import devices
 from rutile_benchmarks.peers import references
 from tests.support import dev, floats
@@ -23,6 +24,7 @@ def no_kernel_waits_for_another_block():
 
 @pytest.mark.parametrize("length", [1, 32 * 8192, 70 * 8192 + 5])
 def test_a_scan_has_the_bits_that_it_has_with_look_back(length, monkeypatch):
+    monkeypatch.setattr(launches, "_CACHED", 0)  # As for a long array.
     x = floats(length)
     found = ops.cumsum(dev(x)).numpy()
     np.testing.assert_allclose(found, x.cumsum(dtype="f8"), atol=0.01)
