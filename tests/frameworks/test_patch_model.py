@@ -143,6 +143,14 @@ def test_generation_from_a_padded_batch_under_inductor(few_graphs):
     check_generation(ours, theirs, ids, attention_mask=mask, max_new_tokens=6)
 
 
+@pytest.mark.needs_gpu
+def test_generation_compiles_its_steps_for_a_static_cache(few_graphs):
+    (ours, theirs), (ids, mask) = pair("Llama", num_hidden_layers=1), batch()
+    options = {"attention_mask": mask, "cache_implementation": "static", "max_new_tokens": 6}
+    found, wanted = ours.eval().generate(ids, **options), theirs.eval().generate(ids, disable_compile=True, **options)
+    assert torch.equal(found, wanted)
+
+
 @heavy
 @pytest.mark.parametrize("family", ["Qwen3", "Mixtral"])
 def test_autocast(family):

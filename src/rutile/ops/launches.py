@@ -51,9 +51,9 @@ matmul: Operation = Operation(
 )
 
 
-def _long_rows(x: Any, is_norm: bool) -> dict[str, Any]:
+def _long_rows(kernel: str, x: Any) -> dict[str, Any]:
     """Gives the tiling of long rows on Hopper, with a grid if a cluster shares each, and otherwise nothing."""
-    tiling = tilings.long_rows(x.shape[1], 4 if element(x) == "f32" else 2, is_norm)
+    tiling = tilings.long_rows(kernel, x.shape[1], 4 if element(x) == "f32" else 2)
     if not tiling or not tilings.hopper_multiprocessors(x):
         return {}
     return {**tiling, "grid": x.shape[0]} if "PARTS" in tiling else tiling
@@ -62,7 +62,7 @@ def _long_rows(x: Any, is_norm: bool) -> dict[str, Any]:
 softmax = Operation(
     "softmax",
     {"out": _like_x},
-    lambda x: {"E": element(x), **(_long_rows(x, False) or tilings.softmax(x.shape))},
+    lambda x: {"E": element(x), **(_long_rows("softmax", x) or tilings.softmax(x.shape))},
     lambda grad_out, out: {"grad_x": softmax_grad(grad_out, out)},
     instantiate=on_grid("softmax"),
 )
@@ -94,7 +94,11 @@ def _norm(kernel: str, centred: bool) -> Operation:
         return dict(zip(("grad_x", "grad_weight", "grad_bias"), gradients, strict=False))
 
     def generics(x: Any, weight: Any) -> dict[str, Any]:
-        return {"E": element(x), "W": element(weight), **(_long_rows(x, True) or tilings.norm(x.shape[1]))}
+        return {
+            "E": element(x),
+            "W": element(weight),
+            **(_long_rows(kernel, x) or tilings.forward_norm(kernel, x.shape[1])),
+        }
 
     return Operation(kernel, {"out": _like_x}, generics, backward, instantiate=on_grid(kernel))
 

@@ -19,6 +19,8 @@ PLAN = {"N": 256, "warps": 8}
 FUSED_SHARES = 4 * _NOMINAL_MULTIPROCESSORS
 """How many blocks share the rows when an RMS norm's gradients are computed in one pass."""
 _MOST_PARTS = 8
+_ROOMY = {("softmax", 2, 512), ("layer_norm", 2, 256), ("layer_norm", 4, 256), ("layer_norm", 4, 512)}
+"""The kernels, sizes of elements and of blocks for which long rows are faster with 128 registers in each thread."""
 SINGLE_WAVE = {"resident": 1, "cluster": 1, "stages": 5}
 """The schedule of a matmul in one wave. No second block could hide anything, and a cluster's start is not won back."""
 
@@ -53,25 +55,35 @@ def norm(length: int, matrices: int = 1) -> dict[str, int]:
 
 
 @functools.lru_cache(1024)
-def long_rows(length: int, element_bytes: int, is_norm: bool) -> dict[str, int]:
+def long_rows(kernel: str, length: int, element_bytes: int) -> dict[str, int]:
     """Tiles a long row on Hopper, where the blocks of a cluster can share it. For any other row it gives nothing.
 
     A thread holds 32 words of the row in its 64 registers, so that a multiprocessor holds 128 KB in several blocks.
     """
-    is_aligned = length * element_bytes % 16 == 0
+    is_aligned, is_norm = length * element_bytes % 16 == 0, kernel != "softmax"
     if length * element_bytes <= 16384 or (length <= _LONGEST_ROW and not is_aligned):
         return {}
     in_thread = 128 // element_bytes if is_aligned else 32  # Unaligned, each element takes a register of its own.
     threads = power_of_two(-(-length // in_thread), 256)
-    threads = threads if threads <= 512 else max(threads // _MOST_PARTS, 256)
-    is_whole = threads <= (1024 if is_aligned else 256)
-    width = threads * in_thread if is_whole else 8192
-    tiling = {"R": 1, "N": width, "WHOLE": is_whole, **({"NARROW": 1024} if is_norm else {})}
-    if is_whole and is_aligned:
-        tiling |= {"warps": threads // 32, "resident": 1024 // threads}
-    tiles = -(-length // width)
+    is_split = threads > 512
+    threads = max(threads // _MOST_PARTS, 256) if is_split else threads
+    tiling = {"N": 8192, "WHOLE": not is_aligned and threads == 256}
+    if is_norm and not is_aligned:
+        tiling = {"N": 2048, "WHOLE": False, "warps": 4}
+    elif is_aligned and threads <= 1024:
+        tiling = {"N": threads * in_thread, "WHOLE": True, "warps": threads // 32, "resident": 1024 // threads}
+        if (kernel, element_bytes, threads) in _ROOMY and (is_split or element_bytes == 4):
+            tiling["warps" if is_split else "resident"] //= 2
+    tiles = -(-length // tiling["N"])
     parts = -(-tiles // -(-tiles // _MOST_PARTS))  # No part may be empty.
-    return {**tiling, "PARTS": parts} if parts > 1 else tiling
+    narrow = {"NARROW": min(tiling["N"] // 8, 1024)} if is_norm else {}
+    return {"R": 1, **tiling, **narrow, **({"PARTS": parts} if parts > 1 else {})}
+
+
+def forward_norm(kernel: str, length: int) -> dict[str, int]:
+    """Tiles a norm itself. An RMS norm of unaligned rows has the registers for wider steps than a layer norm."""
+    tiling = norm(length)
+    return {**tiling, "N": 2048} if kernel == "rms_norm" and tiling["N"] == 1024 and length > 4096 else tiling
 
 
 def rms_norm_grad(length: int) -> dict[str, int]:
