@@ -160,9 +160,7 @@ class Place:
             return [(out.op_with("BitwiseAnd", moved, (1 << 8 * width) - 1), 8 * width)]
         value = self.read_as(load, at, self._type(width), width)
         if width <= 4:
-            word = out.convert("UConvert", out.word, value)
-            # A byte is hidden, so that a driver does not narrow the arithmetic on it to 8 bits.
-            return [(out.op("BitwiseXor", word, self.emitter.hidden_zero()) if width == 1 else word, 8 * width)]
+            return [(out.convert("UConvert", out.word, value), 8 * width)]
         return [(out.make("CompositeExtract", out.word, value, n), 32) for n in range(width // 4)]
 
     def write(self, store: Value, at: int, width: int, words: list[Id]) -> None:

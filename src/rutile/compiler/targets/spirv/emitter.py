@@ -20,7 +20,6 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import Type, TypeKind
 from rutile.compiler.llvm.values import Kind, Op, Value
 from rutile.compiler.targets.spirv.binary import Binary, Id
-from rutile.compiler.targets.spirv.interface import GRID_OFFSET
 from rutile.compiler.targets.spirv.layout import Layout
 from rutile.compiler.targets.spirv.spaces import TAGS, Spaces
 
@@ -143,10 +142,6 @@ class Emitter:
         if out.type_of[number] == out.boolean:
             return out.select(number, out.u32(1), out.u32(0))
         return out.convert("UConvert", out.word, number)
-
-    def hidden_zero(self) -> Id:
-        """Gives a zero that a driver cannot know for one, as `workarounds.py` does."""
-        return self.out.op_with("ShiftRightLogical", self.layout.pushed(GRID_OFFSET, self.out.word), 31)
 
     # Values as strings of bits
 

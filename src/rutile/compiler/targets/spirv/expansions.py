@@ -12,7 +12,7 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op, undefined
 from rutile.compiler.targets.spirv.numbers import Number
-from rutile.compiler.targets.spirv.workarounds import disguised
+from rutile.compiler.targets.spirv.workarounds import disguised, disguised_product
 
 Expansion = Callable[..., Number | tuple[Number, Number]]
 
@@ -113,7 +113,7 @@ def _signed_difference(a: Number, b: Number) -> tuple[Number, Number]:
 
 def _product(a: Number, b: Number, is_signed: bool) -> tuple[Number, Number]:
     whole = a.resized(2 * a.bits, is_signed) * b.resized(2 * a.bits, is_signed)
-    return (low := whole.resized(a.bits)), low.resized(2 * a.bits, is_signed).test("ne", whole)
+    return (low := whole.resized(a.bits)), low.resized(2 * a.bits, is_signed).test("ne", disguised_product(whole))
 
 
 def _saturated(a: Number, outcome: tuple[Number, Number]) -> Number:

@@ -10,7 +10,6 @@ from rutile.compiler.targets.spirv.emitter import Emitter, Rule
 from rutile.compiler.targets.spirv.structure import Structure
 
 RULES: dict[Op, Rule] = arithmetic.RULES | accesses.RULES | builtins.RULES
-_DONT_UNROLL = 2
 
 
 def write(emitter: Emitter, function: Value, structure: Structure) -> None:
@@ -50,12 +49,7 @@ def _end(emitter: Emitter, last: Value, structure: Structure, labels: dict[Block
         out.add("BranchConditional", test, *targets)
     elif targets:
         if block in structure.continues:
-            out.add(
-                "LoopMerge",
-                labels[structure.merges[block]],
-                labels[structure.continues[block]],
-                _DONT_UNROLL if block in structure.rolled else 0,
-            )
+            out.add("LoopMerge", labels[structure.merges[block]], labels[structure.continues[block]], 0)
         out.add("Branch", *targets)
     elif last.op == Op.RET and last.operands:
         parts, kind = emitter.parts(last.operand(0)), builtins.result_type(emitter, last.function)

@@ -6,12 +6,14 @@ then those words of the arguments that the code reads. If they do not fit, the a
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from rutile.bundle.signature import align_up
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
 from rutile.compiler.diagnostics import Diagnostic
+from rutile.compiler.intrinsics import cooperative_instructions
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.constants import read_data, split_address
@@ -43,8 +45,18 @@ def unwrap_structs(function: Value) -> dict[Value, int]:
     return sizes
 
 
+def may_mark_loads(module: Module) -> bool:
+    """Tells whether loads may be marked read-only, which lets a driver move them past barriers.
+
+    A matrix product starts its loads an iteration early, and takes 40% longer on NVIDIA's driver if they are marked.
+    """
+    return not any(re.fullmatch(cooperative_instructions.PRODUCT, name) for name in intrinsics.used(module))
+
+
 def mark_read_only(module: Module) -> None:
     """Marks the loads from memory that nothing writes while the kernel runs."""
+    if not may_mark_loads(module):
+        return
     function = module.get(intrinsics.KERNEL)
     fixed = {
         parameter

@@ -20,13 +20,10 @@ Such a loop ends when a vote finds no thread inside it.
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow
-from rutile.compiler.intrinsics import cooperative_instructions
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
@@ -51,8 +48,6 @@ class Structure:
     order: list[Block] = field(default_factory=list)
     merges: dict[Block, Block] = field(default_factory=dict)
     continues: dict[Block, Block] = field(default_factory=dict)
-    rolled: set[Block] = field(default_factory=set)
-    """The loops that a driver should not unroll. It would move one iteration's loads in among another's stores."""
 
 
 def structure(function: Value, may_wait: bool, varies_addresses: bool) -> Structure:
@@ -77,11 +72,6 @@ def _is_exit(block: Block) -> bool:
     if last.op == Op.RET:
         return len(work) == 1
     return last.op == Op.UNREACHABLE and len(work) <= _MOST_COPIED and not any(map(calls.is_collective, work))
-
-
-def _multiplies_matrices(block: Block) -> bool:
-    calls_made = (each for each in block.instructions() if each.op == Op.CALL)
-    return any(re.fullmatch(cooperative_instructions.PRODUCT, intrinsics.name_of(each)) for each in calls_made)
 
 
 def _copy_exits(function: Value) -> None:
@@ -351,8 +341,6 @@ class _Nesting:
         """Emits a loop. In lockstep, the threads that are bound for `others` go round with it."""
         region, start, latch, merge = _Region(self, header), self._new_block(), self._new_block(), self._new_block()
         self._starts[header], self.result.merges[start], self.result.continues[start] = start, merge, latch
-        if any(map(_multiplies_matrices, self.bodies[header])):
-            self.result.rolled.add(start)
         exits = {self._resolved(each) for each in self.exits(header) if each != END or not self.may_return}
         for block in (start, self._new_block()):
             self.cursor.branch(block)

@@ -11,6 +11,7 @@ from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Ordering, Update, Value, constant, undefined
+from rutile.compiler.targets.spirv import interface
 from rutile.compiler.targets.spirv.numbers import Number
 
 _LOAD = re.compile(r"load_(global|constant)_(\w+)")
@@ -21,10 +22,11 @@ _PAIR_SUM = re.compile(r"atom_add_(b?f16)x2")
 
 def lower_intrinsics(module: Module) -> None:
     """Follows the optimiser, which would move a load that was started early back down to its use."""
+    may_mark = interface.may_mark_loads(module)
     for name, function in intrinsics.used(module).items():
         for call in function.calls:
             if match := _LOAD.fullmatch(name):
-                _load(call, 8 if match[2] == "u64" else int(match[2]), match[1] == "constant")
+                _load(call, 8 if match[2] == "u64" else int(match[2]), may_mark and match[1] == "constant")
             elif match := _STORE.fullmatch(name):
                 _store(call, math.prod(int(each) for each in match.groups() if each))
             elif match := _SUM.fullmatch(name):

@@ -29,6 +29,14 @@ def disguised(x: Number) -> Number:
     return x ^ _hidden_zero(x.builder).resized(x.bits) if 32 < x.bits <= 64 else x
 
 
+def disguised_product(x: Number) -> Number:
+    """Gives the same number, in a form that a driver cannot know for a product.
+
+    NVIDIA's fails to compile a shader in which it recognises a test of a product for overflow.
+    """
+    return x ^ _hidden_zero(x.builder).resized(x.bits) if x.bits <= 64 else x
+
+
 def vary_addresses(function: Value) -> None:
     """Makes the loads of each loop with an early exit seem to differ between lanes.
 
