@@ -232,6 +232,8 @@ def test_int4(tile_device):
     assert np.all(np.abs(numbers[1:]).reshape(-1, 64).max(1) == 7)
     check(ops.int4_matmul(dev(x), packed, scales), exact(x) @ restored.T)
     assert ops.int4_matmul(dev(x[:0]), packed, scales).shape == (0, 70)
+    weight[5, 9] = np.nan
+    assert np.isnan(ops.int4_matmul(dev(x), *ops.quantize_int4(dev(weight), 64)).numpy()[:, 5]).all()
 
 
 def test_bad_arguments_are_named():

@@ -71,7 +71,8 @@ mod quantized {
     ) {
         let (row, group, _) = get_tile_block_id();
         let x = x.load_tile(const_shape![16, G], [row, group]).cast::<f32>();
-        let scale = (absf(x).row_max() / 7.0).cast::<E>();
+        let sizes = x.map(|x| if x.is_nan() { f32::INFINITY } else { x.abs() }); // A NaN must not pass for a number.
+        let scale = (sizes.row_max() / 7.0).cast::<E>();
         let numbers = x.zip_map(scale.cast().broadcast(x.shape()), |x, scale: f32| (x / scale).round_ties_even());
         packed.store(pack(numbers.cast::<i4>()));
         scales.store(scale);
