@@ -213,6 +213,42 @@ def a_small_recorded_launch_lets_the_next_start_and_prefetch_its_weights(mock, k
 
 
 @check
+def a_recorded_launch_loads_early_only_what_no_launch_before_may_write(mock, kernels):
+    project = rutile.load(SOURCE.parents[2] / "tile/kernels/vectors.rs").project
+    slots, requests = [each.request_slot for each in project._kernel.parameters[1:4]], []
+
+    def launch(configuration, function, pointers, extra):
+        is_project = len(requests) != 5
+        requests.append([ctypes.string_at(pointers[0] + slot + 7, 1)[0] for slot in slots if is_project])
+        return 0
+
+    first, second, third = matrices = rutile.zeros((3, 256, 256), "i4")
+    x, y = rutile.zeros((2, 256), "i4")
+
+    def step():
+        project(y, x, first, x, 0)
+        project(second[255], y, first, y, 0)
+        project(x, y, second, None, 0)
+        project(third[0], x, second, None, 0)
+        project(y, x, matrices.reshape((-1, 256))[255:511], None, 0)  # It ends just before what has been written.
+        kernels.bump[1, 1]()
+        project(x, y, first, None, 0)
+
+    with unittest.mock.patch.object(cuda.device(0), "launch_kernel", launch):
+        rutile.record(step)
+    ready, at_start = 0x40, 0x20
+    del requests[5]
+    assert requests == [
+        [at_start, ready, ready],
+        [at_start, ready, 0],
+        [at_start, 0, 0],
+        [0, 0, 0],
+        [at_start, ready, 0],
+        [0, 0, 0],
+    ]
+
+
+@check
 def a_copy_and_a_launch_wait_only_for_work_on_their_own_memory(mock, kernels):
     def waits_of(work):
         mock.waits.clear()

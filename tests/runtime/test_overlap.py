@@ -64,7 +64,8 @@ def test_machine_code_waits_before_it_touches_memory_or_ends(kernels, name):
     before, after = listing.split("ACQBULK")
     assert not re.search(r"\b(LDG|STG|LD|ST|ATOMG?|REDG?|EXIT)\b", before) and "LDG" in after
     assert ("UBLKPF" in before) == code_of(kernels[name]).takes_requests == (name == "combine")
-    assert len(re.findall(r"@!?U?P\d PREEXIT", after)) == listing.count("PREEXIT") == (name == "combine")
+    for part in (before, after):
+        assert len(re.findall(r"@!?U?P\d PREEXIT", part)) == part.count("PREEXIT") == (name == "combine")
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -182,6 +182,8 @@ class Code:
     takes_requests: bool = False
     """Whether it reads each input's `request_slot`, which may ask for a prefetch and to let the next launch start."""
     shader: Shader | None = None
+    early_slots: tuple[int, ...] = ()
+    """The request slots of the inputs that it loads before it waits, if their requests say that they are ready."""
 
     @property
     def needed_shared_bytes(self) -> int:

@@ -71,6 +71,9 @@ def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
                 f"{name}_{size}",
                 Intrinsic(Effect.MEMORY, Ptx(text, constraints, True), Model("load", (size,)), vulkan=Special()),
             )
+        if size == 16:  # It reads what is needed only once, and leaves the L1 cache to other data.
+            once = Ptx(text.replace(".nc.", ".nc.L1::no_allocate."), constraints, True, version=74)
+            yield "load_once_16", Intrinsic(Effect.MEMORY, once, Model("load", (size,)), 90)
         store = Ptx(f"@$1 st.global.{suffix} [$0], {registers(2, words)};", "l,b" + ",r" * words, True)
         yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)), vulkan=Special())
     load = Ptx("@$2 ld.global.nc.b64 $0, [$1];", "=l,l,b,0", True)  # It takes and gives one number of 64 bits.
@@ -214,6 +217,7 @@ _ENTRIES: dict[str, Intrinsic] = {
     "check_stack": _routine(Effect.INTERNAL, "check_stack"),
     "exit": Intrinsic(Effect.INTERNAL, Ptx("exit;", touches_memory=True), Routine("cpu_exit"), vulkan=Special()),
     "pause": Intrinsic(Effect.INTERNAL, Ptx(""), Routine("cpu_pause"), vulkan=Model("nothing")),
+    "wait_for_launch": Intrinsic(Effect.INTERNAL, cpu=Model("nothing"), min_arch=90),
     "stack_used": Intrinsic(Effect.INTERNAL, cpu=Routine("cpu_stack_used")),
 }
 _FAMILY_MODULES = (

@@ -22,7 +22,7 @@ from rutile.compiler.tile.ir.alignment import AlignmentInfo
 from rutile.compiler.tile.ir.lift import lift
 from rutile.compiler.tile.ir.operations import AlongAxis, Map, Mma, Opaque, PointerAccess, Scatter
 from rutile.compiler.tile.ir.program import Program
-from rutile.compiler.tile.nvidia import casts, cp_async, interleaving, occupancy, selection, tma
+from rutile.compiler.tile.nvidia import casts, cp_async, interleaving, occupancy, selection, tma, weights_first
 from rutile.compiler.tile.nvidia.rules import RULES
 from rutile.compiler.tile.options import hints_for
 from rutile.compiler.tile.passes import (
@@ -32,6 +32,7 @@ from rutile.compiler.tile.passes import (
     cache_hints,
     coalescing,
     fusion,
+    idle_warps,
     layout_assignment,
     layout_conversion,
     masks,
@@ -69,6 +70,7 @@ PORTABLE: Sequence[Pass] = (
     cp_async.select_loads,
     cooperative.place_loads,
     layout_assignment.mark_rematerialized,
+    layout_assignment.spread_reductions,
     layout_assignment.assign_layouts,
     pipelining.pipeline_loads,
     layout_conversion.convert_layouts,
@@ -84,6 +86,7 @@ PORTABLE: Sequence[Pass] = (
     cp_async.choose_stages,
     prefetch.prefetch_loads,
     versioning.version_accesses,
+    idle_warps.end_idle_warps,
     interleaving.interleave_products,
     allocation.allocate_shared_memory,
     register_pressure.warn_of_spills,
@@ -250,6 +253,9 @@ class Lowerer:
         _finish(plan.program, code, plan.target)
         if plan.program.all(Opaque):  # The kernel is short of registers.
             ordering.order_by_use(plan.program.function)
+        is_ordinary = not (plan.is_specialized or self.options.debug or variants.is_for_lists(self.variant))
+        if plan.target.has_dependent_launch and is_ordinary:
+            code = dataclasses.replace(code, early_slots=weights_first.load_early(plan.program.module, self.kernel))
         if code.descriptors:
             self._add_descriptors(plan.program.module, code)
         return Lowered(plan.program.module, code, plan.resident_blocks, listings)

@@ -129,7 +129,7 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     if is_specific:
         wgmma_waits.guard(module)
     if waits:
-        dependent_launch.add_prologue(module.get(intrinsics.KERNEL), job.kernel, takes_requests)
+        dependent_launch.add_waits(module, job.kernel, takes_requests)
     if has_entry:
         _name_entry(module, job.kernel.symbol)
     lines.charge_to_callers(module)

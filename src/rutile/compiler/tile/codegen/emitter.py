@@ -107,6 +107,11 @@ class Emitter:
         else:
             self.call("sync_threads")
 
+    def end_threads(self, mask: int) -> None:
+        """Ends the threads whose numbers have any bit of a mask."""
+        bits = self.builder.binary(Op.AND, self.thread, constant(32, mask))
+        control.leave_if(self.builder.compare(Compare.NE, bits, constant(32, 0)), self.anchor).ret()
+
     def sync_warp(self) -> None:
         self.call("sync_warp", None, [constant(32, -1)])
 

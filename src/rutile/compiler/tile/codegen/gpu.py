@@ -53,6 +53,7 @@ PORTABLE_RULES: Rules = {
     shared.SharedView: shared_memory.shared_view,
     shared.LoadShared: shared_memory.load_shared,
     shared.Barrier: lambda emitter, _: emitter.barrier(),
+    shared.EndWarps: lambda emitter, operation: emitter.end_threads(operation.mask),
     asynchronous.PipelinedLoad: shared_memory.pipelined_load,
     asynchronous.KnownStage: lambda _, stage: [stage.number],
     asynchronous.StartRing: lambda _, __: None,

@@ -1,6 +1,6 @@
 """Reductions and scans: first within a thread, then across lanes by shuffles, then across warps in shared memory.
 
-The shuffles follow a butterfly, so every lane ends with the result.
+The shuffles follow a butterfly, so every lane ends with the result, unless the reduction spreads its lines over them.
 """
 
 from __future__ import annotations
@@ -30,7 +30,8 @@ class PartialResults:
         self._onto_result = LinearLayout(kept).then(embedding(tile.source.shape, tile.shape))
         self._remaining = [self._shrink(bit) for bit in self.steps.across_warps]
 
-        self.written = tile.source.assigned_layout.then(self._shrink)
+        self._spread = tile.spread(tile.source.assigned_layout)
+        self.written = self._spread.then(self._shrink)
         # They are read with the bits that remain to be reduced in the lanes that are now free.
         waiting = [bit for bit in self._remaining if bit in self.written[lane_bits:]]
         lanes = [bit or (waiting.pop(0) if waiting else 0) for bit in self.written[:lane_bits]]
@@ -38,9 +39,14 @@ class PartialResults:
 
     def compute(self) -> Registers:
         """Reduces within the warp."""
-        source = self.tile.source
-        values = self.emitter.registers[source]
-        values = _combine(self.emitter, self.tile, source.assigned_layout, values, self.steps.within_warp)
+        emitter, tile, held = self.emitter, self.tile, self.tile.source.assigned_layout
+        values, bits = emitter.registers[tile.source], self.steps.within_warp
+        if traded := {bit: line for bit, line in zip(held, self._spread, strict=True) if bit != line}:
+            values = _combine(emitter, tile, held, values, [bit for bit in bits if bit not in held])
+            for bit, line in traded.items():
+                values = _trade(emitter, tile, values, bit, line)
+            bits = [bit for bit in bits if bit in held and bit not in traded]
+        values = _combine(emitter, tile, held, values, bits)
         return {self._shrink(position): value for position, value in values.items()}
 
     def combine(self, partial: Registers) -> Registers:
@@ -76,6 +82,17 @@ def _combine(emitter: Emitter, tile: Reduce, layout: LinearLayout, values: Regis
             combined[position] = function.apply(builder, [mine, theirs])
         values = combined
     return values
+
+
+def _trade(emitter: Emitter, tile: Reduce, values: Registers, bit: int, line: int) -> Registers:
+    """Reduces along a bit of the lanes. Of each two lines that differ in another bit, each lane finishes one."""
+    builder, layout, combined = emitter.builder, tile.source.assigned_layout, {}
+    is_upper = emitter.has_bit(layout, bit)
+    for position in (each for each in values if not each & line):
+        lower, upper = values[position], values[position | line]
+        theirs = emitter.shuffle(tile.type, builder.select(is_upper, lower, upper), 1 << layout.index(bit))
+        combined[position] = tile.function.apply(builder, [builder.select(is_upper, upper, lower), theirs])
+    return combined
 
 
 def scan(emitter: Emitter, tile: Scan) -> Registers:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 from rutile.compiler.llvm.values import Block, Value
 from rutile.compiler.tile.ir.boxes import Boxes, TensorAxes
 from rutile.compiler.tile.ir.elements import ElementFunction, Role
-from rutile.compiler.tile.ir.linear import LinearLayout
+from rutile.compiler.tile.ir.linear import LinearLayout, bits_of
 from rutile.compiler.tile.ir.types import Shape, TileType, embedding
 
 
@@ -433,6 +433,23 @@ class AlongAxis(WithScratch):
 @dataclass(eq=False)
 class Reduce(AlongAxis):
     """Combines each line into one element. The axis stays, with an extent of one."""
+
+    spreading_lanes: int = field(default=0, kw_only=True)
+    """How many bits of a thread's number may share out its lines, so that fewer threads end with the same results."""
+
+    def spread(self, held: LinearLayout) -> LinearLayout:
+        """Has the lanes that a line lies across take different lines, of those that were in one thread's registers."""
+        axis = self.source.type.axis_bits(self.axis)
+        lines = [bit for bit in bits_of(self.source.type.size - 1) if bit not in held and bit not in axis]
+        lanes = [bit in axis and index < self.spreading_lanes for index, bit in enumerate(held)]
+        taken = lines[max(len(lines) - sum(lanes), 0) :]
+        return LinearLayout(
+            taken.pop(0) if is_free and taken else bit for bit, is_free in zip(held, lanes, strict=True)
+        )
+
+    def layout_after(self, held: LinearLayout) -> LinearLayout:
+        """Gives the result's layout, which follows from the source's."""
+        return self.spread(held).then(embedding(self.source.shape, self.shape))
 
 
 @dataclass(eq=False)

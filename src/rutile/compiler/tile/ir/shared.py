@@ -73,3 +73,15 @@ class AsyncFence(Operation):
     """Makes the thread's writes to shared memory visible to tensor cores and copy engines."""
 
     EFFECTS = Effect.ORDERED
+
+
+@dataclass(eq=False)
+class EndWarps(Operation):
+    """Ends the threads whose numbers have any bit of a mask."""
+
+    mask: int
+
+    EFFECTS = Effect.ORDERED
+
+    def details(self) -> list[str]:
+        return [f"mask {self.mask}"]

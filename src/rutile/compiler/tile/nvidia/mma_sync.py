@@ -130,7 +130,7 @@ class Fragments:
         # The other matrices are the next registers that the same instruction needs, or else the next instruction.
         deeper = depth[len(along) : len(along) + 1]
         beside = [bit for bit in bits_of(layouts.register_mask(layout, memory.type.size)) if bit not in depth]
-        nearest = [*beside[:1], *deeper] if depth[:1] == (1,) else [*deeper, *beside[:1]]
+        nearest = [*beside[:1], *deeper] if depth[:1] == (1,) and memory.type.shape[-1] > 1 else [*deeper, *beside[:1]]
         others = LinearLayout([*nearest, *beside[1:]][:2])
         first, count = position & ~others.span, 1 << len(others)
         address = memory.address(LinearLayout([*rows, *filled(others, 2), *layout[5:]]), first)
@@ -151,9 +151,7 @@ def multiply(emitter: Emitter, product: Mma) -> Registers:
     if instruction.name == MULTIPLY_ADDS:
         return products.multiply_and_add(emitter, product)
     (a, b), results = map(Fragments, products.factors_of(emitter, product)), emitter.registers[product.accumulator]
-    for start in range(0, product.a.shape[-1], instruction.depth):
-        results = _add_step(emitter, product, start, (a.word, b.word), results)
-    return results
+    return _add_steps(emitter, product, range(0, product.a.shape[-1], instruction.depth), (a.word, b.word), results)
 
 
 def read_factors(emitter: Emitter, read: ReadFactors) -> None:
@@ -179,7 +177,7 @@ def multiply_step(emitter: Emitter, product: MmaStep) -> Registers:
         functools.cache(functools.partial(read_ahead, side)) if side in step.sides else Fragments(factor).word
         for side, factor in enumerate(products.factors_of(emitter, product))
     ]
-    return _add_step(emitter, product, step.start, sources, emitter.registers[product.accumulator])
+    return _add_steps(emitter, product, [step.start], sources, emitter.registers[product.accumulator])
 
 
 def _waiting(emitter: Emitter, step: Step, side: int, position: int) -> Value:
@@ -215,13 +213,15 @@ def _instructions(product: Mma, start: int) -> Iterator[_Operands]:
         yield _Operands(words, [first, first | right, first | lower, first | lower | right])
 
 
-def _add_step(
-    emitter: Emitter, product: Mma, start: int, sources: Sequence[Callable[[int], Value]], before: Registers
+def _add_steps(
+    emitter: Emitter, product: Mma, starts: Sequence[int], sources: Sequence[Callable[[int], Value]], before: Registers
 ) -> Registers:
-    """Adds one step to an accumulator. `sources` give the word of each factor that starts at a position."""
+    """Adds some steps to an accumulator. `sources` give the word of each factor that starts at a position."""
     name, results = _instruction_of(product).name, dict(before)
-    for words, places in _instructions(product, start):
-        operands = [*(sources[side](position) for side, position in words), *(results[place] for place in places)]
-        after = emitter.call_for_words(name, product.type.register, 4, operands)
+    sums: dict[tuple[int, ...], list[Value]] = {}
+    for words, places in (each for start in starts for each in _instructions(product, start)):
+        operands = [sources[side](position) for side, position in words]
+        operands += sums.get(tuple(places)) or [before[place] for place in places]
+        after = sums[tuple(places)] = emitter.call_for_words(name, product.type.register, 4, operands)
         results.update(reversed(list(zip(places, after, strict=True))))  # A repeated row keeps its first value.
     return results

@@ -16,6 +16,7 @@ from rutile.compiler.tile.ir import boxes, layouts
 from rutile.compiler.tile.ir import operations as ops
 from rutile.compiler.tile.ir.asynchronous import PipelinedLoad
 from rutile.compiler.tile.ir.clusters import Fetch
+from rutile.compiler.tile.ir.elements import Role
 from rutile.compiler.tile.ir.linear import LinearLayout, bits_of, log2
 from rutile.compiler.tile.ir.operations import Concat, Load, Map, Mma, Operation, Store, Tile, TileOperation, View
 from rutile.compiler.tile.ir.types import embedding
@@ -75,6 +76,24 @@ def mark_rematerialized(plan: Plan) -> None:
                 f"and a block's registers hold {4 * plan.target.registers}"
             )
             raise Diagnostic(message, source.location(tile.anchor), ["help: use smaller tiles, and a loop over them"])
+
+
+def spread_reductions(plan: Plan) -> None:
+    """Marks the reductions whose lanes need not all learn each result, because it is never broadcast again.
+
+    Two lanes then trade halves of their lines at each step, so 8 lines take 9 shuffles in place of 40.
+    """
+    users = plan.program.users()
+
+    def is_broadcast(tile: Tile) -> bool:
+        found: list[Operation] = [tile]
+        for each in found:
+            found += [user for user in users[each] if user not in found]
+        return any(isinstance(each, Mma) or (isinstance(each, View) and each.is_broadcast) for each in found)
+
+    for reduction in plan.program.all(ops.Reduce):
+        if reduction.function.role == Role.COMMUTES and reduction.function.is_pure and not is_broadcast(reduction):
+            reduction.spreading_lanes = plan.lane_bits
 
 
 def assign_layouts(plan: Plan) -> None:
@@ -195,11 +214,31 @@ class LayoutAssignment:
         for _ in range(3):  # More than once, for what goes round loops.
             for operation in operations:
                 self._flow_forward(operation)
+        if not self.plan.is_specialized:
+            for product in self.plan.program.all(Mma):
+                if product.selected.takes_registers(0) and 0 not in product.selected.operand_layouts[0]:
+                    self._load_in_place(product)
         for _ in range(2):
             for operation in reversed(operations):
                 if not is_lazy(operation):
                     operation.layout = natural_layout(self.plan, operation)
                     self._adopt_where_free(requests(self.plan, operation, operation.layout))
+
+    def _load_in_place(self, product: Mma) -> None:
+        """Has threads load just the elements of A that they must give to a product, if those fill whole sectors."""
+        pending, chosen = [(product.a, product.selected.operand_layouts[0])], dict[Tile, LinearLayout]()
+        while pending:
+            tile, layout = pending.pop()
+            if tile.is_rematerialized or chosen.get(tile) == layout:
+                continue
+            suits = type(tile) is Load and self._suits(tile, layout) and tile.type.size > 2 * self.plan.threads
+            if tile in chosen or not (suits or isinstance(tile, Map | View | Concat)):
+                return
+            chosen[tile] = layout
+            pending += requests(self.plan, tile, layout)
+        if all(user in chosen or user is product for tile in chosen for user in self.users[tile]):
+            for tile, layout in chosen.items():
+                tile.layout = layout
 
     def _for_memory(self, access: Load | Store) -> LinearLayout:
         window = access.window
@@ -234,9 +273,7 @@ class LayoutAssignment:
             case ops.ToScalar():
                 layout = LinearLayout([0] * self.plan.thread_bits)
             case ops.Reduce():  # Its operand is never converted, so this follows from it.
-                layout = _layout_to_reduce(self.plan, operation).then(
-                    embedding(operation.source.shape, operation.shape)
-                )
+                layout = operation.layout_after(_layout_to_reduce(self.plan, operation))
             case ops.Sort():
                 layout = operation.layout_after(_layout_to_sort(self.plan, operation))
             case _ if not known or isinstance(operation, ops.Extract):

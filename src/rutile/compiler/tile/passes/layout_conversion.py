@@ -23,7 +23,6 @@ from rutile.compiler.tile.ir.shared import (
     SharedView,
     StoreShared,
 )
-from rutile.compiler.tile.ir.types import embedding
 from rutile.compiler.tile.passes.layout_assignment import is_lazy, natural_layout, requests
 from rutile.compiler.tile.passes.plan import Plan
 
@@ -108,9 +107,7 @@ class _Rewriter:
         new = self._copy_in_layout(old, layout)
         if isinstance(old, Mma) and isinstance(new, Mma):
             new.a, new.b = self._factors(old)
-        if isinstance(new, ops.Reduce):
-            new.layout = new.source.assigned_layout.then(embedding(new.source.shape, new.shape))
-        if isinstance(new, ops.Sort):
+        if isinstance(new, ops.Reduce | ops.Sort):
             new.layout = new.layout_after(new.source.assigned_layout)
         self._add(new)
         if isinstance(old, Tile) and isinstance(new, Tile):

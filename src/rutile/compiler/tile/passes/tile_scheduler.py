@@ -49,6 +49,8 @@ class TileScheduler(NamedTuple):
         if rank < 2 or not products:
             return cls(rank, 0)
         height, width = products[-1].shape[-2:]
+        if width == 1 and not group_size:  # A vector stays in the cache in any order.
+            return cls(rank, 0)
         return cls(rank, group_size or (16 if width > height else 8))
 
     @property

@@ -51,7 +51,7 @@ pub fn split_reduce<T: Partial>(parts: i32, compute: impl Fn(i32) -> T, combine:
     let mut total = loop {
         let own = compute(part);
         let total = if let Some(earlier) = earlier { combine(earlier, own) } else { own };
-        if is_split || part + 1 >= parts {
+        if is_split || parts == 1 || part + 1 >= parts {
             break total;
         }
         (part, earlier) = (part + 1, Some(total));

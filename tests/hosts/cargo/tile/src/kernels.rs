@@ -27,6 +27,14 @@ pub mod kernels {
         c.store(total.cast());
     }
 
+    /// In a graph, it loads the matrix before it waits, unless an earlier launch writes that.
+    #[cutile::entry]
+    fn add_products(y: &mut Tensor<i32, { [16, 256] }>, matrix: &Matrix<i32>, x: &Matrix<i32>) {
+        let x = x.load_tile(const_shape![1, 256], [0, 0]).broadcast(y.shape());
+        let rows = matrix.load_tile(y.shape(), [get_tile_block_id().0, 0]);
+        y.store(rows + (rows * x).row_sum().broadcast(y.shape()));
+    }
+
     #[cutile::entry]
     fn pick<const N: i32>(y: &mut Tensor<i32, { [N] }>, x: &Tensor<i32, { [8] }>, tile: i32) {
         y.store(x.partition(const_shape![N]).load([tile])); // It may panic.

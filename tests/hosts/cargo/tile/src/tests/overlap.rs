@@ -1,7 +1,7 @@
 //! Work that overlaps on a GPU: the launches of a graph, and copies of pinned memory.
 
 use super::*;
-use crate::kernels::kernels::axpy;
+use crate::kernels::kernels::{add_products, axpy};
 use crate::kernels::simt;
 use cuda_core::__private::{Access, predecessors};
 use cuda_core::{DeviceBuffer, PinnedHostBuffer};
@@ -51,6 +51,32 @@ fn a_graph_gives_what_its_launches_would_in_order() -> Outcome {
         for (tensor, expected) in tensors.iter().zip(&expected) {
             assert!(tensor.to_host_vec().sync_on(&stream)? == *expected);
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_graph_loads_early_only_what_none_of_its_launches_has_written() -> Outcome {
+    let (_turn, stream) = start();
+    let matrix = || api::arange::<i32>(64 * 256).reshape(&[64, 256]).sync_on(&stream).unwrap();
+    let (mut tensors, mut expected) = ([(); 4].map(|()| matrix()), [(); 4].map(|()| Vec::from_iter(0..64 * 256i32)));
+    let steps = [[1, 0, 3], [2, 0, 1], [1, 2, 0], [3, 1, 2], [2, 0, 3]];
+    let graph = CudaGraph::scope(&stream, |scope| {
+        steps.iter().try_for_each(|&step| {
+            let [y, matrix, x] = tensors.get_disjoint_mut(step).unwrap();
+            scope.record(add_products(y.partition([16, 256]), &*matrix, &*x)).map(drop)
+        })
+    })?;
+    for _ in 0..3 {
+        graph.launch().sync_on(&stream)?;
+        for step in steps {
+            let [y, matrix, x] = expected.get_disjoint_mut(step)?;
+            for (results, row) in y.chunks_mut(256).zip(matrix.chunks(256)) {
+                let sum = row.iter().zip(&*x).fold(0i32, |sum, (a, b)| sum.wrapping_add(a.wrapping_mul(*b)));
+                results.iter_mut().zip(row).for_each(|(result, own)| *result = own.wrapping_add(sum));
+            }
+        }
+        assert!((&tensors[2]).to_host_vec().sync_on(&stream)? == expected[2]);
     }
     Ok(())
 }

@@ -2,7 +2,9 @@
 //!
 //! Launches that share no written memory run side by side, and the others start early and wait inside the kernel. A
 //! launch that leaves SMs idle lets the next start at once, which spends its wait in fetching the first of its weights
-//! into the cache. `runtime/launch/overlap.py` does the same for Python.
+//! into the cache. A kernel that can load its weights before it waits does so if no earlier launch writes them. Around
+//! such launches, each takes the SMs as the one before leaves them, so that memory is kept busy.
+//! `runtime/launch/overlap.py` does the same for Python.
 
 use super::dependencies::{Access, WINDOW, predecessors};
 use super::gpu::{Gpu, entry};
@@ -19,7 +21,12 @@ use std::ptr::{null, null_mut};
 /// What one launch prefetches. A launch of few blocks reads little, however large its arrays are.
 const MOST_BYTES: u64 = 2 << 20;
 const MOST_BYTES_OF_A_BLOCK: u64 = 128 << 10;
-const LETS_NEXT_START: u64 = 1 << 63;
+/// An input of such a size is prefetched even if it is written, since a cache of keys is written only in part.
+const CACHE_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=1 << 20;
+/// The bits of a request, which `bundle/requests.py` describes.
+const SIGNALS_AFTER_WAIT: u64 = 1 << 63;
+const IS_READY: u64 = 1 << 62;
+const SIGNALS_AT_START: u64 = 1 << 61;
 
 /// A `CUgraphEdgeData` of the type `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`, from the port of the same name.
 const PROGRAMMATIC: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
@@ -38,6 +45,7 @@ pub(crate) struct Captured {
     accesses: Vec<Access>,
     loaded: &'static Loaded,
     lets_next_start: bool,
+    loads_early: bool,
 }
 
 /// Has `enqueue` launch some arguments on a stream that is recording, after it has added their requests.
@@ -52,9 +60,24 @@ pub(crate) fn capture(
     if loaded.code.takes_requests && earlier.last().is_some_and(|launch| launch.lets_next_start) {
         add_prefetches(&mut packed, parameters, shape, earlier);
     }
-    let lets_next_start = loaded.code.takes_requests && shape.blocks() <= gpu.multiprocessors.into();
+    let mut loads_early = false;
+    for (parameter, argument) in parameters.iter().zip(arguments) {
+        if let Some(slot) = request_slot(parameter).filter(|slot| loaded.code.early_slots.contains(slot))
+            && let Some(region) = &argument.region
+            && is_ready(
+                Access { low: region.address, high: region.address + region.bytes as u64, writes: false },
+                earlier,
+            )
+        {
+            packed.write(slot, &[packed.read(slot, 8) as u64 | IS_READY]);
+            loads_early |= slot == loaded.code.early_slots[0];
+        }
+    }
+    let at_start = loads_early || earlier.last().is_some_and(|launch| launch.loads_early);
+    let lets_next_start = loaded.code.takes_requests && (at_start || shape.blocks() <= gpu.multiprocessors.into());
     if lets_next_start && let Some(slot) = parameters.iter().find_map(request_slot) {
-        packed.write(slot, &[packed.read(slot, 8) as u64 | LETS_NEXT_START]);
+        let signal = if at_start { SIGNALS_AT_START } else { SIGNALS_AFTER_WAIT };
+        packed.write(slot, &[packed.read(slot, 8) as u64 | signal]);
     }
     let before = last_node(stream)?;
     enqueue(&packed)?;
@@ -63,8 +86,14 @@ pub(crate) fn capture(
         Some(Access { low: region.address, high: region.address + region.bytes as u64, writes: parameter.writes })
     });
     let nodes = (before, last_node(stream)?);
-    earlier.push(Captured { nodes, accesses: regions.collect(), loaded, lets_next_start });
+    earlier.push(Captured { nodes, accesses: regions.collect(), loaded, lets_next_start, loads_early });
     Ok(())
+}
+
+/// Whether none of our earlier launches may write an input. Other work has ended before any later launch starts.
+fn is_ready(input: Access, earlier: &[Captured]) -> bool {
+    let spares = |launch: &Captured| !launch.accesses.iter().any(|other| other.conflicts_with(&input));
+    earlier.iter().all(|launch| launch.loaded.code.is_confined && spares(launch))
 }
 
 fn last_node(stream: sys::CUstream) -> Result<Option<Node>, DriverError> {
@@ -83,7 +112,7 @@ fn request_slot(parameter: &Parameter) -> Option<usize> {
     (is_input && rank > 0).then_some(parameter.offset + 8 * (1 + 2 * rank))
 }
 
-/// Asks for the weights of a launch: the dense inputs that no earlier launch wrote.
+/// Asks for the weights of a launch: the dense inputs that may not be in the L2 cache already.
 fn add_prefetches(packed: &mut Packed, parameters: &[Parameter], shape: &Shape, earlier: &[Captured]) {
     let weight = |parameter: &Parameter| {
         let (slot, rank) = (request_slot(parameter)?, parameter.shape.len());
@@ -95,7 +124,8 @@ fn add_prefetches(packed: &mut Packed, parameters: &[Parameter], shape: &Shape, 
         let read = Access { low, high: low.checked_add(bytes)?, writes: false };
         let mut others = earlier.iter().rev().take(WINDOW).flat_map(|launch| &launch.accesses);
         let is_dense = word(1 + 3 * rank) == 0 && spanned == elements && low % 16 == 0; // That word marks an absent one.
-        (is_dense && !others.any(|other| other.conflicts_with(&read))).then_some((bytes, slot))
+        let is_far = CACHE_BYTES.contains(&bytes) || !others.any(|other| other.conflicts_with(&read));
+        (is_dense && is_far).then_some((bytes, slot))
     };
     let mut weights: Vec<_> = parameters.iter().filter_map(weight).collect();
     weights.sort(); // What a small one leaves of its share goes to the larger ones.

@@ -116,6 +116,7 @@ pub struct Code {
     pub(crate) is_confined: bool,
     pub(crate) waits_at_start: bool,
     pub(crate) takes_requests: bool,
+    pub(crate) early_slots: Vec<usize>,
     pub(crate) shader: Option<shader::Shader>,
     pub(crate) refusal: String,
     /// What the user should know of this code, such as why it is slow. Each completes "kernel `k` ...".
@@ -319,6 +320,7 @@ impl Code {
             is_confined: json["is_confined"] == true,
             waits_at_start: json["waits_at_start"] == true,
             takes_requests: json["takes_requests"] == true,
+            early_slots: integers(&json["early_slots"]),
             shader: json.get("shader").map(shader::Shader::parse),
             refusal: json.text("refusal"),
             warnings: names("warnings"),
