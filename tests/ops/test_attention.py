@@ -262,6 +262,43 @@ def test_whole_pages(size, page, options):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("blocks", [1, 7, 50])
+def test_blocks_share_out_whole_pages_of_many_sequences(monkeypatch, blocks):
+    """There are more sequences than the kernel sums at once, and more parts of the long ones than it merges at once."""
+    tiling = {"BM": 16, "BN": 32, "KV_HEADS": 2, "blocks": blocks, "parts": 2}
+    monkeypatch.setattr(tilings, "whole_pages", lambda *_: tiling)
+    lengths = [0, 320, *[0, 3, 16, 17] * 70, 300, 0]
+    k, v, cache = paged(np.float32, lengths, 16, 16, 16, 320)
+    grad, q = inputs(np.float32, *[(len(lengths), 6, 1, 16)] * 2)
+    expected = reference(grad, q, k, v, lengths=lengths)
+    compare(ops.paged_attention(dev(q), *cache, return_lse=True), expected[:2], np.float32)
+    for length, message in [(321, r"`lengths\[280\]` is 321"), (-1, "is -1"), (17, "has the page -7")]:
+        cache[3][280] = length
+        with panics(message):
+            ops.paged_attention(dev(q), *cache)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "value_size", "options"), [(64, 64, {}), pytest.param(96, 128, {"soft_cap": 3.0}, marks=heavy)]
+)
+def test_few_keys(monkeypatch, size, value_size, options):
+    """On Hopper, a block takes one head of these. Elsewhere the test asks for that."""
+    tiling = tilings.few_keys("bf16", 24, 320, max(size, value_size), 132)
+    assert tiling
+    monkeypatch.setattr(tilings, "few_keys", lambda *_: tiling)
+    lengths = [300, 0, 3, 256]
+    k, v, cache = paged(BF16, lengths, 16, size, value_size, 320)
+    grad, q = inputs(BF16, (4, 6, 1, value_size), (4, 6, 1, size))
+    expected = reference(grad, q, k, v, lengths=lengths, **options)
+    compare(ops.paged_attention(dev(q), *cache, return_lse=True, **options), expected[:2], BF16)
+    for length, message in [((1 << 32) + 3, "is 4294967299"), (321, "is 321"), (-1, "is -1"), (17, "the page -7")]:
+        cache[3][2] = length
+        with panics(message):
+            ops.paged_attention(dev(q), *cache, **options)
+
+
+@pytest.mark.slow
 @pytest.mark.needs_rust
 def test_whole_pages_as_lowered_for_hopper(monkeypatch, machine_code_searched):
     for name, value in {"RUTILE_EMULATE": "sm_90", "RUTILE_DEVICE": "cpu"}.items():

@@ -170,11 +170,20 @@ def whole_pages(
     suits = kv_heads == power_of_two(kv_heads) and 0 < kv_heads * group <= 64 and page_size * kv_heads % rows == 0
     if not (multiprocessors and kind != "f32" and size in (64, 128) and suits) or batch * keys < 32 * multiprocessors:
         return {}
-    parts = max(min(8 * multiprocessors // batch, keys // 64, 128), 1)
-    tiling = (
-        {"BN": 128, "resident": 1} if size == 128 and page_size * kv_heads % 128 == 0 else {"BN": rows, "resident": 2}
-    )
-    return {"BM": 64, "KV_HEADS": kv_heads, "spread": parts, **tiling}
+    if batch * keys * kv_heads >= 1 << 30:  # The kernel counts the tiles of all sequences together.
+        return {}
+    step, resident = (128, 1) if size == 128 and page_size * kv_heads % 128 == 0 else (rows, 2)
+    blocks = max(min(resident * multiprocessors, batch * keys * kv_heads // (2 * step)), 1)
+    parts = 8 if blocks <= 8 * batch else 64  # How many of a sequence's parts are merged at a time.
+    schedule = {"resident": resident, "persistent": 0}
+    return {"BM": 64, "BN": step, "KV_HEADS": kv_heads, "blocks": blocks, "parts": parts, **schedule}
+
+
+def few_keys(kind: str, heads: int, keys: int, size: int, multiprocessors: int) -> dict[str, int]:
+    """Tiles paged attention with one query so that each head has its own SMs, if that takes only a few steps."""
+    parts = 1 if size <= 64 else 2
+    suits = kind != "f32" and 0 < heads * parts <= multiprocessors and keys <= 512 and size <= 128
+    return {"BN": 256 // parts, "CLUSTER": parts, "warps": 16, "resident": 1} if suits else {}
 
 
 def attention(kind: str, queries: int, size: int, causal: bool, is_hopper: bool) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -347,21 +348,43 @@ def _for_paged(
     if not causal and window == NO_WINDOW:
         size, multiprocessors = max(_width(q), _width(v_cache)), tilings.hopper_multiprocessors(q)
         tiling = tilings.whole_pages(element(q), tuple(q.shape[:3]), keys, page_size, size, multiprocessors)
+        tiling = tiling or tilings.few_keys(element(q), math.prod(q.shape[:3]), keys, size, multiprocessors)
     tiling = tiling or _split(q, v_cache, keys, is_paged=True) or _tiling("attention", q, v_cache, causal=True)
     return {"PAGE": page_size, **_sizes(q, v_cache, cap), **_indices(page_table, lengths), **tiling}
 
 
 @functools.cache
 def _paged_forward(**generics: Any) -> Callable[..., Any]:
-    """Gives what launches the kernel that gathers each head's keys, or in its place the one that takes whole pages."""
+    """Gives what launches the kernel that gathers each head's keys, or one that suits the tiling better."""
+    if "BM" not in generics:
+        return _few_keys(**generics)
     if "KV_HEADS" not in generics:
         return _spreading("paged_attention", **generics)
-    kernel = _spreading("whole_page_attention", **generics)
+    return _whole_pages(**generics)
+
+
+def _few_keys(**generics: Any) -> Callable[..., Any]:
+    kernel = instance("short_paged_attention", **generics)
+
+    def launch(out: Any, lse: Any, q: Any, k_cache: Any, *others: Any) -> None:
+        batch, heads, kv_heads = q.shape[0], q.shape[1] * q.shape[2], q.shape[1]
+        by_head = (reshaped(each, batch, heads, each.shape[-1]) for each in (out, lse, q))
+        pages = k_cache.shape[0] // (generics["PAGE"] * kv_heads)
+        kernel(*by_head, k_cache, *others[:3], pages, kv_heads, *others[-2:])
+
+    return launch
+
+
+def _whole_pages(blocks: int, parts: int, **generics: Any) -> Callable[..., Any]:
+    kernel, width = instance("whole_page_attention", **generics)[blocks], generics["DV"]
+    merge = instance("merge_spans", E=generics["E"], P=parts, DV=width)
 
     def launch(out: Any, lse: Any, q: Any, *others: Any) -> None:
         batch, heads = q.shape[0], q.shape[1] * q.shape[2]
-        outputs = (reshaped(each, batch, heads, each.shape[2]) for each in (out, lse))
-        kernel(*outputs, reshaped(q, batch, 1, heads, q.shape[3]), *others[:4], *others[-2:])
+        outs, lses = (empty(q, (blocks + batch, heads, size), "float32") for size in (width, 1))
+        results = outs, lses, empty(q, (batch, 2), "int32")
+        kernel(*results, reshaped(q, batch, 1, heads, q.shape[3]), *others[:4], *others[-2:])
+        merge(*(reshaped(each, batch, heads, each.shape[2]) for each in (out, lse)), *results)
 
     return launch
 
