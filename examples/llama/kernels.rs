@@ -9,9 +9,8 @@ mod llama {
 
     type Vector<E> = Tensor<E, { [-1] }>;
 
-    /// A matrix as `[heads, 2, groups, rows, columns]`. A block takes the same `R` rows from both halves of one head.
-    /// Only int4 weights have more than one group of columns.
-    type Halves<E> = Tensor<E, { [-1, 2, -1, -1, -1] }>;
+    /// A matrix as `[heads, 2, rows, columns]`. A block takes the same `R` rows from both halves of one head.
+    type Halves<E> = Tensor<E, { [-1, 2, -1, -1] }>;
 
     fn element(vector: &Vector<i32>, index: i32) -> i32 {
         tile_to_scalar(vector.load_tile(const_shape![1], [index]).reshape(const_shape![]))
@@ -21,41 +20,42 @@ mod llama {
         vector.load_tile(const_shape![K], [part]).reshape(const_shape![1, K]).cast()
     }
 
-    /// Reorders each row. A sum of products is the same in any order, and in this one the 16 bytes of int4 that a
-    /// thread loads are just those that it must give to the tensor cores.
-    fn in_load_order<E: ElementType, const N: i32, const G: i32>(rows: Tile<E, { [N, G] }>) -> Tile<E, { [N, G] }> {
-        let reordered: Tile<E, { [N, G / 32, 4, 4, 2] }> =
-            permute(rows.reshape(const_shape![N, 4, G / 32, 2, 4]), const_array![0, 2, 4, 1, 3]);
-        reordered.reshape(rows.shape())
-    }
-
-    fn groups_first<E: ElementType, const N: i32, const M: i32>(x: Tile<E, { [2, N, M] }>) -> Tile<E, { [N, 2, M] }> {
-        permute(x, const_array![1, 0, 2])
+    /// Cuts rows into groups of `G`, and reorders each. A sum of products is the same in any order, and in this one the
+    /// 16 bytes of int4 that a thread loads are just those that it must give to the tensor cores.
+    fn groups<E: ElementType, const N: i32, const K: i32, const G: i32>(
+        rows: Tile<E, { [N, K] }>,
+    ) -> Tile<E, { [K / G, N, G] }> {
+        let reordered: Tile<E, { [N * K / G, G / 32, 4, 4, 2] }> =
+            permute(rows.reshape(const_shape![N * K / G, 4, G / 32, 2, 4]), const_array![0, 2, 4, 1, 3]);
+        permute(reordered.reshape(const_shape![N, K / G, G]), const_array![1, 0, 2])
     }
 
     /// Multiplies this block's rows by one part of a vector, of `K` elements. It asks for all its weights at once.
     ///
     /// Bytes of weights are int4, two to a byte, and each group of `G` of those has a scale. They take too many
-    /// instructions to multiply one by one, so each group is a small matrix product.
+    /// instructions to multiply one by one, so in 16 bits each group is a small matrix product.
     fn project<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32>(
         (weights, scales): (&Halves<W>, Option<&Halves<E>>),
         part: i32,
         x: Tile<f32, { [1, K] }>,
     ) -> Tile<f32, { [2, R] }> {
         let ((head, tile, _), shape) = (get_tile_block_id(), const_shape![2 * R, K]);
+        let place = [head, 0, tile, part];
         if size_of::<W>() > 1 {
-            let weights = weights.load_tile(const_shape![1, 2, 1, R, K], [head, 0, 0, tile, part]).reshape(shape);
+            let weights = weights.load_tile(const_shape![1, 2, R, K], place).reshape(shape);
             return (weights.cast::<f32>() * x.broadcast(shape)).row_sum().reshape(const_shape![2, R]);
         }
-        let place = [head, 0, part, tile, 0];
-        let scales = scales.unwrap().load_tile(const_shape![1, 2, K / G, R, 1], place).cast::<f32>();
-        let bytes = weights.load_tile(const_shape![1, 2, K / G, R, G / 2], place).cast::<u8>();
-        let x = in_load_order(x.cast::<E>().reshape(const_shape![K / G, G]));
-        let numbers: Tile<i4, { [2 * R * K / G, G] }> = unpack(bytes);
-        let numbers = groups_first(in_load_order(numbers.cast::<E>()).reshape(const_shape![2, K / G, R * G]));
-        let scales = groups_first(scales.reshape(const_shape![2, K / G, R]));
-        let (x, zeros) = (x.reshape(const_shape![K / G, G, 1]), constant(0.0f32, const_shape![K / G, 2 * R, 1]));
-        let sums = mmaf(numbers.reshape(const_shape![K / G, 2 * R, G]), x, zeros);
+        let bytes = weights.load_tile(const_shape![1, 2, R, K / 2], place).cast::<u8>();
+        let numbers: Tile<i4, { [2 * R, K] }> = unpack(bytes);
+        let scales = scales.unwrap().load_tile(const_shape![1, 2, R, K / G], place);
+        let scales = scales.reshape(const_shape![2 * R, K / G]);
+        if size_of::<E>() == 4 {
+            let products = (numbers.cast::<f32>() * x.broadcast(shape)).reshape(const_shape![2 * R * K / G, G]);
+            return (products.row_sum().reshape(scales.shape()) * scales.cast()).row_sum().reshape(const_shape![2, R]);
+        }
+        let (numbers, scales) = (numbers.cast(), scales.transpose().cast::<f32>());
+        let x = groups::<f32, 1, K, G>(x).cast::<E>().reshape(const_shape![K / G, G, 1]);
+        let sums = mmaf(groups::<E, { 2 * R }, K, G>(numbers), x, constant(0.0f32, const_shape![K / G, 2 * R, 1]));
         reduce_sum(sums.reshape(scales.shape()) * scales, 0)
     }
 
@@ -64,10 +64,11 @@ mod llama {
         matrix: (&Halves<W>, Option<&Halves<E>>),
         (x, gain, epsilon): (&Vector<E>, &Vector<E>, f32),
     ) -> Tile<f32, { [2, R] }> {
-        let numbers = row::<E, K>(x, 0);
+        assert!(size_of::<W>() > 1 || matrix.1.is_some(), "int4 weights need their scales");
+        let (count, numbers) = (x.shape()[0] as f32, row::<E, K>(x, 0));
+        let squares = (numbers * numbers).row_sum();
         let y = project::<E, W, R, K, G>(matrix, 0, numbers * row(gain, 0));
-        let mean_square = (numbers * numbers).row_sum() / x.shape()[0] as f32;
-        y * rsqrt(mean_square + epsilon, ftz::Disabled).broadcast(y.shape())
+        y * rsqrt(squares / count + epsilon, ftz::Disabled).broadcast(y.shape())
     }
 
     /// Computes the newest token's queries, keys and values, turns the first two, and puts the last two in the cache.
@@ -81,8 +82,8 @@ mod llama {
         x: &Tensor<E, { [-1] }>,
         gain: &Tensor<E, { [-1] }>,
         epsilon: f32,
-        weights: &Tensor<W, { [-1, 2, -1, -1, -1] }>,
-        scales: Option<&Tensor<E, { [-1, 2, -1, -1, -1] }>>,
+        weights: &Tensor<W, { [-1, 2, -1, -1] }>,
+        scales: Option<&Tensor<E, { [-1, 2, -1, -1] }>>,
         cos: &Tensor<f32, { [-1, -1] }>,
         sin: &Tensor<f32, { [-1, -1] }>,
         positions: &Tensor<i32, { [-1] }>,
@@ -111,8 +112,8 @@ mod llama {
         x: &Tensor<E, { [-1] }>,
         gain: &Tensor<E, { [-1] }>,
         epsilon: f32,
-        weights: &Tensor<W, { [-1, 2, -1, -1, -1] }>,
-        scales: Option<&Tensor<E, { [-1, 2, -1, -1, -1] }>>,
+        weights: &Tensor<W, { [-1, 2, -1, -1] }>,
+        scales: Option<&Tensor<E, { [-1, 2, -1, -1] }>>,
     ) {
         let y = project_norm::<E, W, R, K, G>((weights, scales), (x, gain, epsilon));
         let is_gate = eq_tile(iota(const_shape![2, 1]), constant(0, const_shape![2, 1])).broadcast(y.shape());
@@ -123,14 +124,15 @@ mod llama {
     /// Adds a projection to the residual, which comes as its two halves. Long rows are split into `PARTS`.
     #[cutile::entry]
     fn add_projection<E: ElementType, W: ElementType, const R: i32, const K: i32, const G: i32, const PARTS: i32>(
-        residual: &mut Tensor<E, { [2, R] }>,
+        out: &mut Tensor<E, { [2, R] }>,
+        residual: &Tensor<E, { [2, -1] }>,
         x: &Tensor<E, { [-1] }>,
-        weights: &Tensor<W, { [-1, 2, -1, -1, -1] }>,
-        scales: Option<&Tensor<E, { [-1, 2, -1, -1, -1] }>>,
+        weights: &Tensor<W, { [-1, 2, -1, -1] }>,
+        scales: Option<&Tensor<E, { [-1, 2, -1, -1] }>>,
     ) {
-        let before = residual.load().cast::<f32>();
+        let before = residual.load_tile_like(out).cast::<f32>();
         let of_part = |part| project::<E, W, R, K, G>((weights, scales), part, row(x, part));
-        residual.store((before + split_reduce(PARTS, of_part, |a, b| a + b)).cast());
+        out.store((before + split_reduce(PARTS, of_part, |a, b| a + b)).cast());
     }
 
     /// Makes the chosen tokens the newest of their sequences.

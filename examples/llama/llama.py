@@ -31,22 +31,25 @@ class Linear(NamedTuple):
 
     def halves(self, heads: int = 1) -> list[Any]:
         """Views the weights and the scales as the example's kernels take them."""
-        groups = 1 if self.scales is None else self.scales.shape[1]
-        return [
-            x if x is None else x.reshape((heads, 2, -1, groups, x.shape[1] // groups)).swapaxes(2, 3) for x in self
-        ]
+        return [x if x is None else x.reshape((heads, 2, -1, x.shape[1])) for x in self]
 
     def tiling(self, may_split: bool = False) -> dict[str, int]:
         """Gives the generics and the schedule of the example's kernels."""
         is_int4 = self.scales is not None
         columns = self.weights.shape[1] * (1 + is_int4)
         width = 1 << (columns - 1).bit_length()
-        if may_split and is_int4:
-            width = max(min(width, 4096), width // 8)
-        tiling = {"K": width, "warps": 8, **({"PARTS": math.ceil(columns / width)} if may_split else {})}
-        if is_int4:
-            return {"R": 8, "G": columns // self.scales.shape[1], "tma": 0, **tiling}
-        return {"R": min(max(BLOCK_WEIGHTS // (2 * width), 1), 16), "G": width, **tiling}
+        if is_split := may_split and is_int4 and width > 4096:
+            width = max(width // 8, 2048)
+        tiling = {"K": width, **({"PARTS": math.ceil(columns / width)} if may_split else {})}
+        if not is_int4:
+            rows = max(BLOCK_WEIGHTS // (2 * width), 2 if may_split and width <= 8192 else 1)
+            return {"R": min(rows, 16), "G": width, "warps": 8, **tiling}
+        tiling |= {"G": columns // self.scales.shape[1], "tma": 0}
+        if is_split:
+            return {"R": 16, "warps": width // 512, **tiling}
+        if may_split:  # A small matrix needs more threads to fill the GPU.
+            return {"R": 8, "warps": max(width // 512, 4), "resident": 3, **tiling}
+        return {"R": 8, "warps": max(width // 1024, 4), **tiling}
 
 
 class Layer(NamedTuple):
@@ -134,7 +137,10 @@ class Batch:
         # All that changes between steps is in device memory, so that every step makes the very same launches.
         self.tokens, self.positions, self.lengths = integers(lengths), integers(lengths), integers(lengths)
         self.uniform = rutile.zeros(len(prompts))
-        self.step = rutile.record(self._decode_one if len(prompts) == 1 else self._decode_many)
+        decode = self._decode_one if len(prompts) == 1 else self._decode_many
+        with ops.precompile():  # It compiles their kernels side by side, and launches none.
+            self.read_prompts(), decode()
+        self.step = rutile.record(decode)
         """Adds a token to each sequence without waiting for the GPU, and gives the logits that chose those."""
 
     def read_prompts(self) -> Any:
@@ -185,10 +191,11 @@ class Batch:
         q = rutile.zeros((1, model.heads, 1, model.size), model.dtype)
         hidden = rutile.zeros((1, len(model.layers[0].gate_and_up.weights) // 2), model.dtype)
         x = ops.embedding(model.embedding, self.tokens)[0]
+        y = rutile.zeros(x.shape, model.dtype)
 
-        def add_projection(linear: Linear, vector: Any) -> None:
+        def add_projection(out: Any, residual: Any, linear: Linear, vector: Any) -> None:
             kernel = kernels.add_projection.specialize(**linear.tiling(may_split=True))
-            kernel(x.reshape((2, -1)), vector.reshape(-1), *linear.halves())
+            kernel(out.reshape((2, -1)), residual.reshape((2, -1)), vector.reshape(-1), *linear.halves())
 
         for layer, cache in zip(model.layers, self.caches, strict=True):
             tiling = layer.qkv.tiling()
@@ -196,10 +203,10 @@ class Batch:
             outputs = q.reshape((-1, 2, half)), cache.reshape((2, -1, model.kv_heads, 2, half))
             norm = x, layer.attention_gain, model.epsilon
             kernel(*outputs, *norm, *layer.qkv.halves(all_heads), *rotation, self.page_table[0])
-            add_projection(layer.merge, ops.paged_attention(q, *cache, self.page_table, self.lengths))
+            add_projection(y, x, layer.merge, ops.paged_attention(q, *cache, self.page_table, self.lengths))
             kernel = kernels.gated.specialize(**layer.gate_and_up.tiling())
-            kernel(hidden, x, layer.mlp_gain, model.epsilon, *layer.gate_and_up.halves())
-            add_projection(layer.down, hidden)
+            kernel(hidden, y, layer.mlp_gain, model.epsilon, *layer.gate_and_up.halves())
+            add_projection(x, y, layer.down, hidden)
         return self._choose(ops.rms_norm(x[None], model.last_gain, model.epsilon))
 
     def _choose(self, x: Any) -> Any:
