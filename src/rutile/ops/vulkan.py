@@ -16,6 +16,8 @@ from rutile.runtime.device.interface import QueuedDevice
 _LARGE_TILING = (("BM", 128), ("BN", 128), ("BK", 32), ("warps", 4))
 """Two stages of this fit in 48 KiB."""
 _MOST_DEPTH, _BLOCK_ELEMENTS = 4096, 8192
+LONG_SEARCH = {"N": 32768, "SPLIT": 1, "warps": 16}
+"""With no cluster to share a long row, one large block searches it in few steps."""
 _FEW_QUERIES, _KEYS_OF_A_PART, _MOST_PARTS = 16, 128, 64
 
 
@@ -25,6 +27,10 @@ def holds(array: Any) -> bool:
 
 def lacks_shared_memory(array: Any, size: int) -> bool:
     return holds(array) and _gpu_of(array).max_shared_bytes < size
+
+
+def multiprocessors(array: Any) -> int:
+    return _gpu_of(array).multiprocessors if holds(array) else 0
 
 
 def _gpu_of(array: Any) -> QueuedDevice:

@@ -348,6 +348,7 @@ def _for_paged(
     if not causal and window == NO_WINDOW:
         size, multiprocessors = max(_width(q), _width(v_cache)), tilings.hopper_multiprocessors(q)
         tiling = tilings.whole_pages(element(q), tuple(q.shape[:3]), keys, page_size, size, multiprocessors)
+        multiprocessors = multiprocessors or vulkan.multiprocessors(q)
         tiling = tiling or tilings.few_keys(element(q), math.prod(q.shape[:3]), keys, size, multiprocessors)
     tiling = tiling or _split(q, v_cache, keys, is_paged=True) or _tiling("attention", q, v_cache, causal=True)
     return {"PAGE": page_size, **_sizes(q, v_cache, cap), **_indices(page_table, lengths), **tiling}

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from rutile.errors import LaunchError
-from rutile.ops import checks
+from rutile.ops import checks, vulkan
 from rutile.ops.arrays import element, empty, merged, reshaped
 from rutile.ops.operation import Operation
 
@@ -19,6 +19,8 @@ _WORD = {"word": lambda logits: empty(logits, (logits.shape[0],), "int32")}
 
 def _for_likeliest(logits: Any) -> dict[str, Any]:
     is_long = logits.shape[1] > 8192
+    if is_long and vulkan.holds(logits):
+        return {"E": element(logits), **vulkan.LONG_SEARCH}
     return {"E": element(logits), "N": 8192 if is_long else 1024, "SPLIT": 8 if is_long else 1}
 
 
