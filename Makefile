@@ -27,7 +27,7 @@ lint: setup
 	$(BIN)/lint-imports --no-cache
 	$(WITH_RUST) cargo fmt $(CRATES) --all --check
 	$(WITH_RUST) rustfmt --edition 2024 --check $$(find src benchmarks tests scripts examples -name '*.rs' -not -path 'src/rutile/crates/*')
-	CUDARC_CUDA_VERSION=13000 $(WITH_RUST) cargo clippy $(CRATES) --target-dir .venv/cargo --workspace --quiet -- -D warnings
+	CUDARC_CUDA_VERSION=13000 $(WITH_RUST) cargo clippy $(CRATES) --target-dir .venv/cargo --workspace --features rutile-core/vulkan --quiet -- -D warnings
 	RUSTFLAGS='--cfg rutile_device' $(WITH_RUST) cargo clippy $(CRATES) --target-dir .venv/cargo-device -p rutile-core --quiet -- -D warnings
 
 bench: setup
