@@ -21,6 +21,10 @@ fn depth(n: u32) -> u32 { if n == 0 { 0 } else { depth(n - 1).rotate_left(1) ^ n
 #[kernel] fn double(x: &mut [f64]) { x[thread::index_1d()] *= 0.3; }
 #[kernel] fn large(out: &mut [u32]) { out[thread::index_1d()] = shared!([u32; 9000])[thread::threadIdx_x() as usize]; }
 #[kernel] fn counted(n: &[core::sync::atomic::AtomicU64]) { n[0].fetch_add(1, Relaxed); }
+#[kernel] fn roomy(n: usize, out: &mut [u32]) {
+    let mut a = [0; 140_000]; a[n] = 1; out[thread::index_1d()] = a[n / 2];
+}
+#[kernel] fn talkative(n: u32) { println!("{n}"); }
 """
 
 
@@ -75,6 +79,8 @@ def test_drivers_keep_clamps_and_conversions():
         ("double", "uses `f64`, which this Vulkan device lacks", "fn double"),
         ("large", "uses 36000 bytes of shared memory, and this device has 32768", "fn large"),
         ("counted", "uses atomic operations on 64 bits of global memory", "fn counted"),
+        ("roomy", "uses 560000 bytes of local memory in each thread, and the limit is 524288", "fn roomy"),
+        ("talkative", "uses atomic operations on 64 bits of global memory", "fn talkative"),
     ],
 )
 def test_what_a_device_lacks_is_refused_with_its_line(source, kernel, reason, place):

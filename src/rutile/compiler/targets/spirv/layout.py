@@ -36,7 +36,7 @@ class Layout:
         self.shared_bytes = align_up(self._place(sizes), max(common.dynamic_shared_alignment(module), ALIGNMENT))
         """The static shared memory, which the dynamic follows."""
         slots = (each for each in module.instructions() if each.op == Op.ALLOCA)
-        self._local_bytes = self._place(
+        self.local_bytes = self._place(
             {s: module.size_of(s.allocated_type) * (s.operand(0).constant or 1) for s in slots}
         )
         self._pushed_offsets = [0, 8, 12, *(interface.HEADER_BYTES + 8 * n for n in range(pushed_words))]
@@ -94,7 +94,7 @@ class Layout:
     @functools.cached_property
     def _frame(self) -> Id:
         out = self._out
-        return out.variable(Storage.PRIVATE, out.type("TypeArray", out.word, out.u32(self._local_bytes // 4 + 1)))
+        return out.variable(Storage.PRIVATE, out.type("TypeArray", out.word, out.u32(self.local_bytes // 4 + 1)))
 
     def local_word(self, index: Id) -> Id:
         return self._out.make("AccessChain", self._out.pointer(Storage.PRIVATE, self._out.word), self._frame, index)

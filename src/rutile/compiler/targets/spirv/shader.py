@@ -47,6 +47,8 @@ _TIDY = f"function({inline.TIDY},loop-mssa(licm),{inline.TIDY},adce),globaldce"
 _ADDRESSES = "separate-const-offset-from-gep,slsr,early-cse,nary-reassociate,early-cse"
 """What LLVM's own GPU back ends run so that neighbouring accesses share a base."""
 _REDUCIBLE = "function(instsimplify,early-cse,adce,lower-switch,unreachableblockelim,fix-irreducible),globaldce"
+_MOST_LOCAL_BYTES = 512 << 10
+"""CUDA's limit. Vulkan states none, and a driver that is given more may never finish compiling."""
 
 
 def lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]:
@@ -114,6 +116,12 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     if layout.shared_bytes > device.shared_bytes:
         raise Diagnostic(
             f"uses {layout.shared_bytes} bytes of shared memory, and this device has {device.shared_bytes}"
+        )
+    if layout.local_bytes > _MOST_LOCAL_BYTES:
+        raise Diagnostic(
+            f"uses {layout.local_bytes} bytes of local memory in each thread, and the limit is {_MOST_LOCAL_BYTES}",
+            None,
+            ["help: pass a large array as a parameter"],
         )
     binary = _write(Emitter(module, device, out, layout, functions.RULES), structures)
     if settings.verify_ir():
