@@ -13,6 +13,7 @@ import rutile
 from rutile.bundle import archive, choice, targets, vulkan
 from rutile.bundle.model import Bundle, Code, Shader, code_name
 from rutile.bundle.vulkan import Matrix, VulkanTarget
+from rutile.cli import doctor
 from rutile.runtime.launch import dependencies
 from rutile.runtime.launch.dependencies import Access
 from tests.runtime.test_released import released_bundle
@@ -126,3 +127,11 @@ def test_our_structures_are_laid_out_as_the_headers_say(tmp_path):
     compiler = ["cc", "-fsyntax-only", f"-I{os.environ['VULKAN_SDK']}/include", "layouts.c"]
     done = subprocess.run(compiler, cwd=tmp_path, capture_output=True, text=True)
     assert len(checks) > 200 and not done.returncode, done.stderr
+
+
+def test_the_doctor_names_the_cause_when_vulkan_is_asked_for_and_absent(monkeypatch):
+    monkeypatch.setenv("RUTILE_DEVICE", "vulkan")
+    monkeypatch.setattr(doctor.adapters, "adapters", list)
+    monkeypatch.setattr(doctor.adapters, "why_no_device", lambda: "no Vulkan driver is installed")
+    with pytest.raises(rutile.SetupError, match=r"^RUTILE_DEVICE asks for Vulkan, but no Vulkan driver is installed$"):
+        doctor._vulkan_devices()

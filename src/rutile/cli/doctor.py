@@ -108,7 +108,7 @@ def _vulkan_devices() -> str:
     """
     if not (found := adapters.adapters()):
         if _wants_vulkan():
-            adapters.require(0)
+            raise SetupError(f"RUTILE_DEVICE asks for Vulkan, but {adapters.why_no_device()}")
         raise _Absent(f"{adapters.why_no_device()}; a GPU of AMD or Intel needs its Vulkan driver")
     lines, working = [], []
     for ordinal, adapter in enumerate(found):

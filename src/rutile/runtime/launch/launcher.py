@@ -155,7 +155,7 @@ class Launcher(Launchable):
         """Gives the PTX that runs when all arrays are 16-byte aligned. It needs no GPU."""
         number = targets.gpu_number(targets.parse_target(str(arch)))
         if number is None:
-            raise SetupError(f"PTX is for GPUs, and {arch!r} is not one")
+            raise SetupError(f"PTX is for CUDA GPUs, and {arch!r} is not one")
         variant = variants.scheduled("aligned", self._schedule)
         return self._code(targets.gpu_targets(number), variant)[1].decode()
 
