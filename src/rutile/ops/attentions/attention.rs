@@ -29,7 +29,7 @@ mod attention {
         let (key_head, tiles) = (head.of_keys(q, k), scoring.band.key_tiles::<BM, BN>(query_tile));
         let (keys, values) = (|tile| key_head.rows::<E, BN, D>(k, tile), |tile| key_head.rows::<E, BN, D>(v, tile));
         let queries = head.rows::<E, BM, D>(q, query_tile);
-        let (result, lse) = attend(scoring, (head, query_tile), queries, keys, values, (tiles, 1));
+        let (result, lse) = attend(scoring, (head, query_tile), queries, keys, values, tiles);
         out.store(result.cast().reshape(const_shape![1, BM, D]));
         lse
     }

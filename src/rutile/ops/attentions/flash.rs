@@ -236,15 +236,13 @@ mod flash {
     /// A weight's exponent is `score * rate - level` in one fused step, where `level` is the rounded product for the
     /// largest score. That rounding scales all of a query's weights alike, which is harmless while it is small. For
     /// huge scores it would overflow them, so such a query takes a power of two as its rate, whose products are exact.
-    ///
-    /// The keys are split into `parts`, which run side by side, as in Flash-Decoding (Dao and others, 2023).
     pub fn attend<E: ElementType, M: ElementType, const BM: i32, const BN: i32, const D: i32, const DV: i32>(
         scoring: Scoring<M>,
         (head, query_tile): (Head, i32),
         queries: Tile<E, { [BM, D] }>,
         keys: impl Fn(i32) -> Tile<E, { [BN, D] }>,
         values: impl Fn(i32) -> Tile<E, { [BN, DV] }>,
-        (tiles, parts): (Range<i32>, i32),
+        tiles: Range<i32>,
     ) -> (Tile<f32, { [BM, DV] }>, Tile<f32, { [BM, 1] }>) {
         let (band, shape) = (scoring.band, const_shape![BM, BN]);
         let scale = scoring.remaining_scale();
@@ -252,44 +250,28 @@ mod flash {
         let (sign, usual_rate) = sign_and_rate(scale);
         let exact_rate = next_power_of_two(usual_rate);
         let rate_for = |top: f32| if (top * usual_rate).abs() < HUGE_EXPONENT { usual_rate } else { exact_rate };
-        let over_tiles = |tiles: Range<i32>| {
-            let mut top = constant(lowest_score(usual_rate), const_shape![BM, 1]);
-            let mut level = constant(f32::MIN, const_shape![BM, 1]);
-            let mut sum = constant(0.0f32, const_shape![BM, 1]);
-            let mut accumulator = constant(0.0f32, const_shape![BM, DV]);
-            for tile in tiles {
-                let bias = scoring.mask.map(|mask| mask.bias::<BM, BN>(head, (query_tile, tile)));
-                let mut scores = mma(queries, keys(tile).transpose(), constant(0.0f32, shape));
-                if scoring.adjusts() {
-                    scores = scoring.scores(scores, bias).0;
-                }
-                if band.is_partial::<BM, BN>(query_tile, tile) || sign != 1.0 {
-                    scores = band.hide((query_tile, tile), scores * sign, f32::NEG_INFINITY);
-                }
-                top = max_tile(top, scores.row_max());
-                let rate = top.map(rate_for);
-                let new_level = top * rate;
-                let weights = exp2(scores * rate.broadcast(shape) - new_level.broadcast(shape), ftz::Enabled);
-                let shrink = exp2(level - new_level, ftz::Enabled);
-                sum = sum * shrink + weights.row_sum();
-                accumulator =
-                    mma(weights.cast::<E>(), values(tile), accumulator * shrink.broadcast(accumulator.shape()));
-                level = new_level;
+        let mut top = constant(lowest_score(usual_rate), const_shape![BM, 1]);
+        let mut level = constant(f32::MIN, const_shape![BM, 1]);
+        let mut sum = constant(0.0f32, const_shape![BM, 1]);
+        let mut accumulator = constant(0.0f32, const_shape![BM, DV]);
+        for tile in tiles {
+            let bias = scoring.mask.map(|mask| mask.bias::<BM, BN>(head, (query_tile, tile)));
+            let mut scores = mma(queries, keys(tile).transpose(), constant(0.0f32, shape));
+            if scoring.adjusts() {
+                scores = scoring.scores(scores, bias).0;
             }
-            (top, level, sum, accumulator)
-        };
-        let (top, level, sum, accumulator) = if parts == 1 {
-            over_tiles(tiles)
-        } else {
-            let compute = |part| over_tiles(part_of(&tiles, part, parts));
-            split_reduce(parts, compute, |(top_a, level_a, sum_a, a), (top_b, level_b, sum_b, b)| {
-                let top = max_tile(top_a, top_b);
-                let level = top * top.map(rate_for);
-                let (shrink_a, shrink_b) = (exp2(level_a - level, ftz::Enabled), exp2(level_b - level, ftz::Enabled));
-                let accumulator = a * shrink_a.broadcast(a.shape()) + b * shrink_b.broadcast(b.shape());
-                (top, level, sum_a * shrink_a + sum_b * shrink_b, accumulator)
-            })
-        };
+            if band.is_partial::<BM, BN>(query_tile, tile) || sign != 1.0 {
+                scores = band.hide((query_tile, tile), scores * sign, f32::NEG_INFINITY);
+            }
+            top = max_tile(top, scores.row_max());
+            let rate = top.map(rate_for);
+            let new_level = top * rate;
+            let weights = exp2(scores * rate.broadcast(shape) - new_level.broadcast(shape), ftz::Enabled);
+            let shrink = exp2(level - new_level, ftz::Enabled);
+            sum = sum * shrink + weights.row_sum();
+            accumulator = mma(weights.cast::<E>(), values(tile), accumulator * shrink.broadcast(accumulator.shape()));
+            level = new_level;
+        }
         let share = sum.map(|sum| if sum > 0.0 { sum.recip() } else { 0.0 });
         let top_exponent = top.zip_map(level, |top, level| top.mul_add(rate_for(top), -level));
         (accumulator * share.broadcast(accumulator.shape()), top * (scale * sign) + (log2(sum) - top_exponent) * LN_2)

@@ -86,7 +86,6 @@ def _split(q: Any, v: Any, keys: int, is_paged: bool = False) -> dict[str, int]:
 @functools.cache
 def _spreading(name: str, spread: int = 1, **generics: Any) -> Callable[..., Any]:
     """Gives what launches a kernel with its keys in `spread` parts, and then merges the results."""
-    generics.setdefault("CLUSTER", 1)
     if spread == 1:
         return instance(name, O=generics["E"], SPREAD=False, **generics)  # type: ignore[no-any-return]
     kernel, width = instance(name, O="f32", SPREAD=True, **generics), generics["DV"]

@@ -37,8 +37,8 @@ mod masked_attention {
         }
     }
 
-    /// The keys are split among the `CLUSTER` blocks of a cluster. If `SPREAD`, they are first split along the grid's
-    /// last axis, and `merge_attention` must combine the results.
+    /// If `SPREAD`, the keys are split along the grid's last axis, as in Flash-Decoding (Dao and others, 2023), and
+    /// `merge_attention` must combine the results.
     #[cutile::entry]
     fn masked_attention<
         E: ElementType,
@@ -53,7 +53,6 @@ mod masked_attention {
         const RAGGED: bool,
         const CAPPED: bool,
         const SPREAD: bool,
-        const CLUSTER: i32,
     >(
         out: &mut Tensor<O, { [1, BM, DV] }>,
         lse: &mut Tensor<f32, { [1, BM, 1] }>,
@@ -74,7 +73,7 @@ mod masked_attention {
             let tiles = if SPREAD { part_of(&tiles, part, get_num_tile_blocks().2) } else { tiles };
             let keys = |tile| key_head.rows::<E, BN, D>(k, tile);
             let values = |tile| key_head.rows::<E, BN, DV>(v, tile);
-            attend(scoring, (head, query_tile), head.rows::<E, BM, D>(q, query_tile), keys, values, (tiles, CLUSTER))
+            attend(scoring, (head, query_tile), head.rows::<E, BM, D>(q, query_tile), keys, values, tiles)
         });
         out.store(result.cast().reshape(const_shape![1, BM, DV]));
         lse.store(sums.reshape(const_shape![1, BM, 1]));

@@ -136,7 +136,7 @@ mod packed_attention {
         let keys = |tile| key_head.rows::<E, BN, D>(&task.view(k), tile);
         let values = |tile| key_head.rows::<E, BN, DV>(&task.view(v), tile);
         let tiles = scoring.band.key_tiles::<BM, BN>(tile);
-        let (result, sums) = attend(scoring, (head, tile), queries, keys, values, (tiles, 1));
+        let (result, sums) = attend(scoring, (head, tile), queries, keys, values, tiles);
         task.store(out, result.cast());
         lse.narrow(1, task.start, task.length).store_at(sums.reshape(const_shape![1, BM]), [head.1, tile * BM]);
     }

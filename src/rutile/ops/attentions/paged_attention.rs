@@ -29,8 +29,8 @@ mod paged_attention {
         }
     }
 
-    /// Each cache comes as a matrix, with a row for each head of each position. The outputs, `SPREAD` and `CLUSTER` are
-    /// those of `masked_attention`.
+    /// Each cache comes as a matrix, with a row for each head of each position. The outputs and `SPREAD` are those
+    /// of `masked_attention`.
     #[cutile::entry]
     fn paged_attention<
         E: ElementType,
@@ -44,7 +44,6 @@ mod paged_attention {
         const PAGE: i32,
         const CAPPED: bool,
         const SPREAD: bool,
-        const CLUSTER: i32,
     >(
         out: &mut Tensor<O, { [1, BM, DV] }>,
         lse: &mut Tensor<f32, { [1, BM, 1] }>,
@@ -82,7 +81,7 @@ mod paged_attention {
         let keys = |tile| k_cache.gather_rows(rows(tile), const_shape![BN, D], 0);
         let values = |tile| v_cache.gather_rows(rows(tile), const_shape![BN, DV], 0);
         let queries = head.rows::<E, BM, D>(q, query_tile);
-        let (result, sums) = attend(scoring, (head, query_tile), queries, keys, values, (tiles, CLUSTER));
+        let (result, sums) = attend(scoring, (head, query_tile), queries, keys, values, tiles);
         out.store(result.cast().reshape(const_shape![1, BM, DV]));
         lse.store(sums.reshape(const_shape![1, BM, 1]));
     }
@@ -267,7 +266,7 @@ mod paged_attention {
             let mask = Mask::Interleaved { heads: KV_HEADS, group: band.queries / KV_HEADS };
             let scoring = Scoring::<bool> { band, scale, cap: CAPPED.then_some(cap), mask: Some(mask) };
             let queries = Head(sequence, 0).rows::<E, BM, D>(q, 0);
-            let (result, sums) = attend(scoring, (Head(sequence, 0), 0), queries, keys, values, (tiles, 1));
+            let (result, sums) = attend(scoring, (Head(sequence, 0), 0), queries, keys, values, tiles);
             part_outs.store_at(result.reshape(const_shape![1, BM, DV]), [block + sequence, 0, 0]);
             part_lses.store_at(sums.reshape(const_shape![1, BM, 1]), [block + sequence, 0, 0]);
 
