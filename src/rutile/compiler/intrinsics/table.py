@@ -73,7 +73,7 @@ def _global_accesses() -> Iterator[tuple[str, Intrinsic]]:
             )
         if size == 16:  # It reads what is needed only once, and leaves the L1 cache to other data.
             once = Ptx(text.replace(".nc.", ".nc.L1::no_allocate."), constraints, True, version=74)
-            yield "load_once_16", Intrinsic(Effect.MEMORY, once, Model("load", (size,)), 90)
+            yield "load_once_16", Intrinsic(Effect.MEMORY, once, Model("load", (size,)))
         store = Ptx(f"@$1 st.global.{suffix} [$0], {registers(2, words)};", "l,b" + ",r" * words, True)
         yield f"store_global_{size}", Intrinsic(Effect.MEMORY, store, Model("store", (size,)), vulkan=Special())
     load = Ptx("@$2 ld.global.nc.b64 $0, [$1];", "=l,l,b,0", True)  # It takes and gives one number of 64 bits.
