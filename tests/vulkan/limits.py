@@ -16,6 +16,7 @@ Any other, such as of an instruction that LLVM made, is a failure.
 """
 
 WITH_SUBNORMALS = (
+    "ops/test_primitives.py::test_histogram[x3-",
     "simt/test_language.py::test_matches_native_rust[exact_floats]",
     "simt/test_numbers.py::test_narrow_floats_round_once[bf16",
     "simt/raw/test_numbers.py::test_arithmetic_on_halves",

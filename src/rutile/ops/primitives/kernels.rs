@@ -128,11 +128,6 @@ impl<T: Cast<[f64; 2]>> Fold<T> for Span {
 #[derive(Clone, Copy)]
 pub struct Ascending;
 
-/// Turns -0 into 0.
-fn plus_zero<T: Default + Add<Output = T>>(value: T) -> T {
-    value + T::default()
-}
-
 macro_rules! orders {
     ($($t:ty as $key:ty),* => |$value:ident| $canonical:expr) => {$(
         impl Order<$t> for Ascending {
@@ -146,7 +141,9 @@ macro_rules! orders {
 }
 orders!(u8 as u8, u16 as u16, u32 as u32, u64 as u64, i8 as i8, i16 as i16, i32 as i32, i64 as i64 => |value| value);
 orders!(f16 as u16, bf16 as u16, f32 as u32, f64 as u64 => |value| {
-    if value.is_nan() { Self::Key::MAX } else { plus_zero(value).to_ordered() as Self::Key }
+    // -0 takes the key of 0, which is the next. Adding 0 would do that too, but may flush subnormals on Vulkan.
+    let key = value.to_ordered() as Self::Key;
+    if value.is_nan() { Self::Key::MAX } else { key + Self::Key::from(key == Self::Key::MAX / 2) }
 });
 
 impl<T> Test<(T, T)> for Ascending
