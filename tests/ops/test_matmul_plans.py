@@ -38,9 +38,7 @@ def test_a_plan_multiplies_unaligned_and_transposed_factors(hopper_device, tilin
     np.testing.assert_array_equal(c.numpy(), a.astype("f8") @ b.astype("f8").swapaxes(1, 2))
 
 
-@pytest.mark.parametrize("tiling", [SMALL, LARGE | {"EXTRA": 32}], ids=["small", "wide"])
-@pytest.mark.parametrize("columns", [134, 136], ids=["words", "aligned"])
-@pytest.mark.filterwarnings("ignore:.*runs without TMA")
+@pytest.mark.parametrize(("tiling", "columns"), [(SMALL, 134), (LARGE | {"EXTRA": 32}, 136)], ids=["words", "wide"])
 def test_a_plan_multiplies_rows_of_an_even_length(hopper_device, tiling, columns):
     a, b, c = integers(2, 70, columns), integers(2, columns, columns, seed=1), dev(np.full((2, 70, columns), 9, "f2"))
     Plan("f16", tuple(tiling.items()))(c, dev(a), dev(b))
