@@ -74,7 +74,7 @@ def rebuild() -> Iterator[Row]:
     numbers = itertools.count(int.from_bytes(os.urandom(2)) << 6)  # No earlier run's kernels are to be in the cache.
     with tempfile.TemporaryDirectory(prefix="rutile-") as folder:
         with_kernels, without = _package(Path(folder, "kernels"), ours), _package(Path(folder, "plain"), theirs)
-        (without / "Cargo.toml").write_text(_MANIFEST.format("plain").replace("rutile-", "# "))
+        (without / "Cargo.toml").write_text(_MANIFEST.format("plain", "").replace("rutile-", "# "))
 
         def edit(package: Path, source: str, *command: str) -> float:
             number = next(numbers)
