@@ -37,3 +37,8 @@ def innermost_loops(flow: ControlFlow) -> dict[Block, Loop]:
 def has_one_way_in_and_back(flow: ControlFlow, header: Block) -> bool:
     latches = flow.latches(header)
     return len(flow.predecessors[header]) == 2 and len(latches) == 1 and flow.dominates(header, latches[0])
+
+
+def simple_innermost(flow: ControlFlow) -> list[Block]:
+    """Lists the headers of the innermost loops that have one way in and one way back."""
+    return [each for each in flow.bodies if flow.is_innermost(each) and has_one_way_in_and_back(flow, each)]

@@ -28,7 +28,7 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
-from rutile.compiler.simt.opt.read_only import Slice, fetch, part_of, read_only_slices
+from rutile.compiler.simt.opt.read_only import Slice, fetch, is_number, part_of, read_only_slices
 from rutile.compiler.simt.opt.speculation import both, inputs, is_speculatable, speculate
 
 _MOST_ITERATIONS, _MOST_WORDS, _MOST_INSTRUCTIONS = 4, 32, 160
@@ -62,7 +62,7 @@ def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> bool:
         return False
     module.run("function(simplifycfg,loop-simplify,lcssa)")
     flow = ControlFlow(function)
-    headers = (h for h in flow.bodies if flow.is_innermost(h) and loops.has_one_way_in_and_back(flow, h))
+    headers = loops.simple_innermost(flow)
     chosen = [loop for header in headers if (loop := _Loop(module, flow, header, slices)).is_profitable()]
     for loop in reversed(chosen):  # Building one erases its variables, from which a later loop may start.
         _Batch(loop, 32 if lengths_fit else 64).build()
@@ -144,9 +144,13 @@ class _Loop:
     def _element(self, load: Value) -> tuple[Slice, addresses.Terms, int] | None:
         """Gives the slice, the terms of the element's index, and the offset in that element, of a read-only load."""
         (base, terms, offset), size = addresses.split(self.module, load.operand(0)), self._size(load)
-        is_number = load.type.bits == 8 * size or load.type.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
         root, *others = memory.roots(base) or [base]
-        if others or not (array := self._slices.get(root)) or memory.synchronises(load) or not is_number:
+        if (
+            others
+            or not (array := self._slices.get(root))
+            or memory.synchronises(load)
+            or not is_number(load.type, size)
+        ):
             return None
         if base != root and addresses.Alignments(self.module).of(base) % array.stride:
             return None

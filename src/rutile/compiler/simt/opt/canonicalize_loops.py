@@ -54,9 +54,7 @@ def _peel_odd_iterations(module: Module) -> None:
 
     def chosen() -> list[tuple[ControlFlow, Block]]:
         flow = ControlFlow(module.get(intrinsics.KERNEL))
-        headers = (
-            each for each in flow.bodies if flow.is_innermost(each) and loops.has_one_way_in_and_back(flow, each)
-        )
+        headers = loops.simple_innermost(flow)
         return [(flow, header) for header in headers if has_odd_first_iteration(flow, header)]
 
     if chosen():

@@ -58,3 +58,8 @@ def part_of(builder: Builder, words: list[Value], offset: int, kind: types.Type,
         joined = builder.binary(Op.OR, joined, shifted)
     joined = builder.binary(Op.LSHR, joined, constant(bits, shift))
     return builder.cast(Op.BITCAST, builder.resize(joined, 8 * size), kind)
+
+
+def is_number(kind: types.Type, size: int) -> bool:
+    """Tells whether `part_of` can give a value of this type, which takes `size` bytes."""
+    return kind.bits == 8 * size or kind.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)

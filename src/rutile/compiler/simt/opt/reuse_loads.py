@@ -21,7 +21,7 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
-from rutile.compiler.simt.opt.read_only import Slice, fetch, part_of, read_only_slices
+from rutile.compiler.simt.opt.read_only import Slice, fetch, is_number, part_of, read_only_slices
 from rutile.compiler.simt.opt.speculation import speculate
 
 _MOST_WORDS, _MOST_TERMS = 32, 64
@@ -40,7 +40,7 @@ def reuse_loads(module: Module, kernel: Kernel) -> None:
 
     def repeating() -> list[_Loop]:
         flow = ControlFlow(function)
-        headers = (h for h in flow.bodies if flow.is_innermost(h) and loops.has_one_way_in_and_back(flow, h))
+        headers = loops.simple_innermost(flow)
         return [loop for header in headers if (loop := _Loop(module, flow, header, slices)).sources]
 
     if slices and repeating():
@@ -66,8 +66,7 @@ class _Loop:
         if load.op != Op.LOAD or memory.synchronises(load):
             return False
         size, base = self.module.stored_size(load.type), addresses.split(self.module, load.operand(0)).base
-        is_number = load.type.bits == 8 * size or load.type.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
-        return is_number and base in self.slices and self.slices[base].piece % size == 0 and size <= 8
+        return is_number(load.type, size) and base in self.slices and self.slices[base].piece % size == 0 and size <= 8
 
     def _sources(self) -> dict[Value, Value]:
         """Maps each load that repeats one of the iteration before to that one."""

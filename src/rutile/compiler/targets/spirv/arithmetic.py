@@ -137,7 +137,7 @@ def _float(emitter: Emitter, instruction: Value) -> Sequence[Id]:
 
 
 def _compare_floats(emitter: Emitter, instruction: Value) -> Sequence[Id]:
-    out, name, operands = emitter.out, llvm.GetFCmpPredicate(instruction).name, instruction.operands
+    out, name, operands = emitter.out, instruction.float_predicate.name, instruction.operands
     if name not in ("ORD", "UNO"):
         return [out.test(("FOrd" if name[0] == "O" else "FUnord") + _RELATIONS[name[1:]], *map(emitter.one, operands))]
     either = out.op("LogicalOr", *(out.test("IsNan", emitter.one(each)) for each in operands))

@@ -12,10 +12,10 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Kind, Op, Ordering, Value, constant
 from rutile.compiler.targets.spirv import atomics, calls, spaces
-from rutile.compiler.targets.spirv.binary import Scope
+from rutile.compiler.targets.spirv.binary import BuiltIn, Scope
 from rutile.compiler.targets.spirv.spaces import Space
 
-_OWN_BUILTINS = (27, 41)
+_OWN_BUILTINS = (BuiltIn.LOCAL_INVOCATION, BuiltIn.SUBGROUP_LANE)
 """`LocalInvocationId` and `SubgroupLocalInvocationId`."""
 
 

@@ -64,11 +64,16 @@ _SCALARS = {"u8": "Int8", "u16": "Int16", "u32": "", "u64": "Int64", "f16": "Flo
 """The types of numbers, each with the capability that it needs."""
 
 
+class BuiltIn(enum.IntEnum):
+    WORKGROUP_SIZE = 25
+    LOCAL_INVOCATION = 27
+    SUBGROUP_LANE = 41
+
+
 class Storage(enum.IntEnum):
     INPUT = 1
     WORKGROUP = 4
     PRIVATE = 6
-    FUNCTION = 7
     PUSH_CONSTANT = 9
     BUFFER = 5349
 

@@ -14,7 +14,7 @@ RULES: dict[Op, Rule] = arithmetic.RULES | accesses.RULES | builtins.RULES
 
 def write(emitter: Emitter, function: Value, structure: Structure) -> None:
     out, labels = emitter.out, {block: emitter.out.new_id() for block in structure.order}
-    emitter.current = next((each for each in function.calls), Value(0))
+    emitter.current = next(iter(function.calls), Value(0))
     emitter.orders_global_memory = barriers.order_global_memory(function)
     parameters = [] if function.name == intrinsics.KERNEL else function.parameters
     kinds = [part.kind for parameter in parameters for part in emitter.shape(parameter.type)]

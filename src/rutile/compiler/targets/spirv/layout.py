@@ -16,11 +16,10 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op, Value
 from rutile.compiler.targets import common
 from rutile.compiler.targets.spirv import interface
-from rutile.compiler.targets.spirv.binary import OPCODES, Binary, Id, Storage
+from rutile.compiler.targets.spirv.binary import OPCODES, Binary, BuiltIn, Id, Storage
 
 THREADS, DYNAMIC_BYTES = 0, 4
 """The ids of two specialisation constants. Those between are the block's extents."""
-_WORKGROUP_SIZE, _SUBGROUP_LANE = 25, 41
 _EXPLICIT = "WorkgroupMemoryExplicitLayout{}KHR"
 
 
@@ -43,7 +42,7 @@ class Layout:
         self._made: dict[tuple[object, ...], Id] = {}
         one = out.u32(1)
         size = out.declare("SpecConstantComposite", out.vector(out.word, 3), self.specialized(THREADS), one, one)
-        out.decorate(size, "BuiltIn", _WORKGROUP_SIZE)
+        out.decorate(size, "BuiltIn", BuiltIn.WORKGROUP_SIZE)
 
     def _place(self, sizes: dict[Value, int]) -> int:
         end = 0
@@ -64,7 +63,7 @@ class Layout:
         return self._made[key]
 
     def builtin(self, which: int, component: int) -> Id:
-        out, is_scalar = self._out, which == _SUBGROUP_LANE
+        out, is_scalar = self._out, which == BuiltIn.SUBGROUP_LANE
         kind = out.vector(out.word, 1 if is_scalar else 3)
         if (key := ("builtin", which)) not in self._made:
             self._made[key] = out.variable(Storage.INPUT, kind)

@@ -136,7 +136,7 @@ def widen_halves(module: Module) -> None:
         if op == Op.CALL:
             result = builder.call_named(re.sub(r"\.b?f16\b", ".f32", each.callee_name), kind, wide)
         elif op == Op.FCMP:
-            result = builder.compare_floats(llvm.GetFCmpPredicate(each), *wide)
+            result = builder.compare_floats(each.float_predicate, *wide)
         elif op in _CONVERSIONS:
             result = builder.cast(op, wide[0], kind)
         else:

@@ -10,9 +10,8 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Value, constant
 from rutile.compiler.targets.spirv import calls, interface
+from rutile.compiler.targets.spirv.binary import BuiltIn
 from rutile.compiler.targets.spirv.numbers import Number
-
-_SUBGROUP_LANE = 41
 
 
 def _hidden_zero(builder: Builder) -> Number:
@@ -54,7 +53,7 @@ def vary_addresses(function: Value) -> None:
         each for block in flow.order if block in blocks for each in block.instructions() if each.op == Op.LOAD
     ]:
         lane = calls.native(
-            builder, "spirv.builtin", types.integer(32), [constant(32, _SUBGROUP_LANE), constant(32, 0)]
+            builder, "spirv.builtin", types.integer(32), [constant(32, BuiltIn.SUBGROUP_LANE), constant(32, 0)]
         )
         zero = (_hidden_zero(builder) & Number(builder, lane)).value
         for load in loads:

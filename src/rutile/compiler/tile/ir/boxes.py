@@ -67,9 +67,9 @@ class Boxes(NamedTuple):
         box = (1 << len(set(self.type.axis_bits(axis)) & set(self.bits)) for axis in self.tensor.axes)
         return Descriptor(self.tensor.parameter, tuple(self.tensor.axes.values()), tuple(box), self.row_bytes)
 
-    def starts(self, mask: int = -1) -> list[int]:
-        """Lists the position at which each box starts, of those that differ only in the bits of `mask`."""
-        return subsets((self.type.size - 1) & mask & ~sum(self.bits))
+    def starts(self) -> list[int]:
+        """Lists the position at which each box starts."""
+        return subsets((self.type.size - 1) & ~sum(self.bits))
 
     def halved(self) -> Boxes | None:
         """Gives an even number of boxes, so that two blocks can fetch half each, or None if they would be too small."""

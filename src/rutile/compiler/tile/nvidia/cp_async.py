@@ -78,9 +78,8 @@ def choose_stages(plan: Plan) -> None:
     is_light = budget > _ROOMY_BYTES and plan.threads < 256
     room = (budget // 2 - 1024 if is_light else budget * 3 // 4) - invariant
     for ring in plan.rings:
-        is_alone = invariant + 2 * ring.stage_bytes > plan.target.shared_bytes_for_each(
-            2
-        )  # A third then costs nothing.
+        # If two stages leave no room for a second block, a third costs nothing.
+        is_alone = invariant + 2 * ring.stage_bytes > plan.target.shared_bytes_for_each(2)
         wanted = plan.schedule.stages or min(max(room // ring.stage_bytes, 3 * is_alone), _MOST_STAGES)
         wanted = wanted if plan.target.has_cp_async else 2
         ring.set_stages(max(min(wanted, (budget - invariant) // ring.stage_bytes, plan.most_stages or wanted), 2))
