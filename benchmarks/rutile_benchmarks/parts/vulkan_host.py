@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import timeit
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 import rutile
 from rutile.runtime.cuda import driver
-from rutile_benchmarks import kernels
+from rutile_benchmarks.kernels import KERNELS
 from rutile_benchmarks.machine import require_vulkan
 from rutile_benchmarks.measure import Row, check, interleaved
 
-SOURCE = Path(kernels.__file__).with_name("vulkan_launch.rs")
+SOURCE = KERNELS / "vulkan_launch.rs"
 _COPIED_BYTES = 64 << 20
 
 

@@ -47,9 +47,9 @@ class Registry:
 
     def require_dependencies(self, package: Mapping[str, Any]) -> None:
         """Refuses a package whose users could not get what it depends on."""
-        for each in (
-            each for each in package["dependencies"] if each["kind"] != "dev" and each["name"] not in PACKAGES
-        ):
+        for each in package["dependencies"]:
+            if each["kind"] == "dev" or each["name"] in PACKAGES:
+                continue
             if (each["source"] or "").startswith("git+"):
                 raise SetupError(f"{package['name']} takes {each['name']} from Git, which a registry cannot follow")
             if self._source(each) == self.url and not self._entries(each["name"]).exists():

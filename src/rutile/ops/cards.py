@@ -48,7 +48,7 @@ def for_tall_attention(q: Any) -> dict[str, int]:
 def matmul_plan(a: Any, b: Any) -> Plan | None:
     """Gives the plan of a large product, unless the rule for any other device serves."""
     (batch, rows, _), columns = a.shape, b.shape[2]
-    if not (card := _card_of(a)) or min(rows, columns) < 512:
+    if min(rows, columns) < 512 or not (card := _card_of(a)):
         return None
     if batch * tile_count(rows, 128) * tile_count(columns, 256) < _WAVES * card.multiprocessors:
         return None
@@ -60,7 +60,7 @@ def matmul_plan(a: Any, b: Any) -> Plan | None:
 def attention(q: Any) -> dict[str, int]:
     """Tiles plain attention over long sequences with heads of about 128, or else gives nothing."""
     batch, heads, queries, size = q.shape
-    if not (card := _card_of(q)) or not 64 < size <= 128 or queries < 1024:
+    if not 64 < size <= 128 or queries < 1024 or not (card := _card_of(q)):
         return {}
     is_busy = batch * heads * tile_count(queries, 256) >= _WAVES * card.multiprocessors
     return {"BM": 256, "BN": 32, "warps": 8} if is_busy else {}

@@ -34,6 +34,10 @@ class Axis(NamedTuple):
     inner: int
 
 
+def _pack(extent: int) -> int:
+    return 1 if extent % _PACK else _PACK
+
+
 def _packed(x: Any, pack: int) -> Any:
     return x if pack == 1 else reshaped(x, x.shape[0] // pack, pack)
 
@@ -67,7 +71,7 @@ def add(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
 
 def _add_rows(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
     """Sums each row. If a warp is too little for one, its parts are summed first."""
-    pack = 1 if axis.length % _PACK else _PACK
+    pack = _pack(axis.length)
     length = axis.length // pack
     lanes = 1 << _log2(length // _FEWEST_STEPS, LANES)
     if lanes == 1:
@@ -88,7 +92,7 @@ def _add_rows(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
 
 def _add_columns(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
     """Sums each column. Where there are too few, several rows are first taken as one, which keeps loads together."""
-    columns = axis.outer * axis.inner // (1 if axis.inner % _PACK else _PACK)
+    columns = axis.outer * axis.inner // _pack(axis.inner)
     sharers = _sharers(columns, axis.length)
     is_split = axis.length > _SHORT_COLUMN and sharers > _MOST_SHARERS
     parts = tile_count(sharers, THREADS // LANES) if is_split else 1
@@ -106,7 +110,7 @@ def _chunks(axis: Axis, rows: int, width: int, pack: int) -> dict[str, int]:
 
 def _reduce_chunks(x: Any, axis: Axis, rows: int, parts: int, sharers: int, adder: Adder, out: Any) -> None:
     """Sums the columns of each chunk of some rows, into `parts` rows of totals."""
-    pack, depth = 1 if axis.inner % _PACK else _PACK, _log2(sharers, _MOST_SHARERS)
+    pack, depth = _pack(axis.inner), _log2(sharers, _MOST_SHARERS)
     launch = kernel("reduce_columns", **_generics(x, adder, out, pack, "Columns"))
     launch[tile_count(out.shape[0] // pack << depth, THREADS), THREADS](
         NOTHING, _packed(x, pack), _chunks(axis, rows, parts * axis.inner, pack), depth, _packed(out, pack)
@@ -123,7 +127,7 @@ def scan(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
 
 def _scan_columns(x: Any, axis: Axis, adder: Adder, out: Any) -> None:
     """Gives each column a thread. Too few columns are cut into chunks, whose totals are scanned first."""
-    pack = 1 if axis.inner % _PACK else _PACK
+    pack = _pack(axis.inner)
     columns = axis.outer * axis.inner // pack
     rows = max(tile_count(axis.length, max(_ENOUGH_THREADS // columns, 1)), _FEWEST_SCANNED)
     rows = min(rows if axis.length > 2 * rows else axis.length, _MOST_STEPS)
@@ -158,7 +162,7 @@ def sort_rows(x: Any, length: int, gives_indices: bool) -> Any:
 
 def take(x: Any, axis: Axis, indices: Any) -> Any:
     """Copies the slices at some indices along an axis."""
-    out, pack = empty(x, (axis.outer * indices.shape[0] * axis.inner,)), 1 if axis.inner % _PACK else _PACK
+    out, pack = empty(x, (axis.outer * indices.shape[0] * axis.inner,)), _pack(axis.inner)
     launch = kernel("take", T=kind(x) if pack == 1 else f"[{kind(x)}; {pack}]")
     launch(_packed(x, pack), axis.length, axis.inner // pack, indices, _packed(out, pack))
     return out

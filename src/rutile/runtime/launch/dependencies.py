@@ -42,7 +42,8 @@ def stages(launches: Sequence[Sequence[Access] | None]) -> list[list[int]]:
     groups: list[list[int]] = []
     for number, earlier in enumerate(predecessors(launches)):
         depths.append(depth := max((depths[each] + 1 for each in earlier), default=0))
-        groups += [[]] if depth == len(groups) else []
+        if depth == len(groups):
+            groups.append([])
         groups[depth].append(number)
     return groups
 
