@@ -1,4 +1,4 @@
-"""The inputs and launches of the kernels in `held_out.rs`."""
+"""The inputs and launches of the kernels in `stencils_and_walks.rs`."""
 
 from __future__ import annotations
 

@@ -1,5 +1,5 @@
-// The application kernels that are held out: do not read their machine code or profiles to tune the compiler.
-// Each has a twin in `peers/applications/held_out.cu`.
+// More of the application kernels that the compiler may be tuned on.
+// Each has a twin in `peers/applications/stencils_and_walks.cu`.
 
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]

@@ -1,4 +1,4 @@
-// The twins of `kernels/applications/held_out.rs`.
+// The twins of `kernels/applications/stencils_and_walks.rs`.
 #include "common.cuh"
 
 __device__ inline float4 plus(float4 a, float scale, float4 b) {
