@@ -2,22 +2,19 @@
 
 use crate::host::marker_name;
 use crate::tokens::{
-    Context, Error, Tokens, fill, flatten, group, is_punct, is_word, split_colon, split_commas, stream,
+    Context, Error, Tokens, code, fill, flatten, group, is_punct, is_word, split_colon, split_commas, stream,
 };
 use proc_macro::{Delimiter, Span, TokenStream, TokenTree};
 
 pub fn expand(input: TokenStream, is_lazy: bool) -> Result<TokenStream, Error> {
+    let known = ["kernel", "module", "config", "args", "stream", "cluster_dim", "cooperative"];
+    let known = if is_lazy { &known[..4] } else { &known[..] };
     let mut fields: Vec<(String, Tokens)> = Vec::new();
     for field in split_commas(&input.into_iter().collect::<Tokens>(), Context::Expression) {
-        let known = ["kernel", "module", "config", "args", "stream"];
         let (name, value) = split_colon(&field)
             .map(|(name, value)| (stream(name).to_string(), value.to_vec()))
-            .filter(|(name, _)| known[..known.len() - usize::from(is_lazy)].contains(&name.as_str()))
-            .ok_or_else(|| {
-                let stream = if is_lazy { "" } else { "`stream`, " };
-                let rest = "a kernel declares clusters and cooperation itself, by `#[cluster_launch]` and `#[cooperative_launch]`";
-                Error::new(field[0].span(), format!("the fields are `kernel`, {stream}`module`, `config` and `args`; {rest}"))
-            })?;
+            .filter(|(name, _)| known.contains(&name.as_str()))
+            .ok_or_else(|| Error::new(field[0].span(), format!("the fields are `{}`", known.join("`, `"))))?;
         fields.push((name, value));
     }
     let field = |name: &str| {
@@ -29,9 +26,23 @@ pub fn expand(input: TokenStream, is_lazy: bool) -> Result<TokenStream, Error> {
     let list = field("args")?;
     let list = group(&list[0], Delimiter::Bracket).ok_or_else(|| Error::new(list[0].span(), "write `args: [..]`"))?;
     let arguments = split_arguments(&list).iter().map(|each| argument(each)).collect();
-    let (call, target) = if is_lazy { ("lazy(&$1", field("module")?) } else { ("launch(&$1", field("stream")?) };
+    let (call, target) = if is_lazy { ("lazy", field("module")?) } else { ("launch", field("stream")?) };
+    let mut call = format!("$0::{call}(&$1, $2, $3)");
+    let declarations = ["cluster_dim", "cooperative"].map(|name| field(name).ok());
+    if declarations.iter().any(Option::is_some) {
+        call = format!(
+            "match <$0 as ::cuda_host::__private::KernelMarker>::require_declared($5, $6) {{
+                ::core::result::Result::Ok(()) => {call},
+                refusal => refusal,
+            }}"
+        );
+    }
+    let [cluster, is_cooperative] = declarations.map(|value| match value {
+        Some(value) => fill("::core::option::Option::Some($0)", &[stream(&value)]),
+        None => code("::core::option::Option::None"),
+    });
     let template = format!(
-        "{{ use ::cuda_host::__private::KernelSliceArgMut as _; let _: &::cuda_host::__private::CudaModule = &$4; $0::{call}, $2, $3) }}"
+        "{{ use ::cuda_host::__private::KernelSliceArgMut as _; let _: &::cuda_host::__private::CudaModule = &$4; {call} }}"
     );
     let enclosed = |tokens: Tokens| TokenTree::from(proc_macro::Group::new(Delimiter::None, stream(&tokens))).into();
     let parts = [
@@ -40,6 +51,8 @@ pub fn expand(input: TokenStream, is_lazy: bool) -> Result<TokenStream, Error> {
         stream(&field("config")?),
         arguments,
         enclosed(field("module")?),
+        cluster,
+        is_cooperative,
     ];
     Ok(fill(&template, &parts))
 }
@@ -51,7 +64,7 @@ fn marker(mut path: Tokens) -> Result<TokenStream, Error> {
     let name = name.ok_or_else(|| Error::new(path[0].span(), "`kernel` takes the path of a `#[kernel]` function"))?;
     path[name] = marker_name(&path[name]);
     if open == name + 1 && open < path.len() {
-        path.splice(open..open, crate::tokens::code("::"));
+        path.splice(open..open, code("::"));
     }
     Ok(stream(&path))
 }
@@ -65,7 +78,7 @@ fn split_arguments(list: &[TokenTree]) -> Vec<Tokens> {
             is_closure && argument.iter().filter(|token| is_punct(token, '|')).count() == 1
         };
         match arguments.last_mut().filter(is_open) {
-            Some(closure) => closure.extend(crate::tokens::code(",").into_iter().chain(part)),
+            Some(closure) => closure.extend(code(",").into_iter().chain(part)),
             None => arguments.push(part),
         }
     }

@@ -129,6 +129,32 @@ fn any_kernel_can_be_launched_by_its_path() -> Outcome {
 }
 
 #[test]
+fn a_launch_may_repeat_what_its_kernel_declares() -> Outcome {
+    let (_turn, stream, _) = start();
+    let module = cuda_host::load_kernel_module(stream.context(), "simt")?;
+    let (x, out) = (DeviceBuffer::from_host(&stream, &[1])?, &mut DeviceBuffer::zeroed(&stream, 1)?);
+    let mut launch = |cluster, is_cooperative| unsafe {
+        cuda_launch! {
+            kernel: kernels::outside_a_module::<7>, stream: stream, module: module, config: ONE,
+            cluster_dim: cluster, cooperative: is_cooperative, args: [slice(x), slice_mut(out)]
+        }
+    };
+    assert!(launch((2, 1, 1), false).unwrap_err().to_string().contains("needs `#[cluster_launch(2, 1, 1)]`"));
+    assert!(launch((1, 1, 1), true).unwrap_err().to_string().contains("needs `#[cooperative_launch]`"));
+    launch((1, 1, 1), false)?;
+    assert_eq!(out.to_host_vec(&stream)?, [8]);
+
+    let config = LaunchConfig { block_dim: (8, 4, 1), shared_mem_bytes: 64, ..ONE };
+    let launch = |is_cooperative| unsafe {
+        cuda_launch! {
+            kernel: all::declared, stream: stream, module: module, config: config, cooperative: is_cooperative, args: []
+        }
+    };
+    assert!(launch(false).unwrap_err().to_string().contains("is declared cooperative"));
+    Ok(launch(true)?)
+}
+
+#[test]
 fn a_contract_is_checked_when_prepared_and_when_launched() -> Outcome {
     let (_turn, stream, module) = start();
     let wrong = module.prepare_reverse(LaunchConfig1D::new(2, 32, 0));

@@ -33,6 +33,21 @@ pub unsafe trait KernelMarker: Sized {
         }
         type_key::<Self>()
     }
+
+    /// Checks what a `cuda_launch!` says of clusters and cooperation. The code is compiled and proven for the kernel's
+    /// attributes, so a launch cannot choose otherwise.
+    fn require_declared(cluster: Option<(u32, u32, u32)>, is_cooperative: Option<bool>) -> Result<(), DriverError> {
+        let kernel = Self::kernel()?;
+        let declared = kernel.rules.cluster.unwrap_or([1; 3]).into();
+        if let Some(asked) = cluster.filter(|&asked| asked != declared) {
+            return Err(kernel.refuse(format_args!("needs `#[cluster_launch{asked:?}]` to run in such clusters")));
+        }
+        match (is_cooperative, kernel.rules.is_cooperative) {
+            (Some(true), false) => Err(kernel.refuse("needs `#[cooperative_launch]` to be launched cooperatively")),
+            (Some(false), true) => Err(kernel.refuse("is declared cooperative, but the launch says that it is not")),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The name of a plain kernel's entry in PTX.
