@@ -361,6 +361,8 @@ def test_what_cannot_be_built(tmp_path, flags, message):
 
 
 LEGACY = """
+#include <cuda_fp16.h>
+extern "C" __device__ __half times(__half x, short count) { return x * __short2half_rn(count); }
 static __device__ const float WEIGHTS[3] = {1, 10, 100};
 extern "C" __device__ float weigh(float x, signed char shift, const unsigned *keys, size_t i) {
     return __shfl_xor_sync(~0u, x, 1) * WEIGHTS[keys[i] % 3] + shift;
@@ -375,12 +377,14 @@ unsafe extern "C" {
     fn weigh(x: f32, shift: i8, keys: *const u32, i: usize) -> f32;
     safe fn is_odd(x: u64) -> bool;
     fn clear(x: *mut f64);
+    safe fn times(x: f16, count: i16) -> f16;
 }
 
 #[kernel]
 fn call(keys: &[u32], out: &mut [f32]) {
     let i = thread::index_1d().get();
     out[i] = unsafe { weigh(i as f32, -2, keys.as_ptr(), i) } + f32::from(is_odd(i as u64));
+    out[i] += times(f16::from_f32(i as f32 / 2.0), -3).to_f32();
 }
 
 #[kernel]
@@ -411,7 +415,7 @@ def test_a_kernel_calls_cuda_cpp(legacy):
             kernels.call[1, 32](dev(keys), out)
         return
     kernels.call[1, 32](dev(keys), out)
-    assert (out.numpy() == (keys ^ 1) * 10.0 ** (keys % 3) - 2 + keys % 2).all()
+    assert (out.numpy() == (keys ^ 1) * 10.0 ** (keys % 3) - 2 + keys % 2 - 1.5 * keys).all()
     kernels.wipe[1, 1](values := dev([1.0, 2.0]))
     assert values.numpy().tolist() == [0, 2]
 

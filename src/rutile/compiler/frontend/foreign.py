@@ -22,6 +22,8 @@ _DEFINITION = re.compile(r"\.(?:visible|weak)\s+\.func\s*(?:\(([^()]*)\))?\s*(\w
 _LEFT_OUT = re.compile(r"//.*|^\s*\.(loc|file|address_size)\s.*|\.section\s[^}]*\}|\.visible\s", re.MULTILINE)
 _LETTERS: dict[int, str] = {TypeKind.FLOAT: "f", TypeKind.DOUBLE: "d", TypeKind.POINTER: "p"}
 _BITS = {"r": "32", "f": "32", "l": "64", "d": "64", "p": "64"}
+_HALF = re.compile(r"\.align 2 \.b8 (\w+)\[2\]")
+"""How PTX declares `__half` and `__nv_bfloat16`, which are structs in C++."""
 
 
 def replace_calls(module: Module, texts: list[str]) -> None:
@@ -34,30 +36,45 @@ def replace_calls(module: Module, texts: list[str]) -> None:
 
 def _widths(declared: str) -> list[str]:
     """Gives the bits of each parameter that PTX declares. A struct is an array of bytes."""
-    return re.findall(r"\.[busf](\d+)\s", declared)
+    return re.findall(r"\.[busf](\d+)\s", _HALF.sub(r".b16 \1", declared))
+
+
+def _declaration(bits: str, name: str) -> str:
+    return f".param .align 2 .b8 {name}[2];" if bits == "16" else f".param .b{bits} {name};"
+
+
+def _integer_bits(kind: Type) -> int:
+    """Gives the width of a type that travels in an integer register, and 0 for any other."""
+    return 16 if kind.kind == TypeKind.HALF else kind.bits
 
 
 def _letter(kind: Type) -> str:
-    return _LETTERS.get(kind.kind) or ("r" if 0 < kind.bits <= 32 else "l" if kind.bits == 64 else "")
+    bits = _integer_bits(kind)
+    return _LETTERS.get(kind.kind) or ("r" if 0 < bits <= 32 else "l" if bits == 64 else "")
+
+
+def _agree(kinds: list[Type], widths: list[str]) -> bool:
+    """Tells whether Rust's types are those of a definition. C++ widens an integer to 32 bits, but not a half."""
+    return len(kinds) == len(widths) and all(
+        _integer_bits(kind) == 16 if bits == "16" else kind.kind != TypeKind.HALF and _BITS.get(_letter(kind)) == bits
+        for kind, bits in zip(kinds, widths, strict=True)
+    )
 
 
 def _replace(function: Value, result: list[str], parameters: list[str], definitions: str) -> None:
     kind, name = function.value_type, function.name
-    inputs = list(map(_letter, kind.parameters))
-    outputs = [] if kind.result.kind == TypeKind.VOID else [_letter(kind.result)]
+    returned = [] if kind.result.kind == TypeKind.VOID else [kind.result]
+    inputs, outputs = list(map(_letter, kind.parameters)), list(map(_letter, returned))
     where = source.location(user) if (user := source.first_instruction_using(function)) else None
     if "8" in (*result, *parameters):
         raise Diagnostic(f"`{name}` takes or returns a struct, which a kernel can only pass by a pointer", where)
-    if [list(map(_BITS.get, each)) for each in (outputs, inputs)] != [result, parameters]:
+    if not (_agree(returned, result) and _agree(list(kind.parameters), parameters)):
         note = f"note: it takes [{', '.join(parameters)}] bits, and returns [{', '.join(result)}]"
         raise Diagnostic(f"the declaration of `{name}` differs from its definition in the PTX", where, [note])
     if len(function.calls) != len(function.users):
         raise Diagnostic(f"`{name}` is CUDA C++, so it can be called, but has no address; wrap it in a closure", where)
     names = [f"argument{number}" for number in range(len(inputs))]
-    lines = [
-        f".param .b{bits} {each};"
-        for bits, each in zip([*result, *parameters], ["result"] * len(result) + names, strict=True)
-    ]
+    lines = list(map(_declaration, [*result, *parameters], ["result"] * len(result) + names))
     lines += [f"st.param.b{bits} [{names[n]}], %{len(result) + n};" for n, bits in enumerate(parameters)]
     lines.append(f"call {'(result), ' if result else ''}{name}, ({', '.join(names)});")
     lines += [f"ld.param.b{bits} %0, [result];" for bits in result]
@@ -66,10 +83,15 @@ def _replace(function: Value, result: list[str], parameters: list[str], definiti
     for call in function.calls:
         builder, word = Builder(call), types.integer(32)
         arguments = [
-            builder.cast(Op.SEXT if function.has_attribute("signext", index) else Op.ZEXT, value, word)
-            if letter == "r"
-            else value
+            _widened(builder, value, function.has_attribute("signext", index)) if letter == "r" else value
             for index, (value, letter) in enumerate(zip(call.arguments, inputs, strict=True), 1)
         ]
         value = builder.call_named(snippet, word if outputs == ["r"] else kind.result, arguments)
-        call.erase(builder.resize(value, kind.result.bits) if outputs == ["r"] else value)
+        if outputs == ["r"]:
+            value = builder.cast(Op.BITCAST, builder.resize(value, _integer_bits(kind.result)), kind.result)
+        call.erase(value)
+
+
+def _widened(builder: Builder, value: Value, is_signed: bool) -> Value:
+    bits = builder.cast(Op.BITCAST, value, types.integer(_integer_bits(value.type)))
+    return builder.cast(Op.SEXT if is_signed else Op.ZEXT, bits, types.integer(32))
