@@ -9,8 +9,8 @@ import pytest
 
 import rutile
 from rutile.compiler.targets.nvidia import assembler
-from tests.support import Strided, dev, on_gpu, panics
-from tests.tile.test_hopper import PLAIN, SOURCE, TYPES, result, whole
+from tests.support import Strided, dev, on_gpu
+from tests.tile.test_hopper import PLAIN, SOURCE, TYPES, check_chained, result, whole
 
 pytestmark = pytest.mark.needs_rust
 
@@ -51,15 +51,7 @@ def test_random_products(kernels_as, arch, seed):
     "arch", ["sm_80", *(pytest.param(arch, marks=pytest.mark.slow) for arch in ("sm_75", "sm_120"))]
 )
 def test_a_product_that_feeds_another(kernels_as, arch):
-    x, w, kernel = whole(384, 64), whole(128, 192), kernels_as(arch).chained.specialize(overlap=1, stages=3)
-    expected = np.ones((384, 64))
-    for k in range(3):
-        first, second = np.split(w[:, 64 * k : 64 * k + 64].astype("f8"), 2)
-        rows = slice(128 * k + 128, None)
-        expected[rows] = expected[rows] / 2 + np.maximum(x[rows] @ first, 0) @ second.T
-    np.testing.assert_array_equal(result(kernel, (384, 64), x, w, 0), expected)
-    with panics("axis 1 has 3 tiles but the index is 3"):
-        result(kernel, (384, 64), x, w, 4)
+    check_chained(kernels_as(arch).chained.specialize(overlap=1, stages=3), blocks=3, steps=3)
 
 
 @pytest.mark.slow

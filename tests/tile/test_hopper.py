@@ -116,17 +116,22 @@ def test_computed_operands(kernels):
     np.testing.assert_array_equal(result(kernels.computed, (128, 128), a, b), expected)
 
 
-@pytest.mark.parametrize("schedule", [{}, {"overlap": 0}, {"turns": 0, "persistent": 0}], ids=str)
-def test_a_product_that_feeds_another(kernels, schedule):
-    x, w, kernel = whole(640, 64), whole(128, 384), kernels.chained.specialize(warps=8, stages=2, **schedule)
-    expected = np.ones((640, 64))
-    for k in range(5):
+def check_chained(kernel, blocks, steps):
+    """Runs the kernel `chained`, whose block `n` takes `n` steps, and then makes it go past the last."""
+    x, w = whole(128 * blocks, 64), whole(128, 64 * steps)
+    expected = np.ones(x.shape)
+    for k in range(blocks):
         first, second = np.split(w[:, 64 * k : 64 * k + 64].astype("f8"), 2)
         rows = slice(128 * k + 128, None)
         expected[rows] = expected[rows] / 2 + np.maximum(x[rows] @ first, 0) @ second.T
-    np.testing.assert_array_equal(result(kernel, (640, 64), x, w, 0), expected)
-    with panics("axis 1 has 6 tiles but the index is 6"):
-        result(kernel, (640, 64), x, w, 4)
+    np.testing.assert_array_equal(result(kernel, x.shape, x, w, 0), expected)
+    with panics(f"axis 1 has {steps} tiles but the index is {steps}"):
+        result(kernel, x.shape, x, w, 4)
+
+
+@pytest.mark.parametrize("schedule", [{}, {"overlap": 0}, {"turns": 0, "persistent": 0}], ids=str)
+def test_a_product_that_feeds_another(kernels, schedule):
+    check_chained(kernels.chained.specialize(warps=8, stages=2, **schedule), blocks=5, steps=6)
 
 
 def test_control_that_depends_on_tiles(kernels):

@@ -53,7 +53,7 @@ def _attention(card: str, size: int) -> Iterator[Row]:
     q, k, v = _random(3, 4, 2048 // size, _SIZE, size)
     scores = q[-1, -1, -_CHECKED_ROWS:].double() @ k[-1, -1].double().T * size**-0.5
     expected, work = scores.softmax(-1) @ v[-1, -1].double(), f"ops.attention as {card}, f16, heads of {size}"
-    peers = {"Triton, mma.sync": lambda: _triton().attention(q, k, v, False)}
+    peers = {"Triton, mma.sync": lambda: _triton().attention(q, k, v)}
     yield from race(work, expected, only(ops.attention, q, k, v)(), peers)
 
 

@@ -63,43 +63,30 @@ def matmul(a, b):
 
 
 @triton.jit
-def _attend(state, queries, k, v, first, end, scale, seen, BN: tl.constexpr, D: tl.constexpr, MASKED: tl.constexpr):
-    top, weight, accumulator = state
-    for key in range(first, end, BN):
+def _attention(out, q, k, v, n, scale, BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr):
+    start, row = tl.program_id(1) * n * D, tl.program_id(0) * BM
+    own = start + (row + tl.arange(0, BM))[:, None] * D + tl.arange(0, D)[None, :]
+    queries = tl.load(q + own)
+    top, weight = tl.full((BM,), -float("inf"), tl.float32), tl.zeros((BM,), tl.float32)
+    accumulator = tl.zeros((BM, D), tl.float32)
+    for key in range(0, n, BN):
         keys = key + tl.arange(0, BN)
-        scores = tl.dot(queries, tl.load(k + keys[None, :] * D + tl.arange(0, D)[:, None]))
-        if MASKED:
-            scores = tl.where(keys[None, :] <= seen[:, None], scores, -float("inf"))
+        scores = tl.dot(queries, tl.load(k + start + keys[None, :] * D + tl.arange(0, D)[:, None]))
         higher = tl.maximum(top, tl.max(scores, 1) * scale)
         powers, shrink = tl.exp2(scores * scale - higher[:, None]), tl.exp2(top - higher)
         top, weight = higher, weight * shrink + tl.sum(powers, 1)
-        values = tl.load(v + keys[:, None] * D + tl.arange(0, D)[None, :])
+        values = tl.load(v + start + keys[:, None] * D + tl.arange(0, D)[None, :])
         accumulator = tl.dot(powers.to(queries.dtype), values, accumulator * shrink[:, None])
-    return top, weight, accumulator
+    tl.store(out + own, accumulator / weight[:, None])
 
 
-@triton.jit
-def _attention(out, q, k, v, n, scale, BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr, CAUSAL: tl.constexpr):
-    start, row = tl.program_id(1) * n * D, (tl.num_programs(0) - 1 - tl.program_id(0)) * BM
-    seen = row + tl.arange(0, BM)
-    own = start + seen[:, None] * D + tl.arange(0, D)[None, :]
-    queries = tl.load(q + own)
-    state = tl.full((BM,), -float("inf"), tl.float32), tl.zeros((BM,), tl.float32), tl.zeros((BM, D), tl.float32)
-    state = _attend(state, queries, k + start, v + start, 0, row if CAUSAL else n, scale, seen, BN, D, False)
-    if CAUSAL:
-        state = _attend(state, queries, k + start, v + start, row, row + BM, scale, seen, BN, D, True)
-    tl.store(out + own, state[2] / state[1][:, None])
-
-
-def attention(q, k, v, causal):
+def attention(q, k, v):
     n, size = q.shape[-2:]
 
     def run(height, width, warps, stages):
         out, launch = torch.empty_like(q), _attention[n // height, q.numel() // n // size]
         scale = size**-0.5 * 1.442695
-        _require_same_means(
-            launch(out, q, k, v, n, scale, height, width, size, causal, num_warps=warps, num_stages=stages)
-        )
+        _require_same_means(launch(out, q, k, v, n, scale, height, width, size, num_warps=warps, num_stages=stages))
         return out
 
     tilings = [(64, 64, 4), (128, 32, 4), (128, 64, 4), (128, 64, 8)]

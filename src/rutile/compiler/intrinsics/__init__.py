@@ -8,6 +8,7 @@ from rutile.compiler.intrinsics.lowerings import Effect
 from rutile.compiler.intrinsics.table import AXES, KERNEL, MAX_BLOCK, MAX_GRID, PREFIX, TABLE
 from rutile.compiler.intrinsics.usage import (
     assume_flat,
+    call,
     calls,
     declare_effects,
     global_index,
@@ -26,6 +27,7 @@ __all__ = [
     "TABLE",
     "Effect",
     "assume_flat",
+    "call",
     "calls",
     "declare_effects",
     "global_index",

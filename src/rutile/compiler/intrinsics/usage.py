@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rutile.compiler.intrinsics.lowerings import Effect
 from rutile.compiler.intrinsics.table import AXES, PREFIX, TABLE
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.enums import Memory
 from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Value
 
 
@@ -15,6 +18,10 @@ def name_of(call: Value) -> str:
     """Names the intrinsic that an instruction calls. The name is empty for any other instruction."""
     name = call.callee_name
     return name[len(PREFIX) :] if name.startswith(PREFIX) else ""
+
+
+def call(builder: Builder, name: str, result: Type | None = None, arguments: Sequence[Value] = ()) -> Value:
+    return builder.call_named(PREFIX + name, result or types.void(), arguments)
 
 
 def calls(module: Module, *names: str) -> list[Value]:
@@ -57,12 +64,12 @@ def mark_pure(function: Value) -> None:
 
 
 def global_index(builder: Builder, axis: int) -> Value:
-    call = builder.call_named(f"{PREFIX}global_{AXES[axis]}", types.integer(64))
+    index = call(builder, f"global_{AXES[axis]}", types.integer(64))
     declare_effects(builder.module)
-    return call
+    return index
 
 
 def assume_flat(module: Module) -> None:
     """Replaces `index_1d` by the global index, in code that only runs in 1-D launches."""
-    for call in calls(module, "index_1d"):
-        call.erase(global_index(Builder(call), 0))
+    for index in calls(module, "index_1d"):
+        index.erase(global_index(Builder(index), 0))

@@ -63,7 +63,7 @@ def place_in_shared_memory(plan: Plan) -> None:
     for call in intrinsics.calls(plan.program.module, "tile_scratch"):
         buffer, builder = next(each for each in plan.permanent_buffers if each.purpose == _PURPOSE), Builder(call)
         alignment = constant(64, plan.shared_alignment)
-        shared = builder.call_named(intrinsics.PREFIX + "dynamic_shared", types.pointer(), [alignment])
+        shared = intrinsics.call(builder, "dynamic_shared", types.pointer(), [alignment])
         call.erase(builder.offset(shared, buffer.offset or 0))
 
 

@@ -31,7 +31,7 @@ def read_items_from_table(module: Module, kernel: Kernel) -> Table:
     function.add_attribute("nvvm.grid_constant", "", len(function.parameters))
     *arguments, start = function.parameters
     asked, builder = intrinsics.calls(module, "block_x"), Builder.at_entry(function)
-    block = builder.call_named(intrinsics.PREFIX + "block_x", types.integer(32))
+    block = intrinsics.call(builder, "block_x", types.integer(32))
     item, first_block = _find_item(builder, start, block)
     row = builder.gep(types.byte_array(8 * len(offsets)), builder.offset(start, 4 * MAX_ITEMS), [item])
     for number, offset in enumerate(offsets):

@@ -44,7 +44,7 @@ class Emitter:
         self.anchor, self.builder = anchor, Builder(anchor)
 
     def call(self, name: str, result: Type | None = None, arguments: Sequence[Value] = ()) -> Value:
-        return self.builder.call_named(intrinsics.PREFIX + name, result or types.void(), arguments)
+        return intrinsics.call(self.builder, name, result, arguments)
 
     def call_for_words(self, name: str, kind: Type, count: int, arguments: Sequence[Value]) -> list[Value]:
         """Calls an intrinsic that gives several values of one type."""

@@ -96,7 +96,7 @@ def load_early(module: Module, kernel: Kernel) -> tuple[int, ...]:
                 room -= _size(load)
     for load in loads[sizes.most_common(1)[0][0]]:
         if _size(load) == 16:
-            load.erase(Builder(load).call_named(intrinsics.PREFIX + "load_once_16", load.type, load.arguments))
+            load.erase(intrinsics.call(Builder(load), "load_once_16", load.type, load.arguments))
     intrinsics.declare_effects(module)
     return tuple(moved)
 
@@ -162,7 +162,7 @@ def _make(start: Block, move: Move, request: Value | None = None) -> None:
 
 
 def _wait(builder: Builder, is_needed: Value) -> None:
-    builder.call_named(intrinsics.PREFIX + "wait_for_launch", types.void(), [is_needed])
+    intrinsics.call(builder, "wait_for_launch", types.void(), [is_needed])
 
 
 def _is_pure_intrinsic(instruction: Value) -> bool:

@@ -22,10 +22,10 @@ def lower_prefetches(module: Module, target: Target | None) -> None:
 def _prefetch_in_pieces(call: Value) -> None:
     """Has the first thread loop over the pieces. ptxas would put a lone prefetch off until the block's loads arrive."""
     builder, (address, size), zero, piece = Builder(call), call.arguments, constant(32, 0), constant(32, _PIECE_BYTES)
-    is_first = builder.compare(Compare.EQ, builder.call_named(intrinsics.PREFIX + "thread_x", zero.type), zero)
+    is_first = builder.compare(Compare.EQ, intrinsics.call(builder, "thread_x", zero.type), zero)
     offset, inside = control.loop_before(call, builder.select(is_first, size, zero), zero, piece)
     control.ask_to_unroll([inside.block], 1)
     builder = Builder(inside)
     start = builder.binary(Op.ADD, address, builder.resize(offset, 64))
     count = builder.call_named("llvm.umin.i32", size.type, [builder.binary(Op.SUB, size, offset), piece])
-    builder.call_named(intrinsics.PREFIX + "bulk_prefetch", types.void(), [start, count])
+    intrinsics.call(builder, "bulk_prefetch", types.void(), [start, count])

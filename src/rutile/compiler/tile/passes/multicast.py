@@ -75,7 +75,7 @@ class Multicast:
                 continue
             branch, builder = block.terminator, Builder(block.terminator)
             passing = constant(1, flow.successors[block][0] in flow.returning)
-            size = builder.call_named(intrinsics.PREFIX + "cluster_size", types.integer(32))
+            size = intrinsics.call(builder, "cluster_size", types.integer(32))
             flip = builder.binary(Op.SUB, size, constant(32, 1))
             other_rows: dict[Value, Value] = {
                 row: builder.binary(Op.XOR, row, flip) for row in self._rows if flow.dominates(row.block, block)

@@ -42,5 +42,5 @@ def _hoist(division: Value) -> None:
     result = builder.binary(division.op, dividend, divisor)
     # Without a use here, LLVM would sink the division under its check again.
     pinned = builder.cast(Op.BITCAST, builder.resize(result, 32), types.floating("f32"))
-    builder.call_named(intrinsics.PREFIX + "computed_f32", types.void(), [pinned])
+    intrinsics.call(builder, "computed_f32", types.void(), [pinned])
     division.erase(result)

@@ -62,9 +62,9 @@ def resolve_split(module: Module, has_clusters: bool) -> tuple[int, list[str]]:
     for call in questions:
         call.erase(constant(1, blocks > 1))
     for call in intrinsics.calls(module, "tile_split_part"):
-        call.erase(Builder(call).call_named(intrinsics.PREFIX + "cluster_rank", call.type))
+        call.erase(intrinsics.call(Builder(call), "cluster_rank", call.type))
     for call in intrinsics.calls(module, "tile_split_meet"):
-        Builder(call).call_named(intrinsics.PREFIX + "sync_cluster", types.void())
+        intrinsics.call(Builder(call), "sync_cluster", types.void())
         call.erase()
     for call in intrinsics.calls(module, "tile_split_leave"):
         _return_in_place_of(call)

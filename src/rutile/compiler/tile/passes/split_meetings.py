@@ -12,7 +12,6 @@ from __future__ import annotations
 from rutile.compiler import intrinsics
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.builder import Builder
-from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Compare, Op, Value, constant
 from rutile.compiler.tile.ir.clusters import WORD_BYTES, Publish
 from rutile.compiler.tile.ir.operations import Buffer
@@ -46,20 +45,16 @@ def write_meetings(plan: Plan) -> None:
     else:
         _publish_zeros(plan, end)
         for _ in range(_MEETINGS):
-            _call(Builder(end), "sync_cluster")
-
-
-def _call(builder: Builder, name: str, *arguments: Value, result: Type | None = None) -> Value:
-    return builder.call_named(intrinsics.PREFIX + name, result or types.void(), arguments)
+            intrinsics.call(Builder(end), "sync_cluster")
 
 
 def _address(builder: Builder, buffer: Buffer | None) -> Value:
     assert buffer is not None and buffer.offset is not None
-    return builder.offset(_call(builder, "dynamic_shared", constant(64, 1), result=types.pointer()), buffer.offset)
+    return builder.offset(intrinsics.call(builder, "dynamic_shared", types.pointer(), [constant(64, 1)]), buffer.offset)
 
 
 def _thread(builder: Builder) -> Value:
-    return _call(builder, "thread_x", result=types.integer(32))
+    return intrinsics.call(builder, "thread_x", types.integer(32))
 
 
 def _only_if(condition: Value, before: Value) -> Value:
@@ -89,24 +84,29 @@ class _Sender:
         start.store(constant(1, 0), self._has_sent)
         end = start.branch(first)
         alone = _in_first_thread(end)
-        _call(alone, "barrier_init", _address(alone, barrier), constant(32, 1))
-        _call(alone, "fence_barrier_init")
-        _call(Builder(end), "barrier_cluster_arrive_relaxed")
+        intrinsics.call(alone, "barrier_init", None, [_address(alone, barrier), constant(32, 1)])
+        intrinsics.call(alone, "fence_barrier_init")
+        intrinsics.call(Builder(end), "barrier_cluster_arrive_relaxed")
 
     def send_once(self, before: Value, has_panicked: bool = False) -> None:
         builder = Builder(before)
         end = _only_if(builder.binary(Op.XOR, builder.load(types.integer(1), self._has_sent), constant(1, 1)), before)
         Builder(end).store(constant(1, 1), self._has_sent)
         if has_panicked:
-            _call(Builder(end), "sync_threads")
+            intrinsics.call(Builder(end), "sync_threads")
             _publish_zeros(self.plan, end)
-        _call(Builder(end), "sync_threads")
-        _call(Builder(end), "barrier_cluster_wait")
+        intrinsics.call(Builder(end), "sync_threads")
+        intrinsics.call(Builder(end), "barrier_cluster_wait")
         alone, total = _in_first_thread(end), sum(each.slot_bytes for each in self.published)
-        _call(alone, "barrier_expect", _address(alone, self.barrier), constant(32, total * self.plan.scheduler.split))
+        intrinsics.call(
+            alone,
+            "barrier_expect",
+            None,
+            [_address(alone, self.barrier), constant(32, total * self.plan.scheduler.split)],
+        )
         for publish in self.published:
             self._send(publish, end)
-        _call(Builder(end), "barrier_wait", _address(Builder(end), self.barrier), constant(32, 0))
+        intrinsics.call(Builder(end), "barrier_wait", None, [_address(Builder(end), self.barrier), constant(32, 0)])
 
     def _send(self, publish: Publish, before: Value) -> None:
         """Has each thread send one word to one block, as often as it takes."""
@@ -121,7 +121,7 @@ class _Sender:
 
         source = moved(_address(builder, publish.buffer), builder.binary(Op.UREM, number, words), WORD_BYTES)
         word = builder.resize(builder.load(types.integer(8 * size), source, size), 32)
-        own_rank = _call(builder, "cluster_rank", result=word.type)
+        own_rank = intrinsics.call(builder, "cluster_rank", word.type)
         target = moved(builder.offset(source, publish.slot_bytes), own_rank, publish.slot_bytes)
         rank = builder.binary(Op.UDIV, number, words)
-        _call(builder, "store_async_in", target, word, _address(builder, self.barrier), rank)
+        intrinsics.call(builder, "store_async_in", None, [target, word, _address(builder, self.barrier), rank])

@@ -59,7 +59,7 @@ class TileScheduler(NamedTuple):
 
     def block_number(self, builder: Builder) -> Value:
         """Gives the number of the launched block, or that of its cluster if the cluster shares a place."""
-        number = builder.call_named(intrinsics.PREFIX + "block_x", types.integer(32))
+        number = intrinsics.call(builder, "block_x", types.integer(32))
         return number if self.split == 1 else builder.binary(Op.UDIV, number, constant(32, self.split))
 
     def count(self, builder: Builder) -> Value:

@@ -16,7 +16,6 @@ from collections.abc import Iterable
 from rutile.compiler import intrinsics
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.builder import Builder, add_incoming
-from rutile.compiler.llvm.types import Type
 from rutile.compiler.llvm.values import Block, Compare, Op, Value, constant
 from rutile.compiler.tile.ir.asynchronous import (
     Acquire,
@@ -41,10 +40,6 @@ from rutile.compiler.tile.passes.thread_copies import rematerialize_indices
 
 def specialize_warps(plan: Plan) -> None:
     WarpSpecialization(plan).run()
-
-
-def _call(builder: Builder, name: str, result: Type | None = None, *arguments: Value) -> Value:
-    return builder.call_named(intrinsics.PREFIX + name, result or types.void(), arguments)
 
 
 class WarpSpecialization:
@@ -113,27 +108,27 @@ class WarpSpecialization:
         # then takes the producer's code to diverge, and keeps none of it in uniform registers.
         set_up, meet, producers, consumers, elect, producer, idle = (self._new_block() for _ in range(7))
         start = control.new_entry_block(self.function)
-        thread = _call(start, "thread_x", word)
+        thread = intrinsics.call(start, "thread_x", word)
         # After a shuffle, ptxas knows that a value is the same in the whole warp, and keeps it in a uniform register.
-        plan.first_thread = _call(start, "shuffle_idx", word, constant(32, -1), thread, constant(32, 0))
+        plan.first_thread = intrinsics.call(start, "shuffle_idx", word, [constant(32, -1), thread, constant(32, 0)])
         start.branch_if(start.compare(Compare.EQ, thread, constant(32, 0)), set_up.block, meet.block)
         reductions = [each.buffer for each in self.program.all(StartReduce)]
         self.added.append(SetUp(set_up.branch(meet.block), plan.rings, plan.mailbox, reductions))
 
-        _call(meet, "sync_cluster" if plan.is_multicast else "sync_threads")
+        intrinsics.call(meet, "sync_cluster" if plan.is_multicast else "sync_threads")
         count = constant(32, plan.threads)
         meet.branch_if(meet.compare(Compare.ULT, plan.first_thread, count), consumers.block, producers.block)
         if plan.role_registers:
-            _call(producers, "lower_registers", None, constant(32, plan.role_registers[0]))
-            _call(consumers, "raise_registers", None, constant(32, plan.role_registers[1]))
+            intrinsics.call(producers, "lower_registers", None, [constant(32, plan.role_registers[0])])
+            intrinsics.call(consumers, "raise_registers", None, [constant(32, plan.role_registers[1])])
         if plan.producer_threads == 1:
             producers.branch_if(producers.compare(Compare.EQ, plan.first_thread, count), elect.block, idle.block)
-            elect.branch_if(_call(elect, "elect", types.integer(1)), producer.block, idle.block)
+            elect.branch_if(intrinsics.call(elect, "elect", types.integer(1)), producer.block, idle.block)
         else:
             producers.branch(elect.block)
             elect.branch(producer.block)
         if plan.is_multicast:  # The other block's consumers release stages here, so this one must outlive them.
-            _call(self.producer_end, "outlive_cluster")
+            intrinsics.call(self.producer_end, "outlive_cluster")
         end = self.producer_end.branch(idle.block)
         if ring := next((ring for ring in plan.rings if ring.has_thread_copies), None):
             self.added += [CommitCopies(end, ring), WaitCopies(end, ring, 0)]  # A thread must outlive its copies.
@@ -148,7 +143,7 @@ class WarpSpecialization:
         scheduler, word = self.plan.scheduler, types.integer(32)
         head, enter, latch = (self._new_block() for _ in range(3))
         zigzag = constant(32, scheduler.is_zigzag)
-        block, blocks = scheduler.block_number(start), _call(start, "grid_dim_x", word)
+        block, blocks = scheduler.block_number(start), intrinsics.call(start, "grid_dim_x", word)
         count, number = scheduler.count(start), head.phi(word)
         add_incoming(number, start.binary(Op.SHL, block, zigzag), start.block)
         head.branch_if(head.compare(Compare.ULT, number, count), enter.block, end)
@@ -167,7 +162,7 @@ class WarpSpecialization:
         program = self.program
         if self.plan.is_multicast:
             # The other block ends once these threads have. A release that reached it after that would be a fault.
-            _call(self.consumer_end, "fence_remote_arrivals")
+            intrinsics.call(self.consumer_end, "fence_remote_arrivals")
         self.consumer_end.ret()
         panics = [call for call in intrinsics.calls(program.module, "panic") if call.block in program.blocks]
         # A block's shared memory goes with its threads.
