@@ -37,8 +37,8 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except rutile.Error as error:
-        if (reason := limits.REFUSAL.search(str(error))) and on_vulkan() and "tests/vulkan/" not in item.nodeid:
-            pytest.skip(reason[0])
+        if (reason := limits.excuse(item.nodeid, error)) and on_vulkan():
+            pytest.skip(reason)
         raise
 
 

@@ -8,12 +8,14 @@ REFUSAL = re.compile(
     r"neither a CPU nor a CUDA GPU \(DLPack type 7\)|is pinned to vulkan, but parameter .* is on cpu"
     r"|only CUDA has .*|Vulkan has no stack|Vulkan does not promise .*|TMA needs CUDA|runs in clusters"
     r"|largest allocation"
-    r"|shared memory, and (this device|a block on (this device|vulkan\S*)) has \d+"
 )
 """The refusals that are by design, of other libraries' arrays among them.
 
 Any other, such as of an instruction that LLVM made, is a failure.
 """
+
+SHORTAGE = re.compile(r"shared memory, and (this device|a block on (this device|vulkan\S*)) has \d+")
+"""A test's own kernel may need more than the device has. The operations must fit every device."""
 
 WITH_SUBNORMALS = (
     "ops/test_primitives.py::test_histogram[x3-",
@@ -27,6 +29,14 @@ WITH_SUBNORMALS = (
     "tile/test_numbers.py::test_every_half_and_every_tie_narrows_once[at hand]",
 )
 """The tests whose operands or results are subnormal numbers of `f32`, `f64` or `bf16`."""
+
+
+def excuse(test, error):
+    """Gives the reason for which a test's error is by design, if it is."""
+    if test.startswith("tests/vulkan/"):
+        return None
+    found = REFUSAL.search(str(error)) or (not test.startswith("tests/ops/") and SHORTAGE.search(str(error)))
+    return found and found[0]
 
 
 def needs_subnormals(test):

@@ -43,6 +43,11 @@ def test_a_sort_is_stable_though_its_tile_would_not_fit_in_shared_memory(shape):
     assert np.array_equal(ops.argsort(dev(x)).numpy(), np.argsort(x, kind="stable"))
 
 
+def test_a_sort_of_keys_alone_takes_no_room_for_its_tile():
+    x = np.random.default_rng(0).integers(-999, 999, 20_001, "i2")
+    assert np.array_equal(ops.sort(dev(x)).numpy(), np.sort(x))
+
+
 def test_attention_halves_its_tiles_until_they_fit():
     q, k, v = floats(3, 1, 1, 40, 256)
     for _ in range(2):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
+from rutile.bundle import vulkan
 from rutile.ops.arrays import element
 from rutile.ops.matmuls.plans import Plan
 from rutile.ops.operation import instance
@@ -26,7 +27,7 @@ def holds(array: Any) -> bool:
 
 
 def lacks_shared_memory(array: Any, size: int) -> bool:
-    return holds(array) and _gpu_of(array).max_shared_bytes < size
+    return holds(array) and vulkan.parse(_gpu_of(array).mode(None).targets[0]).shared_bytes < size
 
 
 def multiprocessors(array: Any) -> int:

@@ -30,7 +30,7 @@ class Layout:
         self.segment = interface.lay_out_segment(module)
         self.offsets: dict[Value, int] = {}
         """The offset of each variable in shared or local memory."""
-        shared = [each for each in module.globals() if memory.is_shared(each)]
+        shared = [each for each in module.globals() if memory.is_shared(each) and each.is_used]
         sizes = {each: module.size_of(each.value_type) for each in sorted(shared, key=lambda each: -each.alignment)}
         self.shared_bytes = align_up(self._place(sizes), max(common.dynamic_shared_alignment(module), ALIGNMENT))
         """The static shared memory, which the dynamic follows."""
