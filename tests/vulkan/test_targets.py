@@ -1,10 +1,12 @@
 """What needs no Vulkan device: targets, the choice of code, the stages of a recording, and our own declarations."""
 
+import ast
 import ctypes
 import dataclasses
 import itertools
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -83,6 +85,29 @@ def test_a_rust_host_chooses_alike():
         }
     """
     assert native(f"{program} fn main() {{ let all = [{built}]; {calls} }}").split() == list(map(str, CHOSEN.values()))
+
+
+def test_a_rust_host_has_the_same_tables_of_features():
+    from rutile.runtime.vulkan import api, features
+
+    source = (ROOT / "src/rutile/crates/core/src/host/driver/vulkan/features.rs").read_text()
+    tables = dict(re.findall(r"pub const (\w+): &.*?=(.*?)\];\n", re.sub(r"\\\n\s*", "", source), re.DOTALL))
+    required, bits = (re.findall(r'"(.*?)"', tables[name]) for name in ("REQUIRED", "BITS"))
+    assert tuple(required) == features.REQUIRED
+
+    pattern = r'(?:(VERSION_1_\d),\s*\.\.)?(?:core|extension)\(\s*(\d+),\s*(?:c"(\w+)",)?\s*&(\[.*?\])'
+    versions = {name: getattr(api, name) for name in dir(api) if name.startswith("VERSION")}
+    assert [
+        (int(number), extension, versions.get(version if extension else "VERSION_1_2"), ast.literal_eval(flags))
+        for version, number, extension, flags in re.findall(pattern, tables["GROUPS"], re.DOTALL)
+    ] == [
+        (kind.number, extension, version, [((getattr(kind, name).offset - 16) // 4, name) for name in group.names])
+        for group in features.GROUPS
+        for kind, extension, version in [group]
+    ]
+    flags = {name for group in features.GROUPS for name in group.names}
+    stated = {name: needs for name, needs in features.OPTIONAL.items() if flags.issuperset(needs.split())}
+    assert bits == [stated.get(name, name) for name in vulkan.FEATURES]
 
 
 def test_stages_order_every_conflict_and_are_as_few_as_can_be():
