@@ -221,7 +221,12 @@ def divergence(execution: Execution, solver: Solver, fault: Divergence) -> Diagn
         else:
             text = f"{first} {'gets' if is_certain else 'might get'} here without {second}"
     notes = _opening_notes(found, fault.answer)
-    if data:
+    if fault.group == Varies.WARP and reasons.is_shuffled(execution, tests):
+        notes += [
+            "note: the way here depends on a shuffle or a reduction, whose result the proof takes to differ by lane",
+            "help: if all lanes get the same, make the test a vote, as in `if warp::any(sum > 0.0)`",
+        ]
+    elif data:
         notes.append("note: the way here depends on data that may differ between threads")
     elif not is_certain:
         notes += reasons.not_followed(execution, tests, [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory, source
 from rutile.compiler.llvm.values import Op, Value
 from rutile.compiler.safety.algebra.terms import BITWISE, Node, NodeKind
@@ -32,6 +33,12 @@ def data(execution: Execution, starts: list[int]) -> list[Node]:
     carried = (execution.recurrences.first(*node.detail) for node in nodes if node.kind == NodeKind.CARRIED)
     nodes += [terms.nodes[each] for first in carried for each in terms.below(sorted(first.atoms))]
     return list(filter(_is_data, nodes))
+
+
+def is_shuffled(execution: Execution, starts: list[int]) -> bool:
+    """Tells whether some nodes follow from what another lane has passed."""
+    instructions = filter(None, map(_instruction, sources(execution, starts)))
+    return any(intrinsics.name_of(each).startswith("shuffle_") for each in instructions)
 
 
 def not_followed(execution: Execution, indices: list[int], guards: list[int]) -> Iterator[str]:
