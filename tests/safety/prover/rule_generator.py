@@ -212,6 +212,20 @@ def owned_slices(own):
     )
 
 
+def arrays_of_slices(own):
+    choice = own.pick(["m % 3", "g % 3", "table[g] as usize % 3"])
+    parts = "let (p, q) = c.split_at_mut(40); let (q, r) = q.split_at_mut(40); let mut parts = [p, q, r];"
+    at, other = _right(own, "g", "g / 2", "g + 1"), _right(own, "k + 1", "k", "k + m")
+    return own.pick(
+        [
+            f"{parts} if g < 30 {{ parts[{choice}][g] += acc; acc += parts[m % 3][{at}]; }}",
+            f"{parts} if g < 30 {{ for part in parts.iter_mut().take(m) {{ part[g] += part[{at}] + acc; }} }}",
+            "let stages = [shared!([u32; 1025]), shared!([u32; 1025])]; for k in 0..m "
+            f"{{ stages[({other}) % 2][t] = stages[k % 2][t + 1] + acc; wait(); }} acc += stages[0][t];",
+        ]
+    )
+
+
 HAZARDS = [
     grid_barriers,
     tables,
@@ -222,5 +236,6 @@ HAZARDS = [
     planes,
     settled_flags,
     neighbours,
+    arrays_of_slices,
     owned_slices,
 ]

@@ -171,6 +171,25 @@ PAIRS = {
         "y[47 * n + i + 1]",
         RACES,
     ),
+    "array_of_slices": (
+        "let (a, b) = y.split_at_mut(n); if own() < n { [a, b][x[own()] as usize][own()] = 1 }",
+        "[a, b][x[own()] as usize][own()]",
+        "[a, b][x[own()] as usize][own() / 2]",
+        UNPROVEN,
+    ),
+    "array_of_shared_buffers": (
+        "let (s, t) = ([shared!([u32; 1025]), shared!([u32; 1025])], lane()); "
+        "for k in 0..n { s[(k + 1) % 2][t] = s[k % 2][t + 1] + 1; sync_threads() } y[own()] = s[0][t]",
+        "(k + 1)",
+        "(k + n)",
+        RACES,
+    ),
+    "vote_on_a_reduction": (
+        "while warp::any(warp::reduce_max_f32(y[own()] as f32) > 9.0) { y[own()] /= 2 }",
+        "warp::any",
+        "",
+        "refused: cannot prove that all threads of a warp",
+    ),
     "recursion_in_a_row": ("churn(&mut y[own() * n..][..n])", "[..n]", "[..n + 1]", UNPROVEN),
     "recursion_in_an_element": ("halve(&mut y[own()], n)", "own()", "own() / 2", UNPROVEN),
     "pieces_of_a_row": (
@@ -209,6 +228,7 @@ REASONS = {
     ),
     "a_float": ("y[(own() as f64 * 2.0) as usize] = 1", "a float"),
     "a_shuffled_guard": ("if warp::shuffle_xor(lane() as u32, 1) == 0 && lane() < 32 { y[0] = 1 }", "depends on data"),
+    "a_broadcast": ("if warp::shuffle(x[own()], 0) > 0 { y[own()] = warp::ballot(true) }", "make the test a vote"),
     "a_geometric_step": ("let mut at = 2 * own() + 1; while at < n { y[at] = 1; at *= 2 }", "a loop's variable"),
     "a_cube": ("let i = own(); if i < 1000 { y[i * i * i * i + 7 * i * i * i] = 1 }", "products"),
     "a_panic_in_a_branch": (
@@ -274,6 +294,13 @@ def test_each_thread_sorts_its_row(kernels):
     y = dev(x)
     kernels.sort_rows[3, 32](70, y)
     np.testing.assert_array_equal(y.numpy(), np.sort(x))
+
+
+def test_a_loop_and_the_data_choose_among_slices(kernels):
+    x, favourites = np.random.default_rng(0).random((19, 300), "f4"), np.arange(300, dtype="u4") * 7 % 19
+    y = dev(x.copy())
+    kernels.share_out(dev(favourites), [y[k] for k in range(19)])
+    np.testing.assert_allclose(y.numpy(), x / x.sum(0) * (1 + (favourites == np.arange(19)[:, None])), 1e-6)
 
 
 def test_blocks_exchange_across_the_barrier_of_the_grid(kernels):

@@ -38,7 +38,7 @@ from rutile.compiler.llvm.values import constant
 from rutile.compiler.rustc.support import Support
 from rutile.compiler.safety.prove import Proof, Subject, prove
 from rutile.compiler.safety.syntactic import launch_classes
-from rutile.compiler.simt import inference, polling
+from rutile.compiler.simt import inference, polling, slice_tables
 from rutile.compiler.simt.contract import Contract, read_contract
 from rutile.compiler.simt.opt import vectorize
 
@@ -105,6 +105,8 @@ def compile_kernel(
     if declaration.is_unsafe or analysed:
         facts, proof = KernelFacts(module, parameters, contract.block), Proof()
     else:
+        facts = KernelFacts(module, parameters, contract.block)
+        slice_tables.split(module, [facts.word(p) for p in parameters if p.name in mutable])
         facts, proof = prove(module, Subject(parameters, mutable, placed, assumptions.without_unused(module), contents))
         if slices.erase(module):
             facts = KernelFacts(module, parameters, contract.block)

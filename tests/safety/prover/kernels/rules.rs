@@ -47,3 +47,16 @@ fn all_but_the_last(n: usize, y: &mut [u32]) {
         y[thread::index_1d().get() * n + k] = 1;
     }
 }
+
+/// Gives each plane its share of the total, and then doubles the plane that the data names.
+#[kernel]
+fn share_out(favourites: &[u32], planes: [&mut [f32]; 19]) {
+    let i = thread::index_1d();
+    if i < favourites.len() {
+        let total: f32 = planes.iter().map(|plane| plane[i]).sum();
+        for k in 0..19 {
+            planes[k][i] /= total;
+        }
+        planes[favourites[i] as usize][i] *= 2.0;
+    }
+}

@@ -26,7 +26,7 @@ def promote_arrays(module: Module) -> Module:
     for array in _arrays(trial):
         addresses = [access.address for access in accesses if array in memory.roots(access.address)]
         if not memory.escapes(array):
-            headers |= _deciding_loops(flow, addresses)
+            headers |= deciding_loops(flow, addresses)
     latches = [flow.latches(header) for header in flow.bodies if header in headers]
     for each in latches:
         if not any(latch.terminator.has_metadata("llvm.loop") for latch in each):  # `#[unroll(n)]` has the last word.
@@ -43,7 +43,7 @@ def _arrays(module: Module) -> list[Value]:
     return [slot for slot in slots if module.size_of(slot.allocated_type) <= _MOST_ARRAY_BYTES]
 
 
-def _deciding_loops(flow: ControlFlow, addresses: list[Value]) -> set[Block]:
+def deciding_loops(flow: ControlFlow, addresses: list[Value]) -> set[Block]:
     """Gives the loops whose counters the addresses are made of, or none if they are made of anything else."""
     pending, seen = list(addresses), set(addresses)
     while pending:

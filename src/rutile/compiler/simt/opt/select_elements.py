@@ -42,11 +42,18 @@ def select_elements(module: Module) -> None:
         accesses for arrays, accesses in _groups(module, function) if _is_cheaper(rewriter, flow, arrays, accesses)
     ]
     varying = [each for accesses in chosen for each in accesses if not _is_fixed(module, each)]
-    # An address may depend on a load that is about to be replaced, so all are read first.
-    for plan in [(each, rewriter.number(each.address), rewriter.targets(each)) for each in varying]:
-        rewriter.rewrite(*plan)
+    rewriter.rewrite_all(varying)
     if varying:
         module.run(f"function(adce,{inline.TIDY})")
+
+
+def select_all(module: Module, array: Value) -> None:
+    """Rewrites the accesses to one array, whatever that costs, if they can all be. It leaves the splitting to LLVM."""
+    rewriter = _Rewriter(module)
+    accesses = next(each for arrays, each in _groups(module, array.function) if array in arrays)
+    varying = [each for each in accesses if not _is_fixed(module, each)]
+    if all(memory.roots(each.address) == {array} and rewriter.can_rewrite(each) for each in varying):
+        rewriter.rewrite_all(varying)
 
 
 def _groups(module: Module, function: Value) -> list[tuple[frozenset[Value], list[Access]]]:
@@ -76,10 +83,9 @@ def _is_cheaper(rewriter: _Rewriter, flow: ControlFlow, arrays: frozenset[Value]
     for access in accesses:
         cost, instruction = 0, access.instruction
         if not _is_fixed(rewriter.module, access):
-            is_plain = instruction.op in (Op.LOAD, Op.STORE) and not memory.synchronises(instruction)
-            if not is_plain or not access.size or not (targets := rewriter.targets(access)):
+            if not access.size or not rewriter.can_rewrite(access):
                 return False
-            cost = len(targets) * (1 + -(-access.size // 4))
+            cost = len(rewriter.targets(access)) * (1 + -(-access.size // 4))
         saved += (_MEMORY_COST - cost) * _LOOP_WEIGHT ** sum(instruction.block in body for body in flow.bodies.values())
     return saved >= 0
 
@@ -141,7 +147,16 @@ class _Rewriter:
             total = builder.binary(Op.ADD, total, builder.binary(Op.MUL, narrow, constant(32, stride)))
         return total
 
-    def rewrite(self, access: Access, number: Value, targets: list[tuple[Value, int]]) -> None:
+    def can_rewrite(self, access: Access) -> bool:
+        is_plain = access.instruction.op in (Op.LOAD, Op.STORE) and not memory.synchronises(access.instruction)
+        return is_plain and bool(self.targets(access))
+
+    def rewrite_all(self, accesses: list[Access]) -> None:
+        # An address may depend on a load that is about to be replaced, so all are read first.
+        for plan in [(each, self.number(each.address), self.targets(each)) for each in accesses]:
+            self._rewrite(*plan)
+
+    def _rewrite(self, access: Access, number: Value, targets: list[tuple[Value, int]]) -> None:
         instruction = access.instruction
         builder, value = Builder(instruction), instruction.operand(0) if access.writes else None
         kind = (value or instruction).type
