@@ -146,7 +146,7 @@ def test_a_long_grid_is_folded(kernels, gpu, monkeypatch):
 
 def test_a_block_that_the_device_cannot_hold_is_refused(gpu, monkeypatch):
     kernels, x = rutile.load(BASIC), rutile.zeros(8)
-    with pytest.raises(rutile.LaunchError, match=f"a block on this device has {gpu.max_shared_bytes}"):
+    with pytest.raises(rutile.LaunchError, match=rf"\.rs:\d+.* a block on this device has {gpu.max_shared_bytes}"):
         kernels.axpy[1, 8, gpu.max_shared_bytes + 1](1, x, rutile.zeros(8))
     monkeypatch.setattr(gpu.adapter.limits, "maxComputeWorkGroupInvocations", 128)
     with pytest.raises(rutile.LaunchError, match=r"can have blocks of 128 threads on .*, not \(999, 1, 1\)"):

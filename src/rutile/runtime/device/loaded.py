@@ -139,9 +139,9 @@ class Loader(abc.ABC, Generic[Handle]):
         """Refuses a launch that needs more shared memory than a block can have."""
         if loaded.code.shared_bytes + dynamic_bytes > self.max_shared_bytes:
             raise LaunchError(
-                f"kernel `{loaded.kernel.name}` would use {loaded.code.shared_bytes} bytes of static and "
-                f"{dynamic_bytes} of dynamic "
-                f"shared memory, and a block on this device has {self.max_shared_bytes}"
+                f"kernel `{loaded.kernel.name}` at {loaded.kernel.location} would use {loaded.code.shared_bytes} "
+                f"bytes of static and {dynamic_bytes} of dynamic shared memory, and a block on this device has "
+                f"{self.max_shared_bytes}"
             )
 
     def _set(self, handle: Handle, name: str, data: bytes) -> None:
