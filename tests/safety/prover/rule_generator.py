@@ -226,6 +226,39 @@ def arrays_of_slices(own):
     )
 
 
+def running_indices(own):
+    """An index runs on through nested loops, buffers take turns, or a comparison moves an index."""
+    inner = own.pick(
+        [
+            "0..m",
+            "(0..m).rev()",
+            "&table[..m]",
+            "-1..m as i32 - 1",
+            "(0..2 * m).step_by(2)",
+            "0..=m",
+            "k..m",
+            "0..m + k",
+        ]
+    )
+    leave = _right(own, "", "if table[g] > 2 { at += 1; }", "if at % 3 == 0 { break; }")
+    start, step = own.pick([("g * p * m", "1"), ("g", "40")])
+    return own.pick(
+        [
+            *[
+                f"let (p, mut at) = (n % 4, 0); at += {start}; if g {_right(own, '<', '<=')} 40 "
+                f"{{ for k in 0..p {{ for _ in {inner} {{ c[at] += acc; at += {step}; {leave} }} }} }}"
+            ]
+            * 3,
+            "let stages = shared!([[u32; 1025]; 3]); "
+            f"let (mut p, mut q, mut r) = {_right(own, '(0, 1, 2)', '(0, 0, 2)', '(m % 3, 1, 2)')}; for _ in 0..m "
+            "{ stages[r][t] = stages[p][t + 1] + stages[q][t + 1] + acc; wait(); "
+            f"(p, q, r) = {_right(own, '(q, r, p)', '(q, r, r)', '(r, q, q)')}; }} acc += stages[0][t];",
+            f"let side = {own.pick(['g.cmp(&m)', '(g as i32 - 9).cmp(&-1)', '(g as u32 - 9).cmp(&3)'])} as isize; "
+            f"c[(g + 1).wrapping_add_signed({_right(own, 'side', '-side')})] += acc;",
+        ]
+    )
+
+
 HAZARDS = [
     grid_barriers,
     tables,
@@ -237,5 +270,6 @@ HAZARDS = [
     settled_flags,
     neighbours,
     arrays_of_slices,
+    running_indices,
     owned_slices,
 ]

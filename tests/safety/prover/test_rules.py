@@ -171,6 +171,26 @@ PAIRS = {
         "y[47 * n + i + 1]",
         RACES,
     ),
+    "index_through_nested_loops": (
+        "let mut at = own() * n * n * x.len(); for _ in 0..n { for _ in 0..n { for v in x { y[at] += v; at += 1 } } }",
+        "_ in 0..n { for v",
+        "_ in 0..n + 1 { for v",
+        "refused",
+    ),
+    "three_buffers": (
+        "let (s, t) = (shared!([[u32; 1025]; 3]), lane()); let (mut p, mut q, mut r) = (0, 1, 2); "
+        "for _ in 0..n { s[r][t] = s[p][t + 1] + s[q][t + 1] + 1; sync_threads(); (p, q, r) = (q, r, p) } "
+        "y[own()] = s[0][t]",
+        "(0, 1, 2)",
+        "(0, 0, 2)",
+        RACES,
+    ),
+    "three_way_comparison": (
+        "y[(2 * own()).wrapping_add_signed((own() as i32 - 5).cmp(&0) as isize * 2 + 2)] = 1",
+        "* 2 + 2",
+        "* -2 + 2",
+        RACES,
+    ),
     "array_of_slices": (
         "let (a, b) = y.split_at_mut(n); if own() < n { [a, b][x[own()] as usize][own()] = 1 }",
         "[a, b][x[own()] as usize][own()]",

@@ -300,6 +300,9 @@ class Evaluation:
             return terms.remainder(launch.rank, number(WARP))
         if name == "ballot" and call.arguments[0].constant == FULL_MASK:
             return Polynomial.of(self.unknown(iteration, call, NodeKind.VOTE))
+        if call.callee_name.startswith(("llvm.ucmp.", "llvm.scmp.")) and call.type.bits:
+            left, right = (self.read(iteration, call, each, "scmp" in call.callee_name) for each in call.arguments)
+            return terms.choose(terms.less(left, right), number(-1), terms.as_number(terms.less(right, left)))
         if call.callee_name.startswith("llvm.") and call.type.bits and all(a.type.bits for a in call.arguments):
             operands = [self.operand(iteration, call, argument) for argument in call.arguments]
             return self.integers.intrinsic(call.callee_name[5:].rpartition(".")[0], operands, call.type.bits)

@@ -78,8 +78,11 @@ class Recurrences:
             count = Polynomial.of(iteration.counter)
             if affine := self._affine(iteration, phi):
                 return affine.start + terms.product(count, affine.step)
-            if (second := self._alternating(iteration, phi)) is not None:
-                return terms.choose(terms.is_odd(count), second, self.first(iteration, phi))
+            if turns := self._in_turn(iteration, phi):
+                turn, value = terms.remainder(count, number(len(turns))), turns[0]
+                for place, other in enumerate(turns[1:], 1):
+                    value = terms.choose(terms.equal(turn, number(place)), other, value)
+                return value
             if (taken := self._by_chunks(iteration, phi)) is not None:
                 return self.first(iteration, phi) + taken
             if phi.type.bits != 1 and (affine := self._affine(iteration, phi, before_last=True)):
@@ -116,21 +119,54 @@ class Recurrences:
         if terms.changes_in(step, trial.counter):
             flags = self._flags(iteration) if before_last else []
             later = terms.conjuncts(terms.is_odd(self.following(trial, flag)) * sign for flag, sign in flags)
-            if terms.changes_in(step := terms.given(step, self._passed(iteration) | later), trial.counter):
+            step = self._with_trip_counts(trial, terms.given(step, self._passed(iteration) | later))
+            if terms.changes_in(step, trial.counter):
                 return None
         return _Affine(self.first(iteration, phi), step.wrapped(phi.type.bits) if phi.type.bits else step)
 
+    def _with_trip_counts(self, trial: Iteration, step: Polynomial) -> Polynomial:
+        """Replaces the counters of inner loops, which have ended, in the step of an index that runs through them."""
+        for inner in [each for each in self._trials if each.outer is trial and each.counter in step.atoms]:
+            if (count := self._trip_count(inner)) is not None:
+                factor, rest = step.split(inner.counter)
+                step = self.terms.product(count, factor) + rest
+        return step
+
+    def _trip_count(self, iteration: Iteration) -> Polynomial | None:
+        """Gives the counter's value after a loop, if one linear test of the counter is all that ends it."""
+        terms, back = self.terms, self.execution.back(iteration)
+        if back is None or len(tests := back.route - iteration.start.route) != 1:
+            return None
+        (test,) = tests
+        if (node := terms.nodes[abs(test)]).kind == NodeKind.AT_MOST_ZERO:
+            rises = test > 0
+        elif node.kind == NodeKind.ZERO and test < 0:  # A loop that has ended at an equality was short of it before.
+            rises = node.parts[0].get((iteration.counter,), 0) > 0
+        else:
+            return None
+        # The loop goes on while this is at most zero.
+        excess = node.parts[0] + number(test < 0) if rises else number(1) - node.parts[0]
+        factor, rest = excess.split(iteration.counter)
+        if (factor.constant or 0) <= 0 or terms.changes_in(rest, iteration.counter):
+            return None
+        return terms.extreme(terms.quotient(factor - rest, factor), number(0), is_least=False)
+
+    def _in_turn(self, iteration: Iteration, phi: Value) -> list[Polynomial]:
+        """Lists the values that a variable takes in turn, if it does, as the index of a double or triple buffer."""
+        assert iteration.loop
+        ring = [phi]
+        while (following := _incoming(ring[-1], iteration.loop, is_first=False)) not in ring:
+            if following.op != Op.PHI or following.block != phi.block:
+                second = self._alternating(iteration, phi) if len(ring) == 1 else None
+                return [] if second is None else [self.first(iteration, phi), second]
+            ring.append(following)
+        return [self.first(iteration, each) for each in ring] if following == phi else []
+
     def _alternating(self, iteration: Iteration, phi: Value) -> Polynomial | None:
-        """Gives a variable's value in odd iterations, if it alternates between two, as a double buffer's index does."""
+        """Gives a variable's value in odd iterations, if it is computed so as to alternate between two."""
         assert iteration.loop
         trial, values = self._trials[iteration], self.values
         following = _incoming(phi, iteration.loop, is_first=False)
-        if following.op == Op.PHI and following.block == phi.block:
-            return (
-                self.first(iteration, following)
-                if _incoming(following, iteration.loop, is_first=False) == phi
-                else None
-            )
         if following.op == Op.XOR and following.operand(0) == phi:
             flips = values.of(trial, following.operand(1))
             if not self.terms.changes_in(flips, trial.counter):
