@@ -139,6 +139,7 @@ def test_unique(shape):
     [
         (floats(9000), 10, None),
         (whole(9000) / 10, 18, None),
+        (whole(9000) / 10, 18, (-0.9, 0.9)),
         (with_specials(9000), 5000, (-2, 1.5)),
         (with_specials(9000), [-np.inf, -1, 0, 0, 0.25, 2], None),
         (whole(0), 3, None),

@@ -192,7 +192,8 @@ where
 {
     let i = thread::index_1d().get();
     if i < out.len() {
-        out[i] = if i + 1 == out.len() { last } else { i as f64 * step + first }.cast();
+        // NumPy rounds the product, and a plain one would be fused with the sum.
+        out[i] = if i + 1 == out.len() { last } else { (i as f64).mul_add(step, 0.0) + first }.cast();
     }
 }
 
