@@ -152,11 +152,19 @@ def test_histogram(x, bins, limits):
         same(found, expected)
 
 
+def test_a_histogram_takes_its_range_from_the_device():
+    x, limits = floats(9000), np.array([-1, 2], np.float32)
+    for given in (dev(limits), (dev(limits[:1]).reshape(()), dev(limits[1:]).reshape(()))):
+        same(ops.histogram(dev(x), 10, given)[0], np.histogram(x, 10, limits)[0])
+
+
 def test_bad_arguments_are_refused():
     x = dev(with_specials(10, 10))
     for call, reason in [
         (lambda: ops.sum(x, 2), r"an axis of the shape \(10, 10\)"),
         (lambda: ops.sort(x, (0, 1)), "takes None or an axis"),
+        (lambda: ops.sum(x, np.arange(2)), "takes None or an axis"),
+        (lambda: ops.histogram(x, ["a", "b"]), "edges that are numbers"),
         (lambda: ops.sum(x, (0, -2)), "different axes"),
         (lambda: ops.cumsum(x, dtype=bool), "not bool"),
         (lambda: ops.sort(dev([1j])), "not complex128"),

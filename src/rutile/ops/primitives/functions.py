@@ -195,8 +195,11 @@ def histogram(x: Any, bins: Any = 10, range: Any = None) -> tuple[Any, Any]:
 
     `bins` is their edges, or a number of equal ones. Those cover `range`, which is by default that of the elements.
     """
+    if hasattr(range, "shape"):
+        range = host_copies.read(range, "histogram")
     if isinstance(range, tuple | list) and len(range) == 2:
-        return _histogram_between(x, bins, *range)
+        low, high = (host_copies.read(end, "histogram")[()] if hasattr(end, "shape") else end for end in range)
+        return _histogram_between(x, bins, low, high)
     _check("histogram", x)
     flat = _orderable(x)
     return _count(flat, _edges(flat, bins, range))
@@ -251,7 +254,7 @@ def _edges(x: Any, bins: Any, limits: Any) -> Any:
         edges = np.histogram_bin_edges(extremes, bins if bins.ndim else bins.item(), limits)
     except (TypeError, ValueError) as error:
         raise LaunchError(f"histogram cannot make these bins: {error}") from None
-    if len(edges) < 2 or np.isnan(edges).any():
+    if len(edges) < 2 or edges.dtype.name not in (*_NUMBERS, "bool") or np.isnan(edges).any():
         raise LaunchError(f"histogram needs two or more edges that are numbers, but got {edges}")
     return edges
 
@@ -288,7 +291,8 @@ def _sum_dtypes(operation: str, x: Any, dtype: Any) -> tuple[str, str]:
 
 
 def _axis(operation: str, x: Any, axis: Any) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__") or not -len(x.shape) <= axis < len(x.shape):
+    is_integer = hasattr(axis, "__index__") and not isinstance(axis, bool) and not getattr(axis, "ndim", 0)
+    if not is_integer or not -len(x.shape) <= axis < len(x.shape):
         raise LaunchError(f"{operation} takes None or an axis of the shape {tuple(x.shape)} as `axis`, not {axis!r}")
     return operator.index(axis) % len(x.shape)
 
