@@ -64,6 +64,14 @@ def test_messages_and_lines(kernels, case, name):
     assert (caught.value.message, caught.value.line) == (MESSAGES[name], line_of(SOURCE, f"// {name}"))
 
 
+def test_a_string_is_cut_only_between_characters(kernels):
+    kernels.cut_text(3, lengths := rutile.zeros(1, "u8"))
+    assert lengths.numpy() == 3
+    with panics("4 is not a char boundary; it is inside 'é'") as caught:
+        kernels.cut_text(4, lengths)
+    assert caught.value.line == line_of(SOURCE, "// inside a character")
+
+
 def test_block_and_thread_in_three_dimensions(kernels):
     with panics() as caught:
         kernels.one_thread_fails[(3, 2, 4), (8, 4, 2)](7, 2, 1)

@@ -24,6 +24,7 @@ fn depth(n: u32) -> u32 { if n == 0 { 0 } else { depth(n - 1).rotate_left(1) ^ n
 #[kernel] fn roomy(n: usize, out: &mut [u32]) {
     let mut a = [0; 140_000]; a[n] = 1; out[thread::index_1d()] = a[n / 2];
 }
+#[kernel] fn sliced(n: usize) { assert!(&"café"[n..] != "é"); }
 #[kernel] fn talkative(n: u32) { println!("{n}"); }
 """
 
@@ -88,6 +89,13 @@ def test_what_a_device_lacks_is_refused_with_its_line(source, kernel, reason, pl
         inspect(source, kernel, "vulkan-32-32k-128-0")
     assert f"kernel `{kernel}` {reason}" in str(caught.value)
     assert f"refused.rs:{line_of(REFUSED, place)}:" in str(caught.value)
+
+
+@pytest.mark.needs_rust
+def test_only_real_recursion_is_refused_and_its_function_is_named(source):
+    assert inspect(source, "sliced", "vulkan").shared_bytes == 0
+    with pytest.raises(rutile.CompileError, match="depth` may call itself"):
+        inspect(source, "recursive", "vulkan")
 
 
 @pytest.mark.needs_rust

@@ -79,3 +79,10 @@ fn depth(n: u64) -> u64 {
 fn recurse(n: u64, out: &mut [u64]) {
     out[thread::index_1d()] = depth(n);
 }
+
+#[kernel]
+fn cut_text(at: usize, lengths: &mut [usize]) {
+    let (i, text) = (thread::index_1d(), "café");
+    lengths[i] = text[..at / 2].len();
+    lengths[i] += text[at..].len(); // inside a character
+}

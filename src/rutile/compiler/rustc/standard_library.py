@@ -6,7 +6,9 @@ import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from rutile.compiler.llvm import types
 from rutile.compiler.llvm.api import llvm
+from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module, machine
 from rutile.compiler.llvm.values import Linkage, Value
 from rutile.compiler.rustc.toolchain import INSTALL, Toolchain
@@ -14,6 +16,7 @@ from rutile.errors import SetupError
 
 FORMATTED_PANICS = ("core::panicking::panic_fmt", "core::panicking::panic_nounwind_fmt")
 """Every panic ends in one of these. They get no body: the compiler rewrites their calls."""
+_STRING_FAILURE = "core::str::slice_error_fail"
 
 HOST_ATTRIBUTES = (
     "target-cpu",
@@ -42,9 +45,22 @@ def extract(toolchain: Toolchain, target: str = "") -> dict[str, Module]:
     for function in core.definitions():
         llvm.SetPersonalityFn(function, None)
     panics = core.clone()
+    _cut_recursion(panics)
     _keep(panics, lambda function: function.has_attribute("noreturn") and function.path not in FORMATTED_PANICS)
     _keep(core, lambda function: not function.has_attribute("noreturn"))
     return {"core": core, "panics": panics}
+
+
+def _cut_recursion(panics: Module) -> None:
+    """Keeps the slicing of a `str` from making a kernel recursive, which Vulkan would refuse.
+
+    Its panic slices the string for the message, at places where that cannot fail.
+    """
+    failures = [function for function in panics.definitions() if function.path == _STRING_FAILURE]
+    for call in [call for function in failures for call in function.calls]:
+        if call.function.path.startswith(_STRING_FAILURE):
+            Builder(call).call_named("llvm.trap", types.void())
+            call.erase()
 
 
 def make_linkable(module: Module, linkage: Linkage = Linkage.LINK_ONCE) -> None:

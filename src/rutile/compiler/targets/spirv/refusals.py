@@ -18,9 +18,8 @@ def check(kernel: Kernel, module: Module) -> None:
     if intrinsics.calls(module, "check_stack") and (recursive := calls.recursive_functions(module)):
         inner = (call for function in recursive for call in function.calls if call.function in recursive)
         where = next(filter(None, map(source.location, (*inner, *intrinsics.calls(module, "check_stack")))), None)
-        raise Diagnostic(
-            "is recursive, and Vulkan has no stack", where, ["help: use a loop, with an array for a stack"]
-        )
+        notes = [f"note: `{recursive[0].path}` may call itself", "help: use a loop, with an array for a stack"]
+        raise Diagnostic("is recursive, and Vulkan has no stack", where, notes)
     for name, function in intrinsics.used(module).items():
         if intrinsics.TABLE[name].vulkan is None:
             call = function.calls[0]
