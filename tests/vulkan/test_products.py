@@ -62,6 +62,14 @@ def test_batches_of_bytes(kernels, dtype, low):
     np.testing.assert_array_equal(c.numpy(), whole(2, 16, 16, dtype="i4") + a.astype("i4") @ b.astype("i4"))
 
 
+@pytest.mark.needs_vulkan
+def test_a_pipeline_leaves_room_for_emulated_warps(monkeypatch):
+    monkeypatch.setenv("RUTILE_VULKAN_TARGET", "vulkan")
+    a, b = whole(32, 192, dtype="f4"), whole(192, 32, dtype="f4")
+    rutile.load(SOURCE).crowded(c := rutile.zeros((32, 1)), dev(a), dev(b))
+    np.testing.assert_array_equal(c.numpy(), (a @ b).sum(1, keepdims=True))
+
+
 @pytest.mark.slow
 @pytest.mark.needs_rust
 def test_a_loop_keeps_its_accumulator_in_the_devices_order(capsys):

@@ -37,6 +37,17 @@ mod kernels {
         c.store(sum);
     }
 
+    /// Two stages of its factors take all of 32 KiB, and its sums need shuffles.
+    #[cutile::entry]
+    fn crowded(c: &mut Tensor<f32, { [32, 1] }>, a: &Tensor<f32, { [32, -1] }>, b: &Tensor<f32, { [-1, 32] }>) {
+        let (a, b) = (a.partition(const_shape![32, 64]), b.partition(const_shape![64, 32]));
+        let mut sum = constant(0.0f32, const_shape![32, 32]);
+        for k in 0..num_tiles(&a, 1) {
+            sum = mmaf(a.load([0, k]), b.load([k, 0]), sum);
+        }
+        c.store(sum.row_sum());
+    }
+
     #[cutile::entry]
     fn bytes<E: ElementType>(
         c: &mut Tensor<i32, { [2, 16, 16] }>,

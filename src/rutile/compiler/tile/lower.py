@@ -58,7 +58,7 @@ from rutile.compiler.tile.passes import (
 )
 from rutile.compiler.tile.passes.plan import Plan, Unsuited
 from rutile.compiler.tile.passes.tile_scheduler import TileScheduler
-from rutile.compiler.tile.vulkan import cooperative
+from rutile.compiler.tile.vulkan import cooperative, emulated_warps
 
 Pass = Callable[[Plan], None]
 
@@ -238,6 +238,7 @@ class Lowerer:
                 history.append((each.__name__, text))
         listings = _listings(history)
         gpu.emit(plan, {**RULES, **cooperative.RULES} if plan.target.vendor == VULKAN else RULES)
+        emulated_warps.check_room(plan)
         allocas.place_in_shared_memory(plan)
         if plan.scheduler.split > 1:
             split_meetings.write_meetings(plan)

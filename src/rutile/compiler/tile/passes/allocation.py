@@ -21,9 +21,14 @@ def allocate_shared_memory(plan: Plan) -> None:
     offsets, plan.shared_bytes = arrange(plan)
     for buffer, offset in offsets.items():
         buffer.offset = offset
-    if plan.shared_bytes > plan.target.shared_bytes:
+    check_room(plan)
+
+
+def check_room(plan: Plan, for_shuffles: int = 0) -> None:
+    if plan.shared_bytes + for_shuffles > plan.target.shared_bytes:
+        shuffles = f"its shuffles need {for_shuffles} more, " if for_shuffles else ""
         message = (
-            f"the kernel's tiles need {plan.shared_bytes} bytes of shared memory, "
+            f"the kernel's tiles need {plan.shared_bytes} bytes of shared memory, {shuffles}"
             f"and a block on {plan.target.name} has {plan.target.shared_bytes}"
         )
         raise OutOfSharedMemory(message, notes=["help: use smaller tiles"])
