@@ -7,7 +7,7 @@ import pytest
 
 import rutile
 from rutile.cli.main import app
-from rutile.tools import profiler, programs, timing
+from rutile.tools import profiler, programs, roofline
 from tests.commands import KERNELS
 from tests.support import TESTS, command, line_of, on_gpu
 
@@ -142,8 +142,8 @@ def test_bad_commands(arguments, message, monkeypatch):
 @pytest.mark.needs_rust
 def test_bench_counts_the_bytes_and_the_operations(capsys, tmp_path):
     np.save(points := tmp_path / "points.npy", np.ones(1 << 20, rutile.load(SOURCE).dtype("Point")))
-    timing.run(
-        SOURCE, "lengths", ["scale=2.0", f"points={points}", "out=2**20"], timing.Shape(None, None, None), None, "1e9"
+    roofline.run(
+        SOURCE, "lengths", ["scale=2.0", f"points={points}", "out=2**20"], roofline.Shape(None, None, None), None, "1e9"
     )
     said = capsys.readouterr().out.replace(",", "")
     seconds = float(re.search(r"time +([\d.]+) µs", said)[1]) / 1e6
@@ -166,4 +166,4 @@ def test_bench_counts_the_bytes_and_the_operations(capsys, tmp_path):
 )
 def test_bench_explains_bad_input(name, values, shape, message):
     with pytest.raises(rutile.Error, match=message):
-        timing.run(SOURCE, name, values, timing.Shape(*shape, None), None, None)
+        roofline.run(SOURCE, name, values, roofline.Shape(*shape, None), None, None)

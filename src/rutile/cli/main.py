@@ -182,9 +182,9 @@ def bench(
     if any(option is not None for option in misplaced):
         raise SetupError("--only and --chart are for Rutile's own benchmark, and the other options for your kernel")
     if source:
-        from rutile.tools import timing
+        from rutile.tools import roofline
 
-        timing.run(source, kernel, values or [], timing.Shape(grid, block, shared), moved, flops)
+        roofline.run(source, kernel, values or [], roofline.Shape(grid, block, shared), moved, flops)
     else:
         from rutile_benchmarks.run import run
 
