@@ -107,13 +107,13 @@ class Adapter:
     def target(self) -> VulkanTarget:
         """The record that the compiler takes."""
         stated = {name for name, needs in features.OPTIONAL.items() if self.features.issuperset(needs.split())}
+        vendor, lanes = self.properties.vendorID, self.subgroup_size
+        found = stated | features.unstated(vendor, self.properties.driverVersion, lanes)
         return VulkanTarget(
             shared_bytes=self.limits.maxComputeSharedMemorySize & -1024,
             subgroup_size=self.subgroup_size,
             push_bytes=min(self.limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
-            features=frozenset(
-                stated | features.unstated(self.properties.vendorID, self.properties.driverVersion, self.subgroup_size)
-            ),
+            features=frozenset(found - features.faulty(vendor, lanes)),
             matrices=tuple(sorted(self._matrices())) if "cooperativeMatrix" in self.features else (),
         )
 

@@ -123,16 +123,25 @@ OPTIONAL = {
 }
 """What a device must say of itself for each of a target's features."""
 
-_FUSING_VENDORS, _MESA = (0x10DE, 0x1002, 0x8086), 0x10005
-"""NVIDIA, AMD and Intel; and Mesa's own number, which lavapipe gives."""
+_NVIDIA, _AMD, _INTEL, _MESA = 0x10DE, 0x1002, 0x8086, 0x10005
+"""The numbers of vendors. lavapipe gives Mesa's."""
 _FUSING_LAVAPIPE = 26 << 22 | 2 << 12
 
 
 def unstated(vendor: int, driver_version: int, subgroup_size: int) -> set[str]:
     """Gives the features that Vulkan has no word for. lavapipe fuses only on an AVX2 processor's wide vectors."""
-    if vendor == _FUSING_VENDORS[0]:
+    if vendor == _NVIDIA:
         return {"fusing", "even_by_default"}
     if vendor != _MESA:
-        return {"fusing"} if vendor in _FUSING_VENDORS else set()
+        return {"fusing"} if vendor in (_AMD, _INTEL) else set()
     fuses = driver_version >= _FUSING_LAVAPIPE and subgroup_size >= 8 and "cpu-x86-64-v3" in cpu_targets()
     return {"exact_division", "fusing"} if fuses else {"exact_division"}
+
+
+def faulty(vendor: int, subgroup_size: int) -> set[str]:
+    """Gives the features that a device states, and that must not be used.
+
+    If subnormals of `f32` are kept, Mesa 25 gives AMD's GPUs before RDNA an illegal instruction for each reciprocal,
+    and so for each division of integers. Those GPUs are the ones whose subgroups cannot have 32 lanes.
+    """
+    return {"denormals32"} if (vendor, subgroup_size) == (_AMD, 64) else set()

@@ -119,6 +119,7 @@ impl Adapter {
             adapter.find_features();
             adapter.find_subgroups();
             adapter.features.extend(features::unstated(&properties, adapter.subgroup_size));
+            adapter.features.retain(|name| !features::faulty(&properties, adapter.subgroup_size).contains(name));
         }
         adapter
     }

@@ -115,7 +115,9 @@ impl Gpu {
         }
         let (adapter, functions) = (self.adapter, self.timeline.functions);
         let must_ask = adapter.max_subgroups != 0 && module.shader.uses_subgroups;
-        let in_subgroups = if must_ask { adapter.max_subgroups * adapter.subgroup_size } else { u32::MAX };
+        // AMD's drivers allow `u32::MAX` subgroups.
+        let in_subgroups =
+            if must_ask { adapter.max_subgroups.saturating_mul(adapter.subgroup_size) } else { u32::MAX };
         let most = self.about.max_threads.min(in_subgroups);
         if shape.threads() > most.into() {
             let (name, block) = (&adapter.name, shape.block);

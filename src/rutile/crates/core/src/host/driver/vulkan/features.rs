@@ -157,12 +157,18 @@ pub const BITS: &[&str] = &[
     "even_by_default",
 ];
 
+const NVIDIA: u32 = 0x10DE;
+const AMD: u32 = 0x1002;
+const INTEL: u32 = 0x8086;
+const LAVAPIPE: u32 = 0x10005;
+
+/// Gives the features that a device states, and that must not be used. `runtime/vulkan/features.py` says why.
+pub fn faulty(device: &vk::PhysicalDeviceProperties, subgroup_size: u32) -> &'static [&'static str] {
+    if (device.vendor_id, subgroup_size) == (AMD, 64) { &["denormals32"] } else { &[] }
+}
+
 /// Gives the features that Vulkan has no word for. lavapipe fuses only on an AVX2 processor's wide vectors.
 pub fn unstated(device: &vk::PhysicalDeviceProperties, subgroup_size: u32) -> &'static [&'static str] {
-    const NVIDIA: u32 = 0x10DE;
-    const AMD: u32 = 0x1002;
-    const INTEL: u32 = 0x8086;
-    const LAVAPIPE: u32 = 0x10005;
     let is_recent = device.driver_version >= vk::make_api_version(0, 26, 2, 0);
     match device.vendor_id {
         NVIDIA => &["fusing", "even_by_default"],
