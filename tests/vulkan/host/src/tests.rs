@@ -1,5 +1,5 @@
 use crate::kernels::{simt, tiles};
-use cuda_core::{CudaContext, CudaStream, DeviceBuffer, LaunchConfig, PinnedHostBuffer, sys};
+use cuda_core::{CudaContext, CudaStream, DeviceBuffer, LaunchConfig, PinnedHostBuffer, sys, vmm};
 use cutile::prelude::*;
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
@@ -96,6 +96,8 @@ fn a_panic_comes_back_once_and_misplaced_arrays_are_refused() -> Outcome {
     let cpu = CudaContext::cpu().default_stream();
     assert!(module.axpy_auto(&cpu, 1.0, &x, &mut y).unwrap_err().to_string().contains("is on Vulkan device 0"));
     assert!(x.to_host_vec(&cpu).is_err());
+    let lacking = [vmm::MulticastObject::new(2, 2 << 20).err(), vmm::allocation_granularity(0).err()];
+    assert!(lacking.iter().all(|error| error.as_ref().unwrap().to_string().contains("a Vulkan device has no")));
     Ok(())
 }
 

@@ -6,7 +6,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 use super::driver::{context, queries::ask};
-use super::error::{DriverError, fetch, refused};
+use super::error::{DriverError, fetch};
 use super::sys::{CUdevice, CUdeviceptr};
 use super::{CudaContext, CudaFunction, CudaModule, CudaStream, MemPool, memory, sys};
 use cudarc::driver::sys as driver;
@@ -69,7 +69,7 @@ pub unsafe fn memset_d8_async(to: CUdeviceptr, value: u8, bytes: usize, stream: 
 /// In kHz.
 pub unsafe fn get_device_clock_rate(device: CUdevice) -> Result<i32, DriverError> {
     if !context::uses_gpu()? {
-        return Err(refused("the CPU device has no clock rate"));
+        return Err(super::driver::queries::unsupported_by_default("clock rate"));
     }
     let name = driver::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE;
     unsafe { fetch(|rate| driver::cuDeviceGetAttribute(rate, name, device)) }

@@ -24,6 +24,11 @@ pub(crate) fn unsupported(what: &str) -> DriverError {
     DriverError::with_message(sys::cudaError_enum_CUDA_ERROR_NOT_SUPPORTED, format!("the CPU device has no {what}"))
 }
 
+/// The error of a call that names no context, where the default device is not CUDA's.
+pub(crate) fn unsupported_by_default(what: &str) -> DriverError {
+    if crate::host::settings::pins_vulkan() { vulkan::unsupported(what) } else { unsupported(what) }
+}
+
 /// The CPU device takes the launches that an H100 does.
 pub(crate) fn cpu_attribute(name: sys::CUdevice_attribute) -> Outcome<u32> {
     each!((known, value) in [

@@ -1,7 +1,7 @@
 //! Groups of GPUs on an NVLink switch, for which one write reaches the memory of all.
 
 use super::{Outcome, PhysicalAllocation};
-use crate::host::driver::queries::{ask, unsupported};
+use crate::host::driver::queries::{ask, unsupported_by_default};
 use crate::host::driver::{context::uses_gpu, gpu};
 use crate::host::error::check;
 use crate::host::sys::{self, CUdevice, CUmemGenericAllocationHandle};
@@ -13,7 +13,7 @@ macro_rules! call {
     ($name:literal($($argument:expr => $kind:ty),*)) => {
         match uses_gpu()? {
             true => unsafe { check(gpu::entry::<unsafe extern "C" fn($($kind),*) -> CUresult>($name, 12010)?($($argument),*)) },
-            false => Err(unsupported("multicast")),
+            false => Err(unsupported_by_default("multicast")),
         }
     };
 }
