@@ -30,6 +30,7 @@ class Subgroup:
     """Builds the model of one operation, before the call that it replaces."""
 
     def __init__(self, call, threads):
+        self.name = calls.native_name(call.callee_name)
         self.build, self.threads = Builder(call), align_up(threads, LANES)
         self.rank = calls.native(
             self.build, "spirv.builtin", types.integer(32), [word(BuiltIn.LOCAL_INVOCATION), word(0)]
@@ -37,9 +38,9 @@ class Subgroup:
         self.lane = self.build.binary(Op.UREM, self.rank, word(LANES))
 
     def cell(self, index):
-        """Gives one of this subgroup's words."""
+        """Gives one of this subgroup's words. Two warps may be at different operations, so each has its own."""
         place = self.build.binary(Op.ADD, self.build.binary(Op.SUB, self.rank, self.lane), index)
-        cells = warps.scratch(self.build.module, "model_words", self.threads)
+        cells = warps.scratch(self.build.module, f"model.{self.name}", self.threads)
         return self.build.gep(self.rank.type, cells, [self.build.resize(place, 64)])
 
     def read(self, index):
@@ -56,6 +57,7 @@ class Subgroup:
         return self.shuffle(scope, value, self.build.binary(Op.XOR, self.lane, lanes))
 
     def ballot(self, predicate, index):
+        barriers.add(self.build)
         for each in range(LANES // 32):
             self.build.store(word(0), self.cell(word(each)))
         barriers.add(self.build)
@@ -91,7 +93,12 @@ def serve(request):
         answer(module, device, threads)
         if (device.subgroup_size, device.push_bytes) == (LANES, PUSH_BYTES):
             replace_operations(module, threads)
-            structure.structure = lambda function, may_wait, _: nest(function, may_wait, True)  # lavapipe needs that.
+            structure.structure = nest_for_lavapipe
+
+    def nest_for_lavapipe(function, may_wait, _):
+        left = {each.callee_name for each in function.instructions() if "spirv.Group" in each.callee_name}
+        assert not left, f"the model lacks {left}"
+        return nest(function, may_wait, True)
 
     warps.answer = answer_with_model
     return worker.serve(request)
@@ -102,13 +109,8 @@ def subgroups_of_64():
     gpu, ask = vulkan.device(0), client.ask
     target = dataclasses.replace(gpu.adapter.target, subgroup_size=LANES, push_bytes=PUSH_BYTES, matrices=())
 
-    def load_if_modelled(kernel, code, *rest, load=gpu.load):
-        assert not code.shader.uses_subgroups, f"`{kernel.name}` has an operation on subgroups that the model lacks"
-        return load(kernel, code, *rest)
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gpu.adapter, "target", target)
         patch.setattr(gpu, "_modes", {})
-        patch.setattr(gpu, "load", load_if_modelled)
         patch.setattr(client, "ask", lambda _, *rest: ask(f"{__name__}:serve", *rest))
         yield
