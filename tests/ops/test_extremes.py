@@ -7,7 +7,7 @@ from rutile import ops
 from rutile_benchmarks.peers import references
 from tests.ops import test_gradients as formulas
 from tests.ops.test_gradients import BF16, TOLERANCES
-from tests.support import dev, floats, panics
+from tests.support import dev, floats, flushes_subnormals, panics
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
 
@@ -51,6 +51,7 @@ def test_layer_norm_as_lowered_for_a_gpu(tile_device):
 def test_rms_norm(eps):
     x, weight = hard_rows(100), floats(100, seed=1)
     x = x[np.abs(x).max(1) > 1e-30]
+    x = x[np.abs(x).max(1) < 2.0**126] if flushes_subnormals() else x  # The scale of a larger row is subnormal.
     grad, wide = floats(*x.shape, seed=2), x.astype("f8")
     check([ops.rms_norm(dev(x), dev(weight), eps)], [wide * ((wide**2).mean(1, keepdims=True) + eps) ** -0.5 * weight])
     check(ops.rms_norm_backward(*map(dev, (grad, x, weight)), eps), formulas.rms_norm(grad, wide, weight, eps))

@@ -183,7 +183,9 @@ pub mod rows {
             } else {
                 (zeros, self.max(|column| absf(self.tile(column))))
             };
-            let unit = radius.map(|radius| radius.max(epsilon.sqrt()).max(f32::MIN_POSITIVE).min(f32::MAX).recip());
+            // The unit is never subnormal, since a Vulkan device may take that for zero.
+            let (least, most) = (epsilon.sqrt().max(f32::MIN_POSITIVE), f32::MIN_POSITIVE.recip());
+            let unit = radius.map(|radius| radius.max(least).min(most).recip());
             let moved = |column| (self.tile(column) - across(centre)) * across(unit);
             let mean = if centred { self.mean(|column| moved(column).padded(0.0)) } else { zeros };
             let variance = self.mean(|column| square((moved(column) - across(mean)).padded(0.0)));
