@@ -6,7 +6,7 @@ import pytest
 
 import rutile
 from rutile import ops
-from tests.support import on_gpu, python
+from tests.support import on_gpu, on_vulkan, python
 
 torch = pytest.importorskip("torch", reason="PyTorch is optional, and is not installed")
 layers = torch.nn.functional
@@ -110,6 +110,7 @@ def test_parameters_need_no_operator_without_gradients():
             torch.testing.assert_close(ops.rms_norm(x, weight), layers.rms_norm(x, (100,), weight, 1e-6))
 
 
+@pytest.mark.skipif(on_vulkan(), reason="PyTorch's tensors cannot be on a Vulkan device")
 def test_a_layer_compiles_into_one_graph_in_a_new_process():
     """The operators are then registered while it is being traced."""
     done = python(f"""

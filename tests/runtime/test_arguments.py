@@ -7,7 +7,7 @@ import pytest
 
 import rutile
 from tests.runtime import KERNELS
-from tests.support import BASIC, dev, floats, on_gpu, panics
+from tests.support import BASIC, dev, floats, panics
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +154,7 @@ def test_arrays_past_two_to_the_31_elements(basic):
     n = 2**31 + 1000
     out = rutile.zeros(n, np.uint8)
     basic.mark_bytes(out)
-    result = out.numpy() if on_gpu() else np.from_dlpack(out)
+    result = np.from_dlpack(out) if out.device == "cpu" else out.numpy()
     for start in (0, 2**31 - 1000):
         np.testing.assert_array_equal(result[start : start + 2000], np.arange(start, start + 2000) % 251)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rutile
-from tests.support import BASIC, NO_RUST, TESTS, command, dev, python
+from tests.support import BASIC, NO_RUST, TESTS, command, dev, on_vulkan, python
 
 RECEIVER = """
 import pickle, numpy as np, rutile
@@ -65,7 +65,7 @@ def test_a_bundle_travels_whole_and_a_changed_source_is_refused(tmp_path):
         "mod part; #[kernel] fn scale(a: f32, x: &[f32], y: &mut [f32]) "
         "{ let i = thread::index_1d(); y[i] = a * x[i] + part::MORE; }"
     )
-    assert command("build", source, "--arch", "sm_75", "-o", tmp_path).returncode == 0
+    assert command("build", source, "--arch", "vulkan" if on_vulkan() else "sm_75", "-o", tmp_path).returncode == 0
     built, loose = (pickle.dumps(rutile.load(path).scale) for path in (tmp_path / "main.rutile", source))
     (tmp_path / "main.rutile").unlink()
     assert received(built, tmp_path, RUTILE_CACHE=tmp_path, **NO_RUST) == "[0. 2. 4.]\n"

@@ -47,7 +47,7 @@ def test_its_kernels_keep_their_types_and_their_rules(built):
     with pytest.raises(rutile.LaunchError, match="takes an array of dtype float16"):
         built.product(*np.zeros((3, 128, 128), "f4"))
     with pytest.raises(rutile.LaunchError, match="one thread along y"):
-        built.axpy[1, (4, 4)](1.0, *np.zeros((2, 16), "f4"))
+        built.axpy[1, (4, 4)](1.0, rutile.zeros(16), rutile.zeros(16))
 
 
 @pytest.mark.parametrize(

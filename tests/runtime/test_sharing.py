@@ -13,7 +13,7 @@ import rutile
 from rutile.runtime import cuda
 from rutile.runtime.arguments import dlpack
 from rutile.runtime.cuda import driver
-from tests.support import BASIC, dev, on_gpu
+from tests.support import BASIC, dev
 
 NARROW = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"]
 VALUES = [[1, 2, 4], [8, 0.5, 0.25]]
@@ -171,7 +171,7 @@ def test_a_bad_argument_gets_one_of_our_errors(basic, call, reason):
 def test_a_module_does_not_remember_the_pin_of_the_environment(monkeypatch):
     x, y = dev([1, 2], "f4"), rutile.zeros(2)
     with monkeypatch.context() as patch:
-        patch.setenv("RUTILE_DEVICE", "cpu" if on_gpu() else "cuda")
+        patch.setenv("RUTILE_DEVICE", "cuda" if x.device == "cpu" else "cpu")
         kernels = rutile.load(BASIC)
         with pytest.raises(rutile.Error, match=r"pinned to cpu|cuda:0 is needed"):
             kernels.axpy(2.0, x, y)

@@ -11,7 +11,7 @@ import rutile
 from rutile_benchmarks.kernels.applications import FOLDER, solvers_and_searches
 from rutile_benchmarks.kernels.applications.inputs import flat, graph, integers, uniform
 from tests.simt import KERNELS
-from tests.support import dev, on_gpu
+from tests.support import dev
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs_rust]
 
@@ -28,7 +28,7 @@ def run_application():
 
     def run(name):
         work, kernel = getattr(solvers_and_searches, name)(1024), kernels[name]
-        values = work.on("cuda" if on_gpu() else "cpu", kernel)
+        values = work.on(rutile.zeros(1).device, kernel)
         work.launch(kernel, values)()
         return work.arguments, [value.numpy() for value in flat(values) if hasattr(value, "numpy")]
 

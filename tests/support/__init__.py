@@ -176,5 +176,6 @@ class Strided:
         return self._over(self.whole())
 
 
-heavy = pytest.mark.skipif(not (on_gpu() or os.environ.get("RUTILE_TEST_HEAVY")), reason="it compiles many kernels")
-"""Marks a test that runs only on a GPU, or with `RUTILE_TEST_HEAVY=1`."""
+_on_any_gpu = on_gpu() or (on_vulkan() and vulkan.device(0).adapter.is_gpu)
+heavy = pytest.mark.skipif(not (_on_any_gpu or os.environ.get("RUTILE_TEST_HEAVY")), reason="it compiles many kernels")
+"""Marks a test that runs only on a GPU, through CUDA or Vulkan, or with `RUTILE_TEST_HEAVY=1`."""

@@ -88,7 +88,7 @@ def test_tensors_that_all_blocks_write_are_checked_as_written(kernels):
         with pytest.raises(rutile.LaunchError, match=reason):
             kernels.total[1](*arguments)
     with pytest.raises(rutile.LaunchError, match="cannot be inferred"):
-        kernels.total(sums, first, x)
+        kernels.total(*map(dev, (sums, first, x)))
 
 
 def test_parameters_that_cannot_be():

@@ -6,7 +6,6 @@ import pytest
 import rutile
 from rutile_benchmarks.kernels.applications import FOLDER, SETS
 from rutile_benchmarks.measure import check
-from tests.support import on_gpu
 
 
 def result(work, kernel, device):
@@ -20,9 +19,9 @@ def result(work, kernel, device):
 @pytest.mark.parametrize("which", SETS)
 def test_a_gpus_code_agrees_with_the_cpus(which, monkeypatch):
     works = {make.__name__: make(1024) for make in SETS[which]}
-    kernels = rutile.load(FOLDER / f"{which}.rs")
+    kernels = rutile.load(FOLDER / f"{which}.rs", device="cpu")
     expected = {name: result(work, kernels[name], "cpu") for name, work in works.items()}
-    device = "cuda" if on_gpu() else "cpu"
+    device = rutile.zeros(1).device
     monkeypatch.setenv("RUTILE_EMULATE", "sm_90")
     kernels = rutile.load(FOLDER / f"{which}.rs")
     for name, work in works.items():
