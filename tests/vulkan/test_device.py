@@ -126,12 +126,12 @@ def test_too_much_memory_is_an_error_that_does_no_harm(gpu, monkeypatch):
 
 def test_a_lost_device_says_so_at_every_use():
     program = """kernels.axpy(1, y, x); x.numpy()
-run = gpu._functions.run
-gpu._functions.run = lambda name, *rest: -4 if name == "vkQueueSubmit" else run(name, *rest)
+calls = dict(gpu._queue._direct)
+gpu._queue._direct["vkQueueSubmit"] = lambda *_: -4
 for use in (x.numpy, lambda: kernels.axpy(1, y, x), rutile.synchronize, lambda: rutile.zeros(1)):
     try: use()
     except rutile.Error as error: print(error)
-    gpu._functions.run = run"""
+    gpu._queue._direct = calls"""
     done = python(PROGRAM + program)
     assert done.stdout.count("the device is lost") == done.stdout.count("cannot use the device again") == 4, done.stderr
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import rutile
+from rutile.runtime.arguments import devices
 from rutile.runtime.cuda import driver
 from rutile_benchmarks.kernels import KERNELS
 from rutile_benchmarks.machine import require_vulkan
@@ -37,20 +38,17 @@ def _timers(device: str) -> dict[str, Callable[[], float]]:
         check(kernel.name, c.numpy(), values[0] + values[1])
     chain = rutile.record(lambda: [module.add(a, b, c) for _ in range(100)])
     large, host = rutile.zeros(_COPIED_BYTES, np.uint8, device), np.ones(_COPIED_BYTES, np.uint8)
+    # `rutile.synchronize` would wait for both devices. The CPU device's launches have ended when they return.
+    wait = getattr(devices.get(a._device), "synchronize", lambda: None)
     works: dict[str, tuple[Callable[[], object], int]] = {
         "host time of a SIMT launch": (lambda: module.add(a, b, c), 500),
         "host time of a Tile launch": (lambda: module.add_tiles(a, b, c), 500),
-        "a launch and a wait": (lambda: _awaited(lambda: module.add(a, b, c)), 50),
-        "a recording of 100 dependent launches, and a wait": (lambda: _awaited(chain), 5),
+        "a launch and a wait": (lambda: (module.add(a, b, c), wait()), 50),
+        "a recording of 100 dependent launches, and a wait": (lambda: (chain(), wait()), 5),
         "64 MiB from a NumPy array": (lambda: large.copy_from(host).wait(), 1),
         "64 MiB to a NumPy array": (lambda: large.copy_to(host).wait(), 1),
     }
     return {name: functools.partial(_seconds_each, *work) for name, work in works.items()}
-
-
-def _awaited(work: Callable[[], object]) -> None:
-    work()
-    rutile.synchronize()
 
 
 def _seconds_each(work: Callable[[], object], count: int) -> float:

@@ -18,7 +18,7 @@ OUT_OF_MEMORY = (-1, -2, -10)
 FORKED = (
     'Vulkan was started before this process was forked, and cannot be used in it; start workers with the "spawn" method'
 )
-Direct = Callable[..., None]
+Direct = Callable[..., Any]
 _LIBRARY = "libvulkan.so.1"
 _RESULTS = {
     -1: "the host is out of memory",
@@ -92,9 +92,12 @@ class Functions:
     def destroy(self, kind: str, handle: int) -> None:
         self.run(f"vkDestroy{kind}", self.handle, handle, None)
 
-    def direct(self, name: str) -> Direct:
-        """Gives a function that neither converts its arguments nor releases the GIL, for the commands of a launch."""
-        function = ctypes.PYFUNCTYPE(None)(self.address(name))
+    def direct(self, name: str, has_result: bool = False) -> Direct:
+        """Gives a function that does not convert its arguments, for the calls of every launch.
+
+        One without a result only records a command, and so need not release the GIL.
+        """
+        function = (ctypes.CFUNCTYPE(ctypes.c_int32) if has_result else ctypes.PYFUNCTYPE(None))(self.address(name))
         function.argtypes = None  # type: ignore[assignment]
         return function
 

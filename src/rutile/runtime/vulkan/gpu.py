@@ -55,7 +55,7 @@ class VulkanGpu(Loader[_Module]):
         self._modes: dict[str | None, Mode] = {}
         self._modules: dict[int, _Module] = {}
         self._functions = adapter.open()
-        self._queue = Queue(self._functions, adapter.family)
+        self._queue = Queue(self._functions, adapter.family, polls=adapter.is_gpu)
         self._lock = self._queue.lock
         self._heap = Heap(self._queue, adapter)
         self._copies = Copies(self._queue, adapter, self._heap)

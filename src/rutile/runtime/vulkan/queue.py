@@ -23,6 +23,8 @@ _SECONDS_BETWEEN_SUBMISSIONS = 0.0005
 _MOST_IN_FLIGHT = 64
 _WAIT_NANOSECONDS = 20_000_000
 """How long the driver waits at a time. Ctrl-C is noticed in between."""
+_POLLING_SECONDS = 0.01
+"""How long a wait for a GPU polls, as CUDA's does. A thread that sleeps in the driver takes 0.2 ms to wake."""
 _COMPUTE, _TRANSFER, _HOST = 0x800, 0x1000, 0x4000
 _SHADER_READ, _SHADER_WRITE, _TRANSFER_READ, _TRANSFER_WRITE, _HOST_READ = 0x20, 0x40, 0x800, 0x1000, 0x2000
 _RESETTABLE, _ONE_TIME, _SIMULTANEOUS, _TIMELINE = 2, 1, 4, 1
@@ -43,8 +45,10 @@ _BEFORE_HOST = _barrier(_COMPUTE | _TRANSFER, _WRITES, _HOST, _HOST_READ)
 class Queue:
     """A queue, with its command buffers. A caller holds `lock` from `next` until it has recorded its command."""
 
-    def __init__(self, functions: api.Functions, family: int) -> None:
+    def __init__(self, functions: api.Functions, family: int, polls: bool) -> None:
+        """A wait `polls` unless the device needs the host's cores."""
         self.functions, self.lock = functions, threading.RLock()
+        self._polling_seconds = _POLLING_SECONDS if polls else 0
         self.barrier = functions.direct("vkCmdPipelineBarrier")
         self.failure: api.VulkanError | None = None
         """What lost the device or some of its work. Every later use raises it."""
@@ -56,6 +60,8 @@ class Queue:
         self._semaphore = ctypes.c_uint64(functions.create("Semaphore", timeline))
         self._serial = self._submitted = 0
         """The last number that was taken, and the last that reached the driver. Ctrl-C can come between the two."""
+        self._reached = 0
+        """A number that the semaphore has been seen to reach."""
         self._open: ctypes.c_void_p | None = None
         self._ended: list[ctypes.c_void_p] = []
         self._spare: list[ctypes.c_void_p] = []
@@ -72,7 +78,12 @@ class Queue:
             signalSemaphoreCount=1,
             pSignalSemaphores=self._semaphore,
         )
-        self._beginnings = {flags: vk.CommandBufferBeginInfo(flags=flags) for flags in (_ONE_TIME, _SIMULTANEOUS)}
+        self._beginnings = {
+            flags: ctypes.byref(vk.CommandBufferBeginInfo(flags=flags)) for flags in (_ONE_TIME, _SIMULTANEOUS)
+        }
+        self._device, self._submissions = ctypes.c_void_p(self.functions.handle), ctypes.byref(self._submission)
+        names = ("vkBeginCommandBuffer", "vkEndCommandBuffer", "vkQueueSubmit", "vkGetSemaphoreCounterValue")
+        self._direct = {name: self.functions.direct(name, has_result=True) for name in names}
 
     # Recording.
 
@@ -117,13 +128,13 @@ class Queue:
         else:
             description = vk.CommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
             self._call("vkAllocateCommandBuffers", self.functions.handle, description, commands := ctypes.c_void_p())
-        self._call("vkBeginCommandBuffer", commands.value, self._beginnings[flags])
+        self._call_direct("vkBeginCommandBuffer", commands, self._beginnings[flags])
         self.barrier(commands, *_BETWEEN_ANY)
         return commands
 
     def _end(self, commands: ctypes.c_void_p) -> None:
         self.barrier(commands, *_BEFORE_HOST)
-        self._call("vkEndCommandBuffer", commands.value)
+        self._call_direct("vkEndCommandBuffer", commands)
 
     def _close(self) -> None:
         if commands := self._open:
@@ -148,9 +159,10 @@ class Queue:
                 self._signalled.value = self._serial = self._serial + 1
                 batch, self._ended = vk.array(ctypes.c_void_p, self._ended), []
                 self._submission.commandBufferCount, self._submission.pCommandBuffers = len(batch), vk.address_of(batch)
-                self._call("vkQueueSubmit", self._handle.value, 1, self._submission, None)
+                self._call_direct("vkQueueSubmit", self._handle, 1, self._submissions, None)
                 self._submitted = self._serial
-                self._wait_until(self._serial - _MOST_IN_FLIGHT)
+                if self._serial > self._reached + 1:  # No wait has followed the last submission.
+                    self._wait_until(self._serial - _MOST_IN_FLIGHT)
                 self._due = time.perf_counter() + _SECONDS_BETWEEN_SUBMISSIONS
             return self._serial
 
@@ -183,16 +195,25 @@ class Queue:
 
     def _wait_until(self, serial: int) -> None:
         """Waits for a serial number, and then does whatever was waiting for the work that has ended."""
-        device, reached = self.functions.handle, ctypes.c_uint64()
-        self._call("vkGetSemaphoreCounterValue", device, self._semaphore.value, reached)
+        reached, patience = ctypes.c_uint64(), time.perf_counter() + self._polling_seconds
+        asking = "vkGetSemaphoreCounterValue", self._device, self._semaphore, ctypes.byref(reached)
+        self._call_direct(*asking)
+        while reached.value < serial and time.perf_counter() < patience:
+            self._call_direct(*asking)
         if reached.value < serial:
             reached.value = serial
             description = vk.SemaphoreWaitInfo(semaphoreCount=1, pSemaphores=self._semaphore, pValues=reached)
-            while self._call("vkWaitSemaphores", device, description, _WAIT_NANOSECONDS) == api.TIMEOUT:
+            while self._call("vkWaitSemaphores", self._device.value, description, _WAIT_NANOSECONDS) == api.TIMEOUT:
                 pass
         with self.lock:
+            self._reached = reached.value
             while self._deferred and self._deferred[0][0] <= reached.value:
                 self._deferred.popleft()[1]()
+
+    def _call_direct(self, name: str, *arguments: Any) -> None:
+        if (status := self._direct[name](*arguments)) < 0:
+            self.failure = api.error(name, status)
+            raise self.failure
 
     def _call(self, name: str, *arguments: Any) -> int:
         try:

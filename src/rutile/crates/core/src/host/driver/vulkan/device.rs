@@ -57,7 +57,8 @@ pub fn start(ordinal: usize) -> Result<&'static dyn Device, DriverError> {
     let adapter = adapter::require(ordinal)?;
     let functions = &*Box::leak(Box::new(adapter.open()?));
     let on_host = |bytes: usize| Buffer::new(functions, adapter, bytes as u64, true).map_err(failed);
-    let (mut queue, mut heap) = (Queue::new(functions, adapter.family).map_err(failed)?, Heap::default());
+    let is_gpu = adapter.properties.device_type != vk::PhysicalDeviceType::CPU;
+    let (mut queue, mut heap) = (Queue::new(functions, adapter.family, is_gpu).map_err(failed)?, Heap::default());
     let (reports, counters) = (on_host(MAILBOX_BYTES)?, heap.allocate(&mut queue, adapter, COUNTER_BYTES)?);
     unsafe { (reports.host_address as *mut u8).write_bytes(0, MAILBOX_BYTES) };
     let pushed = [vk::PushConstantRange::default().stage_flags(COMPUTE).size(adapter.push_bytes())];

@@ -9,12 +9,16 @@ use std::time::{Duration, Instant};
 
 pub const BETWEEN_SUBMISSIONS: Duration = Duration::from_micros(500);
 const MOST_IN_FLIGHT: usize = 64;
+/// How long a wait for a GPU polls before it sleeps.
+const POLLING: Duration = Duration::from_millis(10);
 
 /// A semaphore that counts the submissions that have ended. Waiting on it needs no lock.
 #[derive(Clone, Copy)]
 pub struct Timeline {
     pub functions: &'static ash::Device,
     semaphore: vk::Semaphore,
+    /// A software driver needs the core that polling would take.
+    polls: bool,
 }
 
 impl Timeline {
@@ -23,6 +27,12 @@ impl Timeline {
     }
 
     pub fn wait(self, serial: u64) -> VkResult<()> {
+        let started = Instant::now();
+        while self.polls && started.elapsed() < POLLING {
+            if self.reached()? >= serial {
+                return Ok(());
+            }
+        }
         let (semaphores, values) = ([self.semaphore], [serial]);
         let description = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
         unsafe { self.functions.wait_semaphores(&description, u64::MAX) }
@@ -44,14 +54,14 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(functions: &'static ash::Device, family: u32) -> VkResult<Self> {
+    pub fn new(functions: &'static ash::Device, family: u32, polls: bool) -> VkResult<Self> {
         let resettable = vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER;
         let pool = vk::CommandPoolCreateInfo::default().flags(resettable).queue_family_index(family);
         let mut counting = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let semaphore =
             unsafe { functions.create_semaphore(&vk::SemaphoreCreateInfo::default().push_next(&mut counting), None) }?;
         Ok(Self {
-            timeline: Timeline { functions, semaphore },
+            timeline: Timeline { functions, semaphore, polls },
             handle: unsafe { functions.get_device_queue(family, 0) },
             pool: unsafe { functions.create_command_pool(&pool, None) }?,
             open: None,
@@ -116,7 +126,7 @@ impl Queue {
         self.guarded(|queue| {
             let Some(commands) = queue.open.take() else { return Ok(queue.serial) };
             queue.barrier(commands, (ANY_STAGE, ANY_WRITE), (Stage::HOST, Access::HOST_READ));
-            let Timeline { functions, semaphore } = queue.timeline;
+            let Timeline { functions, semaphore, .. } = queue.timeline;
             unsafe { functions.end_command_buffer(commands) }?;
             let (batch, semaphores, values) = ([commands], [semaphore], [queue.serial + 1]);
             let mut counted = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
