@@ -23,9 +23,14 @@ _WAIT_CYCLES = 4_000_000
 
 def applications() -> Iterator[Row]:
     with require_gpu().current():
-        for is_held_out, sources in itertools.groupby(SETS, lambda source: source == "held_out"):
-            which = "held-out" if is_held_out else "tuning"
-            yield from with_means(f"application kernels, {which} set", _rows(sources))
+        yield from in_sets(_rows)
+
+
+def in_sets(rows: Callable[[Iterable[str]], Iterable[Row]], prefix: str = "") -> Iterator[Row]:
+    """Yields the rows of the tuning set's sources and of the held-out one's, each with its own mean."""
+    for is_held_out, sources in itertools.groupby(SETS, lambda source: source == "held_out"):
+        which = "held-out" if is_held_out else "tuning"
+        yield from with_means(f"{prefix}application kernels, {which} set", rows(sources))
 
 
 def _rows(sources: Iterable[str]) -> Iterator[Row]:

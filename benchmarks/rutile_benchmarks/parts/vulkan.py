@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import unittest.mock
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -22,7 +22,7 @@ from rutile_benchmarks.kernels.applications import FOLDER, SCALE, SETS
 from rutile_benchmarks.kernels.applications.inputs import Application, flat
 from rutile_benchmarks.machine import Unavailable, require_gpu, require_torch, require_vulkan
 from rutile_benchmarks.measure import Row, check, interleaved, with_means
-from rutile_benchmarks.parts import llama
+from rutile_benchmarks.parts import applications, llama
 
 DEVICES = ("vulkan", "cuda")
 _PEER = "through CUDA"
@@ -59,8 +59,7 @@ def _race(work: str, stopwatches: list[Stopwatch], make: Callable[[str], _Conten
 def kernels() -> Iterator[Row]:
     stopwatches = _stopwatches()
     yield from with_means("Vulkan: textbook kernels", textbook_rows(stopwatches))
-    every = (row for source in SETS for row in application_rows(stopwatches, source))
-    yield from with_means("Vulkan: application kernels", every)
+    yield from applications.in_sets(functools.partial(application_rows, stopwatches), "Vulkan: ")
 
 
 def textbook_rows(stopwatches: list[Stopwatch]) -> Iterator[Row]:
@@ -72,17 +71,18 @@ def textbook_rows(stopwatches: list[Stopwatch]) -> Iterator[Row]:
         yield _race(make.__name__, stopwatches, functools.partial(contender, make.__name__, make(size)), 1e-4)
 
 
-def application_rows(stopwatches: list[Stopwatch], source: str) -> Iterator[Row]:
-    def contender(name: str, work: Application, device: str) -> _Contender:
+def application_rows(stopwatches: list[Stopwatch], sources: Iterable[str]) -> Iterator[Row]:
+    def contender(source: str, name: str, work: Application, device: str) -> _Contender:
         kernel = rutile.load(FOLDER / f"{source}.rs", device=device)[name]
         values = work.on(device, kernel)
         spent = [(flat(values)[place], rutile.to_device(flat(values)[place], device)) for place in work.spent]
         restores = [Copy(array._address, original._address, array.nbytes) for array, original in spent]
         return _Contender(work.launch(kernel, values), functools.partial(work.result, values), restores, spent)
 
-    for make in SETS[source]:
-        work = make(SCALE)
-        yield _race(make.__name__, stopwatches, functools.partial(contender, make.__name__, work), work.tolerance)
+    for source in sources:
+        for make in SETS[source]:
+            name, work = make.__name__, make(SCALE)
+            yield _race(name, stopwatches, functools.partial(contender, source, name, work), work.tolerance)
 
 
 def _launches_of(operation: Callable[..., Any], operands: Sequence[Any], device: str) -> _Contender:
