@@ -1,6 +1,7 @@
 """What the SPIR-V back end adds to Vulkan, and what it refuses."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -69,6 +70,15 @@ def test_drivers_keep_clamps_and_conversions():
     kernels.round_trips(dev(x), out := rutile.zeros((64, 3), "u8"))
     rounded, halves = x.astype("f4").astype("u8"), (x.astype("f4") / np.float32(1e6)).astype("f2")
     np.testing.assert_array_equal(out.numpy().T, [rounded, halves.astype("f4").view("u4"), rounded])
+
+
+@pytest.mark.needs_vulkan
+def test_long_integers_divide_whether_or_not_they_fit_32_bits():
+    pairs = np.array(list(itertools.product([1, 7, 2**31, 2**32 - 1, 2**32, 2**45 + 3, -9], repeat=2)), "i8")
+    rutile.load(SOURCE).long_quotients(dev(pairs.view("u4").reshape(-1, 2, 2)), out := rutile.zeros((49, 4), "u8"))
+    (a, b), rest = pairs.T, np.fmod(*pairs.T)
+    expected = [*np.divmod(*pairs.view("u8").T), ((a - rest) // b).view("u8"), rest.view("u8")]
+    np.testing.assert_array_equal(out.numpy().T, expected)
 
 
 @pytest.mark.needs_rust

@@ -52,6 +52,14 @@ fn clamped(last: usize, out: &mut [u64]) {
     out[thread::index_1d()] = place.saturating_sub(3).min(last) as u64;
 }
 
+/// The operands are packed, so each is made of two words.
+#[kernel]
+fn long_quotients(operands: &[[[u32; 2]; 2]], out: &mut [[u64; 4]]) {
+    let i = thread::index_1d();
+    let [a, b] = operands[i].map(|[low, high]| u64::from(high) << 32 | u64::from(low));
+    out[i] = [a / b, a % b, (a as i64 / b as i64) as u64, (a as i64 % b as i64) as u64];
+}
+
 #[kernel]
 fn round_trips(x: &[u32], out: &mut [[u64; 3]]) {
     let i = thread::index_1d();

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from rutile.bundle.rules import WARP
 from rutile.bundle.vulkan import VulkanTarget
 from rutile.compiler.analysis import source
 from rutile.compiler.diagnostics import Diagnostic
@@ -178,11 +179,18 @@ class Emitter:
         for part in self.shape(kind):
             value = self.take(fields, start, min(part.bits, 32))
             if part.bits > 32:
-                high = self.take(fields, start + 32, part.bits - 32)
-                value = out.make("CompositeConstruct", out.vector(out.word, 2), value, high)
+                value = self._joined(value, self.take(fields, start + 32, part.bits - 32))
             is_test = part.kind == out.boolean
             parts.append(
                 out.test("INotEqual", value, out.u32(0)) if is_test else out.convert("Bitcast", part.kind, value)
             )
             start += part.bits
         return parts
+
+    def _joined(self, low: Id, high: Id) -> Id:
+        """Makes 64 bits of two words. With 16 lanes, lavapipe's compiler overruns its stack if they are a vector."""
+        out = self.out
+        if self.device.subgroup_size >= WARP:
+            return out.make("CompositeConstruct", out.vector(out.word, 2), low, high)
+        low, high = (out.make("UConvert", out.long, each) for each in (low, high))
+        return out.op("BitwiseOr", low, out.op_with("ShiftLeftLogical", high, 32))

@@ -28,6 +28,7 @@ from rutile.compiler.targets.spirv import (
     expansions,
     functions,
     interface,
+    long_divisions,
     mathematics,
     panics,
     refusals,
@@ -103,6 +104,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     atomics.lower(module, device)
     mathematics.widen_halves(module)
     workarounds.keep_narrowings(module)
+    long_divisions.bypass(module)
     expansions.expand(module, device)
     calls.declare_effects(module)
     module.run(_REDUCIBLE)
