@@ -175,7 +175,8 @@ def _is_in_class(x: Number, classes: Number) -> Number:
 
 
 def _order(a: Number, b: Number, sign: str, bits: int) -> Number:
-    return a.test(f"{sign}gt", b).resized(bits) - a.test(f"{sign}lt", b).resized(bits)
+    """Selects -1, 0 or 1. NVIDIA's driver may fail to compile the difference of two comparisons."""
+    return a.test("ne", b).resized(bits).unless(a.test(f"{sign}lt", b), -1)
 
 
 def _masked_address(address: Number, mask: Number) -> Number:
