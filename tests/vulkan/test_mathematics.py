@@ -60,6 +60,17 @@ def operands(dtype):
     return np.concatenate([pairs[[0, 1, 0]], anything, *ordinary, near_one], axis=1, dtype=dtype)
 
 
+def hard_quotients(dtype):
+    """Gives significands of nearly all ones or all zeros, with quotients near 1 and at both ends of the range."""
+    info, steps = np.finfo(dtype), np.arange(12, dtype=dtype)
+    significands = np.concatenate([1 + steps * info.eps, 2 - (steps + 1) * info.eps, [1.5]], dtype=dtype)
+    low, high = info.minexp, info.maxexp - 1
+    exponents = [(0, 0), (0, -1), (high, 0), (high, -1), (high, high), (low, low), (low + 1, 0), (2, high), (1, low)]
+    rows = list(itertools.product(significands, significands, exponents))
+    x, y = (np.array([np.ldexp(row[side], row[2][side]) for row in rows], dtype) for side in (0, 1))
+    return np.stack([x, y, x])
+
+
 def errors(found, expected, inputs):
     """Measures errors in units of the last place. Where a device flushes subnormal numbers, those count for nothing."""
     info, rounded = np.finfo(found.dtype), expected.astype(found.dtype)
@@ -105,10 +116,10 @@ def test_functions_are_within_their_stated_errors(dtype):
 def test_arithmetic_is_correctly_rounded_whatever_the_device_lacks(dtype, without, monkeypatch):
     own = vulkan.device(0).adapter.target
     monkeypatch.setenv("RUTILE_VULKAN_TARGET", dataclasses.replace(own, features=own.features - set(without)).name)
-    x, y, z = operands(dtype)
+    x, y, z = np.concatenate([operands(dtype), hard_quotients(dtype)], axis=1)
     z[::2] = -x[::2] * y[::2]
-    name, out = f"exact_f{np.finfo(dtype).bits}", rutile.zeros((x.size, 8), dtype)
+    name, out = f"exact_f{np.finfo(dtype).bits}", rutile.zeros((x.size, 10), dtype)
     rutile.load(SOURCE)[name](dev(x), dev(y), dev(z), out)
-    for column, (found, expected) in enumerate(zip(out.numpy().T, on_the_cpu(name, [x, y, z], 8).T, strict=True)):
+    for column, (found, expected) in enumerate(zip(out.numpy().T, on_the_cpu(name, [x, y, z], 10).T, strict=True)):
         wrong = np.flatnonzero(errors(found, expected, [x, y, z]))
         assert not wrong.size, (column, wrong.size, [each[wrong[:3]] for each in (x, y, z, found, expected)])

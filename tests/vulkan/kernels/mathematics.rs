@@ -13,10 +13,11 @@ macro_rules! kernels {
         }
 
         #[kernel]
-        fn $exact(x: &[$F], y: &[$F], z: &[$F], out: &mut [[$F; 8]]) {
+        fn $exact(x: &[$F], y: &[$F], z: &[$F], out: &mut [[$F; 10]]) {
             let i = thread::index_1d();
             let (x, y, z) = (x[i], y[i], z[i]);
-            out[i] = [x / y, x.sqrt(), x.mul_add(y, z), x + y, x * y, x % y, x.round(), x as i128 as $F];
+            let chained = (x / y).abs().max(1.0).sqrt() / z;
+            out[i] = [x / y, x.sqrt(), chained, 1.0 / y, x.mul_add(y, z), x + y, x * y, x % y, x.round(), x as i128 as $F];
         }
     };
 }

@@ -43,7 +43,7 @@ OPCODES = _numbered("""
 
 GLSL = _numbered("""
     2 RoundEven Trunc FAbs SAbs 8 Floor Ceil 13 Sin Cos Tan 26 Pow Exp Log Exp2 Log2 Sqrt InverseSqrt 50 Fma
-    73 FindILsb 75 FindUMsb 79 NMin NMax
+    73 FindILsb 75 FindUMsb 79 NMin NMax NClamp
 """)
 """The extended instructions of `GLSL.std.450`."""
 

@@ -1,4 +1,4 @@
-"""Divides integers of 64 bits in 32 where both fit, as indices nearly always do. LLVM's own GPU back ends do the same."""
+"""Divides integers of 64 bits in 32 where both fit, as indices nearly always do. The PTX back end does the same."""
 
 from __future__ import annotations
 

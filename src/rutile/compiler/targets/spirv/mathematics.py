@@ -11,20 +11,19 @@ from rutile.bundle.vulkan import VulkanTarget
 from rutile.compiler import intrinsics
 from rutile.compiler.intrinsics import mathematics
 from rutile.compiler.llvm import types
-from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
-from rutile.compiler.llvm.enums import FastMath
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import TypeKind
-from rutile.compiler.llvm.values import Op, Value, undefined
+from rutile.compiler.llvm.values import Block, Op, Value, undefined
 from rutile.compiler.targets.reports import ROUTINE
-from rutile.compiler.targets.spirv import calls
+from rutile.compiler.targets.spirv import calls, divisions
 from rutile.compiler.targets.spirv.numbers import Number
 
 ABSENT = ("j0", "j1", "y0", "y1")
 """The functions of the C library that have no routine."""
 
 _FAST = {"sinf": "Sin", "cosf": "Cos", "tanf": "Tan", "expf": "Exp", "exp2f": "Exp2", "logf": "Log", "log2f": "Log2"}
+_SINES = ("sin", "cos")
 _OF_ROUTINES = intrinsics.PREFIX + "float."
 """How routines name LLVM's intrinsics, which stable Rust cannot."""
 _HALVES = (TypeKind.HALF, TypeKind.BFLOAT)
@@ -43,30 +42,44 @@ def supply(module: Module, device: VulkanTarget, fast_math: bool) -> None:
         if name != function.name:
             function.replace_uses(module.declare(name, function.value_type))
     widen_halves(module)
+    divisions.lower(module, device)
+    _join_sines(module, fast_math)
     for function in module.declarations():
         if match := _SATURATING.match(function.name):
             for call in function.calls:
                 call.erase(_saturated(Number(Builder(call), call.operand(0)), call.type, match[1] == "s").value)
-        elif function.name.startswith("llvm.sincos."):
-            for call in function.calls:
-                sine, cosine = (_call_function(call, name, fast_math, call.type.member(0)) for name in ("sin", "cos"))
-                builder = Builder(call)
-                call.erase(builder.insert(builder.insert(undefined(call.type), sine, 0), cosine, 1))
         elif routine := _routine_for(function.name, device):
             for call in function.calls:
                 call.erase(_call_function(call, routine, fast_math, call.type))
-    is_exact = "exact_division" in device.features
     for each in list(module.instructions()):
         op = each.op
-        if op == Op.FREM or (op == Op.FDIV and not is_exact and not _may_approximate(each)):
-            each.erase(_call(each, "fmod" if op == Op.FREM else _division(each, device), each.type, each.operands))
+        if op == Op.FREM:
+            each.erase(_call(each, "fmod", each.type, each.operands))
         elif (op in _DIVISIONS or op in _CONVERSIONS) and max(each.type.bits, each.operand(0).type.bits) > 64:
             each.erase(_on_wide_integers(each))
 
 
+def _join_sines(module: Module, fast_math: bool) -> None:
+    """Has the sine and the cosine of one angle share its reduction."""
+    for function in module.declarations():
+        for call in function.calls if function.name.startswith("llvm.sincos.") else ():
+            builder, kind = Builder(call), call.operand(0).type
+            sine, cosine = (builder.call_named(f"llvm.{n}.{calls.suffix(kind)}", kind, call.arguments) for n in _SINES)
+            call.erase(builder.insert(builder.insert(undefined(call.type), sine, 0), cosine, 1))
+    names = {each: (mathematics.library_name(each.name) or "").removesuffix("f") for each in module.declarations()}
+    groups: dict[tuple[Block, Value], list[Value]] = {}
+    for each in module.instructions() if set(_SINES) <= set(names.values()) else ():
+        if each.op == Op.CALL and names.get(each.callee) in _SINES:
+            groups.setdefault((each.block, each.operand(0)), []).append(each)
+    for first, *others in groups.values():
+        if others and not (fast_math and first.type.kind == TypeKind.FLOAT):
+            routine = f"{ROUTINE}vulkan_sincos_{calls.suffix(first.type)}"
+            both = Builder(first).call_named(routine, types.struct([first.type] * 2), first.arguments)
+            for call in (first, *others):
+                call.erase(Builder(call).extract(both, _SINES.index(names[call.callee])))
+
+
 def _routine_for(function: str, device: VulkanTarget) -> str:
-    if function.startswith("llvm.sqrt."):
-        return "" if "exact_division" in device.features else "sqrt"
     if function.startswith("llvm.fma."):
         # The portable target is for real GPUs, which all fuse.
         return "" if device.features & {"fma", "fusing"} or not device.subgroup_size else "fused"
@@ -75,23 +88,10 @@ def _routine_for(function: str, device: VulkanTarget) -> str:
     return "" if stem in ABSENT else stem
 
 
-def _division(instruction: Value, device: VulkanTarget) -> str:
-    """Where subnormal numbers may be flushed anyway, the rare path of each division can be a fifth as long."""
-    return (
-        "divide_normal"
-        if instruction.type.kind == TypeKind.FLOAT and "denormals32" not in device.features
-        else "divide"
-    )
-
-
-def _may_approximate(instruction: Value) -> bool:
-    return instruction.type.kind == TypeKind.FLOAT and FastMath.APPROXIMATE in llvm.GetFastMathFlags(instruction)
-
-
 def _call_function(call: Value, routine: str, fast_math: bool, kind: types.Type) -> Value:
     own = _FAST.get(f"{routine}f") if fast_math and kind.kind == TypeKind.FLOAT else None
-    if own or (routine == "sqrt" and _may_approximate(call)):
-        return calls.native(Builder(call), f"glsl.{own or 'Sqrt'}", kind, call.arguments)
+    if own:
+        return calls.native(Builder(call), f"glsl.{own}", kind, call.arguments)
     return _call(call, routine, kind, call.arguments)
 
 
@@ -104,10 +104,12 @@ def _call(before: Value, routine: str, kind: types.Type, arguments: list[Value])
 def _saturated(x: Number, kind: types.Type, is_signed: bool) -> Number:
     """Converts a float as Rust's `as` does."""
     end = 1 << kind.bits - is_signed
-    result = x.cast(Op.FPTOSI if is_signed else Op.FPTOUI, kind).unless(x.test("oge", float(end)), end - 1)
-    if is_signed:
-        return result.unless(x.test("ole", -float(end)), -end).unless(x.test("uno", x), 0)
-    return result.unless(x.test("ule", 0.0), 0)
+    within = x.native("glsl.NMax", x.like(-float(end) if is_signed else 0.0))
+    if is_exact := end <= 1 << (24 if x.bits == 32 else 53):
+        within = within.native("glsl.NMin", x.like(float(end - 1)))
+    result = within.cast(Op.FPTOSI if is_signed else Op.FPTOUI, kind)
+    result = result if is_exact else result.unless(x.test("oge", float(end)), end - 1)
+    return result.unless(x.test("uno", x), 0) if is_signed else result
 
 
 def _on_wide_integers(instruction: Value) -> Value:

@@ -5,11 +5,28 @@ use super::numbers::*;
 use super::{F, I, U, fma, square_root};
 use crate::packed::{FTZ, SAT};
 
-/// Gives `1 / x` to about half a unit in the last place. Both must be normal numbers of `f32`.
+/// Gives `1 / x` to some 20 bits. Both must be normal numbers.
+///
+/// An `f64` gets there by its bits, which is faster than by conversions, and keeps its range. The last bit is set so
+/// that Newton's method does not stop at a tie, as it would for a significand of all ones.
+fn rough_reciprocal(x: F) -> F {
+    if !IS_DOUBLE {
+        return rough_quotient(1.0, x as f32) as F;
+    }
+    let high = high_word(x);
+    let inverse = rough_quotient(1.0, f32::from_bits(high << 3 & 0x007f_ffff | 1f32.to_bits())).to_bits() >> 3;
+    from_words((inverse + ((2 * 1023 - 127) << 20)).wrapping_sub(high & 0xfff0_0000), 1)
+}
+
+/// Gives `1 / x` to about half a unit in the last place. Both must be normal numbers.
 pub fn reciprocal(x: F) -> F {
-    let refined = |guess| fma(fma(-x, guess, 1.0), guess, guess);
-    let guess = refined(rough_quotient(1.0, x as f32) as F);
-    if IS_DOUBLE { refined(guess) } else { guess }
+    let rough = rough_reciprocal(x);
+    let error = fma(-x, rough, 1.0);
+    if !IS_DOUBLE {
+        return fma(error, rough, rough);
+    }
+    let guess = fma(fma(error, error, error), rough, rough);
+    fma(fma(-x, guess, 1.0), guess, guess)
 }
 
 /// Divides by Markstein's method. Neither the quotient nor the remainder may overflow or underflow.
@@ -32,8 +49,9 @@ fn is_ordinary(x: F) -> bool {
     x.is_finite() & !is_zero(x)
 }
 
-fn is_within(x: F, exponent: i32) -> bool {
-    (x.abs() >= power(-exponent)) & (x.abs() <= power(exponent))
+/// Whether a number is from `2^least` up to, but without, `2^end`. It takes one comparison of 32 bits.
+fn is_within(x: F, least: i32, end: i32) -> bool {
+    high_word(x).wrapping_sub(high_word(power(least))) < high_word(power(end)) - high_word(power(least))
 }
 
 /// Divides any two numbers, a bit at a time.
@@ -118,37 +136,60 @@ fn special_remainder(a: F, b: F) -> F {
 }
 
 functions! {
-    fn divide(a: F, b: F) -> F {
-        let (above, below) = if IS_DOUBLE { (800, 120) } else { (75, 50) };
-        if is_within(a, above) & is_within(b, below) { quotient(a, b) } else { long_division(a, b, NEAREST) }
+    // `targets/spirv/divisions.py` puts the next eight together.
+
+    fn short_quotient(a: F, b: F) -> F {
+        quotient(a, b)
     }
 
-    /// The same for an `f32` where subnormal numbers count as zero. It is short, since a driver inlines it everywhere.
-    fn divide_normal(a: F, b: F) -> F {
-        if is_within(a, 75) & is_within(b, 50) {
-            return quotient(a, b);
-        }
-        let field = F::INFINITY.to_bits();
-        let exponent = |x: F| ((x.to_bits() & field) >> (DIGITS - 1)) as i32;
-        let is_normal = |x: F| (exponent(x) - 1).cast_unsigned() < (2 * BIAS).cast_unsigned();
-        let [x, y] = [a, b].map(|x| match exponent(x) {
-            0 => (0.0 as F).copysign(x),
-            _ if is_normal(x) => F::from_bits(x.to_bits() & !field | (1.0 as F).to_bits()),
-            _ => x,
-        });
-        let usual = scaled(quotient(x, y), (exponent(a) - exponent(b)).clamp(2 - 2 * BIAS, 2 * BIAS));
-        if is_normal(a) & is_normal(b) { usual } else { x * rough_quotient(1.0, y as f32) as F }
-    }
-
-    fn sqrt(x: F) -> F {
+    /// Tells whether the short way was right.
+    ///
+    /// For an `f32`, one test finds a remainder that underflows, a reciprocal that does, and the NaN that follows from an
+    /// overflow or a special operand. Its bound needs only the divisor, so quotients that share one share that too.
+    fn is_quotient(result: F, a: F, b: F) -> bool {
         if IS_DOUBLE {
-            return if (x >= power(-100)) & (x <= power(120)) { root(x) } else { any_root(x, NEAREST) };
+            return is_within(a.abs(), -500, 500) & is_within(b.abs(), -500, 500);
         }
-        if (x >= power(-100)) & (x < F::INFINITY) {
-            return root(x);
-        }
-        let special = if x < 0.0 { F::NAN } else { x };
-        if (x > 0.0) & (x < 1.0) { root(x * power(64)) * power(-32) } else { special }
+        result.abs() >= fma(b.abs(), power(-123), reciprocal(b).abs() * power(-99))
+    }
+
+    #[inline(never)]
+    fn long_quotient(a: F, b: F) -> F {
+        let result = quotient(a, b);
+        if is_quotient(result, a, b) { result } else { long_division(a, b, NEAREST) }
+    }
+
+    /// Divides any two of `f32`, where subnormal numbers count as zero.
+    ///
+    /// One scale takes both operands away from the ends of the range, and another does so for the quotient.
+    #[inline(never)]
+    fn normal_quotient(a: F, b: F) -> F {
+        let scale = if a.abs() + b.abs() > power(60) { 0.25 } else { power(60) };
+        let (before, after) = if a.abs() > b.abs() { (0.25, 4.0) } else { (4.0, 0.25) };
+        let (x, y) = (a * scale * before, b * scale);
+        let usual = quotient(x, y);
+        after * if usual.abs() > 0.0 { usual } else { x * rough_reciprocal(y) }
+    }
+
+    fn short_root(x: F) -> F {
+        root(x)
+    }
+
+    fn is_root(_result: F, x: F) -> bool {
+        is_within(x, -100, 126)
+    }
+
+    #[inline(never)]
+    fn long_root(x: F) -> F {
+        any_root(x, NEAREST)
+    }
+
+    /// Gives the square root of any `f32`, where subnormal numbers count as zero.
+    #[inline(never)]
+    fn normal_root(x: F) -> F {
+        let (before, after) = if x < 1.0 { (power(64), power(-32)) } else { (0.25, 2.0) };
+        let (usual, special) = (root(x * before) * after, if x < 0.0 { F::NAN } else { x });
+        if (x > 0.0) & (x < F::INFINITY) { usual } else { special }
     }
 
     /// For a device that cannot fuse.

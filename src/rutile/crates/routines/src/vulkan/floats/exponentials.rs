@@ -1,9 +1,9 @@
 //! Exponentials, logarithms, powers and hyperbolic functions.
 
-use super::super::rough_exp2;
+use super::super::{clamp, rough_exp2};
 use super::arithmetic::{quotient, reciprocal};
 use super::numbers::*;
-use super::{F, I, U, fma, rint, square_root};
+use super::{F, U, fma, rint, square_root};
 
 /// A number whose exponential overflows, and whose negative's underflows.
 const BEYOND: F = (BIAS + DIGITS + 8) as F * Pair::LN_2.0;
@@ -36,9 +36,10 @@ fn near_one(x: F) -> (F, F) {
     const LEAST: U = (core::f64::consts::FRAC_1_SQRT_2 as F).to_bits();
     let is_subnormal = x < F::MIN_POSITIVE;
     let normal = if is_subnormal { x * power(DIGITS) } else { x };
-    let n = normal.to_bits().wrapping_sub(LEAST) as I >> (DIGITS - 1);
-    let f = F::from_bits(normal.to_bits().wrapping_sub((n << (DIGITS - 1)) as U)) - 1.0;
-    (f, (n as i32 - if is_subnormal { DIGITS } else { 0 }) as F)
+    let field = normal.to_bits().wrapping_sub(LEAST) & U::MAX << (DIGITS - 1);
+    let n = high_word(F::from_bits(field)) as i32 as F;
+    let f = F::from_bits(normal.to_bits().wrapping_sub(field)) - 1.0;
+    (f, fma(n, power(U::BITS as i32 - 31 - DIGITS), if is_subnormal { -DIGITS as F } else { 0.0 }))
 }
 
 /// Splits a positive number into `2^n * (1 + s) / (1 - s)`, where `|s| < 0.172`. Its logarithm is a series in `s`.
@@ -83,14 +84,17 @@ pub fn precise_log(x: F) -> Pair {
 
 /// Gives `usual`, unless the logarithm of `x` is infinite or undefined.
 fn logarithm(x: F, usual: F) -> F {
-    let special = if x == 0.0 {
-        F::NEG_INFINITY
-    } else if x > 0.0 {
-        x
-    } else {
-        F::NAN
-    };
-    if (x > 0.0) & (x < F::INFINITY) { usual } else { special }
+    let is_special = high_word(x) >= high_word(F::INFINITY);
+    let unless_zero = if is_special { fma(x, F::INFINITY, F::INFINITY) } else { usual };
+    if x == 0.0 { F::NEG_INFINITY } else { unless_zero }
+}
+
+/// Gives `2^n` and `-n`, for the exponent `n` of a normal `f32` that is nearest to `x * factor`.
+fn nearest_power(x: F, factor: F) -> (F, F) {
+    const SHIFT: F = 1.5 * power(DIGITS - 1) + 127.0;
+    let share = clamp(fma(x, factor / 253.0, 126.0 / 253.0) as f32, 0.0, 1.0) as F;
+    let shifted = fma(share, 253.0, SHIFT - 126.0);
+    (F::from_bits(shifted.to_bits() << (DIGITS - 1)), SHIFT - shifted)
 }
 
 fn half_exp(x: F) -> F {
@@ -102,8 +106,8 @@ functions! {
     /// For `f32` it takes the device's `2^x` near 0. Far outside the range of `n`, that overflows or underflows by itself.
     fn exp(x: F) -> F {
         if !IS_DOUBLE {
-            let (whole, n) = nearest_product(x.max(-87.3).min(88.0), Pair::LOG2_E.0);
-            return rough_exp2(fma(x, Pair::LOG2_E.1, fma(x, Pair::LOG2_E.0, -whole)) as f32) as F * power(n);
+            let (whole, less) = nearest_power(x, Pair::LOG2_E.0);
+            return rough_exp2(fma(x, Pair::LOG2_E.1, fma(x, Pair::LOG2_E.0, less)) as f32) as F * whole;
         }
         let (r, n) = reduced(limited(x, BEYOND));
         scaled(small_exp(r), n)
@@ -111,8 +115,8 @@ functions! {
 
     fn exp2(x: F) -> F {
         if !IS_DOUBLE {
-            let (whole, n) = nearest_product(x.max(-126.0).min(127.0), 1.0);
-            return rough_exp2((x - whole) as f32) as F * power(n);
+            let (whole, less) = nearest_power(x, 1.0);
+            return rough_exp2((x + less) as f32) as F * whole;
         }
         let x = limited(x, (BIAS + DIGITS + 8) as F);
         let (whole, n) = nearest_product(x, 1.0);

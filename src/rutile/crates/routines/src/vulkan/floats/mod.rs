@@ -49,6 +49,9 @@ unsafe extern "Rust" {
     /// It is good to 4 units for `|x| <= 1/2`.
     #[link_name = "rutile.glsl.Exp2.f32"]
     safe fn rough_exp2(x: f32) -> f32;
+    /// Between 0 and 1, it is part of the instruction before it. NaN gives `least`.
+    #[link_name = "rutile.glsl.NClamp.f32"]
+    safe fn clamp(x: f32, least: f32, most: f32) -> f32;
 }
 
 routines! {

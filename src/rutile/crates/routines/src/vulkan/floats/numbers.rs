@@ -21,6 +21,16 @@ pub fn scaled(x: F, exponent: i32) -> F {
     x * power(exponent >> 1) * power(exponent - (exponent >> 1))
 }
 
+/// Gives the 32 bits that have a number's sign and exponent.
+pub fn high_word(x: F) -> u32 {
+    (x.to_bits() >> (U::BITS - 32)) as u32
+}
+
+/// Makes an `f64` of two words.
+pub fn from_words(high: u32, low: u32) -> F {
+    F::from_bits((u64::from(high) << 32 | u64::from(low)) as U)
+}
+
 /// Whether a number is zero. A device that flushes subnormal numbers would compare those as equal to it.
 pub fn is_zero(x: F) -> bool {
     x.to_bits() << 1 == 0

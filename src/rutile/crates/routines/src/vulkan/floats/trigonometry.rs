@@ -2,7 +2,7 @@
 
 use super::arithmetic::quotient;
 use super::numbers::*;
-use super::{F, fma, square_root};
+use super::{F, U, fma, square_root};
 use core::f64::consts::{FRAC_2_PI, FRAC_PI_2, SQRT_2};
 
 /// What is left of a right angle after `Pair::HALF_PI`.
@@ -38,15 +38,40 @@ fn reduced_exactly(x: F) -> (F, i32) {
     (if x.is_finite() { angle } else { F::NAN }, if x < 0.0 { -quadrant } else { quadrant })
 }
 
+/// The same for an `f32`, in a tenth of the instructions, which a driver repeats at each call.
+#[inline(never)]
+fn single_reduced_exactly(x: F) -> (F, i32) {
+    let significand = u64::from(high_word(x) & 0x007f_ffff | 1 << 23);
+    let start = (high_word(x) >> 23 & 255).wrapping_sub(88);
+    // SAFETY: the angle is above 2^16, so the words are within the table. The higher of each two comes second.
+    let word = |n: u32| unsafe { *TWO_OVER_PI.as_ptr().cast::<u32>().add(((start / 32 + n) ^ 1) as usize) };
+    let product = |n: u32| ((u64::from(word(n)) << 32 | u64::from(word(n + 1))) << (start % 32) >> 32) * significand;
+    let turns = (product(0) << 32).wrapping_add(product(1)).wrapping_add(product(2) >> 32);
+    let turns = if x < 0.0 { turns.wrapping_neg() } else { turns };
+    let fraction = (turns << 2) as i64 >> 2;
+    let high = fraction as F;
+    // SAFETY: the number has 62 bits at most.
+    let low = (fraction - unsafe { high.to_int_unchecked::<i64>() }) as F;
+    let angle = Pair(high, low).times(Pair::HALF_PI).value();
+    // The product with zero is NaN for an infinite angle.
+    (fma(angle, power(-62), x * 0.0), (turns.wrapping_add(1 << 61) >> 62) as i32)
+}
+
 /// Gives the sine and the cosine of what is left of an angle after some right angles, and the number of those.
 #[inline(always)]
 fn in_quadrant(x: F) -> (F, F, i32) {
     let (multiple, n) = nearest_product(x, FRAC_2_PI as F);
-    let r = [Pair::HALF_PI.0, Pair::HALF_PI.1, HALF_PI_REST].iter().fold(x, |r, part| fma(-multiple, *part, r));
-    let (r, n) = if x.abs() > power(terms(16, 30) as i32) { reduced_exactly(x) } else { (r, n) };
+    let r = [Pair::HALF_PI.0, Pair::HALF_PI.1, HALF_PI_REST].iter().fold(x, |r, part| fma(multiple, -*part, r));
+    let exactly = if IS_DOUBLE { reduced_exactly } else { single_reduced_exactly };
+    let (r, n) = if x.abs() > power(terms(16, 30) as i32) { exactly(x) } else { (r, n) };
     let square = r * r;
-    let sine = fma(-r * square, polynomial(square, const { inverse_factorials::<{ terms(4, 8) }>(3, 2, -1.0) }), r);
-    (sine, polynomial(square, const { inverse_factorials::<{ terms(6, 9) }>(0, 2, -1.0) }), n)
+    if !IS_DOUBLE {
+        // Fits with the least greatest relative error.
+        let sine = fma(r * square, polynomial(square, [-0.16666654, 0.008332133, -0.00019511457]), r);
+        return (sine, polynomial(square, [1.0, -0.5, 0.04166662, -0.0013886628, 0.0000243786]), n);
+    }
+    let sine = fma(-r * square, polynomial(square, const { inverse_factorials::<8>(3, 2, -1.0) }), r);
+    (sine, polynomial(square, const { inverse_factorials::<9>(0, 2, -1.0) }), n)
 }
 
 /// Gives the angle of a point in the first quadrant.
@@ -61,16 +86,19 @@ fn angle(y: F, x: F) -> Pair {
 }
 
 functions! {
-    fn sin(x: F) -> F {
+    fn sincos(x: F) -> (F, F) {
         let (sine, cosine, n) = in_quadrant(x);
-        let magnitude = if n & 1 == 0 { sine } else { cosine };
-        if x == 0.0 { x } else if n & 2 == 0 { magnitude } else { -magnitude }
+        let (sine, cosine) = if n & 1 == 0 { (sine, cosine) } else { (cosine, sine) };
+        let signed = |y: F, n: i32| F::from_bits(y.to_bits() ^ ((n & 2) as U) << (U::BITS - 2));
+        (if x == 0.0 { x } else { signed(sine, n) }, signed(cosine, n.wrapping_add(1)))
+    }
+
+    fn sin(x: F) -> F {
+        sincos(x).0
     }
 
     fn cos(x: F) -> F {
-        let (sine, cosine, n) = in_quadrant(x);
-        let magnitude = if n & 1 == 0 { cosine } else { sine };
-        if n.wrapping_add(1) & 2 == 0 { magnitude } else { -magnitude }
+        sincos(x).1
     }
 
     fn tan(x: F) -> F {
