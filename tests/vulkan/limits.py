@@ -19,6 +19,7 @@ SHORTAGE = re.compile(r"shared memory, and (this device|a block on (this device|
 
 WITH_SUBNORMALS = (
     "ops/test_primitives.py::test_histogram[x3-",
+    "ops/test_primitives.py::test_histogram[x4-",
     "simt/test_language.py::test_matches_native_rust[exact_floats]",
     "simt/test_numbers.py::test_narrow_floats_round_once[bf16",
     "simt/raw/test_numbers.py::test_arithmetic_on_halves",

@@ -19,8 +19,10 @@ from rutile.runtime.vulkan import adapters, pipelines
 from tests.vulkan.generator import PREAMBLE, Generator
 
 DEVICE = "vulkan:1"
-SUBGROUPS = {"polaris10": 64, "vega10": 64, "navi21": 32, "navi31": 32}
+SUBGROUPS = {"polaris10": 64, "vega10": 64, "navi10": 32, "navi21": 32, "navi31": 32}
 """The size that we should choose for each family. The later ones offer both, and take 64 unless they are asked."""
+FUSING = ("navi21", "navi31")
+"""The families whose listing of a `mul_add`, under `RADV_DEBUG=shaders`, has a fused instruction."""
 
 
 def generated(bench, seed):
@@ -65,6 +67,7 @@ def main(words):
     amd, family = adapters.require(0), os.environ["RADV_FORCE_FAMILY"]
     assert family.upper() in amd.name and amd.target.subgroup_size == SUBGROUPS[family], (amd.name, amd.target)
     assert bool(amd.max_subgroups) == (SUBGROUPS[family] == 32) and bool(amd.target.matrices) == (family == "navi31")
+    assert ("fusing" in amd.target.features) == (family in FUSING) and "special_values" in amd.target.features
     print(f"{amd.name}, {amd.driver}: {amd.target.name}")
     checks.check("generated: seed {}", [(n,) for n in range(int(os.environ.get("RUTILE_TEST_SEEDS", "4")))])(generated)
     made, failures = compile_for(amd), 0

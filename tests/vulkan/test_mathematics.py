@@ -110,7 +110,7 @@ def test_functions_are_within_their_stated_errors(dtype):
     assert not {name: each for name, each in worst.items() if not each[0] <= UNITS[name]}
 
 
-@pytest.mark.parametrize("without", [(), ("exact_division",), ("fma", "fusing")])
+@pytest.mark.parametrize("without", [(), ("exact_division",), ("fma", "fusing", "exact_division")])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @np.errstate(all="ignore")
 def test_arithmetic_is_correctly_rounded_whatever_the_device_lacks(dtype, without, monkeypatch):
@@ -123,3 +123,20 @@ def test_arithmetic_is_correctly_rounded_whatever_the_device_lacks(dtype, withou
     for column, (found, expected) in enumerate(zip(out.numpy().T, on_the_cpu(name, [x, y, z], 10).T, strict=True)):
         wrong = np.flatnonzero(errors(found, expected, [x, y, z]))
         assert not wrong.size, (column, wrong.size, [each[wrong[:3]] for each in (x, y, z, found, expected)])
+
+
+def test_a_device_that_cannot_fuse_rounds_as_rust_does(monkeypatch):
+    """Each product is halfway between two floats, so a sum in `f64` that is rounded again would be wrong."""
+    own = vulkan.device(0).adapter.target
+    poorer = dataclasses.replace(own, features=own.features - {"fma", "fusing"})
+    monkeypatch.setenv("RUTILE_VULKAN_TARGET", poorer.name)
+    kernels = rutile.compile("""#[kernel] fn k(x: &[[f32; 3]], fused: &mut [f32], plain: &mut [f32]) {
+        let i = thread::index_1d();
+        let ([a, b, c], [d, e, f]) = (x[i], x[i.get() ^ 1]);
+        (fused[i], plain[i]) = (a.mul_add(b, c), d * e + f);
+    }""")
+    near, tie = 1 + 2.0**-12, 1 + 2.0**-11
+    x = np.array([[sign * near, near, nudge * 2.0**-80] for sign in (1, -1) for nudge in (1, -1)], "f4")
+    kernels.k(dev(x), fused := rutile.zeros(4), plain := rutile.zeros(4))
+    assert fused.numpy().tolist() == [tie + 2.0**-23, tie, -tie, -tie - 2.0**-23]
+    assert plain.numpy().tolist() == [tie, tie, -tie, -tie]

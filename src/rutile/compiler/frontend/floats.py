@@ -10,6 +10,7 @@ from rutile.compiler.llvm.types import TypeKind
 from rutile.compiler.llvm.values import Op, Value
 
 _NAMES = {TypeKind.FLOAT: "f32", TypeKind.DOUBLE: "f64"}
+_OPTIONAL = "rutile-contracted"
 _FAST = FastMath.REASSOCIATE | FastMath.NO_SIGNED_ZEROS | FastMath.RECIPROCAL | FastMath.APPROXIMATE
 
 
@@ -32,7 +33,18 @@ def fuse(module: Module) -> None:
             operands = [negated(right.operand(0)), right.operand(1), left]
         else:
             operands = [*left.operands, negated(right)]
-        addition.erase(builder.call_named(f"llvm.fma.{_NAMES[TypeKind(addition.type.kind)]}", addition.type, operands))
+        name = f"llvm.fma.{_NAMES[TypeKind(addition.type.kind)]}"
+        addition.erase(optional(builder.call_named(name, addition.type, operands)))
+
+
+def optional(multiply_add: Value) -> Value:
+    """Marks a call of `llvm.fma` that stands for a plain product and sum. A device that cannot fuse may part them."""
+    multiply_add.add_attribute(_OPTIONAL, "true")
+    return multiply_add
+
+
+def may_round_twice(multiply_add: Value) -> bool:
+    return bool(multiply_add.string_attribute(_OPTIONAL))
 
 
 def _is_plain_sum(user: Value) -> bool:

@@ -133,7 +133,7 @@ _FUNCTIONS = {
     "ppuq": "CreateEnumAttribute",
     "ppup": "CreateTypeAttribute ConstIntOfArbitraryPrecision",
     "ppsusu": "CreateStringAttribute",
-    "ppusu": "GetStringAttributeAtIndex",
+    "ppusu": "GetStringAttributeAtIndex GetCallSiteStringAttribute",
     "pppq": "MDNodeInContext2 TemporaryMDNode",
     "ppsq": "MDStringInContext2",
     "ppsqi": "ConstStringInContext2",

@@ -247,8 +247,9 @@ class Value(int):
         return bool(llvm.GetEnumAttributeAtIndex(self, index, _attribute_kind(name)))
 
     def string_attribute(self, name: str) -> str:
-        """Gives the text of a function's attribute, which is empty if it has none of that name."""
-        attribute = llvm.GetStringAttributeAtIndex(self, FUNCTION, name.encode(), len(name))
+        """Gives the text of a function's or a call's attribute, which is empty if it has none of that name."""
+        get = llvm.GetStringAttributeAtIndex if self.kind == Kind.FUNCTION else llvm.GetCallSiteStringAttribute
+        attribute = get(self, FUNCTION, name.encode(), len(name))
         return counted_bytes(llvm.GetStringAttributeValue, attribute).decode() if attribute else ""
 
     def type_attribute(self, name: str, index: int) -> Type | None:

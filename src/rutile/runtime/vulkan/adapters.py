@@ -87,6 +87,9 @@ class Adapter:
         """Lists the modes of floats. Denormals count only at widths that a kernel may choose them for."""
         floats = self._ask(vk.FloatControlsProperties)
         modes = {name for name, _ in floats._fields_ if name.startswith("shader") and getattr(floats, name)}
+        for bits in (16, 64):
+            if f"shaderFloat{bits}" not in self.features:  # A width that is absent must not hold back the others.
+                modes |= {f"shaderSignedZeroInfNanPreserveFloat{bits}", f"shaderRoundingModeRTEFloat{bits}"}
         tied = {f"shaderDenormPreserveFloat{bits}" for bits in _TIED_WIDTHS[floats.denormBehaviorIndependence]}
         return modes if tied <= modes else modes - tied
 
@@ -108,7 +111,7 @@ class Adapter:
         """The record that the compiler takes."""
         stated = {name for name, needs in features.OPTIONAL.items() if self.features.issuperset(needs.split())}
         vendor, lanes = self.properties.vendorID, self.subgroup_size
-        found = stated | features.unstated(vendor, self.properties.driverVersion, lanes)
+        found = stated | features.unstated(vendor, self.properties.driverVersion, lanes, self._extensions)
         return VulkanTarget(
             shared_bytes=self.limits.maxComputeSharedMemorySize & -1024,
             subgroup_size=self.subgroup_size,

@@ -125,15 +125,19 @@ OPTIONAL = {
 
 _NVIDIA, _AMD, _INTEL, _MESA = 0x10DE, 0x1002, 0x8086, 0x10005
 """The numbers of vendors. lavapipe gives Mesa's."""
+_SINCE_RDNA_2 = "VK_KHR_fragment_shading_rate"
 _FUSING_LAVAPIPE = 26 << 22 | 2 << 12
 
 
-def unstated(vendor: int, driver_version: int, subgroup_size: int) -> set[str]:
-    """Gives the features that Vulkan has no word for. lavapipe fuses only on an AVX2 processor's wide vectors."""
+def unstated(vendor: int, driver_version: int, subgroup_size: int, extensions: set[str]) -> set[str]:
+    """Gives the features that Vulkan has no word for.
+
+    lavapipe fuses only on an AVX2 processor's wide vectors, and Mesa's driver for AMD only from RDNA 2 on.
+    """
     if vendor == _NVIDIA:
         return {"fusing", "even_by_default"}
     if vendor != _MESA:
-        return {"fusing"} if vendor in (_AMD, _INTEL) else set()
+        return {"fusing"} if vendor == _INTEL or (vendor == _AMD and _SINCE_RDNA_2 in extensions) else set()
     fuses = driver_version >= _FUSING_LAVAPIPE and subgroup_size >= 8 and "cpu-x86-64-v3" in cpu_targets()
     return {"exact_division", "fusing"} if fuses else {"exact_division"}
 

@@ -16,7 +16,7 @@ from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.types import TypeKind
 from rutile.compiler.llvm.values import Block, Op, Value, undefined
 from rutile.compiler.targets.reports import ROUTINE
-from rutile.compiler.targets.spirv import calls, divisions
+from rutile.compiler.targets.spirv import calls, divisions, fusing
 from rutile.compiler.targets.spirv.numbers import Number
 
 ABSENT = ("j0", "j1", "y0", "y1")
@@ -44,6 +44,7 @@ def supply(module: Module, device: VulkanTarget, fast_math: bool) -> None:
     widen_halves(module)
     divisions.lower(module, device)
     _join_sines(module, fast_math)
+    fusing.lower(module, device)
     for function in module.declarations():
         if match := _SATURATING.match(function.name):
             for call in function.calls:
@@ -81,8 +82,7 @@ def _join_sines(module: Module, fast_math: bool) -> None:
 
 def _routine_for(function: str, device: VulkanTarget) -> str:
     if function.startswith("llvm.fma."):
-        # The portable target is for real GPUs, which all fuse.
-        return "" if device.features & {"fma", "fusing"} or not device.subgroup_size else "fused"
+        return "fused" if fusing.is_lacking(device) else ""
     name = mathematics.library_name(function) or ""
     stem = name if name in (*mathematics.LIBRARY, "powi", "ldexp") else name.removesuffix("f")
     return "" if stem in ABSENT else stem

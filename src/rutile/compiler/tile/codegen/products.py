@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rutile.compiler.frontend import floats
 from rutile.compiler.llvm.values import Op, Value, constant
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers, apply_map
 from rutile.compiler.tile.codegen.shared_memory import SharedMemory
@@ -56,6 +57,9 @@ def multiply_and_add(emitter: Emitter, product: Mma) -> Registers:
 
 def _add_steps(emitter: Emitter, product: Mma, factors: list[Factor], count: int, before: Registers) -> Registers:
     (a, b), results = factors, dict(before)
+    for step in product.function.code.instructions():
+        if step.callee_name.startswith("llvm.fma."):
+            floats.optional(step)
     in_a, in_b = (layouts.onto_operand(product.type, each.type, side) for side, each in enumerate(factors))
     for k in range(count):
         for position, total in results.items():

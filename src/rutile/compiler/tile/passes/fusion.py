@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rutile.compiler.frontend import floats
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op, Value
@@ -34,6 +35,6 @@ def _multiply_add(module: Module, like: Map, negated: int | None) -> elements.El
 
     def body(builder: Builder, values: Sequence[Value]) -> Value:
         operands = [builder.negate(value) if index == negated else value for index, value in enumerate(values)]
-        return builder.call_named(f"llvm.fma.{like.type.element}", like.type.register, operands)
+        return floats.optional(builder.call_named(f"llvm.fma.{like.type.element}", like.type.register, operands))
 
     return elements.define(module, "fma" if negated is None else f"fma{negated}", like.type.register, 3, body)

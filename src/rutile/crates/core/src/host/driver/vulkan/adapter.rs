@@ -118,7 +118,8 @@ impl Adapter {
         } else {
             adapter.find_features();
             adapter.find_subgroups();
-            adapter.features.extend(features::unstated(&properties, adapter.subgroup_size));
+            let unstated = features::unstated(&properties, adapter.subgroup_size, |name| adapter.has_extension(name));
+            adapter.features.extend(unstated);
             adapter.features.retain(|name| !features::faulty(&properties, adapter.subgroup_size).contains(name));
         }
         adapter
@@ -176,12 +177,15 @@ impl Adapter {
             modes.shader_rounding_mode_rte_float32,
             modes.shader_rounding_mode_rte_float64,
         ];
+        // A width that is absent must not hold back the others.
+        let widths = [self.features.contains("shaderFloat16"), true, self.features.contains("shaderFloat64")];
+        let at_each_width = |flags: [vk::Bool32; 3]| (0..3).all(|at| flags[at] != vk::FALSE || !widths[at]);
         let found = [
             ("denormals16", denormals[0]),
             ("denormals32", denormals[1]),
             ("denormals64", denormals[2]),
-            ("special_values", all(&special_values)),
-            ("round_to_even", all(&rounding)),
+            ("special_values", at_each_width(special_values)),
+            ("round_to_even", at_each_width(rounding)),
         ];
         self.features.extend(found.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name));
     }

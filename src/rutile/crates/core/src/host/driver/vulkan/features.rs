@@ -161,18 +161,26 @@ const NVIDIA: u32 = 0x10DE;
 const AMD: u32 = 0x1002;
 const INTEL: u32 = 0x8086;
 const LAVAPIPE: u32 = 0x10005;
+const SINCE_RDNA_2: &CStr = c"VK_KHR_fragment_shading_rate";
 
 /// Gives the features that a device states, and that must not be used. `runtime/vulkan/features.py` says why.
 pub fn faulty(device: &vk::PhysicalDeviceProperties, subgroup_size: u32) -> &'static [&'static str] {
     if (device.vendor_id, subgroup_size) == (AMD, 64) { &["denormals32"] } else { &[] }
 }
 
-/// Gives the features that Vulkan has no word for. lavapipe fuses only on an AVX2 processor's wide vectors.
-pub fn unstated(device: &vk::PhysicalDeviceProperties, subgroup_size: u32) -> &'static [&'static str] {
+/// Gives the features that Vulkan has no word for.
+///
+/// lavapipe fuses only on an AVX2 processor's wide vectors, and Mesa's driver for AMD only from RDNA 2 on.
+pub fn unstated(
+    device: &vk::PhysicalDeviceProperties,
+    subgroup_size: u32,
+    has_extension: impl Fn(&CStr) -> bool,
+) -> &'static [&'static str] {
     let is_recent = device.driver_version >= vk::make_api_version(0, 26, 2, 0);
     match device.vendor_id {
         NVIDIA => &["fusing", "even_by_default"],
-        AMD | INTEL => &["fusing"],
+        AMD if has_extension(SINCE_RDNA_2) => &["fusing"],
+        INTEL => &["fusing"],
         LAVAPIPE if is_recent && subgroup_size >= 8 && cpu::runs("cpu-x86-64-v3") => &["exact_division", "fusing"],
         LAVAPIPE => &["exact_division"],
         _ => &[],
