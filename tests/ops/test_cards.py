@@ -35,6 +35,6 @@ def test_sm_75_gets_enough_warps_not_to_spill(monkeypatch):
     like, sides = rutile.zeros(1, "bfloat16", "cpu"), dict.fromkeys(("BM", "BN", "SA"), 128)
     for kernel in (
         instance("fp8_matmul", E="bf16", F="f8e4m3fn", SB=1, GROUPED=True, **sides, **cards.for_two_accumulators(like)),
-        instance("attention", E="bf16", BM=128, BN=64, D=64, CAUSAL=True, **cards.for_tall_attention(like)),
+        instance("attention", E="bf16", BM=128, BN=64, D=64, CAUSAL=True, **cards.for_large_attention(like)),
     ):
         assert assembler.assemble(kernel.ptx("sm_75"), "sm_75").spilled_bytes == 0

@@ -39,8 +39,8 @@ def for_two_accumulators(array: Any) -> dict[str, int]:
     return {"warps": 8} if _gpu_of(array) else {}
 
 
-def for_tall_attention(q: Any) -> dict[str, int]:
-    """Gives the schedule of attention in tiles of 128 queries. Without tensor cores, four warps would spill those."""
+def for_large_attention(q: Any) -> dict[str, int]:
+    """Gives the schedule of attention in its largest tiles. Without tensor cores, four warps would spill those."""
     gpu = _gpu_of(q)
     return {"warps": 8} if gpu and not gpu.architecture.has_wide_mma and element(q) == "bf16" else {}
 

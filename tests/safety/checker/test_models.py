@@ -87,7 +87,7 @@ DAMAGED = """
         (["sync_threads"], "call.erase()", ["race", "shared memory", "source.rs:11:"]),
         (["wait_copies"], "call.erase()", ["race", "starts an asynchronous write", "source.rs:11:"]),
         (["wait_copies"], "call.set_operand(0, constant(32, call.arguments[0].constant + 1))", ["race", "waits"]),
-        (["copy_async_16"], "call.set_operand(2, constant(32, 16))", ["bounds", "source.rs:11:"]),
+        (["copy_async_if_16"], "call.set_operand(2, constant(1, 1))", ["bounds", "source.rs:11:"]),
         ([f"store_global_{n}" for n in (4, 8, 16)], "call.set_operand(1, constant(1, 1))", ["source.rs:13:", "`c`"]),
     ],
     ids=["nothing", "barriers", "waits", "a late wait", "the mask of a copy", "the mask of a store"],

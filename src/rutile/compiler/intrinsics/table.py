@@ -84,10 +84,15 @@ def _asynchronous_copies() -> Iterator[tuple[str, Intrinsic]]:
     """Yields the forms of `cp.async`.
 
     `copy_async_N(shared, global, bytes)` copies `bytes`, and fills the rest of N with zeros.
+    `copy_async_if_N(shared, global, is_read)` copies all N or none, and spares a loop the arithmetic on `bytes`.
     """
     for name, cache, size in (("4", "ca", 4), ("8", "ca", 8), ("16", "cg", 16), ("cached_16", "ca", 16)):
         copy = Ptx(f"cp.async.{cache}.shared.global [$0], [$1], {size}, $2;", "s,p,r", True)
         yield f"copy_async_{name}", Intrinsic(Effect.MEMORY, copy, Model("copy_async", (size,)), 80)
+        if name.isdecimal():
+            text = f"{{ .reg .pred skips; not.pred skips, $2; {copy.text.replace('$2', 'skips')} }}"
+            whole = Ptx(text, "s,p,b", True, version=75)
+            yield f"copy_async_if_{name}", Intrinsic(Effect.MEMORY, whole, Model("copy_async_if", (size,)), 80)
     yield "commit_copies", Intrinsic(Effect.MEMORY, Ptx("cp.async.commit_group;", "", True), Model("commit_copies"), 80)
     yield "wait_copies", Intrinsic(Effect.MEMORY, Ptx("cp.async.wait_group $0;", "n", True), Model("wait_copies"), 80)
 

@@ -57,11 +57,16 @@ def _sizes(q: Any, v: Any, cap: float) -> dict[str, Any]:
 def _tiling(kernel: str, q: Any, v: Any, causal: bool) -> dict[str, int]:
     size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
     tiling = tilings.ATTENTION[kernel](element(q), q.shape[2], size, causal, is_hopper)
-    return tiling | cards.for_tall_attention(q) if tiling["BM"] == 128 else tiling
+    return _for_card(tiling, q)
+
+
+def _for_card(tiling: dict[str, int], q: Any) -> dict[str, int]:
+    return tiling | cards.for_large_attention(q) if tiling["BM"] == 128 else tiling
 
 
 def _careful_tiling(q: Any, v: Any) -> dict[str, int]:
-    return {"GROUP": q.shape[1] // v.shape[1], **tilings.attention_grad_careful(element(q), max(_width(q), _width(v)))}
+    tiling = tilings.attention_grad_careful(element(q), max(_width(q), _width(v)))
+    return {"GROUP": q.shape[1] // v.shape[1], **tiling, **(cards.for_large_attention(q) if tiling["B"] == 64 else {})}
 
 
 def _prelude(*usual: _Launch) -> _Launch:
@@ -263,7 +268,7 @@ def _packed(kernel: str, outputs: Any, backward: Any = None) -> Operation:
         size, is_hopper = max(_width(q), _width(v)), bool(tilings.hopper_multiprocessors(q))
         tiling = tilings.with_options(kernel, tilings.packed(kernel, element(q), size, is_hopper), size, 0, cap != 0)
         mask = {"PLAIN_CAUSAL": is_hopper and causal and window == NO_WINDOW} if "out" in outputs else {}
-        return _sizes(q, v, cap) | tiling | mask
+        return _sizes(q, v, cap) | _for_card(tiling, q) | mask
 
     def launch(attend: Any, height: int, *arguments: Any) -> None:
         *before, starts, q, k, v, causal, window, scale, cap = arguments

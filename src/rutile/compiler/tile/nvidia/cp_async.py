@@ -111,8 +111,7 @@ def copy_with(emitter: Emitter, copy: CopyAsync, thread_bits: int) -> None:
         builder = emitter.builder
         for positions, address, is_inside in _runs(emitter, copy, layout):
             is_read = builder.select(copy.enabled, is_inside, constant(1, 0))
-            count = builder.select(is_read, constant(32, size), constant(32, 0))
-            emitter.call(f"copy_async_{size}", None, [memory.address(layout, positions[0]), address, count])
+            emitter.call(f"copy_async_if_{size}", None, [memory.address(layout, positions[0]), address, is_read])
 
     if 0 in layout:
         with emitter.only_if(emitter.is_owner(layout)):

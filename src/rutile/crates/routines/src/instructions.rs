@@ -86,6 +86,10 @@ routines! {
         (SERVICES.copy)(aligned(*operands, size), aligned(*operands.add(1), size), *operands.add(2) as u32, size);
     }
 
+    fn model_copy_async_if(operands: *const u64, _results: *mut u32, size: u32) {
+        (SERVICES.copy)(aligned(*operands, size), aligned(*operands.add(1), size), size * *operands.add(2) as u32, size);
+    }
+
     fn model_commit_copies(_operands: *const u64, _results: *mut u32) {
         (SERVICES.commit)();
     }
