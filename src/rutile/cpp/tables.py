@@ -172,8 +172,8 @@ def _expression(expression: Expression) -> str:
             return read if size < 16 else f"rutile_wrap(call, 128, {read})"
         case ["threads", axis]:
             return f"((rutile_int)call->launch.grid[{axis}] * call->launch.block[{axis}])"
-        case ["grid" | "block" as what, axis]:
-            return f"(rutile_int)call->launch.{what}[{axis}]"
+        case ["grid" | "block" as what, axis]:  # After a mere cast, GCC would warn that `0 <= size` is always true.
+            return f"rutile_max(call, call->launch.{what}[{axis}], 0)"
         case ["shared"]:
             return "(rutile_int)call->launch.shared_bytes"
     operator, operands = expression[0], list(map(_expression, expression[1:]))
