@@ -22,10 +22,10 @@ def numbers(text):
 
 def launch_of(name, shape, launch):
     """Gives what stands between the square brackets, and the arguments."""
-    dtype = np.uint32 if name == "reverse" else np.float32
+    dtype = np.uint32 if name in ("reverse", "cube") else np.float32
     first, second = (aligned(math.prod(numbers(shape)) + 1, dtype=dtype)[1:].reshape(numbers(shape)) for _ in range(2))
-    values = {"axpy": (2.0, first, second), "copy": (first, second), "reverse": (first,)}[name]
-    return None if launch == "inferred" else tuple(map(numbers, launch.split())), values
+    values = {"axpy": (2.0, first, second), "copy": (first, second), "reverse": (first,), "cube": (first.size, first)}
+    return None if launch == "inferred" else tuple(map(numbers, launch.split())), values[name]
 
 
 def require(expected, sizes, refusal):

@@ -8,15 +8,16 @@ static inline bool rutile_require(rutile_call *call, rutile_test test, const cha
            RUTILE_REFUSE(call, " %s%s", broken, call->has_overflowed ? ", which overflows with these arguments" : advice);
 }
 
-/* First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it. */
+/* First what the grid's limits demand, a warp along x and two planes, then the rest where there are threads for it. */
 static inline void rutile_choose_block(rutile_call *call) {
-    const int axes[7] = {2, 1, 0, 0, 1, 2, 0};
+    const int axes[8] = {2, 1, 0, 0, 2, 1, 2, 0};
     unsigned *block = call->launch.block, most = call->kernel->max_threads, usual = most < 256 ? most : 256;
     for (int axis = 0; axis < 3; axis++) block[axis] = call->kernel->block[0] ? call->kernel->block[axis] : 1;
-    for (int step = 0; step < 7 && !call->kernel->block[0]; step++) {
+    for (int step = 0; step < 8 && !call->kernel->block[0]; step++) {
         int axis = axes[step];
         rutile_int goal = call->extents[axis];
-        goal = step < 3 ? (goal - 1) / rutile_most_blocks(axis) + 1 : step == 3 ? rutile_min(call, goal, 32) : goal;
+        goal = step < 3 ? (goal - 1) / rutile_most_blocks(axis) + 1 : goal;
+        if (step == 3 || step == 4) goal = rutile_min(call, goal, step == 3 ? 32 : 2);
         while (block[axis] < rutile_min(call, goal, axis == 2 ? 64 : 1024) &&
                2 * block[0] * block[1] * block[2] <= (step < 3 ? most : usual))
             block[axis] *= 2;

@@ -33,6 +33,15 @@ pub fn apply(step: Step, default: &mut [f64]) {
 }
 
 #[kernel]
+pub fn cube(n: u32, out: &mut [u32]) {
+    let (n, y, x) = (n as usize, thread::index_2d_row(), thread::index_2d_col());
+    let z = (thread::blockIdx_z() * thread::blockDim_z() + thread::threadIdx_z()) as usize;
+    if x < n && y < n && z < n {
+        out[(z * n + y) * n + x] = 1;
+    }
+}
+
+#[kernel]
 pub fn copy(from: View2D<f32>, mut to: ViewMut2D<f32>) {
     let (row, column) = (thread::index_2d_row(), thread::index_2d_col());
     if row < to.rows() && column < to.cols() {

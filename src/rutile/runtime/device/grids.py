@@ -204,9 +204,11 @@ def _choose_block(rules: LaunchRules, extents: list[int], threads: int) -> Tripl
         return rules.block[0], rules.block[1], rules.block[2]
     block = [1, 1, 1]
     # First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it.
+    # A block of a volume is two planes thick, so that a stencil finds half of its neighbours along z in the L1 cache.
     goals = [(axis, -(-extents[axis] // MAX_GRID[axis]), rules.max_threads) for axis in (2, 1, 0)]
     usual = min(threads, rules.max_threads)
-    goals += [(0, min(extents[0], 32), usual), *((axis, extents[axis], usual) for axis in (1, 2, 0))]
+    goals += [(0, min(extents[0], 32), usual), (2, min(extents[2], 2), usual)]
+    goals += [(axis, extents[axis], usual) for axis in (1, 2, 0)]
     for axis, goal, most in goals:
         while block[axis] < min(goal, MAX_BLOCK[axis]) and 2 * math.prod(block) <= most:
             block[axis] *= 2

@@ -17,6 +17,7 @@ fn plan(name: &str, shape: &[u32], launch: &str) -> Result<Vec<u32>, DriverError
     let (name, arguments) = match name {
         "axpy" => ("axpy", vec![Argument::value(&2f32), Argument::slice(&input), Argument::slice_mut(&mut output)]),
         "reverse" => ("reverse", vec![Argument::value(&1usize), Argument::slice_mut(&mut output)]),
+        "cube" => ("cube", vec![Argument::value(&shape[0]), Argument::slice_mut(&mut output)]),
         _ => {
             let (rows, columns) = (shape[0] as usize, shape[1] as usize);
             let (from, to) = (Matrix::new(&input, rows, columns), MatrixMut::new(&mut output, rows, columns));

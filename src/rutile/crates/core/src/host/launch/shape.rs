@@ -127,9 +127,10 @@ fn choose_block(rules: &Rules, extents: [u64; 3]) -> [u32; 3] {
         return [(length as u32).next_power_of_two().min(1 << usual.ilog2()), 1, 1];
     }
     // First what the grid's limits demand, then a warp along x, then the rest where there are threads to put in it.
+    // A block of a volume is two planes thick, so that a stencil finds half of its neighbours along z in the L1 cache.
     let demanded = [2, 1, 0].map(|axis| (axis, extents[axis].div_ceil(MAX_GRID[axis]), rules.max_threads));
-    let wanted =
-        [(0, extents[0].min(32), usual), (1, extents[1], usual), (2, extents[2], usual), (0, extents[0], usual)];
+    let wanted = [(0, 32), (2, 2), (1, u64::MAX), (2, u64::MAX), (0, u64::MAX)]
+        .map(|(axis, most)| (axis, extents[axis].min(most), usual));
     let mut block = [1; 3];
     for (axis, goal, threads) in demanded.into_iter().chain(wanted) {
         while u64::from(block[axis]) < goal.min(MAX_BLOCK[axis].into()) && 2 * block.iter().product::<u32>() <= threads
