@@ -19,6 +19,7 @@ OPTIMISATION_ALIASES = {
     "merge_checks": "merging",
     "widen_copies": "copying",
     "reuse_loads": "reusing",
+    "prefetch": "prefetching",
 }
 """RUTILE_WITHOUT takes a pass's name or its short name. A compile's options hold the short one."""
 OPTIMISATIONS = tuple(OPTIMISATION_ALIASES.values())

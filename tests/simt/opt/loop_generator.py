@@ -88,7 +88,8 @@ class Generator:
             body = " ".join(self.mix(self.random.choice(READS[:4]).format("i")) for _ in range(2))
         return f"fn f{number}(i: usize, n: usize, m: usize, a: &Arrays, out: &mut u64) {{\n    {body}\n}}\n"
 
-    def kernel(self, number):
+    @staticmethod
+    def kernel(number):
         """Writes the kernel that calls the function of the same number."""
         return KERNEL.format(number=number, index=INDICES[number % len(INDICES)])
 

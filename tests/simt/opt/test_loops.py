@@ -11,14 +11,14 @@ import pytest
 
 import rutile
 from rutile import settings
-from rutile.bundle import targets
 from rutile.runtime.arguments import binding
 from rutile.runtime.device import grids
 from tests.simt.opt import KERNELS
+from tests.simt.opt.against_native import compare, compile_for_a_gpu
 from tests.simt.opt.loop_generator import LOOPS, PRELUDE, Generator
-from tests.support import TESTS, dev, native, on_gpu, on_vulkan, panics
+from tests.support import TESTS, dev, panics
 
-THREADS, FORMS = 11, len(LOOPS) + 3
+FORMS = len(LOOPS) + 3
 CASES = [(0, 0, 400), (1, 2, 400), (8, 2, 2500), (23, 3, 2500), (23, 0, 64), (13, 2, 22), (9, 5, 10)]
 """`n`, `m`, and the length of each array."""
 CHANGED_BY = {
@@ -33,35 +33,6 @@ CHANGED_BY = {
     "merging": 7,
 }
 """A form whose code each optimisation changes, with the first seed. The missing ones have test files of their own."""
-MAIN = """fn main() {
-    std::panic::set_hook(Box::new(|p| print!("{} {}", p.location().unwrap().line(), p.payload_as_str().unwrap())));
-    for f in [%s] {
-        for (n, m, length) in %s {
-            let words: Vec<u32> = (0..length).map(|k| k * k * 7 %% 29).collect();
-            let bytes: Vec<u8> = words.iter().map(|&w| w as u8 / 2).collect();
-            let doubles: Vec<f64> = words.iter().map(|&w| w as f64 / 3.0).collect();
-            let record = |&w: &u32| Record { tag: w as u8, low: w as u16 + 300, word: !w, wide: (w as u64) << 40 };
-            let records: Vec<Record> = words.iter().map(record).collect();
-            for i in 0..%d {
-                let (a, mut out) = (Arrays { bytes: &bytes, words: &words, doubles: &doubles, records: &records }, 1);
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| f(i, n, m, &a, &mut out)));
-                println!("|{out}");
-            }
-        }
-    }
-}"""
-
-
-def arrays(length, record):
-    words = np.arange(length, dtype="u4") ** 2 * 7 % 29
-    records = np.zeros(length, record)
-    records["tag"], records["low"], records["word"], records["wide"] = (
-        words,
-        words + 300,
-        ~words,
-        words.astype("u8") << 40,
-    )
-    return [dev(each) for each in (words.astype("u1") // 2, words, words / 3, records)]
 
 
 def trials():
@@ -74,42 +45,12 @@ def trials():
         yield from ((seed, names, range(FORMS)) for names in ("", each[seed % len(each)]))
 
 
-def compile_for_a_gpu(source, monkeypatch):
-    """Without one, the CPU device runs code that has had the same optimisations."""
-    kernels = rutile.compile(source)
-    if not (on_gpu() or on_vulkan()):
-        monkeypatch.setenv("RUTILE_EMULATE", "sm_90")
-        target = targets.emulating(targets.cpu_targets()[0], "sm_90")
-        kernels.__getstate__().provider.export((), ((target, "aligned"), (target, "general")))  # All in one process.
-    return kernels
-
-
 @pytest.mark.parametrize(("seed", "without", "forms"), list(trials()))
 def test_results_and_panics_are_those_of_native_rust(seed, without, forms, monkeypatch):
     monkeypatch.setenv("RUTILE_WITHOUT", without)
     generator = Generator(seed)
     functions = PRELUDE + "".join(generator.function(form, form) for form in range(FORMS))
-    main = MAIN % (", ".join(f"f{form}" for form in range(FORMS)), CASES, THREADS)
-    outcomes = np.reshape([line.split("|") for line in native(functions + main).splitlines()], (FORMS, -1, THREADS, 2))
-    kernels = compile_for_a_gpu(functions + "".join(map(generator.kernel, forms)), monkeypatch)
-    for form in forms:
-        kernel = kernels[f"k{form}"]
-        for (n, m, length), outcome in zip(CASES, outcomes[form], strict=True):
-            messages, values = outcome.T.tolist()
-            out, where = dev(np.ones(THREADS, "u8")), (kernel.name, n, m, length)
-            given = (n, m, *arrays(length, kernel.dtype("records")), out)
-            if not any(messages):
-                kernel(*given)
-                assert out.numpy().tolist() == list(map(int, values)), where
-                continue
-            with panics() as caught:
-                kernel(*given)
-            message = f"{caught.value.line} {caught.value.message}"
-            thread = caught.value.thread[0] if form < len(LOOPS) else messages.index(message)  # Groups take fewer.
-            assert message == messages[thread], where
-            # On a GPU, LLVM may drop a store that the next would have overwritten, but for the panic.
-            if not (on_gpu() or on_vulkan()):
-                assert out.numpy()[thread] == int(values[thread]), where
+    compare(functions, forms, CASES, monkeypatch, in_groups=range(len(LOOPS), FORMS))
 
 
 @pytest.fixture
@@ -152,13 +93,15 @@ def test_a_batch_stops_at_whichever_round_panics(loops, count):
         sums_or_panics(loops.gathered, (dev(places, "u4"),), places, 12)
 
 
-@pytest.mark.parametrize(("n", "m"), [(2, 5), (2**31 - 2, 2**31), (2**31, 2**31), (2**32 - 2, 2**32 + 1), (5, 2**32)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(2, 5), (2**31 - 4, 2**31), (2**31 - 2, 2**31), (2**31, 2**31), (2**32 - 2, 2**32 + 1), (5, 2**32)]
+)
 def test_sizes_on_either_side_of_32_bits(loops, n, m):
     seed, out = 2**63 + 12345, rutile.zeros(4, "u8")
     loops.sized(n, m, seed, out)
     expected = [sum((2 * n + k) // 3 if k + n < m else seed % (k + 2) for k in range(3 + i)) for i in range(4)]
     assert out.numpy().tolist() == expected
-    assert ("general" in [variant for _, variant in loops.sized._loaded]) == (max(n, m) > 2**31)
+    assert ("general" in [variant for _, variant in loops.sized._loaded]) == (m > 2**31 or 2 * n + 5 >= 2**32)
 
 
 def test_a_long_local_array_is_in_registers(loops):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow
-from rutile.compiler.analysis.float_bounds import ceilings
+from rutile.compiler.analysis.float_bounds import conversion_ceilings
 from rutile.compiler.analysis.induction import InductionGuards, unextended
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
@@ -159,7 +159,8 @@ class ConstantBounds:
         if (entry := intrinsics.TABLE.find(name := intrinsics.name_of(call))) and entry.below:
             return self._threads.get(name, entry.below - 1)
         if call.callee_name.startswith("llvm.fptoui.sat"):
-            found = ((self._known(size), offset, exact) for size, offset, exact, _ in ceilings(call.operand(0)))
+            limits = conversion_ceilings(self._flow, call)
+            found = ((self._known(size), offset, exact) for size, offset, exact, _ in limits)
             ends = (most + offset if most <= exact else most + most // 1000 + 1 for most, offset, exact in found)
             return max(min(ends, default=_largest(call)), 0)
         if (name := call.callee_name.rpartition(".")[0]) not in ("llvm.umin", "llvm.umax", "llvm.usub.sat"):

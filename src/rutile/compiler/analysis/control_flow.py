@@ -147,10 +147,20 @@ class ControlFlow:
             return []
         if block not in self._guards:
             above = self.dominator[block]
-            entries = [p for p in self.predecessors[block] if not self.dominates(block, p)]
-            own = list(self.edge_guards(above, block)) if entries == [above] else []
+            own = list(self.edge_guards(above, block)) if self._has_one_entry(block) else []
             self._guards[block] = self.guards(above) + own
         return self._guards[block]
+
+    def _has_one_entry(self, block: Block) -> bool:
+        return [p for p in self.predecessors[block] if not self.dominates(block, p)] == [self.dominator[block]]
+
+    def decisions(self, block: Block) -> Iterator[tuple[Block, Value, bool]]:
+        """Yields each block whose way out is known on reaching this one, its test, and the value that the test had."""
+        while block != self.entry:
+            above = self.dominator[block]
+            if above.terminator.op == Op.BR and len(ways := self.successors[above]) == 2 and self._has_one_entry(block):
+                yield above, above.terminator.operand(0), block == ways[0]
+            block = above
 
     def edge_guards(self, source: Block, target: Block) -> Iterator[Guard]:
         """Yields the comparisons that hold when a branch takes one of its edges."""

@@ -62,9 +62,12 @@ class InductionGuards:
     def __init__(self, flow: ControlFlow) -> None:
         self._flow = flow
         self._implied: dict[Value, list[Guard]] = {}
+        self._orders: dict[Guard, Guard] = {}
         for header, body in flow.bodies.items():
             carried = variables(header, body)
             for counter, variable in carried.items():
+                for test in _ends_of_count(flow, header, variable):
+                    self._orders[test] = test._replace(predicate=Compare.ULT)
                 if variable.counts_down:
                     self._implied[counter] = list(_bounds(carried, variable.first))
 
@@ -75,11 +78,26 @@ class InductionGuards:
         return self._completed([*self._flow.guards(source), *self._flow.edge_guards(source, target)])
 
     def _completed(self, guards: list[Guard]) -> list[Guard]:
-        """Adds the bounds of each loop whose counter these guards show not to be zero."""
+        """Adds the bounds of each loop whose counter these guards show not to be at its end."""
         counters = (
             g.left for g in guards if g.left in self._implied and g.predicate == Compare.NE and _is_zero(g.right)
         )
-        return guards + [guard for counter in counters for guard in self._implied[counter]]
+        orders = [self._orders[guard] for guard in guards if guard in self._orders] if self._orders else []
+        return guards + orders + [guard for counter in counters for guard in self._implied[counter]]
+
+
+def _ends_of_count(flow: ControlFlow, header: Block, variable: Variable) -> Iterator[Guard]:
+    """Yields `i + 1 != n` if that is how a loop from zero goes round, as `fold` does, and `n` is not zero."""
+    if not _is_zero(variable.first) or not variable.step or variable.step.constant != 1:
+        return
+    latch, *others = flow.latches(header)
+    for test in () if others else flow.edge_guards(latch, header):
+        end = test.right
+        if test.predicate == Compare.NE and test.left == variable.following:
+            sides = set(map(unextended, end.operands)) if end.op == Op.SUB else {end, constant(end.type.bits, 0)}
+            unequal = ({each.left, each.right} for each in flow.guards(header) if each.predicate == Compare.NE)
+            if sides in unequal:
+                yield test
 
 
 def _bounds(carried: dict[Value, Variable], trip_count: Value) -> Iterator[Guard]:

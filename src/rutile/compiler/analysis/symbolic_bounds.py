@@ -17,7 +17,7 @@ from rutile.bundle import expressions as expr
 from rutile.bundle.rules import Expression
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow, Guard
-from rutile.compiler.analysis.float_bounds import ceilings
+from rutile.compiler.analysis.float_bounds import conversion_ceilings
 from rutile.compiler.analysis.induction import InductionGuards, Variable, variables
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
@@ -56,6 +56,10 @@ class SymbolicBounds:
     def unsigned(self, value: Value) -> Range | None:
         """Gives the range of a value's bits as an unsigned number, or None if no useful one is found."""
         return self._read(value, False)
+
+    def signed(self, value: Value) -> Range | None:
+        """Gives the range of a value's bits as a signed number, or None if no useful one is found."""
+        return self._read(value, True)
 
     def _read(self, value: Value, is_signed: bool, or_any: bool = False) -> Range | None:
         """Gives the range of a value as a signed or unsigned number. With `or_any`, it may be the type's own."""
@@ -143,6 +147,8 @@ class SymbolicBounds:
             return self._of(value.operand(0))
         if op in (Op.AND, Op.UREM):
             return self._remainder(value)
+        if op == Op.SREM or (op == Op.ADD and _wraps_remainder(value)):
+            return self._signed_remainder(value)
         if op in (Op.ADD, Op.SUB) or (op == Op.OR and llvm.GetIsDisjoint(value)):
             a, b = map(self._of, value.operands)
             if a and b and op == Op.SUB:
@@ -173,10 +179,27 @@ class SymbolicBounds:
 
     def _remainder(self, value: Value) -> Range | None:
         """Bounds a remainder or a masked value by its divisor or its mask, if all threads have the same one."""
+        if value.op == Op.AND and (mask := value.operand(1).signed_constant or 0) < 0:  # It takes off at most `!mask`.
+            if whole := self.unsigned(value.operand(0)):
+                return whole._replace(low=expr.maximum(expr.subtract(whole.low, ~mask), 0))
         for operand in value.operands[value.op == Op.UREM :][::-1]:
             if (most := self._uniform(operand)) is not None:
                 return Range(0, expr.subtract(most, int(value.op == Op.UREM)))
         return None
+
+    def _signed_remainder(self, value: Value) -> Range | None:
+        """Bounds `x % n` or `x.rem_euclid(n)`, if all threads have the same `n` and that is positive."""
+        dividend, divisor = (value if value.op == Op.SREM else value.operand(0)).operands
+        if self._uniform(divisor) is None or not (size := self.signed(divisor)):
+            return None
+        most = expr.subtract(size.high, 1)
+        found = Range(0, most).given(expr.at_most(0, most))
+        if value.op != Op.SREM:
+            return found
+        least = expr.subtract(0, most)
+        if not (whole := self.signed(dividend)):
+            return found._replace(low=least)
+        return _joined(expr.maximum(least, expr.minimum(whole.low, 0)), most, found, whole)
 
     def _result(self, call: Value) -> Range | None:
         family, _, letter = intrinsics.name_of(call).rpartition("_")
@@ -187,7 +210,7 @@ class SymbolicBounds:
             if size := {"block_dim": expr.block, "grid_dim": expr.grid}.get(family):
                 return _exactly(size(axis))
         if call.callee_name.startswith("llvm.fptoui.sat"):
-            return self._converted(call.operand(0))
+            return self._converted(call)
         if (name := call.callee_name.rpartition(".")[0]) not in (*_CHOICES, "llvm.usub.sat"):
             return None
         a, b = (self._read(each, name.startswith("llvm.s"), or_any=True) for each in call.arguments)
@@ -197,9 +220,9 @@ class SymbolicBounds:
         ends = (expr.maximum(expr.subtract(*pair), 0) for pair in ((a.low, b.high), (a.high, b.low)))
         return _joined(next(ends), next(ends), a, b)
 
-    def _converted(self, number: Value) -> Range | None:
+    def _converted(self, call: Value) -> Range | None:
         """Bounds a float's conversion by what the float was clamped to, if all threads have the same limit."""
-        for size, offset, exact, _ in ceilings(number):
+        for size, offset, exact, _ in conversion_ceilings(self._flow, call):
             if (known := self._uniform(size)) is not None:
                 return Range(0, expr.maximum(expr.add(known, offset), 0)).given(expr.at_most(known, exact))
         return None
@@ -284,6 +307,17 @@ def _without(found: Range, number: Expression) -> Range:
     high = found.high if number == 0 else expr.subtract(found.high, expr.equal(found.high, number))
     is_high = not isinstance(number, int) and isinstance(found.low, int)
     return found._replace(low=found.low if is_high else expr.add(found.low, expr.equal(found.low, number)), high=high)
+
+
+def _wraps_remainder(total: Value) -> bool:
+    """Tells whether a sum is `r + if r < 0 { n.abs() } else { 0 }` for `r = x % n`, or that with a positive `n`."""
+    rest, added = total.operands
+    if rest.op != Op.SREM or added.op != Op.SELECT:
+        return False
+    test, size, zero = added.operands
+    size = size.operand(0) if size.callee_name.startswith("llvm.abs.") else size
+    is_negative = test.op == Op.ICMP and test.predicate == Compare.SLT and test.operand(1).constant == 0
+    return is_negative and test.operand(0) == rest and size == rest.operand(1) and zero.constant == 0
 
 
 def _power(shift: Value) -> int | None:

@@ -105,18 +105,28 @@ _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": "<", "GE": 
 class WrappingPolynomials:
     """Polynomials that equal integers modulo their width. Unlike a `Term`, one rests on no assumption."""
 
-    def __init__(self) -> None:
-        self.of = functools.cache(self._of)
+    def __init__(self, bits: int = 0) -> None:
+        """With `bits`, they equal them only modulo that width, and so follow conversions between wider integers."""
+        self._bits, self.of = bits, functools.cache(self._of)
+
+    def parts(self, value: Value) -> list[Value]:
+        """Gives the operands that a value's polynomial is made of. An atom or a constant has none."""
+        op = value.op if value.kind == Kind.INSTRUCTION else None
+        if op in (Op.ZEXT, Op.SEXT, Op.TRUNC):
+            return value.operands if 0 < self._bits <= min(value.type.bits, value.operand(0).type.bits) else []
+        is_shift = op == Op.SHL and 0 < (value.operand(1).constant or 0) < (self._bits or value.type.bits)
+        is_sum = op in (Op.ADD, Op.SUB) or (op == Op.OR and llvm.GetIsDisjoint(value))
+        return value.operands if is_sum or is_shift or op == Op.MUL else []
 
     def _of(self, value: Value) -> Polynomial:
-        op, found = value.op, Polynomial.of(value)
+        op, parts = value.op, self.parts(value)
         if (number := value.constant) is not None:
             return Polynomial.of(times=number)
-        if op in (Op.ADD, Op.SUB, Op.MUL) or (op == Op.OR and llvm.GetIsDisjoint(value)):
-            a, b = map(self.of, value.operands)
-            found = a * b if op == Op.MUL else a - b if op == Op.SUB else a + b
-        elif op == Op.SHL and (shift := value.operand(1).constant):
-            found = self.of(value.operand(0)) * Polynomial.of(times=1 << shift % value.type.bits)
+        if len(parts) < 2:
+            return self.of(*parts) if parts else Polynomial.of(value)
+        a, b = map(self.of, parts)
+        b = Polynomial.of(times=1 << (b.constant or 0)) if op == Op.SHL else b
+        found = a * b if op in (Op.MUL, Op.SHL) else a - b if op == Op.SUB else a + b
         is_short = len(found) <= _MAX_TERMS and all(len(monomial) <= _MAX_DEGREE for monomial in found)
         return found if is_short else Polynomial.of(value)
 

@@ -48,7 +48,8 @@ def _lower_simt(job: Job, bitcode: bytes) -> tuple[Code, bytes]:
         shared.keep_loads_in_place(module)
         without = (*without, settings.OPTIMISATION_ALIASES["widen_copies"])  # The checker does not see into routines.
     module, conditions, groups = pipeline.optimise(module, job.kernel, job.variant == "aligned", without)
-    code, blob = _emit(job, module)
+    may_prefetch = job.variant == "aligned" and not groups and settings.OPTIMISATION_ALIASES["prefetch"] not in without
+    code, blob = _emit(replace(job, may_prefetch=may_prefetch), module)
     return replace(code, conditions=conditions, groups=groups), blob
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.enums import FastMath
@@ -19,6 +21,7 @@ def fuse(module: Module) -> None:
 
     This is the contraction of C's `FP_CONTRACT` and of nvcc's `-fmad`.
     """
+    _multiply_out_powers(module)
     sums = [i for i in module.instructions() if i.op in (Op.FADD, Op.FSUB) and i.type.kind in _NAMES]
     fusable = {
         p for addition in sums for p in addition.operands if p.op == Op.FMUL and all(map(_is_plain_sum, p.users))
@@ -45,6 +48,18 @@ def optional(multiply_add: Value) -> Value:
 
 def may_round_twice(multiply_add: Value) -> bool:
     return bool(multiply_add.string_attribute(_OPTIONAL))
+
+
+def _multiply_out_powers(module: Module) -> None:
+    """Writes `x.powi(3)` as the products that every target's routine would make, so that the last can be fused."""
+    for call in (each for name in _NAMES.values() for each in module.calls_of(f"llvm.powi.{name}.i32")):
+        builder, (square, exponent) = Builder(call), call.arguments
+        if (count := exponent.signed_constant or 0) > 0:
+            factors = []
+            for bit in range(count.bit_length()):
+                square = builder.binary(Op.FMUL, square, square) if bit else square
+                factors += [square] * (count >> bit & 1)
+            call.erase(functools.reduce(functools.partial(builder.binary, Op.FMUL), factors))
 
 
 def _is_plain_sum(user: Value) -> bool:

@@ -25,6 +25,8 @@ class Job:
     """Whether the kernel takes TMA descriptors after its own parameters."""
     has_table: bool = False
     """Whether it takes the table of some lists there, which is larger than PTX allowed before version 8.1."""
+    may_prefetch: bool = False
+    """Whether it is a SIMT kernel with aligned slices, whose threads take one element each."""
 
     def finished(self, stage: str, module: Module) -> None:
         """Ends a stage by verifying its IR and keeping its text, where those were asked for."""

@@ -22,7 +22,7 @@ from rutile.bundle.model import Kernel
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses, loops, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
-from rutile.compiler.analysis.induction import variables
+from rutile.compiler.analysis.induction import unextended, variables
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
@@ -35,6 +35,9 @@ _MOST_ITERATIONS, _MOST_WORDS, _MOST_INSTRUCTIONS = 4, 32, 160
 """The limits for a batch's iterations and for the registers that its loads fill, and for the size of one iteration."""
 _SIZES = (1, 2, 4, 8, 16)
 
+_Conditions = tuple[tuple[Value, bool], ...]
+"""The tests of the `if`s in an iteration that lead somewhere, outermost first, with the values that do."""
+
 
 class _Load(NamedTuple):
     """What one instruction fetches: the part of one aligned piece of an element that the loop uses."""
@@ -44,6 +47,7 @@ class _Load(NamedTuple):
     """The element's index is the sum of these values, each times its factor. A pointer stands for its own index."""
     offset: int
     size: int
+    conditions: _Conditions
 
 
 class _Exit(NamedTuple):
@@ -53,22 +57,27 @@ class _Exit(NamedTuple):
     test: Value
     stays: bool
     is_check: bool
+    conditions: _Conditions
 
 
-def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> bool:
-    """Batches each loop that gains by it, and tells whether any did. `lengths_fit` means that lengths have 32 bits."""
+def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> list[bool]:
+    """Batches each loop that gains by it, and tells of each whether a thread walks along a row of its own.
+
+    `lengths_fit` means that lengths have 32 bits.
+    """
     function, slices = module.get(intrinsics.KERNEL), read_only_slices(module, kernel)
     if not slices or not ControlFlow(function).bodies:
-        return False
+        return []
     module.run("function(simplifycfg,loop-simplify,lcssa)")
     flow = ControlFlow(function)
     headers = loops.simple_innermost(flow)
     chosen = [loop for header in headers if (loop := _Loop(module, flow, header, slices)).is_profitable()]
+    walks = [loop.walks_a_row() for loop in chosen]
     for loop in reversed(chosen):  # Building one erases its variables, from which a later loop may start.
         _Batch(loop, 32 if lengths_fit else 64).build()
     intrinsics.declare_effects(module)
     module.run("function(simplifycfg,adce)")
-    return bool(chosen)
+    return walks
 
 
 class _Loop:
@@ -87,18 +96,48 @@ class _Loop:
         """For each value that can be computed ahead, the length of the chain of loads that it waits for."""
         self.loads = {each: load for each, load in self.loads.items() if each in self.depths}
         self.exits = [
-            _Exit(block, test, ways[0] in body, flow.is_check(block))
-            for block in self._certain
+            _Exit(block, block.terminator.operand(0), ways[0] in body, flow.is_check(block), self._conditions(block))
+            for block in self.blocks
             if block.terminator.op == Op.BR and not body.issuperset(ways := flow.successors[block])
-            if (test := block.terminator.operand(0)) in self.depths or test not in self.own
+            if block in self._certain or (flow.is_check(block) and self._has_one_way_to(block))
         ]
+        self.exits = [e for e in self.exits if all(t in self.depths or t not in self.own for t in _tests(e))]
         """The exits that can be tested ahead. Any other stays where it is."""
         words = sum(max(load.size // 4, 1) for load in {load for load, _ in self.loads.values()})
         self.iterations = min(_MOST_ITERATIONS, _MOST_WORDS // words) if words else 0
 
     def exits_after(self, loads: int) -> list[_Exit]:
         """Gives the exits whose tests wait for a chain of this many loads."""
-        return [each for each in self.exits if self.depths.get(each.test, 0) == loads]
+        return [each for each in self.exits if max(self.depths.get(test, 0) for test in _tests(each)) == loads]
+
+    def _conditions(self, block: Block) -> _Conditions:
+        body = self._flow.bodies[self.header]
+        found = (each for each in self._flow.decisions(block) if body.issuperset([each[0], *each[0].successors]))
+        return tuple((test, holds) for _, test, holds in found)[::-1]
+
+    def _has_one_way_to(self, block: Block) -> bool:
+        """Tells whether an iteration that meets a block's conditions surely comes to it, unless it leaves the loop."""
+        if block in self._certain:
+            return True
+        before, *others = self._flow.predecessors[block]
+        return not others and before.terminator.op == Op.BR and self._has_one_way_to(before)
+
+    def walks_a_row(self) -> bool:
+        """Tells whether an index is a variable of the loop, where a column's would be a multiple of one."""
+        indices = (addresses.offset_from(index)[0] for load, _ in self.loads.values() for index, _ in load.terms)
+        return any(unextended(addresses.offset_from(unextended(each))[0]) in self.variables for each in indices)
+
+    def _chases_loads(self) -> bool:
+        """Tells whether an address waits for a load of the iteration before, so that nothing could start sooner."""
+        pending = [index for load, _ in self.loads.values() for index, _ in load.terms]
+        seen = set(pending)
+        while pending:
+            if (each := pending.pop()) in self.variables and self.depths[each]:
+                return True
+            if each in self.own and each not in self.variables and each not in self.loads:
+                pending += [part for part in inputs(each) if part not in seen]
+                seen.update(inputs(each))
+        return False
 
     def is_profitable(self) -> bool:
         """Tells whether the loop can be batched, and has something that keeps LLVM from doing as well.
@@ -111,19 +150,21 @@ class _Loop:
         has_checks = any(test.op != Op.ICMP or test.operand(1).constant is None for test in checks)
         indices = [index for load, _ in self.loads.values() for index, _ in load.terms if index in self.own]
         has_no_count = any(index.type.is_pointer for index in indices)  # As for `step_by` of a slice's iterator.
+        is_guarded = any(load.conditions for load, _ in self.loads.values())  # ptxas moves no load over a branch.
         return (
             self.iterations > 1
             and len(self.instructions) <= _MOST_INSTRUCTIONS
             and bool(indices)
-            and (has_checks or has_no_count or any(self.depths[each] > 1 for each in self.loads))
+            and (has_checks or has_no_count or is_guarded or any(self.depths[each] > 1 for each in self.loads))
             and len(self.entry.successors) == 1
             and not self.latch.terminator.has_metadata("llvm.loop")
             and {block for block in leaving if not flow.is_check(block)} <= {e.block for e in self.exits_after(0)}
+            and not self._chases_loads()
             and all(map(_can_be_copied, self.instructions))
         )
 
     def _loads(self) -> dict[Value, tuple[_Load, int]]:
-        """Finds the loads from pieces of elements that every iteration reads, and joins those from the same piece."""
+        """Finds the loads from pieces of elements, and joins those from the same piece."""
         pieces = collections.defaultdict[tuple[Slice, addresses.Terms, int], dict[Value, int]](dict)
         for each in self.instructions:
             if each.op == Op.LOAD and (found := self._element(each)):
@@ -131,11 +172,12 @@ class _Loop:
                 pieces[array, terms, offset // array.piece][each] = offset
         loads: dict[Value, tuple[_Load, int]] = {}
         for (array, terms, _), offsets in pieces.items():
-            if any(each.block in self._certain for each in offsets):
-                first, last = min(offsets.values()), max(at + self._size(each) - 1 for each, at in offsets.items())
-                size = next(size for size in _SIZES if first // size == last // size)
-                load = _Load(array, terms, first - first % size, size)
-                loads |= {each: (load, at - load.offset) for each, at in offsets.items()}
+            first, last = min(offsets.values()), max(at + self._size(each) - 1 for each, at in offsets.items())
+            size = next(size for size in _SIZES if first // size == last // size)
+            own, *others = (self._conditions(each.block) for each in offsets)
+            shared = tuple(each for each in own if all(each in other for other in others))
+            load = _Load(array, terms, first - first % size, size, shared)
+            loads |= {each: (load, at - load.offset) for each, at in offsets.items()}
         return loads
 
     def _size(self, load: Value) -> int:
@@ -166,7 +208,9 @@ class _Loop:
         def parts(value: Value) -> list[Value]:
             if value in self.variables:
                 return [self.variables[value].following]
-            return [index for index, _ in self.loads[value][0].terms] if value in self.loads else inputs(value)
+            if value not in self.loads:
+                return inputs(value)
+            return [part for part, _ in (*self.loads[value][0].terms, *self.loads[value][0].conditions)]
 
         early = {*self.variables, *self.loads, *filter(is_speculatable, self.own)}
         while late := {each for each in early if any(part in self.own and part not in early for part in parts(each))}:
@@ -177,6 +221,10 @@ class _Loop:
             for each in ordered:
                 depths[each] = max((depths.get(part, 0) for part in parts(each)), default=0) + (each in self.loads)
         return depths
+
+
+def _tests(way_out: _Exit) -> list[Value]:
+    return [*(test for test, _ in way_out.conditions), way_out.test]
 
 
 def _can_be_copied(instruction: Value) -> bool:
@@ -225,7 +273,7 @@ class _Batch:
         """Copies the loop's body but for what was done ahead. Gives its first block, and the variables after it."""
         loop = self.loop
         clones, copies = control.copy_blocks(loop.blocks)
-        for block, _, stays, _ in loop.exits:
+        for block, _, stays, *_ in loop.exits:
             clones[block].terminator.set_operand(0, constant(1, stays))
         llvm.SetSuccessor(clones[loop.latch].terminator, loop.latch.successors.index(loop.header), then)
         for each in loop.instructions:
@@ -258,7 +306,13 @@ class _Batch:
             so_far = self.passes(number - 1, 0) if number else constant(1, 1)
             tests = [(number - 1, each) for each in loop.exits_after(0) if number and not each.is_check]
         for place, each in tests:
-            so_far = both(self.ahead, so_far, self.early(place, each.test), each.stays)
+            leaves = self._all(place, constant(1, 1), (*each.conditions, (each.test, not each.stays)))
+            so_far = both(self.ahead, so_far, leaves, False)
+        return so_far
+
+    def _all(self, number: int, so_far: Value, conditions: _Conditions) -> Value:
+        for test, holds in conditions:
+            so_far = both(self.ahead, so_far, self.early(number, test), holds)
         return so_far
 
     def _early(self, number: int, value: Value) -> Value:
@@ -272,6 +326,8 @@ class _Batch:
             return speculate(self.ahead, value, functools.partial(self.early, number))
         load, offset = loop.loads[value]
         first = next(each for each, (other, _) in loop.loads.items() if other == load)
+        if not load.conditions and loop.own.isdisjoint(index for index, _ in load.terms):
+            number = 0
         return part_of(self.ahead, self.fetched(number, first), offset, value.type, loop.module.stored_size(value.type))
 
     def _fetched(self, number: int, instruction: Value) -> list[Value]:
@@ -279,10 +335,10 @@ class _Batch:
 
         If lengths have 32 bits, then so has any index whose element is used, and the low half serves.
         """
-        (array, terms, offset, size), _ = self.loop.loads[instruction]
+        (array, terms, offset, size, conditions), _ = self.loop.loads[instruction]
         builder, index = self.ahead, constant(self.bits, 0)
         parts = [(self.early(number, each), factor) for each, factor in terms]
-        is_reached = self.passes(number, self.loop.depths[instruction])
+        is_reached = self._all(number, self.passes(number, self.loop.depths[instruction]), conditions)
         builder.take_line_of(instruction)
         for each, factor in parts:
             number = array.index_of(builder, each) if each.type.is_pointer else each

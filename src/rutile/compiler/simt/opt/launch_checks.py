@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from rutile.bundle import expressions as expr
 from rutile.bundle.model import Kernel
-from rutile.bundle.rules import Expression, Shape, evaluate
+from rutile.bundle.rules import Expression
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.constant_bounds import ConstantBounds
 from rutile.compiler.analysis.control_flow import ControlFlow, Guard
@@ -23,9 +23,8 @@ from rutile.compiler.analysis.symbolic_bounds import SymbolicBounds
 from rutile.compiler.analysis.symbols import Symbols
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
+from rutile.compiler.simt.opt.sample_launch import Conditions, SampleLaunch
 
-_MOST_CHARACTERS = 40_000
-"""The limit for all the conditions. It keeps the launcher's work, once for each size, to about a millisecond."""
 _SAMPLE_SIZE, _SAMPLE_LENGTH, _PLAUSIBLE = 16, 1 << 16, 1 << 30
 """Each number and each length in the sample launch, and the most that an index should be there."""
 
@@ -34,14 +33,12 @@ def move_checks_to_launch(module: Module, kernel: Kernel) -> list[Expression]:
     """Removes the aligned variant's bounds checks that the launcher can make instead, and gives those conditions."""
     if not intrinsics.calls(module, "panic"):
         return []
-    conditions: dict[str, Expression] = {}
+    conditions = Conditions()
     for branch, passing, tests in list(_Checks(module, kernel).removable()):
-        more = conditions | {repr(test): test for test in tests if test != 1}
-        if sum(map(len, more)) <= _MOST_CHARACTERS:
-            conditions = more
+        if conditions.add(tests):
             branch.set_operand(0, constant(1, passing))
     module.run("function(simplifycfg,adce)")  # No more than this, since narrowing needs each index whole.
-    return list(conditions.values())
+    return conditions.all()
 
 
 class _Checks:
@@ -51,7 +48,7 @@ class _Checks:
         self._uniform = Symbols(module, flow, dict(zip(function.parameters, kernel.slots(), strict=True)), None).uniform
         self._guards = InductionGuards(flow)
         self._constant_bounds = functools.cache(lambda: ConstantBounds(flow, kernel.launch.block, {}))
-        self._in_sample = functools.partial(evaluate, arguments=_sample_arguments(kernel), shape=_sample_shape(kernel))
+        self._sample = SampleLaunch(kernel, _SAMPLE_SIZE, _SAMPLE_LENGTH, blocks=2)
 
     def removable(self) -> Iterator[tuple[Value, bool, list[Expression]]]:
         """Yields each check that can be removed, the way that its branch then goes, and the conditions for that."""
@@ -69,6 +66,9 @@ class _Checks:
         if test.op == Op.ICMP:
             guard = next(self._flow.implied(test, holds))
             return self._for_guard(guard, block) if guard.predicate in (Compare.ULT, Compare.ULE) else None
+        if test.op == Op.AND and not holds:  # As in a signed division's `n == -1 && x == MIN`.
+            tests = ([expr.equal(part, 0)] for part in map(self._uniform, test.operands) if part is not None)
+            return next(filter(self._sample.meets, tests), None)
         if test.op == (Op.AND if holds else Op.OR):
             parts = test.operands
         elif test.op == Op.SELECT and test.operand(2 if holds else 1).constant == (not holds):
@@ -89,7 +89,7 @@ class _Checks:
             return None
         needs, fits = [*index.conditions, *end.conditions], expr.apply(symbol, index.high, end.low)
         is_plausible = expr.less(index.high, _PLAUSIBLE) if length else fits
-        if not all(map(self._in_sample, [*needs, is_plausible])) or self._may_rely_on(bounds.unused, guard.left, block):
+        if not self._sample.meets([*needs, is_plausible]) or self._may_rely_on(bounds.unused, guard.left, block):
             return None
         return [*needs, fits]
 
@@ -98,7 +98,7 @@ class _Checks:
 
         A guard that was read as a margin, such as `i + 1 < n`, is taken to be the one that matters.
         """
-        if not unused or not any(map(self._has_offset, parts := self._parts(index))):
+        if not unused or not any(map(self._has_offset, parts := self._parts(index, has_dividends=False))):
             return False
         related = {g for g in self._guards.at(block) if not g.is_check and parts & self._parts(g.left, g.right)}
         for guard in related - unused:
@@ -112,33 +112,12 @@ class _Checks:
             return False
         return any(self._uniform(operand) is not None for operand in value.operands)
 
-    def _parts(self, *values: Value) -> set[Value]:
+    def _parts(self, *values: Value, has_dividends: bool = True) -> set[Value]:
         """Gives all that some values are computed from, but for what the launcher knows, and for floats."""
         found, pending = set[Value](), list(values)
         while pending:
             if (value := pending.pop()) not in found and value.kind == Kind.INSTRUCTION:
                 if value.type.bits and self._uniform(value) is None:
                     found.add(value)
-                    pending += value.operands
+                    pending += value.operands if has_dividends or value.op not in (Op.UREM, Op.SREM) else []
         return found
-
-
-def _sample_arguments(kernel: Kernel) -> bytes:
-    """Makes the arguments of a launch on long arrays, whose other sizes are small."""
-    arguments = bytearray(max(kernel.slots(), default=0) + 8)
-    for parameter in kernel.parameters:
-        if parameter.kind == "value":
-            for at in range(0, parameter.size, max(parameter.layout.align, 1)):
-                arguments[parameter.offset + at : parameter.offset + at + 1] = [_SAMPLE_SIZE]
-        else:
-            for number, slot in enumerate(parameter.slots()):
-                is_length = number == 1 and parameter.kind != "view"
-                arguments[slot : slot + 8] = (_SAMPLE_LENGTH if is_length else _SAMPLE_SIZE).to_bytes(8, "little")
-    for slot in kernel.limit_slots():
-        arguments[slot] = _SAMPLE_SIZE
-    return bytes(arguments)
-
-
-def _sample_shape(kernel: Kernel) -> Shape:
-    x, y, z = kernel.launch.block or (_SAMPLE_SIZE, 2, 2)
-    return Shape((2, 2, 2), (x, y, z), 0)

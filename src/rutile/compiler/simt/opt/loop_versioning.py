@@ -54,6 +54,13 @@ def version_loops(module: Module) -> bool:
     return bool(chosen)
 
 
+def _frozen(builder: Builder, value: Value) -> Value:
+    """Freezes a value that may be poison if the loop never runs, in a way that keeps its bounds in view."""
+    if value.op == Op.ZEXT:
+        return builder.resize(_frozen(builder, value.operand(0)), value.type.bits)
+    return builder.freeze(value) if value.kind == Kind.INSTRUCTION else value
+
+
 class _Loop:
     """An innermost loop, with its exit test and its bounds checks."""
 
@@ -150,9 +157,9 @@ class _Loop:
         """Copies the loop without its checks, and builds the test that chooses between the two."""
         builder = Builder(self.entry.terminator)
         last = builder.binary(Op.SUB, self._trip_count(builder), constant(64, 1))
-        tests = [builder.compare(Compare.ULT, last, constant(64, _MOST))]
+        tests = []
         for check in filter(None, self.checks):
-            tests += self._stays_inside(builder, check, last)
+            tests += self._ends_inside(builder, check) or self._stays_inside(builder, check, last)
         clones, _ = control.copy_blocks(self.blocks)
         for check in filter(None, self.checks):
             clones[check.block].terminator.set_operand(0, constant(1, check.passing))
@@ -175,6 +182,15 @@ class _Loop:
             first = builder.select(has_any, builder.binary(Op.SUB, end, first), constant(first.type.bits, 0))
         return builder.resize(first, 64)
 
+    def _ends_inside(self, builder: Builder, check: _Check) -> list[Value]:
+        """Builds the one test that serves if the index is the loop's own counter, as in `for k in a..b { x[k] }`."""
+        assert self.test
+        index = check.position.operand(0) if check.position.op == Op.ZEXT else check.position
+        if index != self.test.left or self.test.predicate != Compare.ULT:
+            return []
+        ends = (builder.resize(_frozen(builder, each), 64) for each in (self.test.right, check.length))
+        return [builder.compare(Compare.ULE, *ends)]
+
     def _stays_inside(self, builder: Builder, check: _Check, last: Value) -> list[Value]:
         """Builds the tests that a check passes from iteration 0 to iteration `last`."""
         index, length, word = check.position, builder.resize(builder.freeze(check.length), 64), types.integer(64)
@@ -187,7 +203,8 @@ class _Loop:
         is_short = builder.compare(
             Compare.ULT, builder.binary(Op.ADD, step, constant(64, _MOST)), constant(64, 2 * _MOST)
         )
-        return [is_short, *(builder.compare(Compare.ULT, each, end) for each in (first, final))]
+        is_few = builder.compare(Compare.ULT, last, constant(64, _MOST))
+        return [is_few, is_short, *(builder.compare(Compare.ULT, each, end) for each in (first, final))]
 
     def _first_and_step(self, builder: Builder, value: Value) -> tuple[Value, Value]:
         """Builds an affine value's start and step. Their inputs are frozen, as they may be poison if the

@@ -17,7 +17,7 @@ from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.constant_bounds import ConstantBounds
 from rutile.compiler.analysis.control_flow import ControlFlow
-from rutile.compiler.analysis.float_bounds import ceilings
+from rutile.compiler.analysis.float_bounds import conversion_ceilings
 from rutile.compiler.analysis.induction import InductionGuards
 from rutile.compiler.analysis.symbols import Symbols
 from rutile.compiler.llvm import types
@@ -245,9 +245,10 @@ def _sizes(flow: ControlFlow, instructions: list[Value]) -> set[Value]:
         elif op == Op.SELECT:
             parts = value.operands[1:]
         elif op in (Op.UDIV, Op.UREM):
-            parts = [value.operand(1)]
+            is_scaled = op == Op.UDIV and value.operand(0).op == Op.MUL  # As in `x * from / to`.
+            parts = value.operands[not is_scaled :]
         elif _is_conversion(value):
-            parts = [each.size for each in ceilings(value.operand(0))]
+            parts = [each.size for each in conversion_ceilings(flow, value)]
         elif value.callee_name == _CHOICES[0]:  # It may be as large as it likes, but the end in `n - 1` is a size.
             parts = [each for each in value.arguments if each.op == Op.ADD and each.operand(1).signed_constant == -1]
         elif value.callee_name in _CHOICES[1:] or (op == Op.LSHR and 0 < (value.operand(1).constant or 0) < 16):

@@ -20,15 +20,17 @@ from rutile.compiler.llvm.values import Op, Value
 from rutile.compiler.simt.opt.batch_loads import batch_loads
 from rutile.compiler.simt.opt.canonicalize_loops import canonicalize_loops, finish_loops
 from rutile.compiler.simt.opt.launch_checks import move_checks_to_launch
+from rutile.compiler.simt.opt.launch_ranges import use_launch_ranges
 from rutile.compiler.simt.opt.loop_versioning import version_loops
 from rutile.compiler.simt.opt.merge_checks import merge_checks
 from rutile.compiler.simt.opt.narrow_indices import narrow_indices, size_bounds
 from rutile.compiler.simt.opt.promote_arrays import promote_arrays
 from rutile.compiler.simt.opt.reuse_loads import reuse_loads
 from rutile.compiler.simt.opt.select_elements import select_elements
+from rutile.compiler.simt.opt.share_addresses import share_addresses
 from rutile.compiler.simt.opt.share_guards import share_guards
 from rutile.compiler.simt.opt.trim_fills import trim_fills
-from rutile.compiler.simt.opt.unroll_loops import unroll_loops
+from rutile.compiler.simt.opt.unroll_loops import keep_nests, unroll_loops
 from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
 from rutile.compiler.simt.opt.widen_copies import widen_copies
 
@@ -81,25 +83,30 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
         has_grown = True
         if is_aligned and runs("launch_checks"):
             conditions += move_checks_to_launch(module, kernel)
+    narrows = runs("narrow_indices") and is_aligned and not groups  # Groups wait only for memory, and may be very many.
     if runs("promote_arrays"):
         trim_fills(module)
     if runs("loop_versioning"):
         has_grown |= version_loops(module)
     if runs("reuse_loads"):  # Before narrowing, while an address is still a polynomial.
         reuse_loads(module, kernel)
-    narrows = runs("narrow_indices") and is_aligned and not groups  # Groups wait only for memory, and may be very many.
     if runs("merge_checks"):  # Before narrowing, since an index whose check is implied needs only its low half.
         share_guards(module, bounds_for_merging)
         merge_checks(module, bounds_for_merging)
     if narrows:
+        if runs("launch_checks"):
+            conditions += use_launch_ranges(module, kernel)
+        conditions += share_addresses(module, kernel)
         size_limits = narrow_indices(module, kernel)
-    is_batched = runs("batch_loads") and batch_loads(module, kernel, lengths_fit=bool(size_limits))
+    batches = batch_loads(module, kernel, lengths_fit=bool(size_limits)) if runs("batch_loads") else []
     if runs("canonicalize_loops"):
         finish_loops(module)
     if runs("promote_arrays"):  # Late, since it moves the test of each loop to its end.
         select_elements(module := promote_arrays(module))
+    if runs("unroll_loops"):
+        keep_nests(module)
     if size <= _MODEST_INSTRUCTIONS:
-        _limit_registers(module, kernel, has_grown or is_batched, is_batched, array_bytes)
+        _limit_registers(module, kernel, has_grown or bool(batches), any(batches), array_bytes)
     if runs("widen_copies"):  # Last, since no pass sees into its routines.
         widen_copies(module)
     return Optimised(module, tuple({repr(test): test for test in conditions + size_limits}.values()), groups)
@@ -122,17 +129,18 @@ def _promise_alignment(module: Module, kernel: Kernel) -> None:
             function.add_attribute("align", alignment, slots.index(parameter.offset) + 1)
 
 
-def _limit_registers(module: Module, kernel: Kernel, has_grown: bool, is_batched: bool, array_bytes: int) -> None:
+def _limit_registers(module: Module, kernel: Kernel, has_grown: bool, walks_rows: bool, array_bytes: int) -> None:
     """Keeps a kernel whose loops have grown from taking more registers than the largest block can have.
 
     Told only the block's size, ptxas would spill so that two such blocks fit. Given a limit, it uses more registers
     than it would have, which keeps an iteration's loads in flight. So any loop with many loads gets one too. Threads
-    that share a row have few iterations each, and gain more from more warps. They get no limit if they are far from it.
+    that share a row, or go down neighbouring columns, gain more from more warps. They get no limit if they are far
+    from it.
     """
     rules, function = kernel.launch, module.get(intrinsics.KERNEL)
     if rules.block or rules.min_blocks or rules.max_threads < intrinsics.MAX_BLOCK[0]:
         return
-    loads_much = is_batched or _has_loop_with_many_loads(function)
+    loads_much = walks_rows or _has_loop_with_many_loads(function)
     wants_more = loads_much and not intrinsics.uses(module, intrinsics.Effect.COLLECTIVE)
     if not (wants_more or has_grown):
         return

@@ -16,7 +16,7 @@ from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses, loops, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.analysis.induction import variables
-from rutile.compiler.llvm import types
+from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
 from rutile.compiler.llvm.module import Module
@@ -26,6 +26,8 @@ from rutile.compiler.simt.opt.speculation import speculate
 
 _MOST_WORDS, _MOST_TERMS = 32, 64
 """The limits for the registers that a loop carries, and for the terms of an address."""
+_MANY_MOVES, _MOST_UNROLLED = 8, 12_000
+"""A loop that moves so many values between registers is unrolled whole, if it has at most so many instructions then."""
 
 Polynomial = frozenset[tuple[tuple[Value, ...], int]]
 """A sum modulo 2^64. Each term is a product of values, with its coefficient."""
@@ -60,7 +62,19 @@ class _Loop:
         certain = (block for block in flow.order if block in body and flow.dominates(block, self.latch))
         self.loads = [each for block in certain for each in block.instructions() if self._is_plain_load(each)]
         self.expand, self.first = functools.cache(self._expand), functools.cache(self._first)
-        self.sources = self._sources()
+        self.sources, self.trip_count = self._sources(), self._trip_count(flow, body)
+
+    def _trip_count(self, flow: ControlFlow, body: set[Block]) -> int:
+        """Gives the number of iterations if that is a constant and nothing else can end the loop, or else 0."""
+        exits = [block for block in body if not body.issuperset(flow.successors[block])]
+        inside = [way for way in flow.successors[self.header] if way in body]
+        for test, counter, end, _ in flow.edge_guards(self.header, inside[0]) if exits == [self.header] else ():
+            variable, is_whole_test = self.steps.get(counter), self.header.terminator.operand(0).op == Op.ICMP
+            if test in (Compare.ULT, Compare.SLT) and is_whole_test and variable and variable.step:
+                first, step, last = (each.signed_constant for each in (variable.first, variable.step, end))
+                if step == 1 and first is not None and last is not None and (first >= 0 or test == Compare.SLT):
+                    return max(last - first, 0)
+        return 0
 
     def _is_plain_load(self, load: Value) -> bool:
         if load.op != Op.LOAD or memory.synchronises(load):
@@ -93,6 +107,9 @@ class _Loop:
             for user in [each for each in load.users if each.op == Op.ZEXT and each.type == phi.type]:
                 user.erase(phi)
             load.erase(phi if phi.type == load.type else Builder(load).resize(phi, load.type.bits))
+        is_short = 0 < self.trip_count * len(self.own) <= _MOST_UNROLLED
+        if is_short and len(sources) >= _MANY_MOVES and not self.latch.terminator.has_metadata("llvm.loop"):
+            control.ask_to_unroll([self.latch])
 
     def _place(self, load: Value, ahead: bool) -> tuple[Value, types.Type, Polynomial]:
         """Describes what a load reads in this iteration, or in the next."""
@@ -126,13 +143,15 @@ class _Loop:
         return speculate(Builder(self.entry.terminator), value, self.first)
 
     def _load_before_loop(self, load: Value) -> Value:
-        """The first iteration may never get to the load, so this one is made only if it is inside its slice."""
+        """If the first iteration may never get to the load, this one is made only if it is inside its slice."""
         array, size = (
             self.slices[addresses.split(self.module, load.operand(0)).base],
             self.module.stored_size(load.type),
         )
         address, builder = self.first(load.operand(0)), Builder(self.entry.terminator)
         builder.take_line_of(load)
+        if self.trip_count:
+            return builder.load(load.type, address, load.alignment)
         address = builder.freeze(address)
         is_inside = builder.compare(Compare.ULT, array.index_of(builder, address), array.length)
         return part_of(builder, fetch(builder, address, size, is_inside), 0, load.type, size)

@@ -18,9 +18,10 @@ from rutile.compiler.analysis.memory import Access
 from rutile.compiler.frontend import inline
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Compare, Op, Value, constant
+from rutile.compiler.llvm.values import Compare, Kind, Op, Value, constant
 
 _MOST_BYTES = 128
+_UPDATES = (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.FADD, Op.FSUB, Op.FMUL)
 _MEMORY_COST, _LOOP_WEIGHT = 8, 8
 """The instructions that an access to local memory is worth, and the iterations that a loop is taken to have."""
 
@@ -37,6 +38,7 @@ def select_elements(module: Module) -> None:
     function = module.get(intrinsics.KERNEL)
     if not any(each.op == Op.ALLOCA for each in function.blocks[0].instructions()):
         return
+    _store_before_joins(module, function)
     flow, rewriter = ControlFlow(function), _Rewriter(module)
     chosen = [
         accesses for arrays, accesses in _groups(module, function) if _is_cheaper(rewriter, flow, arrays, accesses)
@@ -54,6 +56,28 @@ def select_all(module: Module, array: Value) -> None:
     varying = [each for each in accesses if not _is_fixed(module, each)]
     if all(memory.roots(each.address) == {array} and rewriter.can_rewrite(each) for each in varying):
         rewriter.rewrite_all(varying)
+
+
+def _store_before_joins(module: Module, function: Value) -> None:
+    """Moves a store to the ways that join before it, if each knows the place, as after an unrolled insertion sort."""
+
+    def is_movable(store: Value) -> bool:
+        if store.op != Op.STORE or memory.synchronises(store) or (place := store.operand(1)).op != Op.PHI:
+            return False
+        value, splits = store.operand(0), (addresses.split(module, each) for each in place.operands)
+        is_earlier = value.kind != Kind.INSTRUCTION or value.block != store.block
+        return is_earlier and place.block == store.block and all(b.op == Op.ALLOCA and not t for b, t, _ in splits)
+
+    def stores() -> list[Value]:
+        return [block.first_non_phi for block in function.blocks if is_movable(block.first_non_phi)]
+
+    if stores():
+        module.run("function(break-crit-edges)")
+        for store in stores():
+            for place, block in store.operand(1).incoming:
+                Builder(block.terminator).copy(store, {store.operand(1): place})
+            store.erase()
+        module.run(f"function(adce,{inline.TIDY})")
 
 
 def _groups(module: Module, function: Value) -> list[tuple[frozenset[Value], list[Access]]]:
@@ -96,6 +120,7 @@ class _Rewriter:
     def __init__(self, module: Module) -> None:
         self.module, self._starts = module, dict[Value, int]()
         self._places: dict[Value, set[_Places] | None] = {}
+        self._stored: dict[tuple[Value, int], Value] = {}
         self.number = functools.cache(self._number)
 
     def places(self, address: Value) -> set[_Places] | None:
@@ -153,8 +178,32 @@ class _Rewriter:
 
     def rewrite_all(self, accesses: list[Access]) -> None:
         # An address may depend on a load that is about to be replaced, so all are read first.
-        for plan in [(each, self.number(each.address), self.targets(each)) for each in accesses]:
+        plans = [(each, self.number(each.address), self.targets(each)) for each in accesses]
+        for access, _, targets in plans:
+            self._specialise(access, targets)
+        for plan in plans:
             self._rewrite(*plan)
+
+    def _specialise(self, access: Access, targets: list[tuple[Value, int]]) -> None:
+        """Computes `t[k] + step[k]` for each `k` that it may be stored at, which spares selecting its operands."""
+        store, (base, terms, start) = access.instruction, addresses.split(self.module, access.address)
+        if not access.writes or base.op != Op.ALLOCA or len(terms) != 1:
+            return
+        if (value := store.operand(0)).op not in _UPDATES or len(value.users) > 1:
+            return
+        ((index, stride),), loads = terms, dict[Value, addresses.Address]()
+        for load in (each for each in value.operands if each.op == Op.LOAD and not memory.synchronises(each)):
+            place = addresses.split(self.module, load.operand(0))
+            if place.base.op == Op.ALLOCA and [each for each, _ in place.terms] == [index]:
+                loads[load] = place
+        for _, offset in targets if loads and stride > 0 else ():
+            fixed = {}
+            for load, (array, ((_, step),), first) in loads.items():
+                at = first + (offset - start) // stride * step
+                if 0 <= at <= self.module.size_of(array.allocated_type) - self.module.stored_size(load.type):
+                    builder = Builder(load)
+                    fixed[load] = builder.load(load.type, builder.offset(array, at), math.gcd(at, array.alignment))
+            self._stored[store, offset] = Builder(store).copy(value, fixed)
 
     def _rewrite(self, access: Access, number: Value, targets: list[tuple[Value, int]]) -> None:
         instruction = access.instruction
@@ -166,7 +215,8 @@ class _Rewriter:
                 kind, place := builder.offset(array, offset), alignment := math.gcd(offset, array.alignment)
             )
             if access.writes:
-                builder.store(builder.select(is_here, instruction.operand(0), old), place).set_alignment(alignment)
+                new = self._stored.get((instruction, offset), instruction.operand(0))
+                builder.store(builder.select(is_here, new, old), place).set_alignment(alignment)
             else:
                 value = builder.select(is_here, old, value) if value else old
         instruction.erase(None if access.writes else value)

@@ -135,6 +135,16 @@ def _guards(words: dict[int, Value], indices: list[Value]) -> tuple[dict[Value, 
     return answers, bounds
 
 
+def _splits_its_index(function: Value, staged: dict[int, _Staged]) -> bool:
+    """Tells whether a kernel divides by a size to find several other elements, as a stencil on a flat index does.
+
+    That gains more from indices of 32 bits, which groups do not have.
+    """
+    instructions, own = list(function.instructions()), {each for array in staged.values() for each in array.accesses}
+    others = sum(each.op == Op.LOAD and each not in own for each in instructions)
+    return others > 1 and any(i.op in (Op.UDIV, Op.UREM) and i.operand(1).constant is None for i in instructions)
+
+
 def vectorize(original: Module, kernel: Kernel) -> tuple[Module, Groups | None]:
     """Vectorises a kernel for aligned arrays and a launch along x. Gives the module unchanged if a group
     could panic.
@@ -148,7 +158,7 @@ def vectorize(original: Module, kernel: Kernel) -> tuple[Module, Groups | None]:
     function, indices = module.get(intrinsics.KERNEL), intrinsics.calls(module, *_INDICES)
     words = dict(zip(kernel.slots(), function.parameters, strict=True))
     staged, (answers, bounds) = _staged(module, kernel, words, indices), _guards(words, indices)
-    if not staged:
+    if not staged or _splits_its_index(function, staged):
         return original, None
     width = min(ALIGNMENT // max(array.size for array in staged.values()), _MOST_WIDTH)
     blocks, groups = ControlFlow(function).order, words[kernel.limit_slots()[1]]

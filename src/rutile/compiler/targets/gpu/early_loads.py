@@ -16,7 +16,6 @@ _MOST_BYTES = 32
 _ADDRESSING = (Op.GEP, Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.LSHR, Op.AND, Op.OR, Op.ZEXT, Op.SEXT, Op.TRUNC)
 _ROOTS = ("llvm.sqrt.", "llvm.nvvm.sqrt.", "llvm.nvvm.rcp.rn.", "llvm.nvvm.div.rn.")
 _MAY_HAVE_EFFECTS = (Op.STORE, Op.ATOMICRMW, Op.CMPXCHG, Op.FENCE, Op.CALL)
-_ARITHMETIC = ("llvm.fma", "llvm.fmuladd", "llvm.fabs", "llvm.minnum", "llvm.maxnum", "llvm.umin", "llvm.smax")
 
 
 def hoist(module: Module) -> None:
@@ -31,9 +30,7 @@ def _hoist_in(module: Module, block: Block) -> None:
         if each.op == Op.FDIV or each.callee_name.startswith(_ROOTS):
             if division is None:
                 division, later, room = each, {}, _MOST_BYTES
-        elif memory.synchronises(each) or (
-            each.op in _MAY_HAVE_EFFECTS and not each.callee_name.startswith(_ARITHMETIC)
-        ):
+        elif memory.synchronises(each) or (each.op in _MAY_HAVE_EFFECTS and not _is_arithmetic(each)):
             division = None
         elif division and each.op == Op.LOAD and _is_of_parameter(each):
             size = module.stored_size(each.type)
@@ -44,6 +41,10 @@ def _hoist_in(module: Module, block: Block) -> None:
                     later.pop(part, None)
                 continue
         later[each] = None
+
+
+def _is_arithmetic(instruction: Value) -> bool:
+    return instruction.callee_name.startswith("llvm.") and instruction.callee.has_attribute("speculatable")
 
 
 def _is_of_parameter(load: Value) -> bool:

@@ -14,7 +14,7 @@ from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Op, Value
+from rutile.compiler.llvm.values import Op, Value, constant
 
 _WORD = 4
 
@@ -39,11 +39,12 @@ def join_fields(module: Module, kernel: Kernel) -> None:
     for load in (each for block in flow.order for each in block.instructions() if each.op == Op.LOAD):
         base, terms, offset = addresses.split(module, load.operand(0))
         roots = memory.roots(base)
-        if len(roots) != 1 or not roots <= sizes.keys() or memory.synchronises(load) or not _is_words(load.type):
+        if len(roots) != 1 or not roots <= sizes.keys() or memory.synchronises(load) or not _is_number(load.type):
             continue
         # A piece of this width lies inside one element, so it is in bounds if any part of it is.
         width = math.gcd(sizes[roots.pop()], alignments.of(base), *(stride for _, stride in terms))
         size = module.stored_size(load.type)
+        width = min(width, _WORD) if size < _WORD else width  # A short field joins only those of its word.
         if size < width and offset % size == 0:
             groups[base, terms, offset // width, width].append((load, offset % width))
     replaced: list[tuple[Value, Value]] = []
@@ -58,22 +59,25 @@ def join_fields(module: Module, kernel: Kernel) -> None:
         load.erase(value)
 
 
-def _is_words(kind: types.Type) -> bool:
-    return kind.bits in (32, 64) or kind.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
+def _is_number(kind: types.Type) -> bool:
+    return kind.bits in (8, 16, 32, 64) or kind.kind in (types.TypeKind.FLOAT, types.TypeKind.DOUBLE)
 
 
 def _joined(module: Module, loads: list[tuple[Value, int]], width: int) -> list[tuple[Value, Value]]:
     """Builds one load in front of the first of these, and gives the part of it that stands for each."""
     first, own = loads[0]
-    if width == ALIGNMENT and len({offset // 8 for _, offset in loads}) == 1:
-        width = 8
+    while len({offset // (width // 2) for _, offset in loads}) == 1:
+        width //= 2
     builder, start = Builder(first), own - own % width
-    piece = builder.load(
-        types.vector(types.integer(32), width // _WORD), builder.offset(first.operand(0), start - own), width
-    )
+    kind = types.vector(types.integer(32), width // _WORD) if width > _WORD else types.integer(8 * width)
+    piece = builder.load(kind, builder.offset(first.operand(0), start - own), width)
     parts = []
     for load, offset in loads:
         size = module.stored_size(load.type)
-        view = builder.cast(Op.BITCAST, piece, types.vector(load.type, width // size))
-        parts.append((load, builder.extract(view, (offset - start) // size)))
+        if size >= _WORD:
+            view = builder.cast(Op.BITCAST, piece, types.vector(load.type, width // size))
+            parts.append((load, builder.extract(view, (offset - start) // size)))
+            continue
+        shifted = builder.binary(Op.LSHR, builder.resize(piece, 32), constant(32, 8 * (offset - start)))
+        parts.append((load, builder.resize(shifted, 8 * size)))
     return parts

@@ -7,6 +7,7 @@ from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Compare, Kind, Op, Value, constant
+from rutile.compiler.targets.nvidia.short_integers import is_distance
 
 _MOST_CASES, _MOST_INSTRUCTIONS = 4, 16
 
@@ -61,18 +62,19 @@ def _separate(switch: Value, cases: list[Block], end: Block) -> None:
 
 
 def sum_absolute_differences(module: Module) -> None:
-    """Makes `total + |a - b|` one `sad`, which LLVM has for this target but never chooses."""
-
-    def is_distance(value: Value) -> bool:
-        difference = value.arguments[0] if value.callee_name == "llvm.abs.i32" else value
-        return difference != value and difference.op == Op.SUB and bool(llvm.GetNSW(difference))
-
-    for total in [each for each in module.instructions() if each.op == Op.ADD]:
-        for distance, other in (total.operands, total.operands[::-1]):
-            if is_distance(distance) and len(distance.users) == 1:
-                operands = [*distance.arguments[0].operands, other]
-                total.erase(Builder(total).call_named("llvm.nvvm.sad.i", total.type, operands))
-                break
+    """Makes `|a - b|`, and its sum with another number, one `sad`, which LLVM has here but never chooses."""
+    for distance in [each for each in module.instructions() if each.type.bits == 32 and each.op in (Op.SUB, Op.CALL)]:
+        difference = distance.operand(0)
+        if is_distance(distance):
+            name, operands = "llvm.nvvm.sad.ui", difference.arguments
+        elif distance.callee_name == "llvm.abs.i32" and difference.op == Op.SUB and llvm.GetNSW(difference):
+            name, operands = "llvm.nvvm.sad.i", difference.operands
+        else:
+            continue
+        result, other, users = distance, constant(32, 0), distance.users
+        if len(users) == 1 and users[0].op == Op.ADD and users[0].operands.count(distance) == 1:
+            result, other = users[0], users[0].operand(users[0].operand(0) == distance)
+        result.erase(Builder(result).call_named(name, result.type, [*operands, other]))
 
 
 def hoist_chosen_divisions(module: Module) -> None:

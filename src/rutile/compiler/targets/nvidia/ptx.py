@@ -31,7 +31,10 @@ from rutile.compiler.targets.nvidia import (
     libdevice,
     local_atomics,
     peepholes,
+    prefetch,
+    short_integers,
     short_warps,
+    unaligned_loads,
     wgmma_waits,
 )
 
@@ -66,6 +69,9 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     waits = has_entry and optimises and gpu.has_dependent_launch and not job.kernel.launch.cooperative
     takes_requests = waits and not job.has_table and any(each.request_slot for each in job.kernel.parameters)
     version = max(version, dependent_launch.PREFETCH_PTX_VERSION if takes_requests else 0)
+    prefetches = job.may_prefetch and gpu.name == "sm_90"  # Its distance suits this GPU's memory and cache.
+    streams = prefetch.find_streams(module, job.kernel) if prefetches else []
+    version = max(version, prefetch.PTX_VERSION if streams else 0)
     target = machine(NVPTX, f"{gpu.name}a" if is_specific else gpu.name, f"+ptx{version}", optimises)
     traps = not job.kernel.launch.tiled and any(name.startswith(_UNENDING) for name in intrinsics.used(module))
     recursive = bool(intrinsics.calls(module, "check_stack"))
@@ -104,7 +110,11 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
 
     # The panic routine stays a call until LLVM has finished with the loops, which it treats better that way.
     budget = _USUAL_BUDGET if job.kernel.launch.tiled else _TRIP_COUNT_BUDGET
-    with changed_option("scev-cheap-expansion-budget", budget, _USUAL_BUDGET):
+    lanes = 0 if job.kernel.launch.tiled else 1  # Left to choose, LLVM packs a loop's bytes only to unpack them again.
+    with (
+        changed_option("scev-cheap-expansion-budget", budget, _USUAL_BUDGET),
+        changed_option("force-vector-width", lanes, 0),
+    ):
         module.run("default<O3>" if optimises else common.DEBUG_PASSES, target)
     if optimises and not job.kernel.launch.tiled:
         cold_paths.extend_own_operands(module)
@@ -115,17 +125,22 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
     if optimises and not job.kernel.launch.tiled:
         cold_paths.pin_link_loads(module)
         cold_paths.reconverge_after_loops(module)
-        conversions.lower(module)
         peepholes.split_shifted_sums(module)
         peepholes.separate_cases(module)
         peepholes.hoist_chosen_divisions(module)
-        peepholes.sum_absolute_differences(module)
         wide_loads.raise_alignments(module)
         if has_entry:
             wide_loads.join_fields(module, job.kernel)
+            unaligned_loads.load_words(module, job.kernel)
         early_loads.hoist(module)
+        conversions.lower(module)
+        short_integers.widen(module)
+        conversions.extract_bytes(module)
+        peepholes.sum_absolute_differences(module)
     if is_small_loop and optimises:
         _unroll_no_further(module)
+    if streams:
+        prefetch.add(module, job.kernel, streams)
     if is_specific:
         wgmma_waits.guard(module)
     if waits:

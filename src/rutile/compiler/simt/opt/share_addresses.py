@@ -1,0 +1,121 @@
+"""Has the accesses to neighbouring elements of a slice share one address.
+
+    x[i] + x[i - 1]        becomes        *p + *(p - 1)
+
+A load adds a constant to its address at no cost. LLVM finds few of these once an index has 32 bits, since `i - 1` might
+wrap. But an index that is used lies inside a slice of fewer than 2^31 elements, so its low half decides it.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import NamedTuple
+
+from rutile.bundle import expressions as expr
+from rutile.bundle.model import Kernel
+from rutile.bundle.rules import Expression
+from rutile.compiler import intrinsics
+from rutile.compiler.analysis import addresses
+from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.symbols import Polynomial, WrappingPolynomials
+from rutile.compiler.llvm import types
+from rutile.compiler.llvm.builder import Builder
+from rutile.compiler.llvm.module import Module
+from rutile.compiler.llvm.values import Block, Kind, Op, Value
+
+_MOST_BYTES, _MOST_ELEMENTS = 1 << 21, 1 << 31
+"""The limits for the constant in an address, and for the length of a slice."""
+
+
+class _Access(NamedTuple):
+    """A load or a store, which is `offset` bytes from what it has in common with its neighbours."""
+
+    instruction: Value
+    offset: int
+    terms: addresses.Terms
+
+
+def share_addresses(module: Module, kernel: Kernel) -> list[Expression]:
+    """Rewrites the aligned variant's addresses, and gives the conditions for that."""
+    function = module.get(intrinsics.KERNEL)
+    flow, words = ControlFlow(function), dict(zip(kernel.slots(), function.parameters, strict=True))
+    slices = {words[p.offset]: p for p in kernel.parameters if p.kind == "slice"}
+    whole, low = WrappingPolynomials(), WrappingPolynomials(bits=32)
+    groups = collections.defaultdict[tuple[Value, int, object], list[_Access]](list)
+    for access in (each for block in flow.order for each in block.instructions() if each.op in (Op.LOAD, Op.STORE)):
+        base, terms, offset = addresses.split(module, access.operands[-1])
+        if base not in slices or not terms or any(index.type.bits != 64 for index, _ in terms):
+            continue
+        if len(terms) == 1 and slices[base].layout.size <= terms[0][1] < _MOST_BYTES:
+            place, stride = low.of(terms[0][0]).wrapped(32), terms[0][1]
+        else:
+            scaled = (whole.of(index) * Polynomial.of(times=step) for index, step in terms)
+            place, stride = sum(scaled, Polynomial()).wrapped(64), 0
+        if abs(offset) < _MOST_BYTES and abs(total := offset + (stride or 1) * place.pop((), 0)) < _MOST_BYTES:
+            groups[base, stride, frozenset(place.items())].append(_Access(access, total, terms))
+    limits: dict[Value, int] = {}
+    for (base, stride, _), group in groups.items():
+        leaders = _leaders(flow, group)
+        firsts = [each for each in group if each not in leaders]
+        is_shared = bool(stride) and len(firsts) > 1 and _share_start(flow, firsts, base, low)
+        for later, first in leaders.items():
+            _move(later, first.instruction.operands[-1], later.offset - first.offset)
+        if is_shared or (stride and leaders):
+            most = _MOST_ELEMENTS - 4 * _MOST_BYTES * is_shared
+            limits[base] = min(limits.get(base, most), most)
+    module.run("function(adce)")
+    return [expr.at_most(expr.read(slices[base].offset + 8, 8), most) for base, most in limits.items()]
+
+
+def _leaders(flow: ControlFlow, group: list[_Access]) -> dict[_Access, _Access]:
+    """Gives for each access the first that has surely been made before it, if there is one."""
+    firsts, found = list[_Access](), dict[_Access, _Access]()
+    for access in group:
+        if first := next((e for e in firsts if flow.dominates(e.instruction.block, access.instruction.block)), None):
+            found[access] = first
+        else:
+            firsts.append(access)
+    return found
+
+
+def _share_start(flow: ControlFlow, firsts: list[_Access], base: Value, low: WrappingPolynomials) -> bool:
+    """Computes one address before the `if`s that guard some accesses. It may be a little outside the slice."""
+    top = firsts[0].instruction.block
+    while not all(flow.dominates(top, each.instruction.block) for each in firsts):
+        top = flow.dominator[top]
+    ((index, stride),), builder = firsts[0].terms, Builder(top.terminator)
+    if not _is_known_in(flow, top, index, low):
+        return False
+
+    @functools.cache
+    def word(value: Value) -> Value:
+        if not (parts := low.parts(value)):
+            return builder.resize(value, 32)
+        return (
+            word(*parts)
+            if len(parts) == 1
+            else builder.binary(Op.ADD if value.op == Op.OR else value.op, *map(word, parts))
+        )
+
+    start = builder.gep(types.byte_array(stride), base, [builder.cast(Op.SEXT, word(index), index.type)])
+    for access in firsts:
+        _move(access, start, access.offset - stride * low.of(index).wrapped(32).get((), 0))
+    return True
+
+
+def _is_known_in(flow: ControlFlow, block: Block, value: Value, low: WrappingPolynomials) -> bool:
+    """Tells whether all that an index is computed from is known at the end of a block."""
+    pending, seen = [value], {value}
+    while pending:
+        parts = low.parts(each := pending.pop())
+        if not parts and each.kind == Kind.INSTRUCTION and not flow.dominates(each.block, block):
+            return False
+        pending += [part for part in parts if part not in seen]
+        seen.update(parts)
+    return True
+
+
+def _move(access: _Access, start: Value, offset: int) -> None:
+    instruction = access.instruction
+    instruction.set_operand(int(instruction.op == Op.STORE), Builder(instruction).offset(start, offset))
