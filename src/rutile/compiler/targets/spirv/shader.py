@@ -62,6 +62,8 @@ def lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]:
 
 
 def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]:
+    if job.options.debug:  # No debugger runs a shader, and errors need only the lines.
+        module.run("strip-nonlinetable-debuginfo")
     architecture.fold_queries(module, device)
     refusals.check(job.kernel, module)
     kernel, rules = module.get(intrinsics.KERNEL), job.kernel.launch
