@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import rutile
-from rutile import settings
+from rutile import ops, settings
 from rutile.ops import operation, tilings
 from rutile.runtime import cuda, vulkan
 from rutile.runtime.arguments import devices, dtypes
@@ -114,6 +114,10 @@ class _GpuMeter(Meter):
     def _copy(self, copy: Copy) -> None:
         """Enqueues a copy within the device."""
 
+    @abc.abstractmethod
+    def _product(self, a: Any, b: Any) -> Work:
+        """Gives what multiplies two batches of square matrices."""
+
     def bandwidth(self) -> float:
         source, target = (rutile.zeros(_COPIED_BYTES, np.uint8) for _ in range(2))
         copy = Copy(target._address, source._address, _COPIED_BYTES)
@@ -121,12 +125,9 @@ class _GpuMeter(Meter):
 
     def matrix_rate(self) -> tuple[float, str]:
         size, kind = self._matmul_size, self._matmul_type
-        matrix, out = _random_matrix(size, kind), rutile.zeros((1, size, size), kind)
+        matrix = _random_matrix(size, kind)
         a, b = (rutile.to_device(matrix[None]) for _ in range(2))
-        name = "bf16" if kind == "bfloat16" else "f16"
-        tiling = tilings.matmul(name, *out.shape, tilings.hopper_multiprocessors(out))
-        kernel = rutile.load(operation.SOURCE).matmul.specialize(E=name, **tiling)
-        return 2 * size**3 / self.mean_time(lambda: kernel(out, a, b), 20), kind
+        return 2 * size**3 / self.mean_time(self._product(a, b), 20), kind
 
 
 class _CudaMeter(_GpuMeter):
@@ -165,6 +166,11 @@ class _CudaMeter(_GpuMeter):
     def _copy(self, copy: Copy) -> None:
         call("cuMemcpyDtoDAsync", copy.destination, copy.source, copy.size, 0)
 
+    def _product(self, a: Any, b: Any) -> Work:
+        out, name = rutile.zeros(a.shape, a.dtype), "bf16" if self._matmul_type == "bfloat16" else "f16"
+        tiling = tilings.matmul(name, *out.shape, tilings.hopper_multiprocessors(out))
+        return functools.partial(rutile.load(operation.SOURCE).matmul.specialize(E=name, **tiling), out, a, b)
+
 
 class _VulkanMeter(_GpuMeter):
     def __init__(self, gpu: vulkan.VulkanGpu) -> None:
@@ -180,6 +186,9 @@ class _VulkanMeter(_GpuMeter):
 
     def _copy(self, copy: Copy) -> None:
         self._gpu.copy_within(copy)
+
+    def _product(self, a: Any, b: Any) -> Work:
+        return functools.partial(ops.matmul, a, b)  # It fits its tiles to the device's shared memory.
 
 
 def _repeated(measure: Callable[[], float]) -> list[float]:
