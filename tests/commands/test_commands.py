@@ -9,7 +9,7 @@ import pytest
 
 import rutile
 from rutile_benchmarks.kernels import workloads
-from tests.support import BASIC, NO_RUST, TESTS, command, dev, python
+from tests.support import BASIC, NO_RUST, TESTS, command, dev, on_vulkan, python
 
 needs_rust = pytest.mark.needs_rust
 
@@ -24,6 +24,7 @@ def bundle(tmp_path_factory):
         "sm_80",
         "--arch",
         "sm_90",
+        *["--arch", "vulkan"] * on_vulkan(),
         "--instance",
         "scale< f32,4 >",
         "-o",
@@ -44,7 +45,7 @@ def test_a_bundle_runs_without_rust_or_a_cache(bundle, tmp_path):
     """
     done = python(program, RUTILE_CACHE=tmp_path, **NO_RUST)
     assert (done.stdout, done.stderr) == ("[16. 81.] True\n", "")
-    assert not list(tmp_path.iterdir())
+    assert {each.name for each in tmp_path.iterdir()} == ({"pipelines", "locks"} if on_vulkan() else set())
 
 
 @needs_rust
@@ -136,7 +137,7 @@ def test_clearing_the_cache_leaves_other_files(tmp_path):
 
 def test_the_demo_checks_its_results_and_draws(tmp_path):
     done = command("demo", cwd=tmp_path)
-    assert (done.returncode, "Running on the" in done.stdout, "matches NumPy" in done.stdout) == (0, True, True), (
+    assert (done.returncode, "Running on " in done.stdout, "matches NumPy" in done.stdout) == (0, True, True), (
         done.stderr
     )
     assert (tmp_path / "rutile-demo.png").read_bytes().startswith(b"\x89PNG")

@@ -23,13 +23,14 @@ x, y = np.ones((2, 100_000), "f4")
 
 
 def test_importing_and_loading_do_not_start_cuda():
-    done = python(ADD + "kernels.axpy.ptx(); kernels.axpy(1, x, y); print('libcuda' in open('/proc/self/maps').read())")
+    program = "kernels.axpy.ptx(); kernels.axpy(1, x, y); print('libcuda' in open('/proc/self/maps').read())"
+    done = python(ADD + program, RUTILE_DEVICE="")
     assert done.stdout == "False\n", done.stderr
 
 
 def test_the_cpu_device_works_after_a_fork():
     program = "import os\nkernels.axpy(1, x, y)\nif os.fork():\n    os.wait()\nkernels.axpy(1, x, y)\nprint(y.sum())"
-    assert python(ADD + program).stdout == "300000.0\n" * 2
+    assert python(ADD + program, RUTILE_DEVICE="").stdout == "300000.0\n" * 2
 
 
 def test_threads_may_launch_at_once(basic):

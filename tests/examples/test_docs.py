@@ -11,7 +11,8 @@ import pytest
 import rutile
 from rutile.compiler.targets.nvidia import assembler
 from rutile.tools import programs
-from tests.support import ROOT, command, finish, on_gpu, start_python
+from tests.support import ROOT, command, finish, on_gpu, on_vulkan, start_python
+from tests.vulkan import limits
 
 GUIDES = ["docs/tile-guide.md", "docs/guide.md"]
 FRAMEWORKS = "docs/frameworks.md"
@@ -51,6 +52,8 @@ def test_python_listings(page, tmp_path, monkeypatch):
         rutile.load(tmp_path / "swish.rs")  # It may be prepared here for a machine that has them.
         pytest.skip("PyTorch and JAX are optional, and are not both installed")
     done = finish(start_python("-c", program, cwd=tmp_path))
+    if done.returncode and page != VULKAN and on_vulkan() and (reason := limits.REFUSAL.search(done.stderr)):
+        pytest.skip(reason[0])
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines() == re.findall(r"^print\(.*  # (.*)", program, re.MULTILINE)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rutile
-from tests.support import NO_RUST, ROOT, finish, on_gpu, python, start_python
+from tests.support import NO_RUST, ROOT, finish, on_gpu, on_vulkan, python, start_python
 
 EXAMPLES = ROOT / "examples"
 
@@ -24,6 +24,7 @@ def test_nothing_fetches_our_names_from_a_public_registry():
 
 
 @pytest.mark.needs_rust
+@pytest.mark.skipif(on_vulkan(), reason="the example's bundle has no code for Vulkan")
 def test_a_wheel_runs_with_no_rust(tmp_path):
     pytest.importorskip("hatchling")
     done = finish(start_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=EXAMPLES / "wheel"))

@@ -27,7 +27,7 @@ from rutile.runtime.cuda import driver
 from rutile.runtime.device import grids
 from rutile.runtime.launch import launcher
 from tests.hosts import KERNELS
-from tests.support import ROOT, TESTS, dev, floats, line_of, needs_hopper, on_gpu
+from tests.support import ROOT, TESTS, dev, floats, line_of, needs_hopper, on_gpu, on_vulkan
 
 SOURCE = KERNELS / "header.rs"
 NVCC = assembler.find_tool("nvcc")
@@ -411,7 +411,8 @@ def test_a_kernel_calls_cuda_cpp(legacy):
     kernels, keys, out = rutile.load(legacy), np.arange(32, dtype=np.uint32), rutile.zeros(32)
     if not on_gpu():
         assert all(assembler.assemble(kernel.ptx(), "sm_90").cubin for kernel in (kernels.call, kernels.wipe))
-        with pytest.raises(rutile.CompileError, match=r"uses `\w+` of CUDA C\+\+, which the CPU device cannot run"):
+        lack = "Vulkan lacks" if on_vulkan() else "the CPU device cannot run"
+        with pytest.raises(rutile.CompileError, match=rf"uses `\w+` of CUDA C\+\+, which {lack}"):
             kernels.call[1, 32](dev(keys), out)
         return
     kernels.call[1, 32](dev(keys), out)

@@ -122,7 +122,7 @@ def run(kernel, names, launch, is_on_gpu):
         given = {name: _on_gpu(name, value) for name, value in given.items()}
     try:
         with warnings.catch_warnings(action="error"):  # A barrier that is not proven may only warn.
-            kernel[launch.grid, launch.block](*given.values())
+            kernel[launch.grid, launch.block](*(getattr(each, "array", each) for each in given.values()))
             if is_on_gpu:
                 rutile.synchronize()
     except rutile.CheckError as error:
