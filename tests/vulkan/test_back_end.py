@@ -63,6 +63,18 @@ def test_the_lanes_of_a_subgroup_can_wait_for_a_lock():
 
 
 @pytest.mark.needs_vulkan
+def test_drivers_keep_constant_divisors_saturation_and_swapped_bytes():
+    ends = np.array([0, 1, 4001, 2**32 - 1, 2**54, 2**63 - 1, 2**63, 2**64 - 8, 2**64 - 7, 2**64 - 1], "u8")
+    numbers = np.concatenate([ends, np.random.default_rng(0).integers(2**64, size=20, dtype="u8")])
+    a, b = (pairs := np.array(list(itertools.product(numbers, repeat=2)))).T
+    rutile.load(SOURCE).idioms(dev(pairs), dev(np.arange(4001), "u4"), out := rutile.zeros((len(pairs), 8), "u8"))
+    signed_a, signed_b = pairs.view("i8").T
+    expected = [a % 4001, b % 4001, a + np.minimum(b, ~a), b - np.minimum(b, 2**54), a.astype("u2").byteswap()]
+    expected += [a // (2**64 - 7), (signed_a - np.fmod(signed_a, 7)) // -7, np.fmod(signed_b, 1024)]
+    np.testing.assert_array_equal(out.numpy().T, [each.astype("u8") for each in expected])
+
+
+@pytest.mark.needs_vulkan
 def test_drivers_keep_clamps_and_conversions():
     kernels, x = rutile.load(SOURCE), np.random.default_rng(0).integers(2**32, size=64, dtype="u4")
     kernels.clamped[4, 16](50, out := rutile.zeros(64, "u8"))

@@ -60,6 +60,21 @@ fn long_quotients(operands: &[[[u32; 2]; 2]], out: &mut [[u64; 4]]) {
     out[i] = [a / b, a % b, (a as i64 / b as i64) as u64, (a as i64 % b as i64) as u64];
 }
 
+/// A driver once got each of these wrong, and gave the second remainder the value of the first.
+#[kernel]
+fn idioms(operands: &[[u64; 2]], table: &[u32], out: &mut [[u64; 8]]) {
+    let i = thread::index_1d();
+    let [a, b] = operands[i];
+    out[i][0] = table[a as usize % 4001].into();
+    out[i][1] = table[b as usize % 4001].into();
+    out[i][2] = a.saturating_add(b);
+    out[i][3] = b.saturating_sub(1 << 54);
+    out[i][4] = (a as u16).swap_bytes().into();
+    out[i][5] = a / (u64::MAX - 6);
+    out[i][6] = (a as i64 / -7) as u64;
+    out[i][7] = (b as i64 % 1024) as u64;
+}
+
 #[kernel]
 fn round_trips(x: &[u32], out: &mut [[u64; 3]]) {
     let i = thread::index_1d();

@@ -87,6 +87,8 @@ def _reverse_bits(x: Number) -> Number:
 
 
 def _swap_bytes(x: Number) -> Number:
+    if x.bits == 16:  # NVIDIA's driver recognises the two shifts, and then loses their result.
+        return (x.resized(32) * 0x10001 >> 8).resized(16)
     return functools.reduce(operator.or_, ((x >> at & 255) << x.bits - 8 - at for at in range(0, x.bits, 8)))
 
 
@@ -206,8 +208,8 @@ _EXPANSIONS: dict[str, Expansion] = {
     "ssub.with.overflow": _signed_difference,
     "umul.with.overflow": functools.partial(_product, is_signed=False),
     "smul.with.overflow": functools.partial(_product, is_signed=True),
-    "uadd.sat": lambda a, b: (a + b).unless((a + b).test("ult", a), -1),
-    "usub.sat": lambda a, b: (a - b).unless(disguised(a).test("ult", b), 0),
+    "uadd.sat": lambda a, b: (a + b).unless((a + b).test("ult", disguised(a)), disguised(a.like(-1))),
+    "usub.sat": lambda a, b: (a - b).unless(disguised(a).test("ult", b), disguised(a.like(0))),
     "sadd.sat": lambda a, b: _saturated(a, _signed_sum(a, b)),
     "ssub.sat": lambda a, b: _saturated(a, _signed_difference(a, b)),
     "ptrmask": _masked_address,

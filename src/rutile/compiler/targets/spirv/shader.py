@@ -106,6 +106,7 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     atomics.lower(module, device)
     mathematics.widen_halves(module)
     workarounds.keep_narrowings(module)
+    long_divisions.multiply_by_reciprocals(module)
     long_divisions.bypass(module)
     expansions.expand(module, device)
     calls.declare_effects(module)

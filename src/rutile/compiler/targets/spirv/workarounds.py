@@ -24,6 +24,7 @@ def disguised(x: Number) -> Number:
     """Gives the same number, in a form that a driver cannot see through if it has 64 bits.
 
     NVIDIA's takes a clamp of 64 bits for a saturating conversion to 32, and then leaves the upper half undefined.
+    It does the same to a saturating sum or difference.
     """
     return x ^ _hidden_zero(x.builder).resized(x.bits) if 32 < x.bits <= 64 else x
 
