@@ -40,6 +40,14 @@ BODIES = {
     "while k > 0 && t[k - 1] > w { t[k] = t[k - 1]; k -= 1; } t[k] = w; } t.map(|w| mix(w as u64));",
     "folded": "mix(a.words[i..n % 32].iter().fold(0, |all, &w| 3 * all + a.bytes[w as usize] as u64));",
     "unrelated": "mix((m.saturating_sub(i) % n + i * m % n + (a.bytes[i] & 31) as usize % n) as u64);",
+    "before": "for k in 0..n % 32 { let j = (k + i).wrapping_sub(3); "
+    "if j < m { mix(a.bytes[a.words[j] as usize] as u64); } }",
+    "lower": "for r in 0..m % 16 { for k in 0..=r { mix(a.words[r * m + k] as u64); } }",
+    "causal": "for k in 0..m % 16 { if k < i { mix(a.words[i - k - 1] as u64 + a.bytes[i - k + 2] as u64); } }",
+    "triangle": "let mut t = [i as u32; 36]; for r in 0..18 { for k in r + 1..36 { "
+    "t[k] = t[k] * 3 + a.bytes[k - r - 1] as u32; mix(t[k] as u64); } }",
+    "column": "for k in 0..16 { mix(a.words[k * m + i] as u64); } "
+    "for k in 0..16 { mix(a.bytes[(15 - k) * n + i - 1] as u64); }",
     "fields": "let r = a.records[i + m]; if r.tag > 5 { mix(r.low as u64); }",
 }
 """Each runs if `i < n`, but for `split`."""
@@ -95,6 +103,7 @@ def test_common_idioms_are_right_and_cheap(monkeypatch):
     assert len(re.findall(r"@%p\d+ ld\.global\.nc", ptx["padded"])) >= 12
     assert not re.search(r"\.[us]16\s", ptx["window"])
     assert ".local" not in ptx["updated"] + ptx["inserted"]
+    assert ".local" not in ptx["triangle"] and ptx["triangle"].count("mad.lo") < 200
     assert "ld.global.nc.b16" not in ptx["fields"]
 
 

@@ -1,12 +1,14 @@
 """What the PTX back end does about memory and bytes: prefetches, unaligned words, and the channels of pixels."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import rutile
 from tests.simt.opt import KERNELS
-from tests.support import dev, on_gpu, on_vulkan
+from tests.support import dev, on_gpu, on_vulkan, panics
 
 pytestmark = pytest.mark.needs_rust
 PREFETCH = "cp.async.bulk.prefetch"
@@ -68,3 +70,18 @@ def test_channels_are_clamped_as_in_rust(kernels, gain):
     expected = np.nan_to_num(np.clip([r, g, np.clip(b, 1, 254), a**3], 0, 255)).astype("u1")
     assert_array_equal(out.numpy(), expected.T)
     assert "cvt.rn.f32.u16" not in kernels.brighten.ptx("sm_90")
+
+
+def test_loads_that_wait_for_shuffles_are_batched(kernels):
+    counts, places, x = [0, 1, 3, 4, 5, 32], np.arange(192, dtype="u4") % 7, np.arange(7 * 64, dtype="u4") ** 2
+    kernels.bags(dev(counts, "u4"), dev(places), dev(x), out := rutile.zeros(192, "u4"))
+    expected, rows = np.zeros((6, 32), "u4"), x.reshape(7, 2, 32).sum(1, "u4")
+    for sums, own, count in zip(expected, places.reshape(6, 32), counts, strict=True):
+        for source in range(count):
+            sums[:] = 3 * sums + rows[own[source]] + own[np.arange(32) ^ source]
+    assert_array_equal(out.numpy(), expected.ravel())
+    assert len(re.findall(r"@%p\d+ ld\.global\.nc", kernels.bags.ptx("sm_90"))) == 8
+    with panics() as caught:  # Only the last lane of the last warp, in its third iteration.
+        kernels.bags(dev([0] * 5 + [9], "u4"), dev(np.arange(192) == 162, "u4"), dev(x[:127]), out)
+    assert caught.value.message == "index out of bounds: the len is 127 but the index is 127"
+    assert caught.value.thread[0] == 63

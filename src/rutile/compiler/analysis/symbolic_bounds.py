@@ -19,6 +19,7 @@ from rutile.compiler import intrinsics
 from rutile.compiler.analysis.control_flow import ControlFlow, Guard
 from rutile.compiler.analysis.float_bounds import conversion_ceilings
 from rutile.compiler.analysis.induction import InductionGuards, Variable, variables
+from rutile.compiler.analysis.symbols import WrappingPolynomials
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.values import Block, Compare, Op, Value
 
@@ -26,6 +27,8 @@ _MOST_STEPS = 300
 _NARROW_BITS = 8
 """A value of no more bits has a useful range, whatever it is."""
 _SMALL_STEP = 1 << 16
+_ORDERS = {Compare.ULE: 0, Compare.SLE: 0, Compare.ULT: 1, Compare.SLT: 1}
+"""The least difference that each comparison leaves between its sides."""
 _CHOICES = {"llvm.umin": "min", "llvm.umax": "max", "llvm.smin": "min", "llvm.smax": "max"}
 
 
@@ -49,7 +52,7 @@ class SymbolicBounds:
         self._uniform, self._flow, self._all_guards = uniform, flow, guards
         self._guards = [guard for guard in guards.at(block) if not guard.is_check]
         self._open: set[Value] = set()
-        self._steps = 0
+        self._steps, self._polynomials = 0, WrappingPolynomials()
         self.unused = set(self._guards)
         """The guards that no range has taken into account."""
 
@@ -108,7 +111,7 @@ class SymbolicBounds:
     def _limited(self, found: Range | None, guard: Guard, step: int, is_below: bool) -> Range | None:
         """Tightens a value's range by one guard, which has `value + step` on its left if `is_below`."""
         is_signed, other = guard.predicate >= Compare.SGT, guard.right if is_below else guard.left
-        if not (end := self._read(other, is_signed)):
+        if not (end := self._read(other, is_signed)) or 0 in end.conditions:  # No launch meets that.
             return found
         self.unused.discard(guard)
         (low, high, _), gap = _whole(other, is_signed), int(guard.predicate in (Compare.ULT, Compare.SLT))
@@ -149,6 +152,10 @@ class SymbolicBounds:
             return self._remainder(value)
         if op == Op.SREM or (op == Op.ADD and _wraps_remainder(value)):
             return self._signed_remainder(value)
+        if op == Op.XOR and value.operand(1).signed_constant == -1 and (a := self._of(value.operand(0))):
+            return _joined(expr.subtract(-1, a.high), expr.subtract(-1, a.low), a)
+        if op in (Op.ADD, Op.SUB) and (found := self._difference(value)):
+            return found
         if op in (Op.ADD, Op.SUB) or (op == Op.OR and llvm.GetIsDisjoint(value)):
             a, b = map(self._of, value.operands)
             if a and b and op == Op.SUB:
@@ -163,6 +170,21 @@ class SymbolicBounds:
         if (divisor := _power(value) if op == Op.LSHR else self._uniform(value.operand(1))) is None:
             return None
         return _joined(expr.divide(a.low, divisor), expr.divide(a.high, divisor), a)
+
+    def _difference(self, value: Value) -> Range | None:
+        """Bounds `i - k`, plus any constant, under a guard `k <= i`."""
+        for guard in (each for each in self._guards if each.predicate in _ORDERS):
+            sides, bits = (guard.left, guard.right), value.type.bits
+            if guard.left.type.bits != bits or any(self._uniform(each) is not None for each in sides):
+                continue
+            less, more, own = map(self._polynomials.of, (*sides, value))
+            if (step := (own + less - more).wrapped(bits).constant) is not None:
+                a, b = (self._read(each, guard.predicate >= Compare.SGT) for each in sides)
+                if a and b:
+                    self.unused.discard(guard)
+                    least = expr.maximum(expr.subtract(b.low, a.high), _ORDERS[guard.predicate])
+                    return _joined(expr.add(least, step), expr.add(expr.subtract(b.high, a.low), step), a, b)
+        return None
 
     def _product(self, value: Value) -> Range | None:
         left, right = value.operands

@@ -116,7 +116,8 @@ class WrappingPolynomials:
             return value.operands if 0 < self._bits <= min(value.type.bits, value.operand(0).type.bits) else []
         is_shift = op == Op.SHL and 0 < (value.operand(1).constant or 0) < (self._bits or value.type.bits)
         is_sum = op in (Op.ADD, Op.SUB) or (op == Op.OR and llvm.GetIsDisjoint(value))
-        return value.operands if is_sum or is_shift or op == Op.MUL else []
+        is_complement = op == Op.XOR and value.operand(1).signed_constant == -1  # LLVM's form of `-1 - x`.
+        return value.operands if is_sum or is_shift or is_complement or op == Op.MUL else []
 
     def _of(self, value: Value) -> Polynomial:
         op, parts = value.op, self.parts(value)
@@ -125,6 +126,8 @@ class WrappingPolynomials:
         if len(parts) < 2:
             return self.of(*parts) if parts else Polynomial.of(value)
         a, b = map(self.of, parts)
+        if op == Op.XOR:
+            return Polynomial.of(times=-1) - a
         b = Polynomial.of(times=1 << (b.constant or 0)) if op == Op.SHL else b
         found = a * b if op in (Op.MUL, Op.SHL) else a - b if op == Op.SUB else a + b
         is_short = len(found) <= _MAX_TERMS and all(len(monomial) <= _MAX_DEGREE for monomial in found)

@@ -61,3 +61,16 @@ pub fn brighten(gain: f32, pixels: &[[u8; 4]], out: &mut [[u8; 4]]) {
         out[i] = [r.clamp(0.0, 255.0) as u8, g.clamp(-5.0, 300.0) as u8, b.clamp(1.0, 254.0) as u8, a.powi(3) as u8];
     }
 }
+
+/// A warp sums the rows of `x` that its places name, and passes the places round by shuffles.
+#[kernel]
+#[launch_contract(domain = 1, block = (64, 1, 1))]
+pub fn bags(counts: &[u32], places: &[u32], x: &[u32], out: &mut [u32]) {
+    let i = thread::index_1d().get();
+    let (own, lane, mut sum) = (places[i], warp::lane_id() as usize, 0u32);
+    for source in 0..counts[i / 32] {
+        let row = warp::shuffle(own, source) as usize;
+        sum = 3 * sum + x[64 * row + lane] + x[64 * row + lane + 32] + warp::shuffle_xor(own, source);
+    }
+    out[i] = sum;
+}

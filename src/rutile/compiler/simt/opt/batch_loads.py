@@ -9,6 +9,8 @@ so each iteration would wait for memory in turn. This pass unrolls the loop, and
     iteration 3   the same, and then ahead again
 
 The last iteration is the loop's own code, so it ends or panics just as that would, after all the effects before it.
+
+Shuffles go ahead too, all or none, if the kernel's proof has shown that the whole warp makes each of them together.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses, loops, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.analysis.induction import unextended, variables
+from rutile.compiler.analysis.symbols import WrappingPolynomials
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.api import llvm
 from rutile.compiler.llvm.builder import Builder, add_incoming
@@ -34,6 +37,8 @@ from rutile.compiler.simt.opt.speculation import both, inputs, is_speculatable, 
 _MOST_ITERATIONS, _MOST_WORDS, _MOST_INSTRUCTIONS = 4, 32, 160
 """The limits for a batch's iterations and for the registers that its loads fill, and for the size of one iteration."""
 _SIZES = (1, 2, 4, 8, 16)
+_MOST_BYTES = 1 << 21
+"""The limit for the constant in an address."""
 
 _Conditions = tuple[tuple[Value, bool], ...]
 """The tests of the `if`s in an iteration that lead somewhere, outermost first, with the values that do."""
@@ -71,7 +76,8 @@ def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> list[bool]
     module.run("function(simplifycfg,loop-simplify,lcssa)")
     flow = ControlFlow(function)
     headers = loops.simple_innermost(flow)
-    chosen = [loop for header in headers if (loop := _Loop(module, flow, header, slices)).is_profitable()]
+    is_proven = bool(kernel.launch.proven_for) and not kernel.launch.trusts
+    chosen = [loop for header in headers if (loop := _Loop(module, flow, header, slices, is_proven)).is_profitable()]
     walks = [loop.walks_a_row() for loop in chosen]
     for loop in reversed(chosen):  # Building one erases its variables, from which a later loop may start.
         _Batch(loop, 32 if lengths_fit else 64).build()
@@ -83,13 +89,17 @@ def batch_loads(module: Module, kernel: Kernel, lengths_fit: bool) -> list[bool]
 class _Loop:
     """The analysis of a loop: its exits, its loads, and which of its values can be computed ahead."""
 
-    def __init__(self, module: Module, flow: ControlFlow, header: Block, slices: dict[Value, Slice]) -> None:
+    def __init__(
+        self, module: Module, flow: ControlFlow, header: Block, slices: dict[Value, Slice], is_proven: bool
+    ) -> None:
         self.module, self._slices, self._flow, body = module, slices, flow, flow.bodies[header]
         self.header, self.blocks = header, [block for block in flow.order if block in body]
         (self.latch,), (self.entry,) = flow.latches(header), set(flow.predecessors[header]) - body
         self._certain = [block for block in self.blocks if flow.dominates(block, self.latch)]
         self.instructions = [each for block in self.blocks for each in block.instructions()]
         self.own, self.variables = set(self.instructions), variables(header, body)
+        certain = (each for block in self._certain for each in block.instructions())
+        self.shuffles = [each for each in certain if is_proven and _is_full_shuffle(each)]
         self.loads = self._loads()
         """For each load, what is fetched for it, and its offset in that."""
         self.depths = self._depths()
@@ -109,6 +119,21 @@ class _Loop:
     def exits_after(self, loads: int) -> list[_Exit]:
         """Gives the exits whose tests wait for a chain of this many loads."""
         return [each for each in self.exits if max(self.depths.get(test, 0) for test in _tests(each)) == loads]
+
+    def is_foreseen(self) -> bool:
+        """Tells whether checks serve several loads each, and can all be tested before any load.
+
+        A load that would surely be made needs no test of its own, and keeps its address.
+        """
+        body = set(self.blocks)
+        leaving = {block for block in body if not body.issuperset(self._flow.successors[block])}
+        places = (each.operand(0) for each in self.loads)
+        return (
+            leaving == {each.block for each in self.exits_after(0)}
+            and 0 < sum(each.is_check for each in self.exits) < len({load for load, _ in self.loads.values()})
+            and all(each.block in self._certain for each in self.loads)
+            and all(each not in self.own or self.depths.get(each) == 0 for each in places)
+        )
 
     def _conditions(self, block: Block) -> _Conditions:
         body = self._flow.bodies[self.header]
@@ -139,6 +164,10 @@ class _Loop:
                 seen.update(inputs(each))
         return False
 
+    def _is_ready(self, shuffle: Value) -> bool:
+        """Tells whether a shuffle waits for no load. A load that is skipped would give other lanes a zero."""
+        return self.depths.get(shuffle) == 0
+
     def is_profitable(self) -> bool:
         """Tells whether the loop can be batched, and has something that keeps LLVM from doing as well.
 
@@ -160,7 +189,9 @@ class _Loop:
             and not self.latch.terminator.has_metadata("llvm.loop")
             and {block for block in leaving if not flow.is_check(block)} <= {e.block for e in self.exits_after(0)}
             and not self._chases_loads()
-            and all(map(_can_be_copied, self.instructions))
+            and all(
+                self._is_ready(each) if each in self.shuffles else _can_be_copied(each) for each in self.instructions
+            )
         )
 
     def _loads(self) -> dict[Value, tuple[_Load, int]]:
@@ -212,7 +243,7 @@ class _Loop:
                 return inputs(value)
             return [part for part, _ in (*self.loads[value][0].terms, *self.loads[value][0].conditions)]
 
-        early = {*self.variables, *self.loads, *filter(is_speculatable, self.own)}
+        early = {*self.variables, *self.loads, *self.shuffles, *filter(is_speculatable, self.own)}
         while late := {each for each in early if any(part in self.own and part not in early for part in parts(each))}:
             early -= late
         depths = dict.fromkeys(early, 0)
@@ -227,6 +258,10 @@ def _tests(way_out: _Exit) -> list[Value]:
     return [*(test for test, _ in way_out.conditions), way_out.test]
 
 
+def _is_full_shuffle(call: Value) -> bool:
+    return intrinsics.name_of(call).startswith("shuffle_") and call.arguments[0].constant == (1 << 32) - 1
+
+
 def _can_be_copied(instruction: Value) -> bool:
     """Tells whether an instruction allows its loop to be batched. One that walks a local array is better unrolled."""
     is_local = instruction.op == Op.GEP and any(root.op == Op.ALLOCA for root in memory.roots(instruction))
@@ -238,11 +273,13 @@ class _Batch:
 
     def __init__(self, loop: _Loop, bits: int) -> None:
         self.loop, self.bits, self.function = loop, bits, loop.entry.terminator.function
-        self.ahead = Builder.in_new_block(self.function)
+        self.is_foreseen, self.ahead = loop.is_foreseen(), Builder.in_new_block(self.function)
         self.state = {variable: self.ahead.phi(variable.type) for variable in loop.variables}
         self.early = functools.cache(self._early)
         self.fetched = functools.cache(self._fetched)
+        self.index = functools.cache(self._index)
         self.passes = functools.cache(self._passes)
+        self.completes = functools.cache(self._completes)
 
     def build(self) -> None:
         loop, top, numbers = self.loop, self.ahead.block, range(self.loop.iterations)
@@ -250,11 +287,15 @@ class _Batch:
         before.branch(top)
         last = Builder(loop.entry.terminator)
         remaining = {variable: last.phi(variable.type) for variable in loop.variables}
+        shuffled = {shuffle: last.phi(shuffle.type) for shuffle in loop.shuffles}
         for variable, phi in self.state.items():
             add_incoming(phi, loop.variables[variable].first, before.block)
+        for number, shuffle in itertools.product(numbers, loop.shuffles):
+            self.early(number, shuffle)
         for number, load in sorted(itertools.product(numbers, loop.loads), key=lambda at: loop.depths[at[1]]):
             self.early(number, load)
-        continues = [self.passes(number, max(loop.depths.values()) + 1) for number in numbers]
+        depth = max(loop.depths.values()) + 1
+        continues = [self.completes(number) if self.is_foreseen else self.passes(number, depth) for number in numbers]
 
         builder, state = self.ahead, self.state
         for number in numbers:
@@ -263,11 +304,13 @@ class _Batch:
             builder.branch_if(continues[number], start, loop.entry)
             for variable, phi in remaining.items():
                 add_incoming(phi, state[variable], builder.block)
+            for shuffle, phi in shuffled.items():  # A lane that panics is alone in its last iteration.
+                add_incoming(phi, self.early(number, shuffle), builder.block)
             builder, state = following, after
         builder.branch(top)
         for variable, phi in self.state.items():
             add_incoming(phi, state[variable], builder.block)
-        self._keep_last_iteration(remaining)
+        self._keep_last_iteration(remaining | shuffled)
 
     def _iteration(self, number: int, state: dict[Value, Value], then: Block) -> tuple[Block, dict[Value, Value]]:
         """Copies the loop's body but for what was done ahead. Gives its first block, and the variables after it."""
@@ -277,7 +320,7 @@ class _Batch:
             clones[block].terminator.set_operand(0, constant(1, stays))
         llvm.SetSuccessor(clones[loop.latch].terminator, loop.latch.successors.index(loop.header), then)
         for each in loop.instructions:
-            if each in state or each in loop.loads:
+            if each in state or each in loop.loads or each in loop.shuffles:
                 copies[each].erase(known := state[each] if each in state else self.early(number, each))
                 copies[each] = known
             elif "noalias.scope.decl" in each.callee_name:
@@ -310,6 +353,14 @@ class _Batch:
             so_far = both(self.ahead, so_far, leaves, False)
         return so_far
 
+    def _completes(self, number: int) -> Value:
+        """Builds the test that no iteration up to this one takes an exit."""
+        so_far = self.completes(number - 1) if number else constant(1, 1)
+        for each in self.loop.exits:
+            leaves = self._all(number, constant(1, 1), (*each.conditions, (each.test, not each.stays)))
+            so_far = both(self.ahead, so_far, leaves, False)
+        return so_far
+
     def _all(self, number: int, so_far: Value, conditions: _Conditions) -> Value:
         for test, holds in conditions:
             so_far = both(self.ahead, so_far, self.early(number, test), holds)
@@ -335,15 +386,32 @@ class _Batch:
 
         If lengths have 32 bits, then so has any index whose element is used, and the low half serves.
         """
-        (array, terms, offset, size, conditions), _ = self.loop.loads[instruction]
-        builder, index = self.ahead, constant(self.bits, 0)
-        parts = [(self.early(number, each), factor) for each, factor in terms]
+        (array, _, offset, size, conditions), within = self.loop.loads[instruction]
+        builder = self.ahead
+        if self.is_foreseen:
+            address, is_made = self.early(number, instruction.operand(0)), self.completes(number)
+            builder.take_line_of(instruction)
+            return fetch(builder, builder.offset(address, -within), size, is_made)
+        first, index = self.index(0, instruction), self.index(number, instruction)
         is_reached = self._all(number, self.passes(number, self.loop.depths[instruction]), conditions)
         builder.take_line_of(instruction)
-        for each, factor in parts:
-            number = array.index_of(builder, each) if each.type.is_pointer else each
-            term = builder.binary(Op.MUL, builder.resize(number, self.bits), constant(self.bits, factor))
-            index = builder.binary(Op.ADD, index, term)
         is_inside = builder.compare(Compare.ULT, index, builder.resize(array.length, self.bits))
-        element = builder.gep(types.byte_array(array.stride), array.address, [builder.resize(index, 64)])
+        place, low = builder.resize(index, 64), WrappingPolynomials(bits=32)
+        distance = (low.of(index) - low.of(first)).wrapped(32).constant
+        walks = self.bits == 32 and self.loop.depths[instruction] == 1
+        if walks and distance is not None and 0 <= distance * array.stride < _MOST_BYTES:
+            # All count from the first, which may be a little before the slice.
+            place, offset = builder.cast(Op.SEXT, first, place.type), offset + distance * array.stride
+        element = builder.gep(types.byte_array(array.stride), array.address, [place])
         return fetch(builder, builder.offset(element, offset), size, both(builder, is_reached, is_inside))
+
+    def _index(self, number: int, instruction: Value) -> Value:
+        (array, terms, *_), _ = self.loop.loads[instruction]
+        builder, index = self.ahead, constant(self.bits, 0)
+        parts = [(self.early(number, each), factor) for each, factor in terms]
+        builder.take_line_of(instruction)
+        for each, factor in parts:
+            place = array.index_of(builder, each) if each.type.is_pointer else each
+            term = builder.binary(Op.MUL, builder.resize(place, self.bits), constant(self.bits, factor))
+            index = builder.binary(Op.ADD, index, term)
+        return index

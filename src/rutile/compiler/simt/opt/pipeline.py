@@ -29,6 +29,7 @@ from rutile.compiler.simt.opt.reuse_loads import reuse_loads
 from rutile.compiler.simt.opt.select_elements import select_elements
 from rutile.compiler.simt.opt.share_addresses import share_addresses
 from rutile.compiler.simt.opt.share_guards import share_guards
+from rutile.compiler.simt.opt.square_loops import square_loops
 from rutile.compiler.simt.opt.trim_fills import trim_fills
 from rutile.compiler.simt.opt.unroll_loops import keep_nests, unroll_loops
 from rutile.compiler.simt.opt.vectorize import recognize_global_index, vectorize
@@ -69,6 +70,8 @@ def optimise(module: Module, kernel: Kernel, is_aligned: bool, without: Collecti
     _promise_values(module)
     if runs("canonicalize_loops"):
         canonicalize_loops(module)
+    if runs("unroll_loops"):
+        square_loops(module.get(intrinsics.KERNEL), kernel.launch.block)
     if is_aligned:
         intrinsics.assume_flat(module)
         _promise_alignment(module, kernel)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.control_flow import ControlFlow
@@ -43,9 +45,12 @@ def _arrays(module: Module) -> list[Value]:
     return [slot for slot in slots if module.size_of(slot.allocated_type) <= _MOST_ARRAY_BYTES]
 
 
-def deciding_loops(flow: ControlFlow, addresses: list[Value]) -> set[Block]:
-    """Gives the loops whose counters the addresses are made of, or none if they are made of anything else."""
-    pending, seen = list(addresses), set(addresses)
+def deciding_loops(flow: ControlFlow, addresses: list[Value], known: Collection[Value] = ()) -> set[Block]:
+    """Gives the loops whose counters the addresses are made of, or none if they are made of anything else.
+
+    It does not ask what the `known` values are made of.
+    """
+    pending, seen = list(addresses), {*addresses, *known}
     while pending:
         value = pending.pop()
         if value.op == Op.ALLOCA or value.kind not in (Kind.INSTRUCTION, Kind.ARGUMENT):

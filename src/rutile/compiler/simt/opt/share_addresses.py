@@ -4,12 +4,17 @@
 
 A load adds a constant to its address at no cost. LLVM finds few of these once an index has 32 bits, since `i - 1` might
 wrap. But an index that is used lies inside a slice of fewer than 2^31 elements, so its low half decides it.
+
+A long walk down a column, `x[k * n + i]` unrolled, steps one address by `n`. Otherwise each index that a later walk
+uses again would wait in a register.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rutile.bundle import expressions as expr
@@ -26,6 +31,7 @@ from rutile.compiler.llvm.values import Block, Kind, Op, Value
 
 _MOST_BYTES, _MOST_ELEMENTS = 1 << 21, 1 << 31
 """The limits for the constant in an address, and for the length of a slice."""
+_LONG_WALK = 16
 
 
 class _Access(NamedTuple):
@@ -43,18 +49,24 @@ def share_addresses(module: Module, kernel: Kernel) -> list[Expression]:
     slices = {words[p.offset]: p for p in kernel.parameters if p.kind == "slice"}
     whole, low = WrappingPolynomials(), WrappingPolynomials(bits=32)
     groups = collections.defaultdict[tuple[Value, int, object], list[_Access]](list)
+    columns = collections.defaultdict[tuple[Value, int, int, Op | None], list[_Access]](list)
     for access in (each for block in flow.order for each in block.instructions() if each.op in (Op.LOAD, Op.STORE)):
         base, terms, offset = addresses.split(module, access.operands[-1])
         if base not in slices or not terms or any(index.type.bits != 64 for index, _ in terms):
             continue
         if len(terms) == 1 and slices[base].layout.size <= terms[0][1] < _MOST_BYTES:
             place, stride = low.of(terms[0][0]).wrapped(32), terms[0][1]
+            columns[base, stride, offset, access.op].append(_Access(access, offset, terms))
         else:
             scaled = (whole.of(index) * Polynomial.of(times=step) for index, step in terms)
             place, stride = sum(scaled, Polynomial()).wrapped(64), 0
         if abs(offset) < _MOST_BYTES and abs(total := offset + (stride or 1) * place.pop((), 0)) < _MOST_BYTES:
             groups[base, stride, frozenset(place.items())].append(_Access(access, total, terms))
     limits: dict[Value, int] = {}
+    for (base, *_), column in columns.items():
+        for walk in _walks(flow, column, low):
+            _step(walk, low)
+            limits[base] = _MOST_ELEMENTS
     for (base, stride, _), group in groups.items():
         leaders = _leaders(flow, group)
         firsts = [each for each in group if each not in leaders]
@@ -66,6 +78,28 @@ def share_addresses(module: Module, kernel: Kernel) -> list[Expression]:
             limits[base] = min(limits.get(base, most), most)
     module.run("function(adce)")
     return [expr.at_most(expr.read(slices[base].offset + 8, 8), most) for base, most in limits.items()]
+
+
+def _walks(flow: ControlFlow, accesses: list[_Access], low: WrappingPolynomials) -> Iterator[list[_Access]]:
+    """Finds the long runs of accesses in which each surely follows the one before, at one variable distance."""
+
+    def distance(pair: tuple[_Access, _Access]) -> Polynomial:
+        before, after = (low.of(each.terms[0][0]) for each in pair)
+        follows = flow.dominates(*(each.instruction.block for each in pair))
+        return (after - before).wrapped(32) if follows else Polynomial()
+
+    for step, run in itertools.groupby(itertools.pairwise(accesses), distance):
+        if step.atoms and len(pairs := list(run)) + 1 >= _LONG_WALK:
+            yield [pairs[0][0], *(after for _, after in pairs)]
+
+
+def _step(walk: list[_Access], low: WrappingPolynomials) -> None:
+    ((first, stride),), ((second, _),), builder = walk[0].terms, walk[1].terms, Builder(walk[1].instruction)
+    step = builder.binary(Op.SUB, *(_low_half(builder, each, low) for each in (second, first)))
+    step = builder.cast(Op.SEXT, step, first.type)
+    for before, access in itertools.pairwise(walk):
+        address = Builder(access.instruction).gep(types.byte_array(stride), before.instruction.operands[-1], [step])
+        _move(access, address, 0)
 
 
 def _leaders(flow: ControlFlow, group: list[_Access]) -> dict[_Access, _Access]:
@@ -87,6 +121,15 @@ def _share_start(flow: ControlFlow, firsts: list[_Access], base: Value, low: Wra
     ((index, stride),), builder = firsts[0].terms, Builder(top.terminator)
     if not _is_known_in(flow, top, index, low):
         return False
+    step = builder.cast(Op.SEXT, _low_half(builder, index, low), index.type)
+    start = builder.gep(types.byte_array(stride), base, [step])
+    for access in firsts:
+        _move(access, start, access.offset - stride * low.of(index).wrapped(32).get((), 0))
+    return True
+
+
+def _low_half(builder: Builder, index: Value, low: WrappingPolynomials) -> Value:
+    """Computes an index again, in 32 bits that may wrap."""
 
     @functools.cache
     def word(value: Value) -> Value:
@@ -98,10 +141,7 @@ def _share_start(flow: ControlFlow, firsts: list[_Access], base: Value, low: Wra
             else builder.binary(Op.ADD if value.op == Op.OR else value.op, *map(word, parts))
         )
 
-    start = builder.gep(types.byte_array(stride), base, [builder.cast(Op.SEXT, word(index), index.type)])
-    for access in firsts:
-        _move(access, start, access.offset - stride * low.of(index).wrapped(32).get((), 0))
-    return True
+    return word(index)
 
 
 def _is_known_in(flow: ControlFlow, block: Block, value: Value, low: WrappingPolynomials) -> bool:

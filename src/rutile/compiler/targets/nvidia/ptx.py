@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from rutile.bundle.model import Code
 from rutile.bundle.targets import Target
 from rutile.compiler import intrinsics
-from rutile.compiler.analysis import memory
+from rutile.compiler.analysis import addresses, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.symbols import Polynomial, WrappingPolynomials
 from rutile.compiler.frontend import inline
 from rutile.compiler.intrinsics import inline_ptx
 from rutile.compiler.intrinsics.lowerings import Effect, Ptx, Register
@@ -41,7 +43,7 @@ from rutile.compiler.targets.nvidia import (
 _GLOBAL, _SHARED, _CONSTANT = 1, 3, 4
 _SMALL = 150
 """The number of instructions whose values 64 registers can surely hold."""
-_ENOUGH_LOADS = 16
+_ENOUGH_LOADS, _ENOUGH_NEIGHBOURS = 16, 8
 _TRIP_COUNT_BUDGET, _USUAL_BUDGET = 8, 4
 """What a loop's trip count may cost for the loop to be unrolled, and LLVM's own limit. A `usize` costs double."""
 _LARGE_PARAMETERS = 81
@@ -137,8 +139,8 @@ def lower(job: Job, module: Module, gpu: Target) -> tuple[Code, bytes]:
         short_integers.widen(module)
         conversions.extract_bytes(module)
         peepholes.sum_absolute_differences(module)
-    if is_small_loop and optimises:
-        _unroll_no_further(module)
+    if has_entry and optimises and not job.kernel.launch.tiled:
+        _unroll_no_further(module, is_small_loop)
     if streams:
         prefetch.add(module, job.kernel, streams)
     if is_specific:
@@ -196,15 +198,32 @@ def _is_small_loop(module: Module) -> bool:
     return any(len({root for load in each for root in memory.roots(load.operand(0))}) > 1 for each in loads)
 
 
-def _unroll_no_further(module: Module) -> None:
+def _unroll_no_further(module: Module, is_small_loop: bool) -> None:
     """Forbids unrolling the loops that have enough loads in flight.
 
     Otherwise ptxas would unroll four times more what LLVM has, and run fewer warps for the registers that this takes.
+    Where each thread walks a row of its own, the lanes would also part among the copies for what is left over.
     """
-    flow = ControlFlow(module.get(intrinsics.KERNEL))
+    function = module.get(intrinsics.KERNEL)
+    flow = ControlFlow(function)
     for header, body in flow.bodies.items():
-        if sum(each.op == Op.LOAD for block in body for each in block.instructions()) >= _ENOUGH_LOADS:
+        loads = [each for block in body for each in block.instructions() if each.op == Op.LOAD]
+        of_arrays = (each for each in loads if not memory.roots(each.operand(0)).isdisjoint(function.parameters))
+        walks_a_row = flow.is_innermost(header) and _neighbours(module, of_arrays) >= _ENOUGH_NEIGHBOURS
+        if walks_a_row or (is_small_loop and len(loads) >= _ENOUGH_LOADS):
             control.ask_to_unroll(flow.latches(header), 1)
+
+
+def _neighbours(module: Module, loads: Iterable[Value]) -> int:
+    """Counts the loads that end where another begins, and the last."""
+    low, starts, ends = WrappingPolynomials(bits=32), set(), set()
+    for load in loads:
+        base, terms, offset = addresses.split(module, load.operand(0))
+        place = sum((low.of(index) * Polynomial.of(times=stride) for index, stride in terms), Polynomial()).wrapped(32)
+        offset += place.pop((), 0)
+        starts.add((base, frozenset(place.items()), offset))
+        ends.add((base, frozenset(place.items()), offset + module.stored_size(load.type)))
+    return len(starts & ends) + 1
 
 
 def _supply_library_calls(module: Module) -> None:
