@@ -77,6 +77,7 @@ def test_launches_that_do_not_fit_say_why(kernels):
 
 
 @every_lowering
+@pytest.mark.filterwarnings("ignore:.*for sm_120, which is ignored")
 def test_two_products_with_a_static_depth(kernels):
     samples, (first, second) = floats(40, 72).astype("f2"), floats(2, 72, 56, seed=1).astype("f2")
     scores = dev(np.ones((40, 56)), "f4")
