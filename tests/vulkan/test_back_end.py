@@ -63,14 +63,15 @@ def test_the_lanes_of_a_subgroup_can_wait_for_a_lock():
 
 
 @pytest.mark.needs_vulkan
-def test_drivers_keep_constant_divisors_saturation_and_swapped_bytes():
+def test_drivers_keep_constant_divisors_saturation_swapped_bytes_and_orderings():
     ends = np.array([0, 1, 4001, 2**32 - 1, 2**54, 2**63 - 1, 2**63, 2**64 - 8, 2**64 - 7, 2**64 - 1], "u8")
     numbers = np.concatenate([ends, np.random.default_rng(0).integers(2**64, size=20, dtype="u8")])
     a, b = (pairs := np.array(list(itertools.product(numbers, repeat=2)))).T
-    rutile.load(SOURCE).idioms(dev(pairs), dev(np.arange(4001), "u4"), out := rutile.zeros((len(pairs), 8), "u8"))
+    rutile.load(SOURCE).idioms(dev(pairs), dev(np.arange(4001), "u4"), out := rutile.zeros((len(pairs), 10), "u8"))
     signed_a, signed_b = pairs.view("i8").T
     expected = [a % 4001, b % 4001, a + np.minimum(b, ~a), b - np.minimum(b, 2**54), a.astype("u2").byteswap()]
     expected += [a // (2**64 - 7), (signed_a - np.fmod(signed_a, 7)) // -7, np.fmod(signed_b, 1024)]
+    expected += [(a > b).astype("i8") - (a < b), np.sign(a.astype("i4").astype("i8") - b.astype("i4")).astype("u4")]
     np.testing.assert_array_equal(out.numpy().T, [each.astype("u8") for each in expected])
 
 

@@ -60,9 +60,9 @@ fn long_quotients(operands: &[[[u32; 2]; 2]], out: &mut [[u64; 4]]) {
     out[i] = [a / b, a % b, (a as i64 / b as i64) as u64, (a as i64 % b as i64) as u64];
 }
 
-/// A driver once got each of these wrong, and gave the second remainder the value of the first.
+/// A driver once got these wrong, or failed to compile them. It gave the second remainder the value of the first.
 #[kernel]
-fn idioms(operands: &[[u64; 2]], table: &[u32], out: &mut [[u64; 8]]) {
+fn idioms(operands: &[[u64; 2]], table: &[u32], out: &mut [[u64; 10]]) {
     let i = thread::index_1d();
     let [a, b] = operands[i];
     out[i][0] = table[a as usize % 4001].into();
@@ -73,6 +73,8 @@ fn idioms(operands: &[[u64; 2]], table: &[u32], out: &mut [[u64; 8]]) {
     out[i][5] = a / (u64::MAX - 6);
     out[i][6] = (a as i64 / -7) as u64;
     out[i][7] = (b as i64 % 1024) as u64;
+    out[i][8] = a.cmp(&b) as u64;
+    out[i][9] = (a as i32).cmp(&(b as i32)) as u32 as u64;
 }
 
 #[kernel]

@@ -12,7 +12,7 @@ from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Op, undefined
 from rutile.compiler.targets.spirv.numbers import Number
-from rutile.compiler.targets.spirv.workarounds import disguised, disguised_product
+from rutile.compiler.targets.spirv.workarounds import disguised, disguised_product, hidden_zero
 
 Expansion = Callable[..., Number | tuple[Number, Number]]
 
@@ -177,8 +177,9 @@ def _is_in_class(x: Number, classes: Number) -> Number:
 
 
 def _order(a: Number, b: Number, sign: str, bits: int) -> Number:
-    """Selects -1, 0 or 1. NVIDIA's driver may fail to compile the difference of two comparisons."""
-    return a.test("ne", b).resized(bits).unless(a.test(f"{sign}lt", b), -1)
+    """Selects -1, 0 or 1. NVIDIA's driver may fail to compile a three-way comparison that it can recognise."""
+    zero = hidden_zero(a.builder).resized(bits)
+    return zero.unless(a.test(f"{sign}gt", b), zero ^ 1).unless(a.test(f"{sign}lt", b), zero ^ -1)
 
 
 def _masked_address(address: Number, mask: Number) -> Number:

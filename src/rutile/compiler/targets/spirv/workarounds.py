@@ -14,7 +14,7 @@ from rutile.compiler.targets.spirv.binary import BuiltIn
 from rutile.compiler.targets.spirv.numbers import Number
 
 
-def _hidden_zero(builder: Builder) -> Number:
+def hidden_zero(builder: Builder) -> Number:
     """Gives a zero that a driver cannot know for one: the top bit of the grid's extent."""
     blocks = calls.native(builder, "spirv.pushed", types.integer(32), [constant(32, interface.GRID_OFFSET)])
     return Number(builder, blocks) >> 31
@@ -26,7 +26,7 @@ def disguised(x: Number) -> Number:
     NVIDIA's takes a clamp of 64 bits for a saturating conversion to 32, and then leaves the upper half undefined.
     It does the same to a saturating sum or difference.
     """
-    return x ^ _hidden_zero(x.builder).resized(x.bits) if 32 < x.bits <= 64 else x
+    return x ^ hidden_zero(x.builder).resized(x.bits) if 32 < x.bits <= 64 else x
 
 
 def disguised_product(x: Number) -> Number:
@@ -34,7 +34,7 @@ def disguised_product(x: Number) -> Number:
 
     NVIDIA's fails to compile a shader in which it recognises a test of a product for overflow.
     """
-    return x ^ _hidden_zero(x.builder).resized(x.bits) if x.bits <= 64 else x
+    return x ^ hidden_zero(x.builder).resized(x.bits) if x.bits <= 64 else x
 
 
 def vary_addresses(function: Value) -> None:
@@ -56,7 +56,7 @@ def vary_addresses(function: Value) -> None:
         lane = calls.native(
             builder, "spirv.builtin", types.integer(32), [constant(32, BuiltIn.SUBGROUP_LANE), constant(32, 0)]
         )
-        zero = (_hidden_zero(builder) & Number(builder, lane)).value
+        zero = (hidden_zero(builder) & Number(builder, lane)).value
         for load in loads:
             load.set_operand(0, Builder(load).gep(types.byte_array(ALIGNMENT), load.operand(0), [zero]))
 
@@ -71,6 +71,6 @@ def keep_narrowings(module: Module) -> None:
             pending += [] if value.op in (Op.LOAD, Op.CALL) else value.operands
     for call in filter(sources.__contains__, intrinsics.calls(module, "f32_to_f16")):
         builder = Builder(call.following)
-        hidden = (_hidden_zero(builder).resized(16) ^ Number(builder, call)).value
+        hidden = (hidden_zero(builder).resized(16) ^ Number(builder, call)).value
         call.replace_uses(hidden)
         hidden.set_operand(1, call)
