@@ -118,9 +118,9 @@ def test_arithmetic_is_correctly_rounded_whatever_the_device_lacks(dtype, withou
     monkeypatch.setenv("RUTILE_VULKAN_TARGET", dataclasses.replace(own, features=own.features - set(without)).name)
     x, y, z = np.concatenate([operands(dtype), hard_quotients(dtype)], axis=1)
     z[::2] = -x[::2] * y[::2]
-    name, out = f"exact_f{np.finfo(dtype).bits}", rutile.zeros((x.size, 10), dtype)
+    name, out = f"exact_f{np.finfo(dtype).bits}", rutile.zeros((x.size, 14), dtype)
     rutile.load(SOURCE)[name](dev(x), dev(y), dev(z), out)
-    for column, (found, expected) in enumerate(zip(out.numpy().T, on_the_cpu(name, [x, y, z], 10).T, strict=True)):
+    for column, (found, expected) in enumerate(zip(out.numpy().T, on_the_cpu(name, [x, y, z], 14).T, strict=True)):
         wrong = np.flatnonzero(errors(found, expected, [x, y, z]))
         assert not wrong.size, (column, wrong.size, [each[wrong[:3]] for each in (x, y, z, found, expected)])
 

@@ -13,11 +13,13 @@ macro_rules! kernels {
         }
 
         #[kernel]
-        fn $exact(x: &[$F], y: &[$F], z: &[$F], out: &mut [[$F; 10]]) {
+        fn $exact(x: &[$F], y: &[$F], z: &[$F], out: &mut [[$F; 14]]) {
             let i = thread::index_1d();
             let (x, y, z) = (x[i], y[i], z[i]);
             let chained = (x / y).abs().max(1.0).sqrt() / z;
-            out[i] = [x / y, x.sqrt(), chained, 1.0 / y, x.mul_add(y, z), x + y, x * y, x % y, x.round(), x as i128 as $F];
+            let wholes = [x.round(), x.floor(), x.ceil(), x.trunc(), x.round_ties_even(), x as i128 as $F];
+            out[i][..8].copy_from_slice(&[x / y, x.sqrt(), chained, 1.0 / y, x.mul_add(y, z), x + y, x * y, x % y]);
+            out[i][8..].copy_from_slice(&wholes);
         }
     };
 }

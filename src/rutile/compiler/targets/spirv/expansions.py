@@ -7,6 +7,7 @@ import itertools
 import operator
 from collections.abc import Callable
 
+from rutile.bundle.rules import WARP
 from rutile.bundle.vulkan import VulkanTarget
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
@@ -18,11 +19,16 @@ Expansion = Callable[..., Number | tuple[Number, Number]]
 
 _HINTS = ("assume", "lifetime", "experimental.noalias", "invariant", "sideeffect", "prefetch", "fake.use", "trap")
 """Intrinsics that do nothing here. A trap is followed by `unreachable`, which ends the thread."""
+_ROUNDINGS = {"floor": "Floor", "ceil": "Ceil", "trunc": "Trunc"} | dict.fromkeys(
+    ("roundeven", "rint", "nearbyint"), "RoundEven"
+)
 
 
 def expand(module: Module, device: VulkanTarget) -> None:
     fma = "spirv.FmaKHR" if "fma" in device.features else "glsl.Fma"
     table = _EXPANSIONS | dict.fromkeys(("fma", "fmuladd"), _native(fma))
+    if device.subgroup_size >= WARP:  # It is not lavapipe.
+        table |= {name: _native(f"glsl.{way}") for name, way in _ROUNDINGS.items()}
     for function in module.declarations():
         family, *path = function.name.split(".")
         if family != "llvm":
@@ -216,9 +222,8 @@ _EXPANSIONS: dict[str, Expansion] = {
     "ptrmask": _masked_address,
     **dict.fromkeys(("expect", "canonicalize", "launder"), lambda x, *_: x),
     "fabs": _native("glsl.FAbs"),
-    **{way.lower(): functools.partial(_whole, way=way) for way in ("Floor", "Ceil", "Trunc", "RoundEven")},
+    **{name: functools.partial(_whole, way=way) for name, way in _ROUNDINGS.items()},
     "sqrt": _native("glsl.Sqrt"),
-    **dict.fromkeys(("rint", "nearbyint"), functools.partial(_whole, way="RoundEven")),
     **dict.fromkeys(("minnum", "minimumnum"), _native("glsl.NMin")),
     **dict.fromkeys(("maxnum", "maximumnum"), _native("glsl.NMax")),
     "minimum": functools.partial(_extreme, is_greater=False),

@@ -49,9 +49,9 @@ fn is_ordinary(x: F) -> bool {
     x.is_finite() & !is_zero(x)
 }
 
-/// Whether a number is from `2^least` up to, but without, `2^end`. It takes one comparison of 32 bits.
-fn is_within(x: F, least: i32, end: i32) -> bool {
-    high_word(x).wrapping_sub(high_word(power(least))) < high_word(power(end)) - high_word(power(least))
+/// Whether the exponent of an `f64` is within 500 of zero, which takes one comparison of 32 bits.
+fn is_moderate(x: F) -> bool {
+    (high_word(x) << 1).wrapping_sub((1023 - 500) << 21) < 1000 << 21
 }
 
 /// Divides any two numbers, a bit at a time.
@@ -148,7 +148,7 @@ functions! {
     /// overflow or a special operand. Its bound needs only the divisor, so quotients that share one share that too.
     fn is_quotient(result: F, a: F, b: F) -> bool {
         if IS_DOUBLE {
-            return is_within(a.abs(), -500, 500) & is_within(b.abs(), -500, 500);
+            return is_moderate(a) & is_moderate(b);
         }
         result.abs() >= fma(b.abs(), power(-123), reciprocal(b).abs() * power(-99))
     }
@@ -176,7 +176,7 @@ functions! {
     }
 
     fn is_root(_result: F, x: F) -> bool {
-        is_within(x, -100, 126)
+        high_word(x).wrapping_sub(high_word(power(-100))) < high_word(power(126)) - high_word(power(-100))
     }
 
     #[inline(never)]

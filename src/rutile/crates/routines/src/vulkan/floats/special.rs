@@ -1,5 +1,6 @@
 //! The error function and the gamma function.
 
+use super::super::rough_exp2;
 use super::arithmetic::reciprocal;
 use super::exponentials::{exp_of_pair, log, precise_log};
 use super::numbers::*;
@@ -43,6 +44,11 @@ const CENTRE: [F; terms(11, 19)] = {
     all
 };
 
+/// Fits of the same for an `f32`, and of `log2(8 erfc(x))` in `x - 1` up to 4, with the least greatest error in `erf`.
+const SINGLE_CENTRE: [F; 7] =
+    [0.12837917, -0.37612626, 0.11283585, -0.026853802, 0.0051883096, -0.0008010046, 7.8533994e-05];
+const SINGLE_TAIL: [F; 6] = [0.3315833, -3.8072124, -1.2165195, -0.059187427, 0.013021139, -0.0016594274];
+
 const STIRLING: [f64; 7] =
     [1.0 / 12.0, -1.0 / 360.0, 1.0 / 1260.0, -1.0 / 1680.0, 1.0 / 1188.0, -691.0 / 360360.0, 1.0 / 156.0];
 
@@ -81,6 +87,11 @@ fn is_tiny(x: F) -> bool {
 
 functions! {
     fn erf(x: F) -> F {
+        if !IS_DOUBLE {
+            let near = fma(polynomial(x * x, SINGLE_CENTRE), x, x);
+            let far = fma(rough_exp2(polynomial(x.abs().min(4.0) - 1.0, SINGLE_TAIL) as f32) as F, -0.125, 1.0);
+            return if x.abs() >= 1.0 { far.copysign(x) } else { near };
+        }
         if x.abs() < 1.0 { fma(polynomial(x * x, CENTRE), x, x) } else { (1.0 - tail(x.abs())).copysign(x) }
     }
 

@@ -74,13 +74,17 @@ fn in_quadrant(x: F) -> (F, F, i32) {
     (sine, polynomial(square, const { inverse_factorials::<9>(0, 2, -1.0) }), n)
 }
 
-/// Gives the angle of a point in the first quadrant.
+/// Gives the angle of a point in the first quadrant. Its coordinates' sum and difference must stay within the range.
 fn angle(y: F, x: F) -> Pair {
     let is_steep = y > x;
-    let slope = if is_steep { x } else { y } / if is_steep { y } else { x };
-    let is_wide = slope > (SQRT_2 - 1.0) as F;
-    let t = if is_wide { quotient(slope - 1.0, slope + 1.0) } else { slope };
-    let small = fma(t * t * t, polynomial(t * t, const { inverse_odds::<{ terms(8, 20) }>(3, -1.0, -1.0) }), t);
+    let (short, long) = if is_steep { (x, y) } else { (y, x) };
+    let is_wide = short > long * (SQRT_2 - 1.0) as F;
+    let t = if is_wide { short - long } else { short } / if is_wide { short + long } else { long };
+    let series = match IS_DOUBLE {
+        true => polynomial(t * t, const { inverse_odds::<20>(3, -1.0, -1.0) }),
+        false => polynomial(t * t, [-0.33333316, 0.19998468, -0.14243484, 0.10593423, -0.060771823]),
+    };
+    let small = fma(t * t * t, series, t);
     let right_angles = if is_wide { 0.5 } else { F::from(is_steep) };
     Pair(right_angles * Pair::HALF_PI.0, right_angles * Pair::HALF_PI.1 + if is_steep { -small } else { small })
 }
@@ -114,7 +118,8 @@ functions! {
     fn atan2(y: F, x: F) -> F {
         let (rise, run) = (y.abs(), x.abs());
         let (rise, run) = if rise == run { (F::from(!is_zero(y)), 1.0) } else { (rise, run) };
-        let Pair(high, low) = angle(rise, run);
+        let scale = if rise + run > power(DIGITS) { 0.25 } else { power(2 * DIGITS) };
+        let Pair(high, low) = angle(rise * scale, run * scale);
         let behind = (2.0 * Pair::HALF_PI.0 - high) + (2.0 * Pair::HALF_PI.1 - low);
         (if x.is_sign_negative() { behind } else { high + low }).copysign(y)
     }
