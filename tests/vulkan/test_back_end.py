@@ -11,7 +11,7 @@ from rutile.bundle.model import Options
 from rutile.loading.api import open_source
 from rutile.loading.cached import Cached
 from rutile.runtime import vulkan
-from tests.support import TESTS, dev, line_of
+from tests.support import TESTS, dev, line_of, panics
 
 SOURCE = TESTS / "vulkan/kernels/back_end.rs"
 REFUSED = """
@@ -92,6 +92,16 @@ def test_long_integers_divide_whether_or_not_they_fit_32_bits():
     (a, b), rest = pairs.T, np.fmod(*pairs.T)
     expected = [*np.divmod(*pairs.view("u8").T), ((a - rest) // b).view("u8"), rest.view("u8")]
     np.testing.assert_array_equal(out.numpy().T, expected)
+
+
+@pytest.mark.needs_vulkan
+def test_loads_that_are_tied_together_keep_their_values():
+    counts, rows, weights = np.arange(70, dtype="u4") * 7 % 11, np.arange(70, dtype="f4").reshape(10, 7), np.r_[1.0:11]
+    kernel, out = rutile.load(SOURCE).weighted_rows, rutile.zeros(70, "f8")
+    kernel(dev(counts), dev(rows), dev(weights), out)
+    np.testing.assert_array_equal(out.numpy(), np.r_[0, np.cumsum(rows.sum(1) * weights)][counts])
+    with panics("the len is 9"):
+        kernel(dev(counts), dev(rows[:9]), dev(weights), out)
 
 
 @pytest.mark.needs_rust

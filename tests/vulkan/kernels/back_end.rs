@@ -77,6 +77,13 @@ fn idioms(operands: &[[u64; 2]], table: &[u32], out: &mut [[u64; 10]]) {
     out[i][9] = (a as i32).cmp(&(b as i32)) as u32 as u64;
 }
 
+/// Each iteration has enough loads for them to be tied together, and a check, after which the lanes must meet again.
+#[kernel]
+fn weighted_rows(counts: &[u32], rows: &[[f32; 7]], weights: &[f64], out: &mut [f64]) {
+    let i = thread::index_1d();
+    out[i] = (0..counts[i] as usize).map(|n| rows[n].iter().sum::<f32>() as f64 * weights[n]).sum();
+}
+
 #[kernel]
 fn round_trips(x: &[u32], out: &mut [[u64; 3]]) {
     let i = thread::index_1d();

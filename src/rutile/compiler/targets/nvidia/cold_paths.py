@@ -7,8 +7,9 @@ from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
-from rutile.compiler.llvm.values import Block, Op
+from rutile.compiler.llvm.values import Op
 from rutile.compiler.targets import reports
+from rutile.compiler.targets.gpu import reconvergence
 
 _SYNC_ACTIVE_LANES = "{ .reg .b32 lanes; activemask.b32 lanes; bar.warp.sync lanes; }"
 
@@ -23,25 +24,10 @@ def extend_own_operands(module: Module) -> None:
 
 
 def reconverge_after_loops(module: Module) -> None:
-    """Has the lanes that leave a loop with checks wait for each other, so that they do the rest of their work at once.
-
-    ptxas has them wait at just one way out, which is a panic's if that has more code. A warp's barrier outweighs any.
-    """
+    """Puts a barrier of the active lanes after each loop with checks."""
     for function in module.definitions():
-        flow, joins = ControlFlow(function), dict[Block, None]()
-        looping = set[Block]().union(*flow.bodies.values())
-        for header, body in flow.bodies.items():
-            join: Block | None = header
-            while join in looping:
-                join = flow.post_dominator(join)
-            if join and join.first_non_phi.op != Op.RET and _can_panic_before(flow, body, join):
-                joins[join] = None
-        for join in joins:
+        for join in reconvergence.joins_after_loops(function):
             Builder(join.first_non_phi).assembly(_SYNC_ACTIVE_LANES, "", types.void(), [], effects=True)
-
-
-def _can_panic_before(flow: ControlFlow, body: set[Block], join: Block) -> bool:
-    return not body.isdisjoint(flow.reaching(set(flow.order) - flow.returning, stop=join))
 
 
 def pin_link_loads(module: Module) -> None:

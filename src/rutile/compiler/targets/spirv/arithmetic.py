@@ -146,6 +146,9 @@ def _compare_floats(emitter: Emitter, instruction: Value) -> Sequence[Id]:
 
 def _convert(emitter: Emitter, instruction: Value) -> Sequence[Id]:
     out, op, source, (part,) = emitter.out, instruction.op, instruction.operand(0), emitter.shape(instruction.type)
+    if op == Op.UITOFP and source.type.bits == 1:  # A selection is faster.
+        one, zero = (emitter.one(Value(llvm.ConstReal(instruction.type, each))) for each in (1.0, 0.0))
+        return [out.select(emitter.one(source), one, zero)]
     kind = out.word if part.kind == out.boolean else part.kind
     result = out.make(_CONVERSIONS[op], kind, (signed if op == Op.SITOFP else _unsigned)(emitter, source))
     out.decorate(result, "NoContraction")  # Otherwise a driver drops a conversion there and back.

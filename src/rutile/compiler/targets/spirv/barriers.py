@@ -11,6 +11,7 @@ from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Block, Kind, Op, Ordering, Value, constant
+from rutile.compiler.targets.gpu import reconvergence
 from rutile.compiler.targets.spirv import atomics, calls, spaces
 from rutile.compiler.targets.spirv.binary import BuiltIn, Scope
 from rutile.compiler.targets.spirv.spaces import Space
@@ -19,9 +20,15 @@ _OWN_BUILTINS = (BuiltIn.LOCAL_INVOCATION, BuiltIn.SUBGROUP_LANE)
 """`LocalInvocationId` and `SubgroupLocalInvocationId`."""
 
 
-def add(builder: Builder) -> None:
-    """Builds a barrier of the whole block that orders shared memory."""
-    calls.native(builder, "spirv.barrier", types.void(), [constant(32, Scope.WORKGROUP), constant(1, 0)])
+def add(builder: Builder, scope: Scope = Scope.WORKGROUP) -> None:
+    """Builds a barrier that orders shared memory."""
+    calls.native(builder, "spirv.barrier", types.void(), [constant(32, scope), constant(1, 0)])
+
+
+def reconverge_after_loops(function: Value) -> None:
+    """Puts a barrier of a subgroup's active lanes after each loop with checks."""
+    for join in reconvergence.joins_after_loops(function):
+        add(Builder(join.first_non_phi), Scope.SUBGROUP)
 
 
 def of_block(module: Module) -> list[Value]:

@@ -28,6 +28,7 @@ from rutile.compiler.targets.spirv import (
     expansions,
     functions,
     interface,
+    load_groups,
     long_divisions,
     mathematics,
     panics,
@@ -102,6 +103,11 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     barriers.narrow(module, kernel, {kernel.parameters[slots.index(offset)] for offset in arrays})
     words = interface.read_arguments(kernel, slots, structs, device.push_bytes)
     warnings = tuple(waits.take_turns(kernel))
+    may_be_software = device.subgroup_size < WARP
+    if not rules.tiled:
+        load_groups.tie(module, kernel)
+    if not (rules.tiled or polls or may_be_software):
+        barriers.reconverge_after_loops(kernel)
     spaces.separate(module)
     atomics.lower(module, device)
     mathematics.widen_halves(module)
@@ -111,7 +117,6 @@ def _lower(job: Job, module: Module, device: VulkanTarget) -> tuple[Code, bytes]
     expansions.expand(module, device)
     calls.declare_effects(module)
     module.run(_REDUCIBLE)
-    may_be_software = device.subgroup_size < WARP
     structures = {function: structure.structure(function, polls, may_be_software) for function in module.definitions()}
     module.run("function(mem2reg)")
     job.finished("structured", module)
