@@ -56,6 +56,12 @@ def test_attention_halves_its_tiles_until_they_fit():
     assert fitting._fitted or devices.get(dev(q)._device).max_shared_bytes > 50 << 10
 
 
+def test_a_long_row_of_halves_is_widened_again_after_its_sums():
+    x = floats(3, 9000).astype("f2")
+    found, (x, weight, bias) = ops.layer_norm(*map(dev, (x[:1], x[1], x[2]))).numpy(), x.astype("f4")
+    np.testing.assert_allclose(found[0], (x - x.mean()) / x.std() * weight + bias, atol=0.01)
+
+
 def test_one_row_times_a_matrix():
     x, weights = floats(1, 300), floats(77, 300, seed=1)
     np.testing.assert_allclose(ops.matmul(dev(x), dev(weights).swapaxes(0, 1)).numpy(), x @ weights.T, atol=1e-4)

@@ -1,5 +1,7 @@
 """Tile products on cooperative matrices, in whatever shapes the device has."""
 
+import dataclasses
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -34,6 +36,17 @@ def test_a_product_of_any_size_and_order(kernels, dtype, sizes, order):
     factors = [dev(each) if order == "C" else Strided(each.T.copy().T).array for each in (a, b)]
     kernels.product.specialize(M=32, N=32, K=32)(c, *factors)
     np.testing.assert_array_equal(c.numpy(), a.astype("f4") @ b.astype("f4"))
+
+
+@pytest.mark.needs_vulkan
+def test_a_pipeline_whose_two_stages_do_not_fit_has_one(kernels, monkeypatch, capsys):
+    target = dataclasses.replace(vulkan.device(0).adapter.target, shared_bytes=12 << 10).name
+    monkeypatch.setenv("RUTILE_VULKAN_TARGET", target)
+    a, b, c = whole(40, 208), whole(208, 48), rutile.zeros((40, 48))
+    rutile.load(SOURCE).product.specialize(M=32, N=16, K=64)(c, dev(a), dev(b))
+    np.testing.assert_array_equal(c.numpy(), a.astype("f4") @ b.astype("f4"))
+    in_process("inspect", SOURCE, "product<f16, 32, 16, 64>", "--arch", target, "--stage", "tile")
+    assert "in 1 stage" in capsys.readouterr().out
 
 
 @pytest.mark.needs_vulkan

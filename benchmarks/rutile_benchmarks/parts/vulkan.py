@@ -27,7 +27,14 @@ from rutile_benchmarks.parts import applications, llama
 DEVICES = ("vulkan", "cuda")
 _PEER = "through CUDA"
 _ROW_ELEMENTS, _ROW_LENGTHS = 1 << 26, (1024, 4096, 16384)
-_SIDE = 4096
+_HALVES = {"f16": (np.float16, 2e-3), "bf16": (ml_dtypes.bfloat16, 1e-2)}
+_PRODUCTS = (
+    ("f16", (4096, 4096, 4096), False),
+    ("bf16", (2048, 8192, 2048), True),
+    ("f16", (3000, 5000, 1000), False),
+    ("bf16", (1024, 1024, 1024), False),
+)
+"""The type, then M, N and K, and whether B is stored transposed, as a model's weights are."""
 
 
 class _Contender(NamedTuple):
@@ -110,16 +117,24 @@ def rows() -> Iterator[Row]:
 def gemm() -> Iterator[Row]:
     torch, stopwatches = require_torch(), _stopwatches()
 
-    def contender(operands: Any, device: str) -> _Contender:
-        if device == "vulkan":
-            return _launches_of(ops.matmul, operands, device)
-        a, b = torch.from_numpy(operands).cuda()
-        c = torch.empty_like(a)
-        return _Contender(lambda: torch.matmul(a, b, out=c), lambda: c[-64:].cpu().numpy())
+    def contender(operands: list[Any], is_transposed: bool, device: str) -> _Contender:
+        def factors(a: Any, b: Any) -> tuple[Any, Any]:
+            return a, b.swapaxes(0, 1) if is_transposed else b
 
-    operands = np.random.default_rng(0).standard_normal((2, _SIDE, _SIDE), np.float32).astype(np.float16)
-    row = _race(f"ops.matmul, f16 of {_SIDE:,}", stopwatches, functools.partial(contender, operands), 2e-3)
-    yield row._replace(peer="cuBLAS")
+        if device == "vulkan":
+            return _launches_of(lambda *arrays: ops.matmul(*factors(*arrays)), operands, device)
+        kind = getattr(torch, operands[0].dtype.name)
+        a, b = factors(*(torch.from_numpy(each.view(np.int16)).cuda().view(kind) for each in operands))
+        c = a.new_empty(len(a), b.shape[1])
+        return _Contender(lambda: torch.matmul(a, b, out=c), lambda: c[-64:].float().cpu().numpy())
+
+    numbers = np.random.default_rng(0)
+    for name, (m, n, k), is_transposed in _PRODUCTS:
+        shapes, (dtype, tolerance) = ((m, k), (n, k) if is_transposed else (k, n)), _HALVES[name]
+        operands = [numbers.standard_normal(shape, np.float32).astype(dtype) for shape in shapes]
+        work = f"ops.matmul, {name} of {m:,} x {n:,} x {k:,}" + (", B transposed" if is_transposed else "")
+        row = _race(work, stopwatches, functools.partial(contender, operands, is_transposed), tolerance)
+        yield row._replace(peer="cuBLAS")
 
 
 def decoding() -> Iterator[Row]:

@@ -52,8 +52,10 @@ matmul: Operation = Operation(
 
 
 def _long_rows(kernel: str, x: Any) -> dict[str, Any]:
-    """Gives the tiling of long rows on Hopper, with a grid if a cluster shares each, and otherwise nothing."""
+    """Gives the tiling of long rows on Hopper or Vulkan, with a grid if a cluster shares each, or else nothing."""
     tiling = tilings.long_rows(kernel, x.shape[1], 4 if element(x) == "f32" else 2)
+    if vulkan.holds(x):
+        return vulkan.long_rows(kernel, x, tiling)
     if not tiling or not tilings.hopper_multiprocessors(x):
         return {}
     return {**tiling, "grid": x.shape[0]} if "PARTS" in tiling else tiling

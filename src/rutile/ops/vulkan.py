@@ -14,8 +14,8 @@ from rutile.runtime.arguments import devices
 from rutile.runtime.arguments.device_array import DeviceArray
 from rutile.runtime.device.interface import QueuedDevice
 
-_LARGE_TILING = (("BM", 128), ("BN", 128), ("BK", 32), ("warps", 4))
-"""Two stages of this fit in 48 KiB."""
+_LARGE_TILING = (("BM", 128), ("BN", 128), ("BK", 64), ("warps", 4))
+"""One stage of this fits in 48 KiB, and is faster than two stages of half the depth."""
 _MOST_DEPTH, _BLOCK_ELEMENTS = 4096, 8192
 LONG_SEARCH = {"N": 32768, "SPLIT": 1, "warps": 16}
 """With no cluster to share a long row, one large block searches it in few steps."""
@@ -53,6 +53,15 @@ def _vector_product(c: Any, a: Any, b: Any) -> None:
     depth = min(power_of_two(a.shape[2]), _MOST_DEPTH)
     kernel = instance("matvec", E=element(a), R=min(_BLOCK_ELEMENTS // depth, 16), BK=depth, PARTS=1, warps=4)
     kernel(c.swapaxes(1, 2), b.swapaxes(1, 2), a)
+
+
+def long_rows(kernel: str, x: Any, tiling: dict[str, int]) -> dict[str, int]:
+    """Keeps Hopper's tiling of a long row if one block holds it, as 16-bit numbers that are widened at each use.
+
+    A softmax would then compute each exponential twice, which with the rounding of `bf16` is too much work.
+    """
+    is_held = tiling.get("WHOLE") and "PARTS" not in tiling
+    return tiling if is_held and (kernel, element(x)) != ("softmax", "bf16") else {}
 
 
 def split_keys(q: Any, keys: int) -> dict[str, int]:

@@ -188,6 +188,7 @@ _ENTRIES: dict[str, Intrinsic] = {
         PlaceField(64),
         vulkan=Routine("vulkan_dynamic_shared_size"),
     ),
+    "same_in_block": Intrinsic(Effect.PURE, vulkan=Special()),
     "f16_to_f32": Intrinsic(Effect.PURE, Half("f16", True), Half("f16", True), vulkan=Special()),
     "f32_to_f16": Intrinsic(Effect.PURE, Half("f16", False), Half("f16", False), vulkan=Special()),
     "f32_to_bf16": Intrinsic(

@@ -218,7 +218,7 @@ class Lowerer:
 
     def _portable(self, module: Module, target: Target, warnings: list[str]) -> Lowered:
         """Tries again with fewer stages, and then with no pipeline, while the kernel does not fit in shared memory."""
-        most_stages = 1 if self.options.debug else None
+        most_stages = 0 if self.options.debug else None
         while True:
             plan = self.plan(module, target, is_specialized=False)
             plan.most_stages = most_stages
@@ -253,7 +253,7 @@ class Lowerer:
         )
         _finish(plan.program, code, plan.target)
         if plan.program.all(Opaque):  # The kernel is short of registers.
-            ordering.order_by_use(plan.program.function)
+            ordering.order_by_use(plan.program.function, batches_loads=plan.target.vendor == VULKAN)
         is_ordinary = not (plan.is_specialized or self.options.debug or variants.is_for_lists(self.variant))
         if plan.target.has_dependent_launch and is_ordinary:
             code = dataclasses.replace(code, early_slots=weights_first.load_early(plan.program.module, self.kernel))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 
+from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.control_flow import ControlFlow
 from rutile.compiler.llvm import types
@@ -92,7 +93,7 @@ def are_uniform(function: Value, barriers: list[Value]) -> bool:
     """Tells whether all the threads of a block are sure to reach each barrier together, even if some panic.
 
     This is the usual divergence analysis. A branch on a value that differs between threads makes all that is computed
-    before its paths meet again differ too.
+    before its paths meet again differ too. A Tile kernel marks the scalars that it takes from tiles as the same.
     """
     flow, known = ControlFlow(function), spaces.Spaces()
     later, meetings = _post_dominators(flow), {barrier.block for barrier in barriers}
@@ -101,7 +102,7 @@ def are_uniform(function: Value, barriers: list[Value]) -> bool:
     differing, divergent = set(pending), set[Block]()
     while pending:
         value = pending.pop()
-        found = value.users
+        found = [each for each in value.users if intrinsics.name_of(each) != "same_in_block"]
         if value.op == Op.BR and value.block not in divergent:
             ends, ahead, seen = later[value.block] & ~bit[value.block], [value.block], set[Block]()
             while ahead:

@@ -25,7 +25,8 @@ OPCODES = _numbered("""
     19 TypeVoid TypeBool TypeInt TypeFloat TypeVector 28 TypeArray 30 TypeStruct 32 TypePointer TypeFunction
     41 ConstantTrue ConstantFalse Constant ConstantComposite 46 ConstantNull 50 SpecConstant SpecConstantComposite
     SpecConstantOp 54 Function FunctionParameter FunctionEnd FunctionCall 59 Variable 61 Load Store 65 AccessChain
-    71 Decorate MemberDecorate 77 VectorExtractDynamic 80 CompositeConstruct CompositeExtract CompositeInsert CopyObject
+    71 Decorate MemberDecorate 77 VectorExtractDynamic 79 VectorShuffle CompositeConstruct CompositeExtract
+    CompositeInsert CopyObject
     109 ConvertFToU ConvertFToS ConvertSToF ConvertUToF UConvert SConvert FConvert 120 ConvertUToPtr 124 Bitcast
     127 FNegate IAdd FAdd ISub FSub IMul FMul UDiv SDiv FDiv UMod 156 IsNan
     164 LogicalEqual LogicalNotEqual LogicalOr LogicalAnd LogicalNot Select IEqual INotEqual UGreaterThan SGreaterThan

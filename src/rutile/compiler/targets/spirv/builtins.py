@@ -118,6 +118,14 @@ def _convert_half(emitter: Emitter, call: Value) -> Sequence[Id]:
     return [out.make("UConvert", out.word, out.make("Bitcast", short, converted)) if call.type.bits else converted]
 
 
+def _upper_halves(emitter: Emitter, call: Value) -> Sequence[Id]:
+    """Makes a word of the upper halves of two. As shifts and masks, it would not become one permutation of bytes."""
+    out = emitter.out
+    pair = out.vector(out.scalar("u16"), 2)
+    low, high = (out.make("Bitcast", pair, emitter.one(each)) for each in call.arguments)
+    return [out.make("Bitcast", out.word, out.make("VectorShuffle", pair, low, high, 1, 3))]
+
+
 BUILTINS: dict[str, Rule] = {
     "spirv.builtin": lambda emitter, call: [emitter.layout.builtin(*_constants(call))],
     "spirv.specialized": lambda emitter, call: [emitter.layout.specialized(*_constants(call))],
@@ -129,10 +137,12 @@ BUILTINS: dict[str, Rule] = {
     "spirv.barrier": _barrier,
     "spirv.ballot": _ballot,
     "spirv.clock": _clock,
+    "spirv.upper_halves": _upper_halves,
     "spirv.set": _set,
     "spirv.get": _get,
     "spirv.body": lambda emitter, _: _call_function(emitter, emitter.module.get(intrinsics.KERNEL), []),
     "dynamic_shared": lambda emitter, _: [emitter.out.u32(emitter.layout.shared_bytes)],
+    "same_in_block": lambda emitter, call: emitter.parts(call.operand(0)),
     "f16_to_f32": _convert_half,
     "f32_to_f16": _convert_half,
     "exit": lambda *_: [],  # The return that follows it ends the thread.

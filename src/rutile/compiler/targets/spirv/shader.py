@@ -24,6 +24,7 @@ from rutile.compiler.targets.job import Job
 from rutile.compiler.targets.spirv import (
     atomics,
     barriers,
+    bfloats,
     calls,
     expansions,
     functions,
@@ -173,6 +174,7 @@ def _supply_routines(job: Job, module: Module, device: VulkanTarget) -> None:
     rules = job.kernel.launch
     warps.prepare(module, device)
     transfers.lower_intrinsics(module)
+    bfloats.round_results(module, device)
     for name, function in intrinsics.used(module).items():
         if isinstance(lowering := intrinsics.TABLE[name].vulkan, Spirv):
             for call in function.calls:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
+from rutile.bundle.targets import VULKAN
 from rutile.compiler.llvm.values import Compare, Op, Value, constant, undefined
 from rutile.compiler.tile.codegen import shared_memory
 from rutile.compiler.tile.codegen.emitter import Emitter, Registers
@@ -51,13 +52,15 @@ def choose(emitter: Emitter, tile: ops.Choose) -> Registers:
 
 
 def opaque(emitter: Emitter, tile: ops.Opaque) -> Registers:
-    """XORs each word with a zero, which it makes from the top bits of the size of shared memory."""
+    """XORs each word with a zero, which it makes from the top bits of the size of shared memory.
+
+    A Vulkan driver knows that size, so there it is made from the block's place along y, which tiles do not use.
+    """
     builder, kind, values = emitter.builder, tile.type, emitter.registers[tile.source]
     if kind.is_tuple:
         return values
-    top = builder.binary(
-        Op.LSHR, emitter.call("dynamic_shared_size", emitter.word), constant(32, 20 + tile.number % 12)
-    )
+    name, first_zero = ("block_y", 0) if emitter.plan.target.vendor == VULKAN else ("dynamic_shared_size", 20)
+    top = builder.binary(Op.LSHR, emitter.call(name, emitter.word), constant(32, first_zero + tile.number % 12))
     zero = builder.binary(Op.SUB, constant(32, 0), top)  # Now none of its bits is known.
     positions = sorted(values)
     words = [builder.binary(Op.XOR, word, zero) for word in emitter.pack(kind, [values[each] for each in positions])]
@@ -87,6 +90,9 @@ def to_scalar(emitter: Emitter, operation: ops.ToScalar) -> list[Value]:
             for word in emitter.pack(kind, [element])
         ]
         (element,) = emitter.unpack(kind, from_first_lane, 1)
+    elif emitter.plan.target.vendor == VULKAN:  # Otherwise a branch on it would put the whole kernel in lockstep.
+        words = [emitter.call("same_in_block", emitter.word, [word]) for word in emitter.pack(kind, [element])]
+        (element,) = emitter.unpack(kind, words, 1)
     word = kind.to_word(emitter.builder, element)
     emitter.plan.program.replace_scalar(operation.anchor, word)
     return [word]

@@ -12,11 +12,30 @@ from rutile.compiler.llvm.values import Block, Op, Value
 
 _FIXED = (Op.PHI, Op.ALLOCA, Op.LOAD, Op.STORE, Op.ATOMICRMW, Op.CMPXCHG, Op.FENCE)
 _PURE_CALLS = ("llvm.fma", "llvm.fabs", "llvm.maxnum", "llvm.minnum", "llvm.maximumnum", "llvm.minimumnum")
+_LOADS_IN_A_BATCH = 4
 
 
-def order_by_use(function: Value) -> None:
+def order_by_use(function: Value, batches_loads: bool) -> None:
+    """Batches are for Vulkan, where a masked store is a branch, and NVIDIA's driver moves no load up past one."""
     for block in function.blocks:
-        _order(block)
+        loads = _order(block)
+        for start in range(0, len(loads), _LOADS_IN_A_BATCH) if batches_loads else ():
+            _start_together(*loads[start : start + _LOADS_IN_A_BATCH])
+
+
+def _start_together(first: Value, *others: Value) -> None:
+    """Moves loads of inputs up to an earlier one, each with the arithmetic that gives its address and its mask."""
+    for load in others:
+        instructions, needed = list(first.block.instructions()), [load]
+        between = instructions[instructions.index(first) + 1 : instructions.index(load)]
+        for instruction in reversed(between):
+            if any(instruction in each.operands for each in needed):
+                needed.insert(0, instruction)
+        if all(map(_is_pure, needed[:-1])):
+            builder = Builder(next((each for each in between if each not in needed), load.following))
+            for instruction in needed:
+                builder.move_here(instruction)
+            first = load
 
 
 def _effect(instruction: Value) -> Effect | None:
@@ -30,8 +49,11 @@ def _is_pure(instruction: Value) -> bool:
     return instruction.op not in _FIXED
 
 
-def _order(block: Block) -> None:
-    """Loads of inputs move too, if only stores follow. Those before a reduction must all be in flight together."""
+def _order(block: Block) -> list[Value]:
+    """Loads of inputs move too, if only stores follow. Those before a reduction must all be in flight together.
+
+    Gives the loads that have moved, in their new order.
+    """
     *instructions, end = block.instructions()
     waiting, only_stores_follow = set(filter(_is_pure, instructions)), False
     for instruction in reversed(instructions):
@@ -41,7 +63,7 @@ def _order(block: Block) -> None:
             break
         if only_stores_follow and name.startswith("load_constant"):
             waiting.add(instruction)
-    builder = Builder(end)
+    builder, loads = Builder(end), {each for each in waiting if not _is_pure(each)}
 
     def place(instruction: Value) -> None:
         path = [instruction]
@@ -58,3 +80,4 @@ def _order(block: Block) -> None:
         if instruction in waiting:
             waiting.remove(instruction)
             place(instruction)
+    return [each for each in block.instructions() if each in loads]

@@ -134,7 +134,7 @@ class PipelinedLoad(SharedTile):
     def details(self) -> list[str]:
         transfer = self.transfer
         means = [name for name, is_used in (("TMA", transfer.boxes), ("cp.async", transfer.vector)) if is_used]
-        text = f"by {' or '.join(means)} in {self.stage.ring.stages} stages"
+        text = f"by {' or '.join(means)} in {self.stage.ring.stages} stage{'s' * (self.stage.ring.stages != 1)}"
         return [text, "with multicast"] if transfer.is_multicast else [text]
 
 

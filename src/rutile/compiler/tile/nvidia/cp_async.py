@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from rutile.bundle.targets import VULKAN
 from rutile.compiler.llvm.values import constant
 from rutile.compiler.tile.codegen import global_memory
 from rutile.compiler.tile.codegen.emitter import Emitter
@@ -19,6 +20,7 @@ from rutile.compiler.tile.ir.operations import Load, Mma, Tile, Transfer, indice
 from rutile.compiler.tile.ir.program import Loop
 from rutile.compiler.tile.ir.shared import SharedView, StoreShared
 from rutile.compiler.tile.nvidia import register_copies
+from rutile.compiler.tile.nvidia.mma_sync import MULTIPLY_ADDS
 from rutile.compiler.tile.passes.plan import Plan
 from rutile.compiler.tile.passes.prefetch import can_run_ahead
 from rutile.compiler.tile.passes.thread_copies import copy_layout, index_expressions, is_invariant
@@ -26,14 +28,14 @@ from rutile.compiler.tile.passes.thread_copies import copy_layout, index_express
 _MOST_STAGES = 4
 """Enough to hide the latency of global memory, unless the schedule asks for more."""
 _ROOMY_BYTES = 200 << 10
-_OTHER_REGISTERS = 80
+_OTHER_REGISTERS, _BESIDE_COOPERATIVE_MATRICES = 80, 64
 """A guess at what a thread needs for addresses, and for the factors of the instructions at hand."""
 
 
 def select_loads(plan: Plan) -> None:
     """Marks the loads that every iteration of an innermost loop makes for its products, where they can run ahead."""
     program, alignment = plan.program, plan.alignment
-    if plan.most_stages == 1:
+    if plan.most_stages is not None and plan.most_stages < plan.fewest_stages:
         return
     factors = {
         (strip_views(factor)[0], program.loop_of(each.block)) for each in program.all(Mma) for factor in each.factors
@@ -60,8 +62,11 @@ def _has_registers(plan: Plan, loop: Loop, factors: set[tuple[Tile, Loop | None]
     waiting = sum(
         tile.type.bytes for tile, where in factors if where is loop and isinstance(tile, Load) and tile in loop
     )
-    totals = sum({each.shape: each.type.bytes for each in plan.program.all(Mma) if each in loop}.values())
-    most = min(plan.target.registers_for_each(plan.threads, 1), 256) - _OTHER_REGISTERS
+    products = [each for each in plan.program.all(Mma) if each in loop]
+    totals = sum({each.shape: each.type.bytes for each in products}.values())
+    is_cooperative = plan.target.vendor == VULKAN and all(each.selected.name != MULTIPLY_ADDS for each in products)
+    others = _BESIDE_COOPERATIVE_MATRICES if is_cooperative else _OTHER_REGISTERS
+    most = min(plan.target.registers_for_each(plan.threads, 1), 256) - others
     return plan.target.has_cp_async or waiting + totals <= 4 * most * plan.threads
 
 
@@ -82,7 +87,8 @@ def choose_stages(plan: Plan) -> None:
         is_alone = invariant + 2 * ring.stage_bytes > plan.target.shared_bytes_for_each(2)
         wanted = plan.schedule.stages or min(max(room // ring.stage_bytes, 3 * is_alone), _MOST_STAGES)
         wanted = wanted if plan.target.has_cp_async else 2
-        ring.set_stages(max(min(wanted, (budget - invariant) // ring.stage_bytes, plan.most_stages or wanted), 2))
+        fitting = min(wanted, (budget - invariant) // ring.stage_bytes, plan.most_stages or wanted)
+        ring.set_stages(max(fitting, plan.fewest_stages))
 
 
 def copy_async(emitter: Emitter, copy: CopyAsync) -> None:
@@ -90,6 +96,8 @@ def copy_async(emitter: Emitter, copy: CopyAsync) -> None:
         copy_with(emitter, copy, emitter.plan.thread_bits)
     else:
         layout = copy_layout(emitter.plan.alignment, copy.slot, emitter.plan.thread_bits)
+        if emitter.plan.target.vendor == VULKAN:  # Its drivers test each mask in turn, just before the load.
+            copy = register_copies.with_one_test(emitter, copy, layout)
         register_copies.start(emitter, copy, _runs(emitter, copy, layout))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rutile.bundle.model import Descriptor
 from rutile.bundle.schedule import Schedule
-from rutile.bundle.targets import Target
+from rutile.bundle.targets import VULKAN, Target
 from rutile.compiler.analysis import source
 from rutile.compiler.llvm.values import Value
 from rutile.compiler.tile.ir import boxes
@@ -38,7 +38,7 @@ class Plan:
     is_specialized: bool = False
     """Whether a producer warp fetches tiles for the others, which are then called the consumers."""
     most_stages: int | None = None
-    """A limit on the stages of `cp.async`'s rings. At 1, nothing is pipelined."""
+    """A limit on the stages of the rings that the threads fill. Below `fewest_stages`, nothing is pipelined."""
 
     threads: int = 0
     """The threads that compute. A producer's warpgroup comes after them."""
@@ -75,6 +75,11 @@ class Plan:
     @property
     def lane_bits(self) -> int:
         return log2(self.target.warp_size)
+
+    @property
+    def fewest_stages(self) -> int:
+        """Loads that wait in registers need only one stage, which is worth its second barrier where memory is short."""
+        return 1 if self.target.vendor == VULKAN else 2
 
     @property
     def shared_alignment(self) -> int:

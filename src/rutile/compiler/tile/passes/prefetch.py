@@ -117,7 +117,7 @@ class _Prefetcher:
             self.indices.append(
                 rematerialize_indices(self.plan, slot, self.plan.thread_bits, lambda x: x, prologue, anchor)
             )
-        for stage in range(self.ring.stages - 1):
+        for stage in range(max(self.ring.stages - 1, 1)):
             copies, state, runs = self._start_iteration(anchor, state, runs, constant(32, stage))
             prologue += copies
         # It goes before the conversions that were hoisted here, so that they run while its loads are on their way.
@@ -145,9 +145,10 @@ class _Prefetcher:
         add_incoming(writing, reading, self.latch)
 
         stage = KnownStage(anchor, ring, reading)
-        self.program.insert_before(
-            self.acquire, WaitCopies(anchor, ring, ring.stages - 2), Barrier(anchor), *copies, stage
-        )
+        wait = WaitCopies(anchor, ring, max(ring.stages - 2, 0))
+        if ring.stages == 1:  # The wait stores the loads over what the last iteration has been reading.
+            self.program.insert_before(self.acquire, Barrier(anchor))
+        self.program.insert_before(self.acquire, wait, Barrier(anchor), *copies, stage)
         self.program.replace_uses({self.acquire: stage})
         self.program.remove(self.acquire)
 

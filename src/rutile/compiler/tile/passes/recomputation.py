@@ -10,20 +10,22 @@ A softmax of `bf16` then keeps its row as it was loaded, and not as `f32`, so tw
 
 from __future__ import annotations
 
+from rutile.bundle.targets import VULKAN
 from rutile.compiler.tile.ir.operations import Map, Merge, Opaque, Operation, Reduce, Tile, View
 from rutile.compiler.tile.ir.program import Program
 from rutile.compiler.tile.passes import register_pressure
 from rutile.compiler.tile.passes.plan import Plan
 from rutile.compiler.tile.passes.register_pressure import held_by, registers_of
 
-_SPARE_REGISTERS = 16
-"""What a thread needs besides its largest tile."""
+_SPARE_REGISTERS, _SPARE_ON_VULKAN = 16, 40
+"""What a thread needs besides its largest tile. A Vulkan driver takes more, since it cannot be given a limit."""
 _MOST_MAPS = 8
 """A longer computation costs more than its spills would."""
 
 
 def recompute_wide_tiles(plan: Plan) -> None:
-    program, room = plan.program, register_pressure.most_registers(plan) - _SPARE_REGISTERS
+    spare = _SPARE_ON_VULKAN if plan.target.vendor == VULKAN and plan.resident_blocks else _SPARE_REGISTERS
+    program, room = plan.program, register_pressure.most_registers(plan) - spare
     reductions = program.all(Reduce)
     live = register_pressure.live_tiles(program) if reductions else {}
     for reduction in reductions:

@@ -25,9 +25,18 @@ _MOST_OPERATIONS = 64
 
 
 def copy_layout(alignment: AlignmentInfo, slot: Slot, thread_bits: int) -> LinearLayout:
-    """Gives the layout in which neighbouring threads copy neighbouring vectors."""
-    order = alignment.memory_order(slot.window)
-    return LinearLayout(layouts.filled(order[log2(slot.transfer.vector) :], thread_bits))
+    """Gives the layout in which neighbouring threads copy neighbouring vectors.
+
+    Eight lanes store at a time. If padded rows are shorter than that, they take rows whose banks do not overlap.
+    """
+    transfer = slot.transfer
+    order = list(alignment.memory_order(slot.window)[log2(transfer.vector) :])
+    is_widest = transfer.vector * slot.window.type.element_bytes == layouts.VECTOR_BYTES
+    if is_widest and 0 < transfer.padded_row < layouts.LINE_BYTES:
+        along = log2(transfer.padded_row // layouts.VECTOR_BYTES)
+        rows = order[along : along + 3]
+        order[along : along + 3] = [*rows[along:], *rows[:along]]
+    return LinearLayout(layouts.filled(order, thread_bits))
 
 
 def index_expressions(alignment: AlignmentInfo, load: Load, for_producer: bool = False) -> tuple[Tile, ...] | None:
