@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rutile_benchmarks.kernels.applications import solvers_and_searches, stencils_and_walks, tuning
+from rutile_benchmarks.kernels.applications import held_out, solvers_and_searches, stencils_and_walks, tuning
 from rutile_benchmarks.kernels.applications.inputs import Application
 
 FOLDER = Path(__file__).parent
@@ -19,5 +19,6 @@ SETS: dict[str, Sequence[Callable[[int], Application]]] = {
     "tuning": tuning.ALL,
     "solvers_and_searches": solvers_and_searches.ALL,
     "stencils_and_walks": stencils_and_walks.ALL,
+    "held_out": held_out.ALL,
 }
 """The kernels, by the name of their sources. All but `held_out` belong to the tuning set."""
