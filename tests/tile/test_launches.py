@@ -1,6 +1,7 @@
 """The Tile interface, the ways to launch its kernels, and the tools around them."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -77,8 +78,8 @@ def test_launches_that_do_not_fit_say_why(kernels):
 
 
 @every_lowering
-@pytest.mark.filterwarnings("ignore:.*for sm_120, which is ignored")
 def test_two_products_with_a_static_depth(kernels):
+    warnings.filterwarnings("ignore", ".*for sm_120, which is ignored")  # The kernel has hints for that GPU.
     samples, (first, second) = floats(40, 72).astype("f2"), floats(2, 72, 56, seed=1).astype("f2")
     scores = dev(np.ones((40, 56)), "f4")
     kernels.bilinear.specialize(STEP=16)(dev(samples), dev(first), dev(second), partition(scores, (32, 32)))
