@@ -80,7 +80,7 @@ def test_loads_that_wait_for_shuffles_are_batched(kernels):
         for source in range(count):
             sums[:] = 3 * sums + rows[own[source]] + own[np.arange(32) ^ source]
     assert_array_equal(out.numpy(), expected.ravel())
-    assert len(re.findall(r"@%p\d+ ld\.global\.nc", kernels.bags.ptx("sm_90"))) == 8
+    assert len(re.findall(r"@%p\d+ ld\.global\.nc", kernels.bags.ptx("sm_90"))) == 4
     with panics() as caught:  # Only the last lane of the last warp, in its third iteration.
         kernels.bags(dev([0] * 5 + [9], "u4"), dev(np.arange(192) == 162, "u4"), dev(x[:127]), out)
     assert caught.value.message == "index out of bounds: the len is 127 but the index is 127"

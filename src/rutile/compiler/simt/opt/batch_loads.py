@@ -114,7 +114,8 @@ class _Loop:
         self.exits = [e for e in self.exits if all(t in self.depths or t not in self.own for t in _tests(e))]
         """The exits that can be tested ahead. Any other stays where it is."""
         words = sum(max(load.size // 4, 1) for load in {load for load, _ in self.loads.values()})
-        self.iterations = min(_MOST_ITERATIONS, _MOST_WORDS // words) if words else 0
+        most = 2 if self.shuffles else _MOST_ITERATIONS  # A warp that shares its work gains more from other warps.
+        self.iterations = min(most, _MOST_WORDS // words) if words else 0
 
     def exits_after(self, loads: int) -> list[_Exit]:
         """Gives the exits whose tests wait for a chain of this many loads."""
