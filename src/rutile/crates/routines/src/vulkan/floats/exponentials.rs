@@ -10,13 +10,24 @@ const BEYOND: F = (BIAS + DIGITS + 8) as F * Pair::LN_2.0;
 /// A number whose exponential is too large for an added 1 to change it.
 const LARGE: F = (DIGITS + 2) as F * Pair::LN_2.0;
 
+/// Taylor's series and a Chebyshev fit of `(e^r - 1 - r) / r^2`.
+#[rustfmt::skip]
+const EXPONENTIAL: [F; terms(6, 10)] = chosen(
+    &[1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0],
+    &[
+        0.5000000000000001, 0.16666666666666669, 0.04166666666662404, 0.008333333333330055,
+        0.0013888888917258759, 0.00019841269863088255, 2.480152122598656e-05, 2.7557268406190893e-06,
+        2.762012171733418e-07, 2.5100411081978176e-08,
+    ],
+);
+
 /// Gives `e^r - 1` for `|r| <= ln(2) / 2`.
 fn small_expm1(r: F) -> F {
     fma(r * r, polynomial(r, const { inverse_factorials::<{ terms(6, 12) }>(2, 1, 1.0) }), r)
 }
 
 fn small_exp(r: F) -> F {
-    polynomial(r, const { inverse_factorials::<{ terms(8, 14) }>(0, 1, 1.0) })
+    fma(fma(polynomial(r, EXPONENTIAL), r, 1.0), r, 1.0)
 }
 
 /// Splits a number into `r + n * ln(2)`.
@@ -50,6 +61,13 @@ fn split(x: F) -> (Pair, F) {
     (Pair(s, fma(-s, f, fma(-2.0, s, f)) * inverse), n)
 }
 
+/// A Chebyshev fit of `(ln((1 + s) / (1 - s)) - 2s) / s^3` in `s^2`.
+#[rustfmt::skip]
+const LOGARITHM: [f64; 7] = [
+    0.666666666666667, 0.3999999999989924, 0.28571428626095885, 0.22222211115145046,
+    0.18182890556639314, 0.1533167403182704, 0.14617037530436613,
+];
+
 /// Gives `ln(m)` and `n`, where the number is `m * 2^n`.
 fn log_parts(x: F) -> (Pair, F) {
     if !IS_DOUBLE {
@@ -69,7 +87,7 @@ fn log_parts(x: F) -> (Pair, F) {
         return (Pair(f, f * f * polynomial(f, fit)), n);
     }
     let (Pair(s, rest), n) = split(x);
-    let series = polynomial(s * s, const { inverse_odds::<{ terms(4, 10) }>(3, 2.0, 1.0) });
+    let series = polynomial(s * s, const { chosen::<7>(&LOGARITHM, &LOGARITHM) });
     (Pair(2.0 * s, fma(s * s * s, series, 2.0 * rest)), n)
 }
 

@@ -11,6 +11,15 @@ pub const fn terms(single: usize, double: usize) -> usize {
     if IS_DOUBLE { double } else { single }
 }
 
+/// Takes the first coefficients of the list that suits the precision.
+pub const fn chosen<const N: usize>(single: &[f64], double: &[f64]) -> [F; N] {
+    let (mut all, mut k) = ([0.0; N], 0);
+    while k < N {
+        (all[k], k) = (if IS_DOUBLE { double[k] } else { single[k] } as F, k + 1);
+    }
+    all
+}
+
 /// 2 to the power of a normal number's exponent.
 pub const fn power(exponent: i32) -> F {
     F::from_bits(((exponent + BIAS) as U) << (DIGITS - 1))

@@ -8,15 +8,6 @@ use super::trigonometry::sin;
 use super::{F, fma, rint};
 use core::f64::consts::{FRAC_2_SQRT_PI, PI};
 
-/// Takes the first coefficients of the list that suits the precision.
-const fn chosen<const N: usize>(single: &[f64], double: &[f64]) -> [F; N] {
-    let (mut all, mut k) = ([0.0; N], 0);
-    while k < N {
-        (all[k], k) = (if IS_DOUBLE { double[k] } else { single[k] } as F, k + 1);
-    }
-    all
-}
-
 /// Chebyshev fits of `(1 + 2x) * exp(x^2) * erfc(x)` in `(x - 3) / (x + 3)`, as Shepherd and Laframboise suggest.
 #[rustfmt::skip]
 const TAIL: [F; terms(10, 23)] = chosen(

@@ -11,6 +11,37 @@ const HALF_PI_REST: F = match IS_DOUBLE {
     false => (FRAC_PI_2 - Pair::HALF_PI.0 as f64 - Pair::HALF_PI.1 as f64 + 6.123233995736766e-17) as F,
 };
 
+/// Fits of `(sin(r) - r) / r^3` in `r^2`, up to half a right angle.
+#[rustfmt::skip]
+const SINE: [F; terms(3, 6)] = chosen(
+    &[-0.16666654, 0.008332133, -0.00019511457],
+    &[
+        -0.16666666666666666, 0.008333333333330936, -0.0001984126983673957, 2.7557316092699358e-06,
+        -2.5051129792547896e-08, 1.5917981501330638e-10,
+    ],
+);
+
+/// The same of `cos(r)`.
+#[rustfmt::skip]
+const COSINE: [F; terms(5, 8)] = chosen(
+    &[1.0, -0.5, 0.04166662, -0.0013886628, 0.0000243786],
+    &[
+        1.0, -0.5, 0.041666666666666664, -0.0013888888888887389,
+        2.48015872987538e-05, -2.7557317265565887e-07, 2.0876144984413206e-09, -1.1382539967131492e-11,
+    ],
+);
+
+/// Fits of `(atan(t) - t) / t^3` in `t^2`, up to the tangent of an eighth of a half turn.
+#[rustfmt::skip]
+const ARC: [F; terms(5, 11)] = chosen(
+    &[-0.33333316, 0.19998468, -0.14243484, 0.10593423, -0.060771823],
+    &[
+        -0.3333333333333333, 0.19999999999995505, -0.1428571428466294, 0.11111111014966638,
+        -0.0909090456635431, 0.07692182917459461, -0.06664507597541397, 0.058581154761476226,
+        -0.050852748009423465, 0.03922660549288564, -0.019170700373929955,
+    ],
+);
+
 /// The bits of `2 / pi`, after 64 zeros.
 #[rustfmt::skip]
 static TWO_OVER_PI: [u64; 21] = [
@@ -65,13 +96,7 @@ fn in_quadrant(x: F) -> (F, F, i32) {
     let exactly = if IS_DOUBLE { reduced_exactly } else { single_reduced_exactly };
     let (r, n) = if x.abs() > power(terms(16, 30) as i32) { exactly(x) } else { (r, n) };
     let square = r * r;
-    if !IS_DOUBLE {
-        // Fits with the least greatest relative error.
-        let sine = fma(r * square, polynomial(square, [-0.16666654, 0.008332133, -0.00019511457]), r);
-        return (sine, polynomial(square, [1.0, -0.5, 0.04166662, -0.0013886628, 0.0000243786]), n);
-    }
-    let sine = fma(-r * square, polynomial(square, const { inverse_factorials::<8>(3, 2, -1.0) }), r);
-    (sine, polynomial(square, const { inverse_factorials::<9>(0, 2, -1.0) }), n)
+    (fma(r * square, polynomial(square, SINE), r), polynomial(square, COSINE), n)
 }
 
 /// Gives the angle of a point in the first quadrant. Its coordinates' sum and difference must stay within the range.
@@ -79,13 +104,11 @@ fn angle(y: F, x: F) -> Pair {
     let is_steep = y > x;
     let (short, long) = if is_steep { (x, y) } else { (y, x) };
     let is_wide = short > long * (SQRT_2 - 1.0) as F;
-    let t = if is_wide { short - long } else { short } / if is_wide { short + long } else { long };
-    let series = match IS_DOUBLE {
-        true => polynomial(t * t, const { inverse_odds::<20>(3, -1.0, -1.0) }),
-        false => polynomial(t * t, [-0.33333316, 0.19998468, -0.14243484, 0.10593423, -0.060771823]),
-    };
-    let small = fma(t * t * t, series, t);
-    let right_angles = if is_wide { 0.5 } else { F::from(is_steep) };
+    // As choices between constants, these give an optimiser no reason to copy the rest for each case.
+    let (eighths, finite) = (F::from(is_wide), long.min(F::MAX));
+    let t = fma(-eighths, finite, short) / fma(eighths, short, long);
+    let small = fma(t * t * t, polynomial(t * t, ARC), t);
+    let right_angles = fma(eighths, 0.5, F::from(is_steep & !is_wide));
     Pair(right_angles * Pair::HALF_PI.0, right_angles * Pair::HALF_PI.1 + if is_steep { -small } else { small })
 }
 
