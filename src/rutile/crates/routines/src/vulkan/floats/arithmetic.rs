@@ -131,6 +131,11 @@ fn modulo(a: F, b: F) -> (F, bool) {
     (if rest == 0 { 0.0 } else { rounded(rest, below, false, NEAREST) }, is_odd)
 }
 
+#[inline(never)]
+fn long_fmod(a: F, b: F) -> F {
+    if is_ordinary(a) & is_ordinary(b) { modulo(a, b).0.copysign(a) } else { special_remainder(a, b) }
+}
+
 fn special_remainder(a: F, b: F) -> F {
     if a.is_finite() & !is_zero(b) & !b.is_nan() { a } else { F::NAN }
 }
@@ -224,9 +229,15 @@ functions! {
         directed_3(a, 0.0, 0.0, operation, rounding, modifiers)
     }
 
-    #[inline(never)]
+    /// Where the quotient has bits to spare, the remainder from the whole number nearest to it is exact.
     fn fmod(a: F, b: F) -> F {
-        if is_ordinary(a) & is_ordinary(b) { modulo(a, b).0.copysign(a) } else { special_remainder(a, b) }
+        let (x, y) = (a.abs(), b.abs());
+        let inverse = reciprocal(y);
+        if !((y > power(-100)) & (y < power(100)) & (x * inverse < power(DIGITS - 4))) {
+            return long_fmod(a, b);
+        }
+        let rest = fma(-nearest_product(x, inverse).0, y, x);
+        (if x < y { x } else if rest < 0.0 { rest + y } else { rest }).copysign(a)
     }
 
     #[inline(never)]
