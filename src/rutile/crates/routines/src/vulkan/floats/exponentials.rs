@@ -1,6 +1,6 @@
 //! Exponentials, logarithms, powers and hyperbolic functions.
 
-use super::super::{clamp, rough_exp2};
+use super::super::{clamp, rough_exp2, rough_log2, rough_quotient};
 use super::arithmetic::{quotient, reciprocal};
 use super::numbers::*;
 use super::{F, U, fma, rint, square_root};
@@ -191,9 +191,11 @@ functions! {
         let (significand, exponent) = parts(x);
         let exponent = exponent + DIGITS - 1;
         let small = significand as F * power(exponent.rem_euclid(3) + 1 - DIGITS);
-        let guess = exp(log(small) * (1.0 / 3.0));
+        let rough = rough_exp2(rough_log2(small as f32) * (1.0 / 3.0));
+        let (rough, slope) = (rough as F, rough_quotient(1.0 / 3.0, rough * rough) as F);
+        let guess = if IS_DOUBLE { fma(fma(-rough * rough, rough, small), slope, rough) } else { rough };
         let cube = Pair(guess, 0.0).by(guess).by(guess);
-        let root = fma(small - cube.0 - cube.1, reciprocal(3.0 * guess * guess), guess);
+        let root = fma(small - cube.0 - cube.1, slope, guess);
         if x.is_finite() & !is_zero(x) { (root * power(exponent.div_euclid(3))).copysign(x) } else { x }
     }
 

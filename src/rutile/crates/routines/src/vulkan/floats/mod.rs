@@ -1,7 +1,7 @@
 //! Float functions for Vulkan, whose own may be wrong by thousands of units in the last place, or absent.
 //!
 //! They are written once, over the types `F`, `U` and `I`, and compiled for `f32` and for `f64`. Those of `f32` use no
-//! `f64`, which some devices lack. They rest on sums, products and a fused multiply-add, and on the three
+//! `f64`, which some devices lack. They rest on sums, products and a fused multiply-add, and on the
 //! approximations below.
 //! `docs/vulkan.md` gives their accuracy.
 #![allow(clippy::duplicate_mod, clippy::unnecessary_cast, reason = "each file serves both widths")]
@@ -49,6 +49,9 @@ unsafe extern "Rust" {
     /// It is good to 4 units for `|x| <= 1/2`.
     #[link_name = "rutile.glsl.Exp2.f32"]
     safe fn rough_exp2(x: f32) -> f32;
+    /// Its absolute error is below `2^-20` from 1 to 8.
+    #[link_name = "rutile.glsl.Log2.f32"]
+    safe fn rough_log2(x: f32) -> f32;
     /// Between 0 and 1, it is part of the instruction before it. NaN gives `least`.
     #[link_name = "rutile.glsl.NClamp.f32"]
     safe fn clamp(x: f32, least: f32, most: f32) -> f32;

@@ -42,6 +42,18 @@ const ARC: [F; terms(5, 11)] = chosen(
     ],
 );
 
+/// Fits of `(asin(t) - t) / t^3` in `t^2`, up to a half.
+#[rustfmt::skip]
+const ARCSINE: [F; terms(5, 13)] = chosen(
+    &[0.166666724, 0.0749885507, 0.0450013801, 0.0265545422, 0.0380850236],
+    &[
+        0.16666666666666669, 0.07499999999998433, 0.04464285714635543, 0.030381944138531257,
+        0.022372172942149614, 0.017352392720874542, 0.01397121297350463, 0.01147917741551141,
+        0.010322814348811953, 0.005457506721887408, 0.017400879439959844, -0.014851887075208636,
+        0.028757851375067995,
+    ],
+);
+
 /// The bits of `2 / pi`, after 64 zeros.
 #[rustfmt::skip]
 static TWO_OVER_PI: [u64; 21] = [
@@ -112,6 +124,15 @@ fn angle(y: F, x: F) -> Pair {
     Pair(right_angles * Pair::HALF_PI.0, right_angles * Pair::HALF_PI.1 + if is_steep { -small } else { small })
 }
 
+/// Gives `asin(|x|)` up to a half, and `acos(|x|) / 2` beyond, and tells whether it is the latter.
+fn small_arc(x: F) -> (F, bool) {
+    let is_outer = x.abs() > 0.5;
+    let square = if is_outer { fma(x.abs(), -0.5, 0.5) } else { x * x };
+    let root = square_root(fma(x.abs(), -0.5, 0.5));
+    let t = if is_outer { root } else { x.abs() };
+    (fma(t * square, polynomial(square, ARCSINE), t), is_outer)
+}
+
 functions! {
     fn sincos(x: F) -> (F, F) {
         let (sine, cosine, n) = in_quadrant(x);
@@ -148,10 +169,13 @@ functions! {
     }
 
     fn asin(x: F) -> F {
-        angle(x.abs(), square_root(fma(-x, x, 1.0))).value().copysign(x)
+        let (arc, is_outer) = small_arc(x);
+        (if is_outer { fma(arc, -2.0, Pair::HALF_PI.0) + Pair::HALF_PI.1 } else { arc }).copysign(x)
     }
 
     fn acos(x: F) -> F {
-        atan2(square_root(fma(-x, x, 1.0)), x)
+        let (arc, is_outer) = small_arc(x);
+        let (right_angles, factor) = if is_outer { (if x < 0.0 { 2.0 } else { 0.0 }, 2.0) } else { (1.0, -1.0) };
+        fma(right_angles, Pair::HALF_PI.0, fma(factor, arc.copysign(x), right_angles * Pair::HALF_PI.1))
     }
 }
