@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from rutile.bundle import vulkan
 from rutile.ops.arrays import element
+from rutile.ops.grids import tile_count
 from rutile.ops.matmuls.plans import Plan
 from rutile.ops.operation import instance
 from rutile.ops.tilings import power_of_two
@@ -14,7 +15,7 @@ from rutile.runtime.arguments import devices
 from rutile.runtime.arguments.device_array import DeviceArray
 from rutile.runtime.device.interface import QueuedDevice
 
-_LARGE_TILING = (("BM", 128), ("BN", 128), ("BK", 64), ("warps", 4))
+_LARGE_TILING = (("BM", 128), ("BN", 128), ("BK", 64))
 """One stage of this fits in 48 KiB, and is faster than two stages of half the depth."""
 _MOST_DEPTH, _BLOCK_ELEMENTS = 4096, 8192
 LONG_SEARCH = {"N": 32768, "SPLIT": 1, "warps": 16}
@@ -44,8 +45,11 @@ def matmul_plan(a: Any, b: Any) -> Plan | Callable[[Any, Any, Any], None] | None
         return None
     if a.shape[1] == 1 and a.shape[2] >= 128 and b.strides[1] == b.dtype.itemsize:  # As in decoding one sequence.
         return _vector_product
-    is_large = min(a.shape[1], b.shape[2]) >= 512
-    return Plan(element(a), _LARGE_TILING) if is_large and element(a) != "f32" else None
+    if min(a.shape[1], b.shape[2]) < 512 or element(a) == "f32":
+        return None
+    # Four warps do best if a second block works while they wait. A block that is alone needs more.
+    is_alone = a.shape[0] * tile_count(a.shape[1], 128) * tile_count(b.shape[2], 128) <= multiprocessors(a)
+    return Plan(element(a), (*_LARGE_TILING, ("warps", 8 if is_alone else 4)))
 
 
 def _vector_product(c: Any, a: Any, b: Any) -> None:
