@@ -13,7 +13,8 @@ import pytest
 import rutile
 from rutile.compiler.rustc import toolchain
 from rutile.runtime.arguments import devices
-from tests.support import BASIC, ROOT, dev, finish, on_gpu, python, start_python
+from rutile.runtime.cuda import driver
+from tests.support import BASIC, ROOT, dev, finish, python, start_python
 
 ADD = f"""
 import numpy as np, rutile
@@ -50,7 +51,7 @@ def test_a_bad_or_absent_device_is_an_error(basic):
     with pytest.raises(rutile.SetupError, match="cuda:99 is needed"):
         rutile.zeros(1, device="cuda:99")
     x, y = np.ones((2, 4), "f4")
-    with pytest.raises(rutile.LaunchError if on_gpu() else rutile.SetupError, match="cuda"):
+    with pytest.raises(rutile.LaunchError if driver.device_count() else rutile.SetupError, match="cuda"):
         rutile.load(BASIC, device="cuda").axpy(1, x, y)
     assert y.tolist() == [1] * 4
 
