@@ -153,3 +153,10 @@ def inspect(path, name, target):
     if code.refusal:
         raise rutile.CompileError(code.refusal)
     return code
+
+
+@pytest.mark.needs_vulkan
+@pytest.mark.parametrize(("at", "expected"), [(1, 5), (1 << 44, 7)])
+def test_a_load_that_no_lane_reaches_is_not_made(at, expected):
+    rutile.load(SOURCE).element_or_seven(at, dev([4, 5], "u4"), out := rutile.zeros(8, "u4"))
+    assert out.numpy().tolist() == [expected] * 8

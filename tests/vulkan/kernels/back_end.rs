@@ -90,3 +90,8 @@ fn round_trips(x: &[u32], out: &mut [[u64; 3]]) {
     let (whole, small) = (x[i], x[i] as f32 / 1e6);
     out[i] = [whole as f32 as u64, f16::from_f32(small).to_f32().to_bits().into(), (whole as f64 as f32) as f64 as u64];
 }
+
+#[kernel]
+fn element_or_seven(at: usize, x: &[u32], out: &mut [u32]) {
+    out[thread::index_1d()] = x.get(at).copied().unwrap_or(7);
+}

@@ -121,6 +121,17 @@ def are_uniform(function: Value, barriers: list[Value]) -> bool:
     return True
 
 
+def computed_from_thread(function: Value) -> set[Value]:
+    """Finds the values that differ between threads whichever way the branches go."""
+    known = spaces.Spaces()
+    pending = [each for each in function.instructions() if _differs_by_itself(each, known)]
+    found = set(pending)
+    while pending:
+        pending += (fresh := set(pending.pop().users) - found)
+        found |= fresh
+    return found
+
+
 def _differs_by_itself(instruction: Value, known: spaces.Spaces) -> bool:
     op = instruction.op
     if op == Op.LOAD:

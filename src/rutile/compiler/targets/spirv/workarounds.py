@@ -9,7 +9,7 @@ from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Value, constant
-from rutile.compiler.targets.spirv import calls, interface
+from rutile.compiler.targets.spirv import barriers, calls, interface
 from rutile.compiler.targets.spirv.binary import BuiltIn
 from rutile.compiler.targets.spirv.numbers import Number
 
@@ -38,10 +38,11 @@ def disguised_product(x: Number) -> Number:
 
 
 def vary_addresses(function: Value) -> None:
-    """Makes the loads of each loop with an early exit seem to differ between lanes.
+    """Makes the loads that no lane may reach seem to differ between lanes.
 
-    When every lane has left a loop, lavapipe still runs the rest of the iteration. It masks the loads, unless their
-    address is the same in all lanes. So a load whose bounds check had failed would crash the process.
+    lavapipe runs a short branch that no lane takes, and the rest of an iteration after every lane has left its loop.
+    It masks the loads, unless their address is the same in all lanes. So a load whose bounds check had failed would
+    crash the process.
     """
     flow, builder = ControlFlow(function), Builder.at_entry(function)
     blocks = {
@@ -50,8 +51,14 @@ def vary_addresses(function: Value) -> None:
         if any(not body.issuperset(flow.successors[each]) for each in body - set(flow.latches(header)))
         for block in body
     }
+    ends = [block for block in flow.order if block.terminator.op == Op.RET]
+    branches = {block for block in flow.order if not all(flow.dominates(block, end) for end in ends)}
+    varying = barriers.computed_from_thread(function)
     if loads := [
-        each for block in flow.order if block in blocks for each in block.instructions() if each.op == Op.LOAD
+        each
+        for block in flow.order
+        for each in block.instructions()
+        if each.op == Op.LOAD and (block in blocks or (block in branches and each.operand(0) not in varying))
     ]:
         lane = calls.native(
             builder, "spirv.builtin", types.integer(32), [constant(32, BuiltIn.SUBGROUP_LANE), constant(32, 0)]
