@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis.contents import Address, Contents, has_invalid_values, parts
+from rutile.compiler.analysis.graphs import reached
 from rutile.compiler.llvm.constants import holders
 from rutile.compiler.llvm.module import Module
 from rutile.compiler.llvm.values import Kind, Op, Value
@@ -70,12 +71,7 @@ def _sources(address: Value) -> list[Value]:
 
 def derivation(address: Value) -> list[Value]:
     """Lists an address, and all that it may be derived from."""
-    found, seen = [address], {address}
-    for value in found:
-        fresh = [source for source in dict.fromkeys(_sources(value)) if source not in seen]
-        found += fresh
-        seen.update(fresh)
-    return found
+    return list(reached([address], _sources))
 
 
 def roots(address: Value) -> set[Value]:

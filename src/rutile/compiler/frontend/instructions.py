@@ -44,7 +44,7 @@ def expand(module: Module) -> None:
             arguments.append(builder.resize(value, 1) if letter == "b" else value)
         kinds = [types.integer(1) if letter == "b" else _stored(letter) for letter in outputs]
         kind = types.struct(kinds) if len(kinds) > 1 else kinds[0] if kinds else types.void()
-        result = builder.call_named(intrinsics.PREFIX + name, kind, arguments)
+        result = intrinsics.call(builder, name, kind, arguments)
         for index, (letter, offset) in enumerate(zip(outputs, output_offsets, strict=True)):
             value = builder.extract(result, index) if len(kinds) > 1 else result
             value = builder.resize(value, 8) if letter == "b" else value

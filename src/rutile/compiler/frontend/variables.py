@@ -29,7 +29,7 @@ def keep(module: Module, is_tile: bool) -> None:
             if slot.op != Op.ALLOCA or kind is None or _is_for_formatting(kind):
                 continue
             if not is_tile or (_is_numbers(kind) and _is_only_written(slot)):
-                Builder(slot.following).call_named(intrinsics.PREFIX + "keep", types.void(), [slot])
+                intrinsics.call(Builder(slot.following), "keep", types.void(), [slot])
 
 
 def release(module: Module) -> None:

@@ -105,8 +105,9 @@ def compile_kernel(
     if declaration.is_unsafe or analysed:
         facts, proof = KernelFacts(module, parameters, contract.block), Proof()
     else:
-        facts = KernelFacts(module, parameters, contract.block)
-        slice_tables.split(module, [facts.word(p) for p in parameters if p.name in mutable])
+        slots = (slot for parameter in parameters for slot in parameter.slots())
+        words = dict(zip(slots, module.get(intrinsics.KERNEL).parameters, strict=False))
+        slice_tables.split(module, [words[p.offset] for p in parameters if p.name in mutable])
         facts, proof = prove(module, Subject(parameters, mutable, placed, assumptions.without_unused(module), contents))
         if slices.erase(module):
             facts = KernelFacts(module, parameters, contract.block)

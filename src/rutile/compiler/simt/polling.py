@@ -27,7 +27,7 @@ def add_polls(module: Module, written: set[Value]) -> None:
             iterations = builder.alloca(types.integer(32), 4)
             builder.store(constant(32, 0), iterations)
             for header in waiting:
-                Builder(header.first_non_phi).call_named(intrinsics.PREFIX + "poll", types.void(), [iterations])
+                intrinsics.call(Builder(header.first_non_phi), "poll", types.void(), [iterations])
 
 
 class _Dependence:

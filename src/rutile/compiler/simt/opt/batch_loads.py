@@ -24,6 +24,7 @@ from rutile.bundle.model import Kernel
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses, loops, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.graphs import reached
 from rutile.compiler.analysis.induction import unextended, variables
 from rutile.compiler.analysis.symbols import WrappingPolynomials
 from rutile.compiler.llvm import control, types
@@ -155,15 +156,14 @@ class _Loop:
 
     def _chases_loads(self) -> bool:
         """Tells whether an address waits for a load of the iteration before, so that nothing could start sooner."""
-        pending = [index for load, _ in self.loads.values() for index, _ in load.terms]
-        seen = set(pending)
-        while pending:
-            if (each := pending.pop()) in self.variables and self.depths[each]:
-                return True
-            if each in self.own and each not in self.variables and each not in self.loads:
-                pending += [part for part in inputs(each) if part not in seen]
-                seen.update(inputs(each))
-        return False
+
+        def computed_from(value: Value) -> list[Value]:
+            return (
+                inputs(value) if value in self.own and value not in self.variables and value not in self.loads else []
+            )
+
+        indices = (index for load, _ in self.loads.values() for index, _ in load.terms)
+        return any(each in self.variables and self.depths[each] for each in reached(indices, computed_from))
 
     def _is_ready(self, shuffle: Value) -> bool:
         """Tells whether a shuffle waits for no load. A load that is skipped would give other lanes a zero."""
@@ -344,20 +344,20 @@ class _Batch:
         """Builds the test that an iteration takes none of its exits that wait for fewer than `depth` loads."""
         loop = self.loop
         if depth:
-            so_far, exits = self.passes(number, depth - 1), loop.exits_after(depth - 1)
-            tests = [(number, each) for each in exits]
-        else:  # To save loads past the loop's end. They would be safe all the same.
-            so_far = self.passes(number - 1, 0) if number else constant(1, 1)
-            tests = [(number - 1, each) for each in loop.exits_after(0) if number and not each.is_check]
-        for place, each in tests:
-            leaves = self._all(place, constant(1, 1), (*each.conditions, (each.test, not each.stays)))
-            so_far = both(self.ahead, so_far, leaves, False)
-        return so_far
+            return self._stays(number, self.passes(number, depth - 1), loop.exits_after(depth - 1))
+        if not number:
+            return constant(1, 1)
+        # This saves loads past the loop's end. They would be safe all the same.
+        ends = [each for each in loop.exits_after(0) if not each.is_check]
+        return self._stays(number - 1, self.passes(number - 1, 0), ends)
 
     def _completes(self, number: int) -> Value:
         """Builds the test that no iteration up to this one takes an exit."""
-        so_far = self.completes(number - 1) if number else constant(1, 1)
-        for each in self.loop.exits:
+        return self._stays(number, self.completes(number - 1) if number else constant(1, 1), self.loop.exits)
+
+    def _stays(self, number: int, so_far: Value, exits: list[_Exit]) -> Value:
+        """Adds to a test that an iteration takes none of some exits."""
+        for each in exits:
             leaves = self._all(number, constant(1, 1), (*each.conditions, (each.test, not each.stays)))
             so_far = both(self.ahead, so_far, leaves, False)
         return so_far

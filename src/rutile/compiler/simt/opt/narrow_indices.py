@@ -187,8 +187,7 @@ def _spell_out_global_x(module: Module, kernel: Kernel) -> None:
     for call in intrinsics.calls(module, "global_x"):
         builder = Builder(call)
         block, size, thread = (
-            builder.call_named(intrinsics.PREFIX + name, types.integer(32))
-            for name in ("block_x", "block_dim_x", "thread_x")
+            intrinsics.call(builder, name, types.integer(32)) for name in ("block_x", "block_dim_x", "thread_x")
         )
         size = constant(32, kernel.launch.block[0]) if kernel.launch.block else size
         first = _without_wrap(builder.binary(Op.MUL, block, size))

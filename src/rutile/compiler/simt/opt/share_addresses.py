@@ -23,6 +23,7 @@ from rutile.bundle.rules import Expression
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.graphs import reached
 from rutile.compiler.analysis.symbols import Polynomial, WrappingPolynomials
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
@@ -146,14 +147,8 @@ def _low_half(builder: Builder, index: Value, low: WrappingPolynomials) -> Value
 
 def _is_known_in(flow: ControlFlow, block: Block, value: Value, low: WrappingPolynomials) -> bool:
     """Tells whether all that an index is computed from is known at the end of a block."""
-    pending, seen = [value], {value}
-    while pending:
-        parts = low.parts(each := pending.pop())
-        if not parts and each.kind == Kind.INSTRUCTION and not flow.dominates(each.block, block):
-            return False
-        pending += [part for part in parts if part not in seen]
-        seen.update(parts)
-    return True
+    atoms = (each for each in reached([value], low.parts) if not low.parts(each))
+    return all(each.kind != Kind.INSTRUCTION or flow.dominates(each.block, block) for each in atoms)
 
 
 def _move(access: _Access, start: Value, offset: int) -> None:

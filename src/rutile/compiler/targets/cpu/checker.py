@@ -167,8 +167,8 @@ class _Instrumenter:
                 Builder(entry.first_non_phi).move_here(slot)
         start = next(instruction for instruction in entry.instructions() if instruction.op != Op.ALLOCA)
         head, body = control.split_before(start), Builder.in_new_block(self.function)
-        shared = body.call_named(intrinsics.PREFIX + "dynamic_shared", types.pointer(), [constant(64, 1)])
-        size = body.resize(body.call_named(intrinsics.PREFIX + "dynamic_shared_size", types.integer(32)), 64)
+        shared = intrinsics.call(body, "dynamic_shared", types.pointer(), [constant(64, 1)])
+        size = body.resize(intrinsics.call(body, "dynamic_shared_size", types.integer(32)), 64)
         _call(body, "declare", shared, size, constant(1, 1), self._label("dynamic shared memory"))
         for variable in self.variables:
             size = constant(64, self.module.size_of(variable.value_type))

@@ -27,7 +27,7 @@ def add(module: Module) -> None:
             if any(known == descriptor and flow.dominates(block, call.block) for known, block in acquired):
                 continue
             place = _before_loops(flow, call, descriptor)
-            Builder(place).call_named(intrinsics.PREFIX + "acquire_descriptor", types.void(), [descriptor])
+            intrinsics.call(Builder(place), "acquire_descriptor", types.void(), [descriptor])
             acquired.append((descriptor, place.block))
 
 

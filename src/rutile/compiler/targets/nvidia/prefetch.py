@@ -14,6 +14,7 @@ from rutile.bundle.signature import Parameter
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses, memory
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.graphs import reached
 from rutile.compiler.analysis.symbols import GLOBAL, Symbols
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.builder import Builder
@@ -55,14 +56,7 @@ def find_streams(module: Module, kernel: Kernel) -> list[Parameter]:
 
 def _is_gathered(address: Value) -> bool:
     """Tells whether an address depends on a load. A prefetch could evict what such a kernel finds in the cache."""
-    pending, seen = [address], {address}
-    while pending:
-        if (each := pending.pop()).op == Op.LOAD:
-            return True
-        parts = [part for part in (each.operands if each.op else ()) if part not in seen]
-        pending += parts
-        seen.update(parts)
-    return False
+    return any(each.op == Op.LOAD for each in reached([address], lambda each: each.operands if each.op else ()))
 
 
 def add(module: Module, kernel: Kernel, streams: list[Parameter]) -> None:

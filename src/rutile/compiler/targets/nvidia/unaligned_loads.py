@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from rutile.bundle.model import Kernel
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import addresses, memory
+from rutile.compiler.analysis.graphs import reached
 from rutile.compiler.llvm import control, types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
@@ -59,14 +60,11 @@ def _runs(module: Module, block: Block, lengths: dict[Value, Value]) -> Iterator
 
 def _starts_where_loaded(address: Value) -> bool:
     """Tells whether an address is at an offset from a table. The bytes of an image's row are better loaded singly."""
-    pending, seen = [address], {address}
-    while pending:
-        if (each := pending.pop()).op == Op.LOAD:
-            return True
-        if each.kind == Kind.INSTRUCTION and each.op in _OFFSETS:
-            pending += [part for part in each.operands if part not in seen]
-            seen.update(each.operands)
-    return False
+
+    def terms(value: Value) -> list[Value]:
+        return value.operands if value.kind == Kind.INSTRUCTION and value.op in _OFFSETS else []
+
+    return any(each.op == Op.LOAD for each in reached([address], terms))
 
 
 def _replace(run: _Run, array: Value, length: Value) -> None:

@@ -8,6 +8,7 @@ import operator
 from rutile.compiler import intrinsics
 from rutile.compiler.analysis import memory
 from rutile.compiler.analysis.control_flow import ControlFlow
+from rutile.compiler.analysis.graphs import reached
 from rutile.compiler.llvm import types
 from rutile.compiler.llvm.builder import Builder
 from rutile.compiler.llvm.module import Module
@@ -124,12 +125,8 @@ def are_uniform(function: Value, barriers: list[Value]) -> bool:
 def computed_from_thread(function: Value) -> set[Value]:
     """Finds the values that differ between threads whichever way the branches go."""
     known = spaces.Spaces()
-    pending = [each for each in function.instructions() if _differs_by_itself(each, known)]
-    found = set(pending)
-    while pending:
-        pending += (fresh := set(pending.pop().users) - found)
-        found |= fresh
-    return found
+    sources = (each for each in function.instructions() if _differs_by_itself(each, known))
+    return set(reached(sources, lambda each: each.users))
 
 
 def _differs_by_itself(instruction: Value, known: spaces.Spaces) -> bool:

@@ -149,7 +149,7 @@ def widen_halves(module: Module) -> None:
 def _widened(half: Number) -> Value:
     if half.value.type.kind == TypeKind.BFLOAT:
         return (half.to_bits().resized(32) << 16).cast(Op.BITCAST, types.floating("f32")).value
-    return half.builder.call_named(intrinsics.PREFIX + "f16_to_f32", types.floating("f32"), [half.to_bits().value])
+    return intrinsics.call(half.builder, "f16_to_f32", types.floating("f32"), [half.to_bits().value])
 
 
 def _narrowed(single: Number, kind: types.Type) -> Value:
@@ -157,5 +157,5 @@ def _narrowed(single: Number, kind: types.Type) -> Value:
         bits = single.to_bits()
         nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
         return nearest.unless(single.test("uno", single), 0x7FFF).resized(16).cast(Op.BITCAST, kind).value
-    half = single.builder.call_named(intrinsics.PREFIX + "f32_to_f16", types.integer(16), [single.value])
+    half = intrinsics.call(single.builder, "f32_to_f16", types.integer(16), [single.value])
     return single.builder.cast(Op.BITCAST, half, kind)

@@ -57,7 +57,7 @@ def report(module: Module, at_once: bool) -> None:
         builder, (site, *values) = Builder(call), call.arguments
         for index, value in enumerate([builder.binary(Op.ADD, site, constant(32, 1)), *values]):
             builder.call_named(f"{intrinsics.PREFIX}spirv.set.{index}", types.void(), [value])
-        builder.call_named(intrinsics.PREFIX + "exit", types.void()).add_attribute("noreturn")
+        intrinsics.call(builder, "exit", types.void()).add_attribute("noreturn")
         call.erase()
     entry = module.declare(calls.ENTRY, types.function(types.void(), []))
     start, failed, end = (Builder.in_new_block(entry) for _ in range(3))
