@@ -137,9 +137,8 @@ def test_clearing_the_cache_leaves_other_files(tmp_path):
 
 def test_the_demo_checks_its_results_and_draws(tmp_path):
     done = command("demo", cwd=tmp_path)
-    assert (done.returncode, "Running on " in done.stdout, "matches NumPy" in done.stdout) == (0, True, True), (
-        done.stderr
-    )
+    place = "Running on vulkan:" if on_vulkan() else "Running on the"
+    assert (done.returncode, place in done.stdout, "matches NumPy" in done.stdout) == (0, True, True), done.stderr
     assert (tmp_path / "rutile-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
